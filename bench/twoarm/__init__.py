@@ -1,0 +1,1 @@
+"""Pre-registered ablations of coding agents."""
