@@ -1,0 +1,1 @@
+"""The bundled sample: a made-up repository, and a scripted agent to run on it."""
