@@ -1,0 +1,1 @@
+"""What every other subpackage uses: errors, files, settings files and parallel work."""

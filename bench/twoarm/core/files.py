@@ -1,0 +1,148 @@
+"""Files in transit between git, sandboxes and archives. They never touch a disk on the way."""
+
+import hashlib
+import io
+import os
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+
+class Mode(StrEnum):
+    """The three kinds of file that git records, by git's own numbers."""
+
+    REGULAR = "100644"
+    EXECUTABLE = "100755"
+    SYMLINK = "120000"
+
+    @classmethod
+    def of_permissions(cls, permissions: int) -> "Mode":
+        return cls.EXECUTABLE if permissions & 0o100 else cls.REGULAR
+
+    @property
+    def permissions(self) -> int:
+        return 0o644 if self is Mode.REGULAR else 0o755
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    content: bytes  # a symlink's content is its target
+    mode: Mode = Mode.REGULAR
+
+
+# Given a path and a size, says whether to load the file.
+Wanted = Callable[[str, int], bool]
+
+
+def everything(path: str, size: int) -> bool:
+    return True
+
+
+def parent_folders(path: str) -> list[str]:
+    """`a/b/c` gives `a` and `a/b`."""
+    return [path[:index] for index, character in enumerate(path) if character == "/"]
+
+
+def read_folder(root: Path, wanted: Wanted = everything) -> Iterator[File]:
+    """Symlinks are returned, never followed. Sockets, pipes and devices are passed over."""
+    pending = [PurePosixPath()]
+    while pending:
+        folder = pending.pop()
+        for entry in sorted(os.scandir(root / folder), key=lambda entry: entry.name):
+            path, status = folder / entry.name, entry.stat(follow_symlinks=False)
+            if entry.is_symlink():
+                if wanted(str(path), 0):
+                    yield File(str(path), os.fsencode(os.readlink(entry)), Mode.SYMLINK)
+            elif entry.is_dir():
+                pending.append(path)
+            elif entry.is_file() and wanted(str(path), status.st_size):
+                yield File(str(path), Path(entry).read_bytes(), Mode.of_permissions(status.st_mode))
+
+
+def write_folder(root: Path, files: Iterable[File], owner: int | None = None) -> None:
+    """Fill an empty folder. Permissions do not depend on the user's umask."""
+
+    def finish(path: Path, permissions: int | None) -> None:
+        if permissions:
+            path.chmod(permissions)
+        if owner is not None:
+            os.lchown(path, owner, owner)
+
+    root.mkdir(parents=True, exist_ok=True)
+    finish(root, 0o755)
+    made: set[str] = set()
+    for file in files:
+        for folder in parent_folders(file.path):
+            if folder not in made:
+                # Fails on an existing name, so nothing is ever written through a symlink.
+                (root / folder).mkdir()
+                finish(root / folder, 0o755)
+                made.add(folder)
+        target = root / file.path
+        if file.mode is Mode.SYMLINK:
+            target.symlink_to(os.fsdecode(file.content))
+            finish(target, None)
+        else:
+            with target.open("xb") as stream:
+                stream.write(file.content)
+            finish(target, file.mode.permissions)
+
+
+def add_to_tar(archive: tarfile.TarFile, root: str, files: Iterable[File], owner: int = 0) -> None:
+    def member(path: str, kind: bytes, permissions: int) -> tarfile.TarInfo:
+        info = tarfile.TarInfo(f"{root}/{path}".strip("/"))
+        info.type, info.mode, info.uid, info.gid = kind, permissions, owner, owner
+        # Fixed, so that archives are reproducible, and after 1980, which zip files require.
+        info.mtime = 946684800
+        return info
+
+    archive.addfile(member("", tarfile.DIRTYPE, 0o755))
+    made: set[str] = set()
+    for file in files:
+        for folder in parent_folders(file.path):
+            if folder not in made:
+                archive.addfile(member(folder, tarfile.DIRTYPE, 0o755))
+                made.add(folder)
+        if file.mode is Mode.SYMLINK:
+            link = member(file.path, tarfile.SYMTYPE, 0o777)
+            link.linkname = os.fsdecode(file.content)
+            archive.addfile(link)
+        else:
+            regular = member(file.path, tarfile.REGTYPE, file.mode.permissions)
+            regular.size = len(file.content)
+            archive.addfile(regular, io.BytesIO(file.content))
+
+
+def read_tar(stream: IO[bytes], wanted: Wanted = everything) -> Iterator[File]:
+    """The files of an archive that holds one folder, relative to that folder."""
+    with tarfile.open(fileobj=stream, mode="r:") as archive:
+        sizes: dict[str, int] = {}
+        for member in archive:
+            path = member.name.partition("/")[2]
+            sizes[member.name] = sizes[member.linkname] if member.islnk() else member.size
+            if member.issym():
+                if wanted(path, 0):
+                    yield File(path, os.fsencode(member.linkname), Mode.SYMLINK)
+            elif (member.isfile() or member.islnk()) and wanted(path, sizes[member.name]):
+                content = archive.extractfile(member)
+                if content:
+                    yield File(path, content.read(), Mode.of_permissions(member.mode))
+
+
+def pack(files: Iterable[File]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:") as archive:
+        add_to_tar(archive, "files", sorted(files, key=lambda file: file.path))
+    return buffer.getvalue()
+
+
+def unpack(archive: bytes) -> list[File]:
+    return list(read_tar(io.BytesIO(archive)))
+
+
+def fingerprint(files: Iterable[File]) -> dict[str, str]:
+    return {file.path: f"{file.mode} {hashlib.sha256(file.content).hexdigest()}" for file in files}

@@ -1,0 +1,110 @@
+"""Reads the YAML files that users write, with errors that name the line."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from twoarm.core.errors import BadInput
+
+MAX_BYTES = 1024**2
+_Location = tuple[str | int, ...]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given:
+            if key not in known:
+                close = difflib.get_close_matches(key.lower(), known, n=1)
+                hint = f"Did you mean `{close[0]}`?" if close else f"The keys here are: {', '.join(known)}."
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", {"hint": hint, "key": key})
+        # A key left empty, as when its lines are commented out, takes its default.
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves every scalar but null as text, so that `on`, `no` and `0123` mean what the schema says."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:
+    if path.stat().st_size > MAX_BYTES:
+        raise BadInput(f"{path} is larger than 1 MB, which is the limit for a settings file.")
+    try:
+        loader = _TextLoader(path.read_bytes())
+        root = loader.get_single_node()
+        if not isinstance(root, yaml.MappingNode):
+            raise BadInput(f"{path} should hold lines of the form `key: value`.")
+        lines = dict(_lines(path, root, (), set()))
+        return schema.model_validate(loader.construct_document(root))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(
+            f"{path}, line {line}: not valid YAML: {error.problem}. "
+            "Indent with spaces, and put quotes around text that holds `: ` or starts with a symbol."
+        ) from error
+    except yaml.YAMLError as error:
+        raise BadInput(f"{path} is not plain text ({error}). Save it as UTF-8.") from error
+    except ValidationError as error:
+        raise BadInput("\n".join(_explain(path, lines, detail) for detail in error.errors())) from error
+
+
+def _lines(
+    path: Path, node: yaml.Node, location: _Location, seen: set[int]
+) -> Iterator[tuple[_Location, int]]:
+    if id(node) in seen:  # an alias
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            yield (*location, index), item.start_mark.line + 1
+            yield from _lines(path, item, (*location, index), seen)
+    elif isinstance(node, yaml.MappingNode):
+        keys: set[str] = set()
+        for key, value in node.value:
+            name, line = str(key.value), key.start_mark.line + 1
+            if name in keys:
+                raise BadInput(f"{path}, line {line}: `{name}` appears twice. Keep one.")
+            keys.add(name)
+            if key.tag.endswith(":null"):
+                key.tag = "tag:yaml.org,2002:str"  # an arm may be named null
+            yield (*location, name), line
+            yield from _lines(path, value, (*location, name), seen)
+
+
+def _explain(path: Path, lines: dict[_Location, int], detail: ErrorDetails) -> str:
+    location = tuple(part for part in detail["loc"] if part != "[key]")
+    message = detail["msg"].removeprefix("Value error, ")
+    if detail["type"] == "unknown_key":
+        location += (detail["ctx"]["key"],)
+    elif detail["type"] == "missing":
+        message = "this key is required"
+    elif detail["type"] in ("model_type", "dict_type"):
+        message = "expected keys and values here, such as {key: value}"
+    elif detail["type"] in ("list_type", "tuple_type"):
+        message = "expected a list here, such as [a, b]"
+    elif isinstance(detail["input"], str):
+        message += f" (found {detail['input'][:60]!r})"
+    known = [location[:length] for length in range(len(location), 0, -1) if location[:length] in lines]
+    where = f"{path}, line {lines[known[0]]}" if known else str(path)
+    key = ".".join(map(str, location))
+    return f"{where}: `{key}`: {message}" if key else f"{where}: {message}"

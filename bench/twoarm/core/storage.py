@@ -1,0 +1,83 @@
+"""Durable writes, digests, and the base of every stored record."""
+
+import hashlib
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_jsonable_python
+
+from twoarm.core.errors import Refused
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def to_json(self) -> bytes:
+        """The same record always gives the same bytes."""
+        return (json.dumps(self.model_dump(mode="json"), indent=2, sort_keys=True) + "\n").encode()
+
+    @classmethod
+    def from_json(cls, content: bytes, source: Path) -> Self:
+        try:
+            return cls.model_validate(json.loads(content))
+        except ValueError as error:
+            raise unreadable(str(source), error) from error
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls.from_json(path.read_bytes(), path)
+
+
+def unreadable(source: str, error: ValueError) -> Refused:
+    problem = str(error)
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return Refused(
+        f"{source} cannot be read ({problem}). If it was edited or damaged, restore it from a backup. "
+        "If a newer twoarm wrote it, upgrade."
+    )
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest(*values: object) -> str:
+    return sha256(json.dumps(to_jsonable_python(values, bytes_mode="hex"), sort_keys=True).encode())
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """After a crash, the file holds either its old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with partial.open("xb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder whose content can be rebuilt. Only its owner may enter: it holds private code."""
+    root = Path(os.environ.get("TWOARM_CACHE") or platformdirs.user_cache_dir("twoarm")).resolve()
+    root.mkdir(parents=True, exist_ok=True)
+    (root / name).mkdir(mode=0o700, exist_ok=True)
+    return root / name

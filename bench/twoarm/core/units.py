@@ -1,0 +1,43 @@
+"""Durations and sizes as people write them in settings."""
+
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+_SECONDS = {
+    **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+}
+# As in Docker, G, GB and GiB all mean 1024 ** 3.
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: 1024**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix in ("", "b", "i", "ib")
+}
+_AMOUNT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
+
+
+def _scaled(value: object, units: dict[str, int], examples: str) -> object:
+    if not isinstance(value, str):
+        return value
+    match = _AMOUNT.fullmatch(value.lower())
+    if not match or match[2] not in units:
+        raise ValueError(f"expected {examples}")
+    return round(float(match[1]) * units[match[2]])
+
+
+def _seconds(value: object) -> object:
+    return _scaled(value, _SECONDS, "a duration such as 90, 90s, 20m or 1.5h")
+
+
+def _bytes(value: object) -> object:
+    size = _scaled(value, _BYTES, "a size such as 512MB or 4GB")
+    if isinstance(size, int) and size < 1024**2:
+        raise ValueError("expected at least 1MB; a number with no unit counts bytes")
+    return size
+
+
+Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=7 * 24 * 3600)]
+Bytes = Annotated[int, BeforeValidator(_bytes), Field(le=1024**5)]

@@ -1,0 +1,87 @@
+"""Long work: how it reports progress, runs in parallel, and stops."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+
+from twoarm.core.errors import Refused
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Progress:
+    """Receives news of long work. This base class ignores it."""
+
+    def start(self, title: str, total: int, done: int = 0) -> None: ...
+
+    def advance(self, news: str, steps: int = 1) -> None: ...
+
+    def note(self, message: str) -> None: ...
+
+
+class Cancelled(Exception):
+    """Raised inside a worker once the work that it is part of has been stopped."""
+
+
+_worker = threading.local()
+
+
+def raise_if_cancelled() -> None:
+    stop: threading.Event | None = getattr(_worker, "stop", None)
+    if stop and stop.is_set():
+        raise Cancelled
+
+
+def in_parallel(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    width: Callable[[], int],
+    done: Callable[[Result], None],
+) -> None:
+    """Start items in order, `width()` at a time, until that is 0 or none is left.
+
+    After an error no further item starts, but those under way finish, since they may be paid for.
+    Ctrl-C cancels those too.
+    """
+    stop = threading.Event()
+    queue = iter(items)
+    running: set[Future[Result]] = set()
+    errors: list[Exception] = []
+    with ThreadPoolExecutor(max(1, width()), initializer=setattr, initargs=(_worker, "stop", stop)) as pool:
+        try:
+            while True:
+                while not errors and len(running) < width() and (item := next(queue, None)) is not None:
+                    running.add(pool.submit(work, item))
+                if not running:
+                    break
+                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                for future in finished:
+                    try:
+                        done(future.result())
+                    except Exception as error:
+                        errors.append(error)
+        finally:
+            stop.set()
+    if errors:
+        raise errors[0]
+
+
+@contextmanager
+def exclusively(folder: Path, activity: str) -> Iterator[None]:
+    """Keeps a second twoarm out of a folder. The system frees the lock if this process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".busy", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise Refused(f"Another twoarm is already {activity}. Wait for it to end, or stop it.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,58 @@
+"""Picks a sandbox that works on this machine."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from twoarm.core.work import Progress
+from twoarm.sandbox.interface import Kind, Sandbox, SandboxError
+
+Choice = Literal["auto", "bubblewrap", "docker"]
+KINDS: tuple[Kind, ...] = ("bubblewrap", "docker")
+DEFAULT_IMAGE = "python:3.12-bookworm"
+
+
+def default_image() -> str:
+    return os.environ.get("TWOARM_IMAGE") or DEFAULT_IMAGE
+
+
+def open_sandbox(choice: Choice, image: str, private: Sequence[Path], progress: Progress) -> Sandbox:
+    problems = []
+    for kind in KINDS if choice == "auto" else (choice,):
+        try:
+            sandbox = _bubblewrap(private) if kind == "bubblewrap" else _docker(image, progress)
+            if "git" in sandbox.system.missing_tools:
+                where = "in /usr/bin" if kind == "bubblewrap" else f"in the image {image}"
+                raise SandboxError(f"Workspaces need git, and there is none {where}. Install it there.")
+            return sandbox
+        except SandboxError as error:
+            problems.append(str(error))
+    raise SandboxError("\n".join(["No sandbox is usable, and twoarm runs nothing without one.", *problems]))
+
+
+def _bubblewrap(private: Sequence[Path]) -> Sandbox:
+    from twoarm.sandbox.bubblewrap import Bubblewrap
+
+    if os.geteuid() == 0:
+        # This fails for a root with reduced powers, as in some containers.
+        with suppress(SandboxError):
+            sandbox = Bubblewrap(private, switch_user=True)
+            sandbox.check()
+            return sandbox
+    sandbox = Bubblewrap(private)
+    try:
+        sandbox.check()
+    except SandboxError as error:
+        raise SandboxError(
+            f"{error}\nbubblewrap needs user namespaces, which some systems and most containers switch off. "
+            "Allow them (see docs/sandboxes.md), or use Docker."
+        ) from error
+    return sandbox
+
+
+def _docker(image: str, progress: Progress) -> Sandbox:
+    from twoarm.sandbox.docker import Docker
+
+    return Docker(image, progress)

@@ -1,0 +1,91 @@
+"""The part of this machine that a bubblewrap box may see: system programs and Python interpreters."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from twoarm.sandbox.installed import DESCRIBE_PYTHON, InstalledPackages, find_command
+
+PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+# Not all of /usr: people keep checkouts in /usr/src and /usr/local.
+_USR = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
+_SYSTEM = [Path(root, name) for root in ("/usr", "/") for name in _USR]
+# Not all of /etc: it holds the machine's git, pip and agent settings.
+_ETC = ("alternatives", "ld.so.cache", "mime.types", "os-release", "protocols", "services", "terminfo")
+_CERTIFICATES = ("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "ca-certificates")
+
+
+class HostView:
+    def __init__(self, private: Sequence[Path]) -> None:
+        self._private = [path.resolve() for path in private]
+
+    @cached_property
+    def pythons(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for candidate in dict.fromkeys(path.resolve() for path in _python_candidates()):
+            answer = subprocess.run(
+                [candidate, "-I", "-S", "-c", DESCRIBE_PYTHON], capture_output=True, text=True, check=False
+            )
+            if answer.returncode == 0:
+                version, executable = answer.stdout.strip().split(" ", 1)
+                found.setdefault(version, executable)
+        return found
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        folders = [path for path in _SYSTEM if path.is_dir() and not path.is_symlink()]
+        for executable in map(Path, self.pythons.values()):
+            if not any(map(executable.is_relative_to, folders)):
+                # Not the whole prefix: conda keeps other environments and downloads in it.
+                parts = [executable.parent.parent / name for name in ("lib", "lib64", "include")]
+                folders += [path for path in parts if path.is_dir() and path not in folders]
+        return folders
+
+    @cached_property
+    def _packages(self) -> InstalledPackages:
+        listing = subprocess.run(find_command(map(str, self._folders)), capture_output=True, check=False)
+        return InstalledPackages(listing.stdout)
+
+    def arguments(self, hidden_modules: Sequence[str]) -> list[str]:
+        visible = [*self._folders, *(Path("/etc", name) for name in (*_ETC, *_CERTIFICATES))]
+        visible += [p for p in map(Path, self.pythons.values()) if not any(map(p.is_relative_to, visible))]
+        arguments: list[str] = []
+        for link in filter(Path.is_symlink, _SYSTEM):
+            arguments += ["--symlink", os.readlink(link), str(link)]
+        for path in filter(Path.exists, visible):
+            arguments += [*make_parents(str(path)), "--ro-bind", str(path), str(path)]
+        private = [str(p) for p in self._private if p.is_dir() and any(map(p.is_relative_to, self._folders))]
+        for folder in self._packages.folders_to_hide(hidden_modules, also=private):
+            arguments += ["--tmpfs", folder, "--remount-ro", folder]
+        return arguments
+
+
+def make_parents(path: str) -> list[str]:
+    """Left to itself, bubblewrap makes a mount's parent folders readable by their owner only."""
+    return ["--dir", str(Path(path).parent)]
+
+
+def has_tool(name: str) -> bool:
+    return shutil.which(name, path=PATH) is not None
+
+
+def _python_candidates() -> Iterator[Path]:
+    home = Path.home()
+    stores = [
+        Path(os.environ.get("UV_PYTHON_INSTALL_DIR", home / ".local/share/uv/python")),
+        Path(os.environ.get("PYENV_ROOT", home / ".pyenv"), "versions"),
+    ]
+    for store in stores:
+        yield from sorted(store.glob("*/bin/python3"))
+    yield Path(sys.executable)
+    for folder in map(Path, [*os.get_exec_path(), "/usr/local/bin", "/usr/bin"]):
+        if folder.is_absolute() and folder.name != "shims":
+            programs = sorted(folder.glob("python3*"))
+            yield from (
+                p for p in programs if re.fullmatch(r"python3[.\d]*", p.name) and os.access(p, os.X_OK)
+            )

@@ -1,0 +1,44 @@
+"""Finds what a box's operating system has installed, including Python packages that must stay hidden."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
+
+TOOLS = ("git", "make", "bash")
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/(python|pypy)\d[\d.]*t?/")
+
+# Prints "VERSION EXECUTABLE" for a usable interpreter. The venv that may wrap it is looked through.
+DESCRIBE_PYTHON = (
+    "import os, platform, sys, sysconfig;"
+    "assert sys.version_info >= (3, 8) and sys.version_info[3] == 'final';"
+    "assert sys.implementation.name == 'cpython' and not sysconfig.get_config_var('Py_GIL_DISABLED');"
+    "print(platform.python_version(), os.path.realpath(getattr(sys, '_base_executable', sys.executable)))"
+)
+
+
+def system_name(os_release: dict[str, str]) -> str:
+    return f"{os_release.get('ID', 'linux')} {os_release.get('VERSION_ID', '')}".strip()
+
+
+def find_command(roots: Iterable[str]) -> list[str]:
+    """Lists site-packages folders, and the Python packages that programs keep elsewhere."""
+    site = ["(", "-name", "site-packages", "-o", "-name", "dist-packages", ")", "-type", "d"]
+    return ["find", *roots, "-xdev", *site, "-prune", "-print0", "-o", "-name", "__init__.py", "-print0"]
+
+
+class InstalledPackages:
+    def __init__(self, find_output: bytes) -> None:
+        self._site_folders: list[str] = []
+        self._by_name: dict[str, list[str]] = {}
+        for path in map(PurePosixPath, os.fsdecode(find_output).split("\0")[:-1]):
+            if path.name != "__init__.py":
+                self._site_folders.append(str(path))
+            elif not _STANDARD_LIBRARY.search(str(path)):
+                self._by_name.setdefault(path.parent.name, []).append(str(path.parent))
+
+    def folders_to_hide(self, modules: Sequence[str], also: Iterable[str] = ()) -> list[str]:
+        """Any of these may hold a release of the project that has the fix in it."""
+        copies = [folder for name in modules for folder in self._by_name.get(name, [])]
+        folders = {*self._site_folders, *copies, *also}
+        return sorted(f for f in folders if folders.isdisjoint(map(str, PurePosixPath(f).parents)))

@@ -1,0 +1,188 @@
+"""What every sandbox offers. tests/test_sandbox.py holds each back end to it."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, Protocol
+
+from filelock import FileLock
+
+from twoarm.core.errors import Unfinished
+from twoarm.core.files import File, Wanted, everything
+from twoarm.core.storage import Record, cache_folder, digest
+
+WORKSPACE = "/workspace"
+HOME = "/home/agent"
+USER_ID = 1000
+HOSTNAME = "sandbox"
+ACCOUNTS = [
+    File(
+        "passwd",
+        b"root:x:0:0::/root:/bin/sh\n"
+        + f"agent:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\n".encode()
+        + b"nobody:x:65534:65534::/nonexistent:/bin/false\n",
+    ),
+    File("group", f"root:x:0:\nagent:x:{USER_ID}:\nnogroup:x:65534:\n".encode()),
+]
+BASE_VARIABLES = {"HOME": HOME, "USER": "agent", "LOGNAME": "agent", "LANG": "C.UTF-8", "TZ": "UTC"}
+
+Kind = Literal["bubblewrap", "docker"]
+Limit = Literal["time", "memory", "processes", "output"]
+
+
+class SandboxError(Unfinished):
+    """The sandbox itself failed. A command that fails inside it is an `Exit`."""
+
+
+class Platform(Record):
+    """What about a sandbox can change a result."""
+
+    sandbox: Kind
+    system: str
+    architecture: str
+    image: str | None = None  # the base image's digest
+
+    def __str__(self) -> str:
+        image = f", image {self.image[:19]}" if self.image else ""
+        return f"{self.sandbox} ({self.system}, {self.architecture}{image})"
+
+
+@dataclass(frozen=True)
+class Resources:
+    memory: int = 4 * 1024**3
+    processes: int = 1024  # threads count too
+    output: int = 32 * 1024**2
+    cpus: int | None = None
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A volume is a named folder that the back end keeps between boxes."""
+
+    volume: str
+    path: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class BoxSpec:
+    # Private writable folders and their first content. The workspace, HOME and /tmp always exist.
+    folders: Mapping[str, Iterable[File]] = field(default_factory=dict)
+    mounts: Sequence[Mount] = ()
+    resources: Resources = Resources()
+    # The system's copies of these Python packages are hidden.
+    hidden_modules: Sequence[str] = ()
+    # Only for installing dependencies.
+    network: bool = False
+
+    def writable_folders(self) -> dict[str, Iterable[File]]:
+        volumes = [mount.path for mount in self.mounts if mount.writable]
+        return {**dict.fromkeys([WORKSPACE, HOME, *volumes], ()), **self.folders}
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int | None  # None if a limit ended the command
+    limit: Limit | None
+    stdout: bytes
+    stderr: bytes
+    seconds: float
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    @property
+    def output(self) -> str:
+        return (self.stdout + self.stderr).decode(errors="replace")
+
+    def summary(self, lines: int = 12) -> str:
+        ending = f"reached the {self.limit} limit" if self.limit else f"exit status {self.status}"
+        return "\n".join([*self.output[-4000:].strip().splitlines()[-lines:], f"({ending})"])
+
+
+class Box(Protocol):
+    """One private set of folders. Commands run in it one after another."""
+
+    def run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = ...) -> Exit:
+        """Start in the workspace. When this returns, every process of the command is dead."""
+
+    def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
+        """What one of the writable folders now holds."""
+
+
+@dataclass(frozen=True)
+class System:
+    """What a box finds installed."""
+
+    platform: Platform
+    version: str  # of bubblewrap or the engine
+    limits_by: str
+    path: str
+    pythons: Mapping[str, str]  # version to executable
+    missing_tools: Sequence[str]
+
+
+class Sandbox(ABC):
+    def __init__(self) -> None:
+        self._complete: set[str] = set()
+        self._first_use = threading.RLock()
+
+    @abstractmethod
+    def open(self, spec: BoxSpec) -> AbstractContextManager[Box]: ...
+
+    @abstractmethod
+    def _inspect(self) -> System: ...
+
+    @abstractmethod
+    def _store(self) -> str:
+        """Names the place where volumes are kept."""
+
+    @abstractmethod
+    def _is_complete(self, volume: str) -> bool: ...
+
+    @abstractmethod
+    def _mark_complete(self, volume: str) -> None: ...
+
+    @abstractmethod
+    def remove_volume(self, volume: str) -> None: ...
+
+    @cached_property
+    def system(self) -> System:
+        with self._first_use:
+            return self.__dict__.get("system") or self._inspect()
+
+    def check(self) -> None:
+        """Raises unless a box can be started now."""
+        with self.open(BoxSpec()) as box:
+            result = box.run(["true"], 60)
+        if not result.ok:
+            raise SandboxError(f"A trivial command failed in the sandbox: {result.summary()}")
+
+    def ensure_volume(self, volume: str, fill: Callable[[], None]) -> None:
+        """Call `fill` unless the volume was filled before. A half-filled one is never used."""
+        if volume in self._complete:
+            return
+        with FileLock(cache_folder("locks") / digest(self._store(), volume)[:32]):
+            if not self._is_complete(volume):
+                self.remove_volume(volume)
+                try:
+                    fill()
+                except Exception:
+                    self.remove_volume(volume)
+                    raise
+                self._mark_complete(volume)
+        self._complete.add(volume)
+
+    def share(self, volume: str, path: str, files: Callable[[], Iterable[File]]) -> Mount:
+        """A read-only folder that is copied into the back end once."""
+
+        def fill() -> None:
+            with self.open(BoxSpec(folders={path: files()}, mounts=[Mount(volume, path, writable=True)])):
+                pass
+
+        self.ensure_volume(volume, fill)
+        return Mount(volume, path)
