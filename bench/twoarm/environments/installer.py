@@ -1,0 +1,119 @@
+"""uv, run in a box with the network on. Installing a package can run its code, so even this is boxed."""
+
+import os
+import platform
+import re
+import ssl
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from twoarm.core.errors import Unfinished
+from twoarm.core.files import File, Mode
+from twoarm.sandbox.interface import Box, BoxSpec, Exit, Mount, Resources, Sandbox
+
+ENVIRONMENT = "/opt/env"
+PYTHON = f"{ENVIRONMENT}/bin/python"
+STEP_SECONDS = 1800
+_UV = "/opt/uv"
+_CACHE = "/opt/cache"
+_SETTINGS = "/opt/settings"
+_RESOURCES = Resources(memory=8 * 1024**3, processes=4096)
+_USER_SETTINGS = re.compile(
+    r"(?i:(https?|all|no)_proxy)|UV_(DEFAULT_INDEX|INDEX.*|EXTRA_INDEX_URL|INSECURE_HOST|HTTP_.*|OFFLINE"
+    r"|PYTHON_DOWNLOADS.*|PYTHON_INSTALL_MIRROR)"
+)
+_FROM_PIP = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
+_UNREACHABLE = re.compile(r"error sending request|Request failed after|network was disabled")
+
+
+class BuildError(Unfinished):
+    """An environment could not be built."""
+
+
+class IndexUnreachable(BuildError):
+    """No other environment will build either."""
+
+
+class Installer:
+    def __init__(self, box: Box, variables: Mapping[str, str], log: list[str]) -> None:
+        self.box = box
+        self.variables = dict(variables)
+        self._log = log
+
+    def attempt(self, command: Sequence[str]) -> Exit:
+        result = self.box.run(command, STEP_SECONDS, self.variables)
+        self._log.append(f"$ {' '.join(command)[:500]}\n{result.output}")
+        return result
+
+    def run(self, command: Sequence[str], purpose: str) -> Exit:
+        result = self.attempt(command)
+        if result.ok:
+            return result
+        if _UNREACHABLE.search(result.output) and "Failed to fetch" in result.output:
+            raise IndexUnreachable(
+                f"Could not {purpose}: the package index does not answer. Check the network, or set "
+                f"UV_DEFAULT_INDEX, HTTPS_PROXY or SSL_CERT_FILE.\n{result.summary(6)}"
+            )
+        undated = "upload date" in result.output or "publish time" in result.output
+        remedy = "\nThe index gives no upload dates. Set `python: {as_of_commit: false}` in study.yaml."
+        raise BuildError(f"Could not {purpose}:\n{result.summary()}{remedy if undated else ''}")
+
+
+@contextmanager
+def open_installer(
+    sandbox: Sandbox, folders: Mapping[str, Iterable[File]], mounts: Sequence[Mount], log: list[str]
+) -> Iterator[Installer]:
+    architecture = sandbox.system.platform.architecture
+    uv = sandbox.share(f"uv-{version('uv')}-{architecture}", _UV, lambda: [linux_uv(architecture)])
+    settings = _settings_files()
+    variables = {
+        **{_FROM_PIP[name]: value for name, value in os.environ.items() if name in _FROM_PIP},
+        **{name: value for name, value in os.environ.items() if _USER_SETTINGS.fullmatch(name)},
+        **{name: f"{_SETTINGS}/{file.path}" for name, file in settings.items()},
+        "PATH": f"{_UV}:{sandbox.system.path}",
+        "UV_CACHE_DIR": _CACHE,
+        "UV_PYTHON_CACHE_DIR": f"{_CACHE}/pythons",
+        "UV_PYTHON_INSTALL_DIR": f"{ENVIRONMENT}/.python",
+        "UV_LINK_MODE": "copy",
+        "UV_NO_PROGRESS": "1",
+    }
+    spec = BoxSpec(
+        folders={**folders, _SETTINGS: settings.values()},
+        mounts=[uv, Mount("uv-cache", _CACHE, writable=True), *mounts],
+        resources=_RESOURCES,
+        network=True,
+    )
+    with sandbox.open(spec) as box:
+        yield Installer(box, variables, log)
+
+
+def _settings_files() -> dict[str, File]:
+    """The user's uv settings and certificates, by the variable that points uv to each."""
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
+    config = Path(os.environ.get("UV_CONFIG_FILE") or usual)
+    # Always named, or uv would obey the commit's own settings, which may demand another uv.
+    files = {"UV_CONFIG_FILE": File("uv.toml", config.read_bytes() if config.is_file() else b"")}
+    if certificates := ssl.get_default_verify_paths().cafile:
+        files["SSL_CERT_FILE"] = File("certificates.pem", Path(certificates).read_bytes())
+    return files
+
+
+def linux_uv(architecture: str) -> File:
+    """twoarm's own uv if it runs in the box, else the same release's build for the box's processor."""
+    if (platform.system(), platform.machine()) == ("Linux", architecture):
+        return File("uv", Path(find_uv_bin()).read_bytes(), Mode.EXECUTABLE)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [find_uv_bin(), "pip", "install", f"uv=={version('uv')}", "--only-binary", ":all:"]
+        command += ["--python", sys.executable, "--target", folder]
+        command += ["--python-platform", f"{architecture}-unknown-linux-musl"]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise IndexUnreachable(f"Could not download uv for Linux on {architecture}:\n{result.stderr}")
+        return File("uv", Path(folder, "bin/uv").read_bytes(), Mode.EXECUTABLE)

@@ -1,0 +1,1 @@
+"""What counts as the instruction layer, and the tree that each arm starts from."""

@@ -1,0 +1,75 @@
+"""The layers that an arm can put in place of the base's, and the tree that results."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from twoarm.core.errors import BadInput
+from twoarm.core.files import File, Mode, read_folder
+from twoarm.layer.paths import files_at, find_layer, link_targets
+from twoarm.repository.git import Repository, is_storable
+from twoarm.repository.patterns import PathSet
+from twoarm.repository.trees import Blob, Tree, with_changes
+
+MAX_FOLDER_BYTES = 64 * 1024**2
+
+
+@dataclass(frozen=True)
+class ArmTree:
+    files: Tree
+    layer_paths: frozenset[str]  # the arm's and the base's
+
+
+def arm_tree(repository: Repository, base: Tree, replacement: Tree | None, patterns: PathSet) -> ArmTree:
+    """With no replacement the base keeps its layer. An empty one removes it."""
+    own = find_layer(repository, base, patterns)
+    if replacement is None:
+        return ArmTree(base, frozenset(own))
+    files = with_changes(base, {**dict.fromkeys(own), **replacement})
+    return ArmTree(files, frozenset({*own, *replacement}))
+
+
+def layer_at(repository: Repository, commit: str, patterns: PathSet) -> dict[str, Blob]:
+    tree = repository.tree(commit)
+    layer = find_layer(repository, tree, patterns)
+    # A link out of the layer would dangle on an older base, or lead to other text, so its content comes.
+    for link, target in link_targets(repository, tree).items():
+        if link in layer and target in tree and target not in layer:
+            layer[link] = tree[target]
+        elif link in layer and not files_at(tree, target):
+            del layer[link]
+    return layer
+
+
+def layer_in_folder(folder: Path) -> list[File]:
+    """Every file of the folder, laid out as it will be in the repository."""
+    if not folder.is_dir():
+        raise BadInput(f"The layer folder {folder} does not exist. Its path is relative to the study.")
+    size = 0
+
+    def wanted(path: str, file_size: int) -> bool:
+        nonlocal size
+        if not is_storable(path) or os.path.basename(path) == ".DS_Store":
+            return False
+        size += file_size
+        if size > MAX_FOLDER_BYTES:
+            raise BadInput(f"{folder} holds more than 64 MB, which is the limit for a layer folder.")
+        return True
+
+    files = [copy for file in read_folder(folder, wanted) for copy in _self_contained(folder.resolve(), file)]
+    if not files:
+        raise BadInput(f"The layer folder {folder} is empty. For an arm with no layer, use `layer: remove`.")
+    return files
+
+
+def _self_contained(folder: Path, file: File) -> Iterator[File]:
+    target = Path(os.path.realpath(folder / file.path))
+    if file.mode is not Mode.SYMLINK:
+        yield file
+    elif target.exists() and target.is_relative_to(folder):
+        yield File(file.path, os.fsencode(os.path.relpath(target, (folder / file.path).parent)), file.mode)
+    elif target.is_file():
+        yield File(file.path, target.read_bytes(), Mode.of_permissions(target.stat().st_mode))
+    else:
+        raise BadInput(f"The symlink {folder / file.path} leads to no file. Put its content in the folder.")

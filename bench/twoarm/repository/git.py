@@ -1,0 +1,191 @@
+"""The user's objects, read through a private scratch repository that none of their git settings reach."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from twoarm.core.errors import BadInput, Unfinished
+from twoarm.core.files import File, Mode
+from twoarm.core.storage import cache_folder
+from twoarm.repository.trees import Blob, Changes, Tree
+
+_SUBMODULE = "160000"
+_SCRATCH_SETTINGS = """
+[core]
+    ignoreCase = false
+    precomposeUnicode = false
+    protectHFS = false
+    protectNTFS = false
+    symlinks = true
+"""
+
+
+class GitError(Unfinished):
+    pass
+
+
+def as_user(directory: Path, *arguments: str) -> "subprocess.CompletedProcess[str]":
+    """Git with the user's settings, which finding and cloning a repository need."""
+    if not shutil.which("git"):
+        raise Unfinished("git is not installed. Install it and try again.")
+    # A hook that starts twoarm sets these for another repository.
+    misleading = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_INDEX_FILE")
+    variables = {name: value for name, value in os.environ.items() if name not in misleading}
+    command = ["git", "-C", str(directory), *arguments]
+    return subprocess.run(
+        command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+    )
+
+
+@contextmanager
+def open_repository(path: Path) -> Iterator["Repository"]:
+    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+        yield Repository(path, Path(scratch))
+
+
+class Repository:
+    def __init__(self, path: Path, scratch: Path) -> None:
+        found = as_user(path, "rev-parse", "--show-object-format", "--git-common-dir", "--show-prefix")
+        if found.returncode:
+            raise BadInput(
+                f"{path} is not a git repository that can be read ({found.stderr.strip()}). "
+                "If it has moved, correct `repository` in study.yaml."
+            )
+        self._hash_name, common, prefix = found.stdout.split("\n")[:3]
+        if prefix:
+            raise BadInput(f"{path} is a folder inside a git repository. Name the repository's top folder.")
+        self.path = path
+        self.git_folder = (path / common).resolve()
+        if any((self.git_folder / "objects/pack").glob("*.promisor")):
+            raise BadInput(f"{path} is a partial clone, which lacks old files. Clone it without --filter.")
+        self._scratch = scratch
+        self._variables = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "HOME": str(scratch),
+            "GIT_DIR": str(scratch),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_ATTR_NOSYSTEM": "1",
+            "LC_ALL": "C",
+        }
+        self.git("init", "--quiet", "--bare", "--template=", f"--object-format={self._hash_name}")
+        with (scratch / "config").open("a") as config:
+            config.write(_SCRATCH_SETTINGS)
+        (scratch / "objects/info/alternates").write_bytes(bytes(self.git_folder / "objects") + b"\n")
+        self.shallow_commits: set[str] = set()
+        if (self.git_folder / "shallow").exists():
+            self.shallow_commits = set(
+                Path(shutil.copy(self.git_folder / "shallow", scratch)).read_text().split()
+            )
+
+    def git(self, *arguments: str, stdin: bytes = b"", variables: Mapping[str, str] = {}) -> bytes:
+        result = subprocess.run(
+            ["git", *arguments],
+            input=stdin,
+            env={**self._variables, **variables},
+            cwd=self._scratch,
+            capture_output=True,
+            start_new_session=True,  # Ctrl-C must not cut short the saving of a patch
+            check=False,
+        )
+        if result.returncode:
+            raise GitError(f"git {arguments[0]} failed: {result.stderr.decode(errors='replace').strip()}")
+        return result.stdout
+
+    def commit(self, revision: str) -> str:
+        found = as_user(
+            self.path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
+        )
+        if found.returncode:
+            raise BadInput(f"{self.path} has no commit named `{revision}`. Check the name, or fetch it.")
+        return found.stdout.strip()
+
+    def nearest_tag(self, commit: str) -> str | None:
+        found = as_user(self.path, "describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", commit)
+        return found.stdout.strip() or None
+
+    def tree(self, commit: str) -> dict[str, Blob]:
+        try:
+            listing = self.git("ls-tree", "-r", "-z", commit)
+        except GitError as error:
+            raise GitError(f"{self.path} lacks the commit {commit}. Fetch it. ({error})") from error
+        return _parse_listing(listing, id_column=2)
+
+    def files(self, tree: Tree) -> Iterator[File]:
+        """Streams, so that a large tree is never in memory at once."""
+        with tempfile.TemporaryFile() as requests:
+            requests.writelines(f"{blob.id}\n".encode() for blob in tree.values())
+            requests.seek(0)
+            with subprocess.Popen(
+                ["git", "cat-file", "--batch", "--buffer"],
+                stdin=requests,
+                stdout=subprocess.PIPE,
+                env=self._variables,
+                start_new_session=True,
+            ) as process:
+                assert process.stdout
+                for path, blob in tree.items():
+                    header = process.stdout.readline().split()
+                    if len(header) != 3:
+                        raise GitError(f"{self.path} lacks the content of {path}. Run `git fsck` there.")
+                    yield File(path, process.stdout.read(int(header[2]) + 1)[:-1], blob.mode)
+
+    def texts(self, tree: Tree, paths: Iterable[str]) -> dict[str, str]:
+        files = self.files({path: tree[path] for path in paths if path in tree})
+        return {file.path: file.content.decode("utf-8-sig", errors="replace") for file in files}
+
+    def blob_of(self, file: File) -> Blob:
+        header = b"blob %d\0" % len(file.content)
+        return Blob(file.mode, hashlib.new(self._hash_name, header + file.content).hexdigest())
+
+    def store(self, files: Iterable[File]) -> dict[str, Blob]:
+        """Keeps the files until this repository is closed."""
+        files = list(files)
+        if files:
+            stream = b"".join(b"blob\ndata %d\n%s\n" % (len(file.content), file.content) for file in files)
+            self.git("fast-import", "--quiet", stdin=stream)
+        return {file.path: self.blob_of(file) for file in files}
+
+    def diff(self, tree: Tree, changes: Changes, *options: str) -> bytes:
+        """By default, a patch that `apply` and `git apply` take."""
+        if not changes:
+            return b""
+        sides = []
+        for source in (tree, changes):
+            with self._index({path: blob for path in changes if (blob := source.get(path))}) as index:
+                sides.append(self.git("write-tree", variables=index).decode().strip())
+        return self.git("diff-tree", "-r", *(options or ("--patch", "--binary", "--full-index")), *sides)
+
+    def apply(self, tree: Tree, patch: bytes) -> dict[str, Blob]:
+        if not patch:
+            return dict(tree)
+        with self._index(tree) as index:
+            self.git("apply", "--cached", "--whitespace=nowarn", stdin=patch, variables=index)
+            return _parse_listing(self.git("ls-files", "--stage", "-z", variables=index), id_column=1)
+
+    @contextmanager
+    def _index(self, tree: Tree) -> Iterator[dict[str, str]]:
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            variables = {"GIT_INDEX_FILE": f"{folder}/index"}
+            entries = "".join(f"{blob.mode} {blob.id}\t{path}\0" for path, blob in sorted(tree.items()))
+            self.git("update-index", "-z", "--index-info", stdin=os.fsencode(entries), variables=variables)
+            yield variables
+
+
+def _parse_listing(listing: bytes, id_column: int) -> dict[str, Blob]:
+    tree = {}
+    for row in os.fsdecode(listing).split("\0")[:-1]:
+        details, path = row.split("\t", 1)
+        columns = details.split()
+        # Old histories can hold names that git itself now refuses to check out.
+        if columns[0] != _SUBMODULE and is_storable(path):
+            tree[path] = Blob(Mode(columns[0]), columns[id_column])
+    return tree
+
+
+def is_storable(path: str) -> bool:
+    return {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))

@@ -1,0 +1,45 @@
+"""Sets of paths, written as in .gitignore."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from functools import cache
+
+from pathspec import GitIgnoreSpec
+
+from twoarm.core.files import parent_folders
+
+
+class PathSet:
+    def __init__(self, patterns: Iterable[str], exempt: Iterable[str] = ()) -> None:
+        # Every trial asks about every path of a tree, and the trees of one repository hardly differ.
+        self._matches = cache(GitIgnoreSpec.from_lines(patterns).match_file)
+        self.is_exempt = cache(GitIgnoreSpec.from_lines(exempt).match_file)
+
+    def __contains__(self, path: str) -> bool:
+        return self._matches(path) and not self.is_exempt(path)
+
+
+class IgnoreFiles:
+    """The paths that a tree's .gitignore files leave out."""
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        self._specs = {
+            posixpath.dirname(path): GitIgnoreSpec.from_lines(filter(is_valid_pattern, text.splitlines()))
+            for path, text in texts.items()
+        }
+
+    def __contains__(self, path: str) -> bool:
+        for folder in reversed(["", *parent_folders(path)]):
+            if folder in self._specs:
+                ignored = self._specs[folder].check_file(path[len(folder) :].lstrip("/")).include
+                if ignored is not None:
+                    return ignored
+        return False
+
+
+def is_valid_pattern(pattern: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([pattern])
+    except ValueError:
+        return False
+    return True
