@@ -1,8 +1,10 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from helpers import StudyFolder, calc_repo
 from twoarm.core.work import Progress
 from twoarm.sandbox.choice import default_image, open_sandbox
 from twoarm.sandbox.interface import SandboxError
@@ -52,3 +54,45 @@ def usable(private_cache):
 def kind(request, usable):
     usable(request.param)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def mined(usable, tmp_path_factory):
+    """Gives, for a sandbox, a study with two tasks. Only the newer one's base has a layer. Copy it before use."""
+    studies = {}
+
+    def study_under(kind):
+        usable(kind)
+        if kind not in studies:
+            root = tmp_path_factory.mktemp("mined")
+            repo = calc_repo(root / "private repo", {".gitignore": "*.log\n", "README.md": "Calc\n"})
+            old = repo.bug_and_fix("older")
+            repo.commit("docs: guide agents", {"AGENTS.md": "MARKER-OF-THE-LAYER\n", "src/CLAUDE.md": "Nested\n"})
+            tests = """
+                from calc.newer import value
+                def test_hidden_value():
+                    assert value() == 2
+                def test_hidden_type():
+                    assert isinstance(value(), int)
+            """
+            new = repo.bug_and_fix("newer", tests)
+            study = StudyFolder.of(repo, root / "my study", sandbox=kind)
+            tasks = study.mined()
+            studies[kind] = SimpleNamespace(study=study, repo=repo, old=tasks[old], new=tasks[new])
+        return studies[kind]
+
+    return study_under
+
+
+@pytest.fixture
+def origin(mined):
+    return mined("auto")
+
+
+@pytest.fixture
+def study(origin, tmp_path):
+    """A copy of the mined study, with a protocol `p` whose agent fixes the bug only where it finds the layer."""
+    study = origin.study.copy(tmp_path / "study")
+    study.runner("agent", "[ -f AGENTS.md ] && sed -i s/1/2/ src/calc/*er.py\necho 'STATUS: fixed'\n")
+    study.protocol()
+    return study

@@ -8,9 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
+from helpers import sleepers, unique_duration, wait_until
 from twoarm.core.files import File, Mode
 from twoarm.core.work import Cancelled, in_parallel
 from twoarm.sandbox.bubblewrap import Bubblewrap
@@ -35,21 +35,6 @@ def shell(sandbox, script, seconds=30, **spec):
 def python(sandbox, code, **spec):
     with sandbox.open(BoxSpec(**spec)) as box:
         return box.run([next(iter(sandbox.system.pythons.values())), "-c", code], 30)
-
-
-def sleepers(duration):
-    return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", duration]]
-
-
-def unique_duration():
-    return f"600.{secrets.randbelow(10**9)}"
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_status_and_both_streams_come_back(sandbox):
@@ -135,9 +120,7 @@ def test_every_kind_of_file_goes_in_and_comes_back(sandbox):
         File("link", b"/etc/passwd", Mode.SYMLINK),
     ]
     with sandbox.open(BoxSpec(folders={WORKSPACE: files})) as box:
-        script = (
-            "bin/run && ln blob hard && mkfifo pipe && mkdir shut && echo x >shut/f && chmod 0 shut/f shut"
-        )
+        script = "bin/run && ln blob hard && mkfifo pipe && mkdir shut && echo x >shut/f && chmod 0 shut/f shut"
         assert box.run(["sh", "-c", script], 30).output == "ran\n"
         returned = set(box.read(WORKSPACE))
     assert returned == {*files, File("hard", bytes(range(256))), File("shut/f", b"x\n")}
@@ -269,9 +252,7 @@ def test_docker_mounts_no_path_and_leaves_no_container(usable):
     sandbox = usable("docker")
     mount = sandbox.share("test-mounts", "/runner", list)
     with sandbox.open(BoxSpec(mounts=[mount])) as box:
-        assert [m["Type"] for m in sandbox.client.api.inspect_container(box._container)["Mounts"]] == [
-            "volume"
-        ]
+        assert [m["Type"] for m in sandbox.client.api.inspect_container(box._container)["Mounts"]] == ["volume"]
     assert sandbox.client.containers.list(all=True, filters={"id": box._container}) == []
 
 

@@ -4,16 +4,25 @@ import difflib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from twoarm.core.errors import BadInput
 
 MAX_BYTES = 1024**2
 _Location = tuple[str | int, ...]
+
+
+def _known_version(version: int) -> int:
+    if version != 1:
+        raise ValueError("this twoarm reads format version 1. If a newer twoarm wrote the file, upgrade")
+    return version
+
+
+FormatVersion = Annotated[int, AfterValidator(_known_version)]
 
 
 class Settings(BaseModel):
@@ -68,9 +77,7 @@ def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:
         raise BadInput("\n".join(_explain(path, lines, detail) for detail in error.errors())) from error
 
 
-def _lines(
-    path: Path, node: yaml.Node, location: _Location, seen: set[int]
-) -> Iterator[tuple[_Location, int]]:
+def _lines(path: Path, node: yaml.Node, location: _Location, seen: set[int]) -> Iterator[tuple[_Location, int]]:
     if id(node) in seen:  # an alias
         return
     seen.add(id(node))

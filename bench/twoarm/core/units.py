@@ -12,9 +12,7 @@ _SECONDS = {
 }
 # As in Docker, G, GB and GiB all mean 1024 ** 3.
 _BYTES = {"": 1, "b": 1} | {
-    prefix + suffix: 1024**power
-    for power, prefix in enumerate("kmgt", start=1)
-    for suffix in ("", "b", "i", "ib")
+    prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", start=1) for suffix in ("", "b", "i", "ib")
 }
 _AMOUNT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
 

@@ -28,9 +28,7 @@ _FIXED_TREE, _FIXED_PROJECT = "/opt/fixed", "/opt/fixed-project"
 _BUILD_LITTER = PathSet(["*.egg-info/", ".eggs/", "__pycache__/", "*.o", "/.venv/"])
 _INSTALL_LITTER = PathSet(["/.lock", "uv_cache.json", "uv_build.json", "__pycache__/"])
 _MODULE = re.compile(r"(?:src/|lib/)?(\w+)(?:/__init__)?\.py")
-_NOT_THE_PROJECT = re.compile(
-    r"setup|conftest|noxfile|tasks|docs?|examples?|scripts|tools|tests?(_.*)?|__\w+__"
-)
+_NOT_THE_PROJECT = re.compile(r"setup|conftest|noxfile|tasks|docs?|examples?|scripts|tools|tests?(_.*)?|__\w+__")
 _COMPILE = f"""
 cd /tmp
 printf '%s\\n' "$1" >project.txt
@@ -103,9 +101,7 @@ class EnvironmentBuilder:
         return True
 
 
-def _install_project(
-    installer: Installer, project: Project, source: str, target: str, tag: str | None
-) -> list[File]:
+def _install_project(installer: Installer, project: Project, source: str, target: str, tag: str | None) -> list[File]:
     """An editable install, which points at the workspace and holds no code."""
     if project.is_installable:
         # Many builds take the version from the nearest tag.
@@ -122,9 +118,7 @@ def _install_project(
             "--no-sources",
         ]
         try:
-            installer.run(
-                ["sh", "-ec", script, source, tag or "", *install, "--editable", "."], "build the project"
-            )
+            installer.run(["sh", "-ec", script, source, tag or "", *install, "--editable", "."], "build the project")
             return list(installer.box.read(target, lambda path, _: path not in _INSTALL_LITTER))
         except BuildError as error:
             if not project.is_application or isinstance(error, IndexUnreachable):
@@ -151,11 +145,7 @@ def _refuse_copied_source(installed: Iterable[File], base: Tree) -> None:
 
 def _modules(base: Tree) -> tuple[str, ...]:
     """The top-level packages, or the top-level modules of a project that has no package."""
-    found = [
-        match
-        for path in base
-        if (match := _MODULE.fullmatch(path)) and not _NOT_THE_PROJECT.fullmatch(match[1])
-    ]
+    found = [match for path in base if (match := _MODULE.fullmatch(path)) and not _NOT_THE_PROJECT.fullmatch(match[1])]
     packages = [match for match in found if match[0].endswith("/__init__.py")]
     return tuple(sorted({match[1] for match in packages or found}))
 

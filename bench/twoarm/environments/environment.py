@@ -58,9 +58,7 @@ class Environments:
         volume = f"env-{digest(dependencies, self.sandbox.system.platform)[:20]}"
 
         def fill() -> None:
-            with open_installer(
-                self.sandbox, {}, [Mount(volume, ENVIRONMENT, writable=True)], log
-            ) as installer:
+            with open_installer(self.sandbox, {}, [Mount(volume, ENVIRONMENT, writable=True)], log) as installer:
                 if not self.make_venv(installer, dependencies.python):
                     raise BuildError(
                         f"The tasks were validated on Python {dependencies.python}, which the sandbox "
@@ -76,9 +74,7 @@ class Environments:
     def make_venv(self, installer: Installer, python: str) -> bool:
         installed = self.sandbox.system.pythons.get(python)
         which = [installed] if installed else [python, "--managed-python"]
-        return installer.attempt(
-            ["uv", "venv", "--no-project", "--allow-existing", ENVIRONMENT, "--python", *which]
-        ).ok
+        return installer.attempt(["uv", "venv", "--no-project", "--allow-existing", ENVIRONMENT, "--python", *which]).ok
 
     def open(
         self,

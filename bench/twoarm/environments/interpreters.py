@@ -29,8 +29,6 @@ def preferences(installed: Iterable[str], requires: str, day: date, asked: str |
     if not minors:
         return []
     ideal = min(minors, key=lambda minor: (minor > settled, abs(minor - settled)))
-    usable = sorted(
-        (v for v in versions if v in allowed), key=lambda v: (v.minor > ideal, abs(v.minor - ideal))
-    )
+    usable = sorted((v for v in versions if v in allowed), key=lambda v: (v.minor > ideal, abs(v.minor - ideal)))
     suited = [v for v in usable if ideal - _YEARS_OF_SUPPORT < v.minor <= ideal]
     return [*map(str, suited), f"3.{ideal}", *(str(v) for v in usable if v not in suited)]

@@ -25,9 +25,7 @@ def test_functions(texts: Iterable[str]) -> set[str]:
     return {name for text in texts for name in _TEST_FUNCTION.findall(text)}
 
 
-def choose_test_files(
-    repository: Repository, tree: Tree, tests: Iterable[str], changed: Sequence[str]
-) -> list[str]:
+def choose_test_files(repository: Repository, tree: Tree, tests: Iterable[str], changed: Sequence[str]) -> list[str]:
     """The changed test modules, and those that mention a changed fixture or helper."""
     python = repository.texts(tree, [path for path in tests if path.endswith(".py")])
     modules = {

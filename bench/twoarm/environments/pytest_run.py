@@ -31,9 +31,14 @@ class PytestRun:
     outcomes: Mapping[str, Outcome]
     messages: Mapping[str, str]  # why each test did not pass
     unloaded: Mapping[str, str]  # the files that could not be collected, and why
-    skipped_files: Sequence[str]
+    skipped_files: Mapping[str, str]
     exit: Exit
     report: bytes
+
+    @property
+    def completed(self) -> bool:
+        """pytest came to its own end. Its status 1 means only that some test failed."""
+        return self.exit.status in (0, 1) and bool(self.report) and "unfinished" not in self.outcomes.values()
 
     @property
     def passed(self) -> set[str]:
@@ -91,7 +96,7 @@ def read_report(report: bytes, result: Exit) -> PytestRun:
         outcomes={test: _outcome(events) for test, events in by_test.items()},
         messages={e.test: e.message for events in by_test.values() for e in reversed(events) if e.message},
         unloaded={event.test: event.message for event in collected if event.outcome == "failed"},
-        skipped_files=[event.test for event in collected if event.outcome == "skipped"],
+        skipped_files={event.test: event.message for event in collected if event.outcome == "skipped"},
         exit=result,
         report=report,
     )

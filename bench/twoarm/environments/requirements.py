@@ -53,9 +53,7 @@ class Needs:
             replaced = set(map(_name, new))
             return (*(text for text in old if _name(text) not in replaced), *new)
 
-        return Needs(
-            later.project, union(self.required, later.required), union(self.tools, later.tools), later.locked
-        )
+        return Needs(later.project, union(self.required, later.required), union(self.tools, later.tools), later.locked)
 
 
 class Project:
@@ -81,9 +79,7 @@ class Project:
     @property
     def requires_python(self) -> str:
         declared = self._pyproject.get("project", {}).get("requires-python")
-        declared = declared or read_ini(self._texts.get("setup.cfg", "")).get(
-            "options", "python_requires", fallback=""
-        )
+        declared = declared or read_ini(self._texts.get("setup.cfg", "")).get("options", "python_requires", fallback="")
         in_script = re.search(r"""python_requires\s*=\s*["']([^"']+)""", self._texts.get("setup.py", ""))
         poetry = str(self._poetry.get("dependencies", {}).get("python", ""))
         return str(declared or (in_script[1] if in_script else "") or _poetry_specifier(poetry))
@@ -102,9 +98,7 @@ class Project:
                     yield from expanded(extras.get(extra, []), seen | {extra})
 
         def of(names: set[str]) -> tuple[str, ...]:
-            return tuple(
-                sorted({text for group, texts in groups if group in names for text in expanded(texts)})
-            )
+            return tuple(sorted({text for group, texts in groups if group in names for text in expanded(texts)}))
 
         return Needs(name, of({_RUNTIME, *_TEST_GROUPS}), of(_TOOL_GROUPS), self._locked())
 
@@ -134,11 +128,7 @@ class Project:
 
         def members(group: str, seen: frozenset[str]) -> Iterator[str]:
             for item in groups.get(canonicalize_name(group), []) if group not in seen else []:
-                yield from (
-                    [item]
-                    if isinstance(item, str)
-                    else members(item.get("include-group", ""), seen | {group})
-                )
+                yield from ([item] if isinstance(item, str) else members(item.get("include-group", ""), seen | {group}))
 
         for group in groups:
             yield group, list(members(group, frozenset()))
@@ -202,9 +192,7 @@ def _poetry_requirements(table: Mapping[str, Any]) -> list[str]:
     for name, entry in table.items():
         details = entry if isinstance(entry, dict) else {"version": entry if isinstance(entry, str) else "*"}
         if name != "python" and "version" in details and not details.get("optional"):
-            requirements.append(
-                f"{name}[{','.join(details.get('extras', []))}]{_poetry_specifier(details['version'])}"
-            )
+            requirements.append(f"{name}[{','.join(details.get('extras', []))}]{_poetry_specifier(details['version'])}")
     return requirements
 
 

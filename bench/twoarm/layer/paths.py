@@ -72,7 +72,5 @@ def link_targets(repository: Repository, tree: Tree) -> dict[str, str]:
             if step is None:
                 targets[link] = path
                 break
-            path = posixpath.normpath(
-                posixpath.join(posixpath.dirname(step), links[step]) + path[len(step) :]
-            )
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(step), links[step]) + path[len(step) :])
     return targets

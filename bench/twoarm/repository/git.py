@@ -37,9 +37,7 @@ def as_user(directory: Path, *arguments: str) -> "subprocess.CompletedProcess[st
     misleading = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_INDEX_FILE")
     variables = {name: value for name, value in os.environ.items() if name not in misleading}
     command = ["git", "-C", str(directory), *arguments]
-    return subprocess.run(
-        command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
-    )
+    return subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
 
 
 @contextmanager
@@ -61,8 +59,6 @@ class Repository:
             raise BadInput(f"{path} is a folder inside a git repository. Name the repository's top folder.")
         self.path = path
         self.git_folder = (path / common).resolve()
-        if any((self.git_folder / "objects/pack").glob("*.promisor")):
-            raise BadInput(f"{path} is a partial clone, which lacks old files. Clone it without --filter.")
         self._scratch = scratch
         self._variables = {
             "PATH": os.environ.get("PATH", os.defpath),
@@ -76,11 +72,8 @@ class Repository:
         with (scratch / "config").open("a") as config:
             config.write(_SCRATCH_SETTINGS)
         (scratch / "objects/info/alternates").write_bytes(bytes(self.git_folder / "objects") + b"\n")
-        self.shallow_commits: set[str] = set()
         if (self.git_folder / "shallow").exists():
-            self.shallow_commits = set(
-                Path(shutil.copy(self.git_folder / "shallow", scratch)).read_text().split()
-            )
+            shutil.copy(self.git_folder / "shallow", scratch)
 
     def git(self, *arguments: str, stdin: bytes = b"", variables: Mapping[str, str] = {}) -> bytes:
         result = subprocess.run(
@@ -93,13 +86,17 @@ class Repository:
             check=False,
         )
         if result.returncode:
-            raise GitError(f"git {arguments[0]} failed: {result.stderr.decode(errors='replace').strip()}")
+            raise self._error(f"git {arguments[0]} failed: {result.stderr.decode(errors='replace').strip()}")
         return result.stdout
 
+    def _error(self, message: str) -> GitError:
+        # Many partial clones have all that is needed, so one is not refused until something is missing.
+        if any((self.git_folder / "objects/pack").glob("*.promisor")):
+            message += f"\n{self.path} is a partial clone, which may lack old files. Clone it without --filter."
+        return GitError(message)
+
     def commit(self, revision: str) -> str:
-        found = as_user(
-            self.path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
-        )
+        found = as_user(self.path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
         if found.returncode:
             raise BadInput(f"{self.path} has no commit named `{revision}`. Check the name, or fetch it.")
         return found.stdout.strip()
@@ -131,7 +128,7 @@ class Repository:
                 for path, blob in tree.items():
                     header = process.stdout.readline().split()
                     if len(header) != 3:
-                        raise GitError(f"{self.path} lacks the content of {path}. Run `git fsck` there.")
+                        raise self._error(f"{self.path} lacks the content of {path}.")
                     yield File(path, process.stdout.read(int(header[2]) + 1)[:-1], blob.mode)
 
     def texts(self, tree: Tree, paths: Iterable[str]) -> dict[str, str]:

@@ -90,9 +90,7 @@ class Bubblewrap(Sandbox):
                 write_folder(scratch / "etc", [*ACCOUNTS, _HOSTS])
             except OSError as error:
                 raise SandboxError(f"The sandbox's files could not be written: {error}") from error
-            yield _BubblewrapBox(
-                self, self._arguments(spec, sources, scratch / "etc"), sources, spec.resources
-            )
+            yield _BubblewrapBox(self, self._arguments(spec, sources, scratch / "etc"), sources, spec.resources)
         finally:
             _remove(scratch)
 

@@ -82,9 +82,7 @@ class Docker(Sandbox):
             self.client = docker.from_env(timeout=_API_SECONDS, max_pool_size=64)
             self._engine = self.client.info()
         except (DockerException, OSError) as error:
-            raise SandboxError(
-                f"No Docker engine answers. Start one, or point DOCKER_HOST at it. ({error})"
-            ) from error
+            raise SandboxError(f"No Docker engine answers. Start one, or point DOCKER_HOST at it. ({error})") from error
         self._image = self._find_image(image, progress or Progress())
 
     def _find_image(self, name: str, progress: Progress) -> Image:
@@ -96,7 +94,7 @@ class Docker(Sandbox):
         except (DockerException, OSError) as error:
             raise SandboxError(
                 f"The engine does not have the image {name}, and could not pull it. Set `image` in "
-                "study.yaml (or TWOARM_IMAGE, for a new study) to one that it has, with Python, git "
+                "study.yaml, or TWOARM_IMAGE, to one that it has, with Python, git "
                 f"and make. ({error})"
             ) from error
 
@@ -176,10 +174,7 @@ class Docker(Sandbox):
             memswap_limit=resources.memory,
             pids_limit=resources.processes,
             nano_cpus=min(resources.cpus, self._engine["NCPU"]) * 10**9 if resources.cpus else None,
-            binds=[
-                f"{_volume_name(m.volume)}:{m.path}:{'rw' if m.writable else 'ro'},nocopy"
-                for m in spec.mounts
-            ],
+            binds=[f"{_volume_name(m.volume)}:{m.path}:{'rw' if m.writable else 'ro'},nocopy" for m in spec.mounts],
             tmpfs=dict.fromkeys(hidden, "ro"),
             log_config=LogConfig(type="none"),
         )
@@ -217,9 +212,7 @@ class Docker(Sandbox):
 
     def _is_complete(self, volume: str) -> bool:
         with _engine_errors("look up a volume"), suppress(NotFound):
-            return all(
-                self.client.api.inspect_volume(_volume_name(v)) for v in (volume, f"{volume}.complete")
-            )
+            return all(self.client.api.inspect_volume(_volume_name(v)) for v in (volume, f"{volume}.complete"))
         return False
 
     def _mark_complete(self, volume: str) -> None:
@@ -237,9 +230,7 @@ def _volume_name(volume: str) -> str:
 
 
 class _DockerBox:
-    def __init__(
-        self, api: docker.APIClient, container: str, keeper: Attachment, resources: Resources
-    ) -> None:
+    def __init__(self, api: docker.APIClient, container: str, keeper: Attachment, resources: Resources) -> None:
         self._api = api
         self._container = container
         self._keeper = keeper

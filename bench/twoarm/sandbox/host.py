@@ -86,6 +86,4 @@ def _python_candidates() -> Iterator[Path]:
     for folder in map(Path, [*os.get_exec_path(), "/usr/local/bin", "/usr/bin"]):
         if folder.is_absolute() and folder.name != "shims":
             programs = sorted(folder.glob("python3*"))
-            yield from (
-                p for p in programs if re.fullmatch(r"python3[.\d]*", p.name) and os.access(p, os.X_OK)
-            )
+            yield from (p for p in programs if re.fullmatch(r"python3[.\d]*", p.name) and os.access(p, os.X_OK))

@@ -24,9 +24,7 @@ class Supervisor:
             self._streams[is_stderr].extend(data[: max(0, self._room)])
             self._room -= len(data)
 
-    def watch(
-        self, ended_within: Callable[[float], bool], exceeded: Callable[[], Limit | None]
-    ) -> Limit | None:
+    def watch(self, ended_within: Callable[[float], bool], exceeded: Callable[[], Limit | None]) -> Limit | None:
         """Returns once the command has ended or has to be ended."""
         while True:
             ended = ended_within(min(POLL_SECONDS, max(0, self._seconds - self._elapsed)))

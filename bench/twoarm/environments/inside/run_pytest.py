@@ -41,9 +41,7 @@ class Reporter:
         # A subtest that is skipped says nothing about its test. One that fails does.
         if outcome == "failed" or not hasattr(report, "context"):
             crash = getattr(report.longrepr, "reprcrash", None)
-            self._emit(
-                report.nodeid, report.when, outcome, crash.message if crash else str(report.longrepr or "")
-            )
+            self._emit(report.nodeid, report.when, outcome, crash.message if crash else str(report.longrepr or ""))
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         self._emit(nodeid, "finish", "passed")

@@ -1,0 +1,1 @@
+"""The command line: parse, call, print. Heavy imports load only in the commands that use them."""

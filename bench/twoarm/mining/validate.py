@@ -1,0 +1,115 @@
+"""Turns one candidate into an accepted, rejected or unchecked task."""
+
+from dataclasses import dataclass
+
+from twoarm.core.storage import sha256
+from twoarm.environments.build import EnvironmentBuilder
+from twoarm.environments.installer import BuildError, IndexUnreachable
+from twoarm.environments.pytest_files import choose_test_files, test_functions
+from twoarm.mining.flips import FlipFinder
+from twoarm.mining.new_names import NewNames
+from twoarm.mining.reasons import Dropped
+from twoarm.repository.trees import Tree, changes_between
+from twoarm.sandbox.interface import SandboxError
+from twoarm.scoring import RULES_VERSION
+from twoarm.scoring.hidden_tests import HiddenTests
+from twoarm.study.study import BuiltInPatterns
+from twoarm.study.tasks import Task, TaskStore, Validation
+from twoarm.study.workbench import Workbench
+
+_COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    task: Task
+    statement: str
+
+
+class Validator:
+    def __init__(self, workbench: Workbench) -> None:
+        self._workbench = workbench
+        self._repository = workbench.repository
+        self._settings = settings = workbench.study.settings
+        self._store = TaskStore(workbench.study)
+        self._builder = EnvironmentBuilder(workbench.environments, settings.python)
+        self.rules = workbench.study.path_rules(BuiltInPatterns())
+        platform = workbench.sandbox.system.platform
+        # A validation holds only under these.
+        self.conditions = workbench.study.seal(
+            RULES_VERSION, platform, self.rules.patterns, settings.python, settings.validation
+        )[:16]
+
+    def validate(self, candidate: Candidate) -> Task:
+        """Saves the result. Raises as well if the next candidate would fail in the same way."""
+        task, log = candidate.task, list[str]()
+        base, reference = self._repository.tree(task.base), self._repository.tree(task.commit)
+        patch = self._repository.diff(base, changes_between(base, reference))
+
+        def save(outcome: Task | Dropped) -> Task:
+            if isinstance(outcome, Dropped):
+                outcome = outcome.applied_to(task)
+            outcome = outcome.model_copy(update={"conditions": self.conditions})
+            self._store.save(outcome, candidate.statement, patch, "\n".join(log) + "\n")
+            return outcome
+
+        try:
+            return save(self._store.under(task.id, self.conditions) or self._check(candidate, base, patch, log))
+        except Dropped as dropped:
+            return save(dropped)
+        except BuildError as error:
+            saved = save(Dropped("environment_failed", str(error)))
+            if isinstance(error, IndexUnreachable):
+                raise
+            return saved
+        except SandboxError as error:
+            saved = save(Dropped("sandbox_failed", str(error)))
+            self._workbench.sandbox.check()
+            return saved
+
+    def _check(self, candidate: Candidate, base: Tree, patch: bytes, log: list[str]) -> Task:
+        task, repository, rules = candidate.task, self._repository, self.rules
+        reference = repository.apply(base, patch)  # as a trial will get it
+        changed = changes_between(base, reference)
+        source = [path for path in changed if rules.is_counted(path)]
+        changed_tests = [path for path in changed if path in rules.tests and path not in rules.layer]
+        test_files = choose_test_files(
+            repository, reference, filter(rules.tests.__contains__, reference), changed_tests
+        )
+        if not test_files:
+            raise Dropped("no_tests_to_run")
+
+        environment = self._builder.build(base, reference, task.merged_at, repository.nearest_tag(task.base), log)
+        is_compiled = any(file.path.endswith(".so") for file in [*environment.generated, *environment.installed])
+        if is_compiled and any(path.endswith(_COMPILED) for path in source):
+            raise Dropped("needs_rebuild")
+
+        old_tests, new_tests = (repository.texts(tree, changed_tests) for tree in (base, reference))
+        flips = FlipFinder(
+            HiddenTests(self._workbench.environments, environment, rules, base, reference, test_files),
+            test_functions(new_tests.values()) - test_functions(old_tests.values()),
+            NewNames(
+                repository.texts(base, source),
+                repository.texts(reference, source),
+                new_tests,
+                candidate.statement,
+            ),
+            self._settings.validation,
+            log,
+        ).find()
+        installed, generated = self._store.save_environment(task.id, environment)
+        validation = Validation(
+            platform=self._workbench.sandbox.system.platform,
+            dependencies=environment.dependencies,
+            installed=installed,
+            generated=generated,
+            reference=sha256(patch),
+            test_files=tuple(test_files),
+            fail_to_pass=tuple(sorted(flips.fail_to_pass)),
+            pass_to_pass=tuple(sorted(flips.pass_to_pass)),
+            left_out=flips.left_out,
+            passes=self._settings.validation.passes,
+            hang_seconds=flips.hang_seconds,
+        )
+        accepted = {"status": "accepted", "reason": None, "detail": "", "flags": tuple(sorted(flips.flags))}
+        return task.model_copy(update={**accepted, "validation": validation})

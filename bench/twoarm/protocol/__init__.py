@@ -1,0 +1,1 @@
+"""Protocols: what users write, what it resolves to, and the lock that freezes it."""

@@ -1,0 +1,109 @@
+"""The frozen form of a protocol. It can be published: all private text is there only as salted digests."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from twoarm.core.storage import Record
+from twoarm.protocol.prompt import BuiltInPrompt
+from twoarm.protocol.schema import LayerKind, Limits
+from twoarm.sandbox.interface import Platform
+from twoarm.study.study import BuiltInPatterns
+
+
+class LockedArm(Record):
+    layer: LayerKind
+    layer_source: str | None
+    runner: str
+    runner_content: str
+    scripted: bool
+    model: str | None
+    prompt: str
+
+
+class LockedTask(Record):
+    conditions: str
+    base: str
+    statement: str
+    reference: str
+    hidden_tests: str
+    project_build: str
+    environment: str  # a key of `environments`
+    statement_source: str
+    fail_to_pass: int
+    pass_to_pass: int
+    validation_passes: int
+    flags: tuple[str, ...]
+
+
+class LockedEnvironment(Record):
+    python: str
+    packages: tuple[str, ...]
+
+
+class Lock(Record):
+    format: Literal[1] = 1
+    rules: Mapping[str, int]
+    hypothesis: str
+    control: str
+    arms: Mapping[str, LockedArm]
+    repeats: int
+    seed: int
+    alpha: float
+    margin: float | None
+    aa: bool
+    limits: Limits
+    attempts: int  # in all, for a trial that meets infrastructure faults
+    task_selection: str
+    path_patterns: str
+    platform: Platform
+    tasks: Mapping[str, LockedTask]
+    environments: Mapping[str, LockedEnvironment]
+    trees: Mapping[str, Mapping[str, str]]  # by task, then arm
+    left_out: Mapping[str, str]  # task to reason
+
+    @property
+    def trials(self) -> int:
+        return len(self.tasks) * len(self.arms) * self.repeats
+
+
+class Pins(Record):
+    """Private, beside the lock: what the protocol's words meant when it was frozen."""
+
+    format: Literal[1] = 1
+    lock_sha256: str = ""
+    commits: Mapping[str, str] = {}  # for each {from: REV}
+    patterns: BuiltInPatterns = BuiltInPatterns()
+    prompt: BuiltInPrompt = BuiltInPrompt()
+
+
+_WORDS = {
+    "layer_source": "the layer's revision or folder",
+    "runner_content": "the runner's command or files",
+    "statement": "statement.md",
+    "task_selection": "`tasks`, `merged_after` or `statements`",
+    "path_patterns": "`layer` or `tests` in study.yaml",
+    "trees": "the starting tree of",
+    "rules": "twoarm's rules for",
+    "arms": "arm",
+    "tasks": "task",
+}
+
+
+def differences(frozen: Lock, now: Lock) -> list[str]:
+    """One readable line for each thing that differs."""
+    return list(_differences((), frozen.model_dump(mode="json"), now.model_dump(mode="json")))
+
+
+def _differences(path: tuple[str, ...], frozen: Any, now: Any) -> Iterator[str]:
+    if isinstance(frozen, dict) and isinstance(now, dict):
+        for key in sorted({*frozen, *now}):
+            yield from _differences((*path, key), frozen.get(key), now.get(key))
+    elif frozen != now:
+        # Every other part of a path is a name that the user chose.
+        what = " ".join(part if index % 2 else _WORDS.get(part, part) for index, part in enumerate(path))
+        if isinstance(frozen, dict) or isinstance(now, dict):
+            yield f"{what} was {'added' if frozen is None else 'removed'}"
+        elif any(isinstance(value, list) or len(str(value)) >= 64 for value in (frozen, now)):
+            yield f"{what} changed"
+        else:
+            yield f"{what} was {frozen} and is now {now}".replace(" None", " not set")

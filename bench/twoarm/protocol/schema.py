@@ -1,0 +1,101 @@
+"""protocols/NAME.yaml."""
+
+import re
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+
+from twoarm.core.settings_file import FormatVersion, Settings
+from twoarm.core.units import Bytes, Seconds
+from twoarm.sandbox.interface import Resources
+from twoarm.study.study import NAME
+
+LayerKind = Literal["keep", "remove", "from", "dir"]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_LAYER_FORMS = "expected keep, remove, {from: REV} or {dir: PATH}"
+
+
+def _checked_name(name: str) -> str:
+    # Names become folder names and spreadsheet cells.
+    if not NAME.fullmatch(name):
+        raise ValueError("a name has up to 64 letters, digits and `_ . -`, and starts with a letter or digit")
+    return name
+
+
+def _iso_date(value: object) -> object:
+    if isinstance(value, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+        raise ValueError("expected a date as year-month-day, such as 2026-01-31")
+    return value
+
+
+Name = Annotated[str, AfterValidator(_checked_name)]
+
+
+class LayerChoice(Settings):
+    kind: LayerKind
+    source: str | None = None  # the revision or the folder
+
+
+def _layer_choice(given: Any) -> LayerChoice:
+    match given:
+        case "keep" | "remove":
+            return LayerChoice(kind=given)
+        case {"from": str(revision)} if len(given) == 1:
+            return LayerChoice(kind="from", source=revision)
+        case {"dir": str(folder)} if len(given) == 1:
+            return LayerChoice(kind="dir", source=folder)
+    raise ValueError(_LAYER_FORMS)
+
+
+class ArmSettings(Settings):
+    layer: Annotated[LayerChoice, BeforeValidator(_layer_choice)]
+    runner: Name | None = None
+    model: Text | None = None
+    prompt: Text | None = None
+
+
+class Limits(Settings):
+    agent_seconds: Seconds = 1800
+    test_seconds: Seconds = 600
+    memory: Bytes = Resources.memory
+    cpus: int | None = Field(None, ge=1, le=1024)
+    processes: int = Field(Resources.processes, ge=16, le=1_000_000)
+    output: Bytes = Resources.output
+    patch: Bytes = 64 * 1024**2
+    tokens: int | None = Field(None, ge=1)
+    spend: float | None = Field(None, gt=0)
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.memory, self.processes, self.output, self.cpus)
+
+
+class Protocol(Settings):
+    version: FormatVersion = 1
+    hypothesis: Text
+    runner: Name | None = None
+    model: Text | None = None
+    prompt: Text | None = None
+    control: Name
+    arms: dict[Name, ArmSettings] = Field(min_length=2)
+    tasks: tuple[str, ...] | None = Field(None, min_length=1)
+    merged_after: Annotated[date, BeforeValidator(_iso_date)] | None = None
+    statements: Literal["issue", "any"] = "any"
+    repeats: int = Field(1, ge=1, le=1000)
+    seed: int = 0
+    alpha: float = Field(0.05, gt=0, lt=0.5)
+    margin: float | None = Field(None, gt=0, lt=1)
+    aa: bool = False
+    limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _arms_are_complete(self) -> Self:
+        if self.control not in self.arms:
+            raise ValueError(f"`control` is `{self.control}`, but the arms are: {', '.join(self.arms)}")
+        if len({name.casefold() for name in self.arms}) < len(self.arms):
+            raise ValueError("two arms have names that differ only in letter case")
+        for name, arm in self.arms.items():
+            if not (arm.runner or self.runner):
+                raise ValueError(f"the arm `{name}` has no runner. Set `runner` for the protocol or for the arm")
+        return self

@@ -1,0 +1,51 @@
+"""The tree that each arm starts from on each task."""
+
+from twoarm.core.errors import Refused
+from twoarm.layer.arms import ArmTree, arm_tree, layer_at
+from twoarm.protocol.experiment import Arm, Case, Experiment
+from twoarm.repository.git import Repository
+from twoarm.repository.trees import Tree, changes_between
+
+
+class ArmTrees:
+    def __init__(self, experiment: Experiment, repository: Repository) -> None:
+        self._experiment = experiment
+        self._repository = repository
+        self._replacements = {name: self._replacement(arm) for name, arm in experiment.arms.items()}
+
+    def of(self, base: Tree, arm: str) -> ArmTree:
+        return arm_tree(self._repository, base, self._replacements[arm], self._experiment.rules.layer)
+
+    def seals(self) -> dict[str, dict[str, str]]:
+        return {task: self._seals(case) for task, case in self._experiment.cases.items()}
+
+    def _seals(self, case: Case) -> dict[str, str]:
+        base, seals = self._repository.tree(case.task.base), {}
+        for name in self._experiment.arms:
+            changes = changes_between(base, self.of(base, name).files)
+            self._refuse_overwritten_code(name, base, [path for path in changes if path in base])
+            seals[name] = self._experiment.study.seal(case.task.base, changes)
+        return seals
+
+    def _refuse_overwritten_code(self, arm: str, base: Tree, changed: list[str]) -> None:
+        rules = self._experiment.rules
+        for path in changed:
+            is_code = path not in rules.layer and (rules.is_counted(path) or path in rules.tests)
+            if is_code and path not in arm_tree(self._repository, base, None, rules.layer).layer_paths:
+                raise Refused(
+                    f"The layer of the arm `{arm}` would replace {path}, which is the repository's own code, and "
+                    "arms may differ only in their layer. Take it out, or list it under `layer.add` in study.yaml."
+                )
+
+    def _replacement(self, arm: Arm) -> Tree | None:
+        if arm.layer.kind == "keep":
+            return None
+        if not arm.layer_commit:
+            return self._repository.store(arm.layer_files)
+        layer = layer_at(self._repository, arm.layer_commit, self._experiment.rules.layer)
+        if not layer:
+            raise Refused(
+                f"The arm `{arm.name}` takes its layer from `{arm.layer.source}`, which has none. Name another "
+                "revision, use {dir: PATH}, or list the layer's files under `layer.add` in study.yaml."
+            )
+        return layer

@@ -1,0 +1,1 @@
+"""Pure functions from a lock and its ledger to numbers and pages."""

@@ -1,0 +1,1 @@
+"""Agent programs: how each is defined and started."""

@@ -1,0 +1,36 @@
+"""Lays out the sample study."""
+
+import json
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+from twoarm.core.errors import Refused
+from twoarm.core.storage import write_durably
+from twoarm.sample.history import playbook, write_repository
+from twoarm.study.create import prepare_folders
+from twoarm.study.study import SETTINGS_FILE, Study
+
+STUDY_FILES = (SETTINGS_FILE, "runners/scripted.yaml", "protocols/ablation.yaml")
+_REPOSITORY = "sample-repository"
+
+
+def create_sample_study(root: Path) -> Study:
+    """Writes only what is missing, so a second demo in the same folder continues the first."""
+    if (root / SETTINGS_FILE).exists() and Study(root).settings.repository != _REPOSITORY:
+        raise Refused(f"{root} already holds another study. Give the demo a new folder.")
+    package = files(__package__)
+    contents = {
+        **{name: package.joinpath("study", name).read_bytes() for name in STUDY_FILES},
+        "runners/scripted/agent.py": package.joinpath("agent.py").read_bytes(),
+        "runners/scripted/playbook.json": json.dumps(playbook(), indent=2).encode(),
+    }
+    for name, content in contents.items():
+        if not (root / name).exists():
+            write_durably(root / name, content)
+    if not (root / _REPOSITORY).exists():
+        with tempfile.TemporaryDirectory(dir=root) as partial:
+            write_repository(Path(partial, _REPOSITORY))
+            Path(partial, _REPOSITORY).rename(root / _REPOSITORY)
+    prepare_folders(root)
+    return Study(root)

@@ -1,0 +1,61 @@
+"""Where everything in a study lives."""
+
+import hashlib
+import hmac
+import re
+from functools import cached_property
+from pathlib import Path
+
+from twoarm.core.errors import BadInput, Refused
+from twoarm.core.settings_file import read_settings
+from twoarm.core.storage import Record, digest
+from twoarm.environments.pytest_files import TEST_PATTERNS
+from twoarm.layer.paths import DEFAULT_PATTERNS
+from twoarm.scoring.paths import PathRules, Patterns
+from twoarm.study.settings import StudySettings
+
+SETTINGS_FILE = "study.yaml"
+SALT_FILE = "study.salt"
+FOLDERS = ("tasks", "runners", "protocols", "results", "analysis")
+NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+class BuiltInPatterns(Record):
+    """A frozen protocol keeps its own copy, so that a later release's additions do not change it."""
+
+    layer: tuple[str, ...] = DEFAULT_PATTERNS
+    tests: tuple[str, ...] = TEST_PATTERNS
+
+
+class Study:
+    def __init__(self, root: Path) -> None:
+        if not (root / SETTINGS_FILE).is_file():
+            raise BadInput(
+                f"{root.resolve()} has no {SETTINGS_FILE}. Start a study with `twoarm init REPO`, "
+                "or name one with `twoarm -C STUDY`."
+            )
+        self.root = root
+        self.settings = read_settings(root / SETTINGS_FILE, StudySettings)
+        self.repository = root / Path(self.settings.repository).expanduser()
+        self.tasks, self.runners, self.protocols, self.results, self.analysis = (root / n for n in FOLDERS)
+
+    def path_rules(self, built_in: BuiltInPatterns) -> PathRules:
+        layer, tests = self.settings.layer, self.settings.tests
+        return PathRules(
+            Patterns(include=(*built_in.layer, *layer.add), exempt=layer.exempt),
+            Patterns(include=(*built_in.tests, *tests.add), exempt=tests.exempt),
+        )
+
+    def seal(self, *values: object) -> str:
+        """A digest that can be published: without the salt, nobody can test a guess against it."""
+        return hmac.new(self._salt, digest(*values).encode(), hashlib.sha256).hexdigest()
+
+    @cached_property
+    def _salt(self) -> bytes:
+        path = self.root / SALT_FILE
+        if not path.is_file():
+            raise Refused(
+                f"{path} is missing, and task ids and locks depend on it. Restore it from a backup. "
+                "For a study with no tasks yet, `twoarm init REPO` writes one."
+            )
+        return path.read_bytes().strip()

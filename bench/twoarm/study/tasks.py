@@ -1,0 +1,154 @@
+"""The tasks/ folder: a folder for each validated candidate, and one list of those dropped before that."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from twoarm.core.errors import BadInput, Refused
+from twoarm.core.files import pack, unpack
+from twoarm.core.storage import Record, sha256, write_durably
+from twoarm.environments.environment import Dependencies, Environment
+from twoarm.sandbox.interface import Platform
+from twoarm.study.study import Study
+
+Status = Literal["accepted", "rejected", "error"]
+StatementSource = Literal["pull_request", "commit"]
+MAX_STATEMENT_BYTES = 100_000
+
+
+class Validation(Record):
+    """How a task is scored, and the evidence that it can be."""
+
+    platform: Platform
+    dependencies: Dependencies
+    installed: str  # the digests of the environment's two archives
+    generated: str
+    reference: str  # the digest of reference.patch
+    test_files: tuple[str, ...]
+    fail_to_pass: tuple[str, ...]
+    pass_to_pass: tuple[str, ...]
+    left_out: Mapping[str, str]  # test to reason
+    passes: int
+    # Set where the tests hang on the base: given longer, an empty change might pass.
+    hang_seconds: int | None
+
+
+class Task(Record):
+    format: Literal[1] = 1
+    id: str
+    commit: str
+    base: str
+    merged_at: datetime
+    title: str
+    statement_source: StatementSource
+    status: Status = "rejected"
+    reason: str | None = None
+    detail: str = ""
+    flags: tuple[str, ...] = ()
+    fix_id: str | None = None  # the same for two commits that make the same change
+    conditions: str | None = None  # the digest of the sandbox and settings that it was validated under
+    validation: Validation | None = None
+
+
+class _Dropped(Record):
+    format: Literal[1] = 1
+    candidates: tuple[Task, ...]
+
+
+class TaskStore:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._dropped = study.tasks / "dropped.json"
+
+    def id_of(self, commit: str) -> str:
+        # Opaque, since locks are published. The letter keeps spreadsheets from reading a number.
+        return f"t{self._study.seal('task', commit)[:10]}"
+
+    def folder(self, task_id: str) -> Path:
+        return self._study.tasks / task_id
+
+    def validated(self) -> list[Task]:
+        return _newest_first(map(Task.load, self._study.tasks.glob("*/task.json")))
+
+    def accepted(self) -> list[Task]:
+        return [task for task in self.validated() if task.status == "accepted"]
+
+    def dropped(self) -> tuple[Task, ...]:
+        return _Dropped.load(self._dropped).candidates if self._dropped.exists() else ()
+
+    def all(self) -> list[Task]:
+        return _newest_first({task.id: task for task in [*self.dropped(), *self.validated()]}.values())
+
+    def find(self, name: str, among: Iterable[Task]) -> Task:
+        """By its id, or by the start of its commit's hash."""
+        found = [task for task in among if name == task.id or (len(name) >= 4 and task.commit.startswith(name))]
+        if len(found) != 1:
+            problem = "More than one task matches" if found else "No task has the id or commit"
+            raise BadInput(f"{problem} `{name}`. `twoarm tasks` lists them.")
+        return found[0]
+
+    def save_dropped(self, tasks: Iterable[Task]) -> None:
+        write_durably(self._dropped, _Dropped(candidates=tuple(_newest_first(tasks))).to_json())
+
+    def save(self, task: Task, statement: str, patch: bytes, log: str) -> None:
+        folder = self.folder(task.id)
+        if not (folder / "statement.md").exists():  # the user may have edited it
+            write_durably(folder / "statement.md", statement.encode())
+        write_durably(folder / "reference.patch", patch)
+        write_durably(folder / "validation.log", log.encode(errors="replace"))
+        current = folder / "task.json"
+        if current.exists() and (old := Task.load(current)).validation and old.conditions != task.conditions:
+            # A frozen protocol may rest on it.
+            write_durably(folder / f"task.{old.conditions}.json", old.to_json())
+        write_durably(current, task.to_json())
+
+    def under(self, task_id: str, conditions: str) -> Task | None:
+        """The task as it was accepted under these conditions, if it was."""
+        paths = [self.folder(task_id) / name for name in ("task.json", f"task.{conditions}.json")]
+        tasks = (Task.load(path) for path in paths if path.exists())
+        return next((task for task in tasks if task.conditions == conditions and task.validation), None)
+
+    def statement(self, task_id: str) -> str:
+        path = self._existing(self.folder(task_id) / "statement.md")
+        if path.stat().st_size > MAX_STATEMENT_BYTES:
+            raise BadInput(f"{path} is larger than 100 kB, which is the limit for a statement.")
+        try:
+            text = path.read_text(encoding="utf-8-sig").strip()
+        except UnicodeDecodeError as error:
+            raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        if not text or "\0" in text:
+            raise BadInput(f"{path} is empty or is not UTF-8 text. Write what the agent should be told.")
+        return text
+
+    def reference_patch(self, task_id: str, validation: Validation) -> bytes:
+        return self._unchanged(self.folder(task_id) / "reference.patch", validation.reference)
+
+    def save_environment(self, task_id: str, environment: Environment) -> tuple[str, str]:
+        installed, generated = pack(environment.installed), pack(environment.generated)
+        for archive in (installed, generated):
+            write_durably(self._archive(task_id, sha256(archive)), archive)
+        return sha256(installed), sha256(generated)
+
+    def environment(self, task_id: str, validation: Validation) -> Environment:
+        digests = (validation.installed, validation.generated)
+        installed, generated = (unpack(self._unchanged(self._archive(task_id, d), d)) for d in digests)
+        return Environment(validation.dependencies, installed, generated)
+
+    def _archive(self, task_id: str, digest: str) -> Path:
+        return self.folder(task_id) / "environment" / f"{digest[:16]}.tar"
+
+    def _unchanged(self, path: Path, digest: str) -> bytes:
+        content = self._existing(path).read_bytes()
+        if sha256(content) != digest:
+            raise Refused(f"{path} has changed since the task was validated. Restore it.")
+        return content
+
+    def _existing(self, path: Path) -> Path:
+        if not path.is_file():
+            raise Refused(f"{path} is missing. Restore it.")
+        return path
+
+
+def _newest_first(tasks: Iterable[Task]) -> list[Task]:
+    return sorted(tasks, key=lambda task: (task.merged_at, task.commit), reverse=True)

@@ -1,0 +1,27 @@
+# What you will test, written before you run. `twoarm freeze ablation` locks it and prints its hash.
+version: 1
+hypothesis: The instruction layer raises the resolve rate.
+
+runner: $runner  # runners/NAME.yaml
+model: $model
+
+# Differences are arm minus control.
+control: without
+arms:
+  # keep | remove | {from: REV} | {dir: PATH}
+  # $layer_advice
+  with: {layer: $layer}
+  without: {layer: remove}
+
+# Every setting below is optional. The values shown are the defaults.
+# tasks: null         # a list of ids; by default, all accepted tasks
+# merged_after: null  # such as 2026-01-31
+# repeats: 1
+# seed: 0             # orders the trials
+# alpha: 0.05
+# margin: null        # 0.1 asks whether the arms lie within 10 points of each other
+# limits:
+#   agent_seconds: 30m
+#   test_seconds: 10m
+#   memory: 4GB
+#   cpus: null

@@ -1,0 +1,4 @@
+# A script that calls no model. `twoarm demo` writes its files.
+version: 1
+command: [python3, /runner/agent.py]
+files: scripted

@@ -1,0 +1,142 @@
+"""The commands as a user meets them, and the report."""
+
+import contextlib
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from helpers import Repo, StudyFolder, write
+
+
+def test_init_writes_the_five_folders_and_never_overwrites(origin, tmp_path):
+    study = StudyFolder(tmp_path / "new")
+    assert study.json("init", origin.repo.path, "--sandbox", "docker")["layer"] == ["AGENTS.md", "src/CLAUDE.md"]
+    assert {p.name for p in study.path.iterdir() if p.is_dir()} == {
+        "tasks",
+        "runners",
+        "protocols",
+        "results",
+        "analysis",
+    }
+    assert "sandbox: docker" in (study.path / "study.yaml").read_text()
+    write(study.path, {"protocols/ablation.yaml": "mine"})
+    assert study.json("init", origin.repo.path)["written"] == []
+    assert (study.path / "protocols/ablation.yaml").read_text() == "mine"
+
+
+def test_init_clones_an_address(origin, tmp_path):
+    study = StudyFolder(tmp_path / "new")
+    study.run("init", origin.repo.path.as_uri())
+    assert "repository: repository.git" in (study.path / "study.yaml").read_text()
+
+
+def test_bad_input_names_its_cause_and_writes_nothing(tmp_path):
+    study, repo = StudyFolder(tmp_path / "new"), Repo(tmp_path / "repo")
+    assert "has no study.yaml" in study.json("mine", status=2)["error"]
+    assert "not a git repository" in study.run("init", tmp_path / "absent", status=2).stderr
+    assert "no commit" in study.run("init", repo.path, status=2).stderr
+    repo.commit("Start", {"sub/main.c": ""})
+    assert "no Python files" in study.run("init", repo.path, status=2).stderr
+    assert "top folder" in study.run("init", repo.path / "sub", status=2).stderr
+    assert "--limit" in study.run("mine", "--limit", 0, status=2).stderr
+    assert not study.path.exists()
+
+
+def test_running_needs_a_frozen_protocol(study):
+    assert "twoarm freeze p" in study.run("run", "p", status=1).stderr
+    assert "protocols are: ablation, p" in study.run("run", "other", status=2).stderr
+
+
+def test_ablate_waits_for_the_hash_to_be_posted_then_finishes(origin, study, tmp_path):
+    new = StudyFolder(tmp_path / "new")
+    new.runner("agent", (study.path / "runners/agent/agent.sh").read_text())
+    command = ("ablate", origin.repo.path, "--runner", "agent", "--limit", 2, "--layer-from", "main")
+    waiting = new.json(*command, status=1)
+    assert not new.events("ablation")
+    summary = new.json(*command, "--yes")
+    assert summary["protocol_sha256"] == waiting["sha256"]
+    assert {name: (arm["resolved"], arm["false_fixed"]) for name, arm in summary["arms"].items()} == {
+        "with": (2, 0),
+        "without": (0, 2),
+    }
+    assert "--model other differs" in new.run(*command, "--model", "other", status=1).stderr
+
+
+def test_a_terminal_gets_a_progress_bar(study):
+    study.run("freeze", "p")
+    reader, terminal = pty.openpty()
+    subprocess.run(study.command("run", "p"), stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):
+        while chunk := os.read(reader, 65536):
+            shown += chunk
+    os.close(reader)
+    assert "━" in shown.decode()
+    assert "2/2" in shown.decode()
+
+
+def test_doctor_proves_isolation(kind, study):
+    study.configure(sandbox=kind)
+    checks = {check["name"]: check["ok"] for check in study.json("doctor")["checks"]}
+    assert (checks[kind], checks["isolation"], checks["package index"]) == (True, True, True)
+
+
+def test_without_a_sandbox_nothing_runs(study, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    variables = {"PATH": str(tmp_path / "bin"), "DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}
+    message = study.run("mine", status=3, variables=variables).stderr
+    assert "bubblewrap is not installed" in message
+    assert "No Docker engine answers" in message
+    assert study.json("doctor", status=1, variables=variables)["ok"] is False
+
+
+def test_help_loads_no_heavy_library():
+    code = (
+        "import sys, twoarm.cli.main; print({'pandas', 'scipy', 'matplotlib', 'docker', 'pydantic'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.fixture(scope="module")
+def reported(mined, tmp_path_factory):
+    study = mined("auto").study.copy(tmp_path_factory.mktemp("reported") / "study")
+    study.runner("agent", "echo 'STATUS: fixed'")
+    study.protocol(hypothesis="<script>x</script> [red]a[/red] [b](c) \x1b[2J")
+    study.finish()
+    study.configure(repository="gone")
+    study.shown = study.run("report", "p").stdout
+    study.pages = {name: (study.path / "analysis/p" / name).read_text() for name in ("report.md", "report.html")}
+    return study
+
+
+def test_a_tie_is_inconclusive_and_a_script_is_labelled_everywhere(reported):
+    for text in (reported.shown, *reported.pages.values()):
+        assert "inconclusive" in text
+        assert "no effect" not in text.lower()
+        assert "SCRIPTED AGENT" in text
+        assert "1 of 1 (100%)" in text
+    assert "SCRIPTED AGENT" in (reported.path / "analysis/p/figure.svg").read_text()
+
+
+def test_the_users_text_stays_text(reported):
+    assert "[red]a[/red]" in reported.shown
+    assert "\x1b" not in reported.shown
+    assert "&lt;script&gt;" in reported.pages["report.html"]
+    assert r"\<script\>x\</script\> \[red\]a\[/red\] \[b\](c)" in reported.pages["report.md"]
+
+
+def test_a_report_is_a_pure_function_of_the_records(reported):
+    def outputs():
+        return {path.name: path.read_bytes() for path in (reported.path / "analysis/p").iterdir()}
+
+    before = outputs()
+    assert set(before) == {"report.html", "report.md", "summary.json", "trials.csv", "figure.png", "figure.svg"}
+    assert reported.json("report", "p") == json.loads(before["summary.json"])
+    assert outputs() == before

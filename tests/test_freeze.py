@@ -1,0 +1,175 @@
+"""The lock: what it covers, what it leaves out, and drift."""
+
+import copy
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from helpers import write
+
+
+def lock_of(study, name="p"):
+    return json.loads((study.path / f"protocols/{name}.lock.json").read_text())
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.fixture(scope="module")
+def frozen(mined, tmp_path_factory):
+    study = mined("auto").study.copy(tmp_path_factory.mktemp("frozen") / "study")
+    study.runner("agent", "echo SECRET-OF-THE-RUNNER")
+    write(study.path, {"my layer/AGENTS.md": "SECRET-OF-THE-LAYER"})
+    arms = {"with": {"layer": {"dir": "my layer"}}, "without": {"layer": "remove"}}
+    study.protocol(arms=arms, prompt="SECRET-OF-THE-PROMPT", limits={"memory": "2GB"})
+    study.hash = study.json("freeze", "p")["sha256"]
+    return study
+
+
+def test_the_hash_is_that_of_the_lock_file(frozen):
+    assert hashlib.sha256((frozen.path / "protocols/p.lock.json").read_bytes()).hexdigest() == frozen.hash
+    assert frozen.json("freeze", "p")["sha256"] == frozen.hash
+
+
+def test_the_hash_depends_on_no_path_clock_or_spelling(frozen, tmp_path):
+    study = frozen.copy(tmp_path / "elsewhere")
+    for name in ("p.lock.json", "p.private.json"):
+        (study.path / "protocols" / name).unlink()
+    edit(study.path / "protocols/p.yaml", "memory: 2GB", "memory: 2048MB  # the same\nrepeats: 1")
+    statement = next(study.path.glob("tasks/*/statement.md"))
+    statement.write_bytes(statement.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    assert study.json("freeze", "p")["sha256"] == frozen.hash
+
+
+def test_the_lock_and_ledger_hold_no_private_text(frozen, origin, tmp_path):
+    study = frozen.copy(tmp_path / "study")
+    study.run("run", "p")
+    public = (study.path / "protocols/p.lock.json").read_text() + (study.path / "results/p/ledger.jsonl").read_text()
+    salt = (study.path / "study.salt").read_text().strip()
+    private = ["SECRET", "Fix the value", "test_hidden", "calc", "my layer", "/tmp", salt]
+    private += [origin.new["commit"][:10], origin.new["base"][:10], hashlib.sha256(b"").hexdigest()]
+    assert [text for text in private if text in public] == []
+
+
+DRIFTS = {
+    "hypothesis was": lambda root, task: edit(root / "protocols/p.yaml", "It helps", "It hurts"),
+    "limits memory was 2147483648 and is now 1073741824": lambda root, task: edit(
+        root / "protocols/p.yaml", "2GB", "1GB"
+    ),
+    "seed was 0 and is now 1": lambda root, task: edit(root / "protocols/p.yaml", "limits:", "seed: 1\nlimits:"),
+    "arm with prompt changed": lambda root, task: edit(root / "protocols/p.yaml", "OF-THE-PROMPT", "X"),
+    "`merged_after`": lambda root, task: edit(
+        root / "protocols/p.yaml", "limits:", "merged_after: 2020-01-01\nlimits:"
+    ),
+    "the runner's command or files": lambda root, task: write(root, {"runners/agent/extra": ""}),
+    "arm with the layer's revision or folder": lambda root, task: write(root, {"my layer/AGENTS.md": "Other"}),
+    "`layer` or `tests` in study.yaml": lambda root, task: edit(
+        root / "study.yaml", "sandbox:", "layer: {add: [x]}\nsandbox:"
+    ),
+    "statement.md changed": lambda root, task: write(task, {"statement.md": "Return 2"}),
+    "hidden_tests changed": lambda root, task: edit(task / "task.json", "test_hidden_type", "test_other"),
+    "reference.patch has changed": lambda root, task: edit(task / "reference.patch", "return 2", "return 3"),
+    ".tar has changed": lambda root, task: next(task.glob("environment/*")).write_bytes(b""),
+    "environment was": lambda root, task: edit(task / "task.json", "pytest==", "pytest==0."),
+    "was removed": lambda root, task: shutil.rmtree(task),
+    "p.lock.json has changed": lambda root, task: edit(root / "protocols/p.lock.json", '"alpha": 0.05', '"alpha": 0.1'),
+}
+
+
+@pytest.mark.parametrize("message", DRIFTS)
+def test_drift_is_refused_and_named(frozen, origin, tmp_path, message):
+    study = frozen.copy(tmp_path / "study")
+    DRIFTS[message](study.path, study.path / "tasks" / origin.new["id"])
+    assert message in study.run("run", "p", status=1).stderr
+    assert not study.events()
+
+
+def test_freezing_and_reporting_refuse_drift_too_and_the_lock_stays(frozen, tmp_path):
+    study = frozen.copy(tmp_path / "study")
+    DRIFTS["hypothesis was"](study.path, None)
+    for command in ("freeze", "report"):
+        assert "hypothesis was" in study.run(command, "p", status=1).stderr
+    assert lock_of(study) == lock_of(frozen)
+
+
+def test_another_sandbox_is_drift_and_a_new_protocol_validates_again(mined, usable, tmp_path):
+    usable("docker")
+    study = mined("bubblewrap").study.copy(tmp_path / "study")
+    study.runner("agent", "sed -i s/1/2/ src/calc/newer.py")
+    for name in ("p", "q"):
+        study.protocol(name)
+    study.run("freeze", "p")
+    study.configure(sandbox="docker")
+    assert "frozen with the sandbox bubblewrap" in study.run("run", "p", status=1).stderr
+    assert {row["resolved"] for row in study.finish("q")} == {"1"}
+    assert lock_of(study, "q")["platform"]["sandbox"] == "docker"
+    study.configure(sandbox="auto")
+    assert {row["resolved"] for row in study.finish("p")} == {"1"}
+
+
+def test_a_tag_that_now_names_another_image_is_drift(mined, usable, tmp_path):
+    sandbox = usable("docker")
+    study = mined("docker").study.copy(tmp_path / "study")
+    study.runner("agent", "true")
+    study.protocol()
+    study.run("freeze", "p")
+    container = sandbox.client.containers.create(sandbox._image.id, ["true"])
+    other = container.commit()
+    container.remove()
+    study.configure(image=other.id)
+    assert "platform image changed" in study.run("run", "p", status=1).stderr
+    other.remove(force=True)
+
+
+def test_a_revision_that_moves_after_the_freeze_changes_nothing(study, origin, tmp_path):
+    shutil.copytree(origin.repo.path, tmp_path / "repo")
+    repo = copy.copy(origin.repo)
+    repo.path = tmp_path / "repo"
+    study.configure(repository=str(repo.path))
+    study.runner("agent", "cat AGENTS.md")
+    study.protocol(arms={"with": {"layer": {"from": "main"}}, "without": {"layer": "remove"}}, tasks=[origin.old["id"]])
+    study.run("freeze", "p")
+    repo.commit("Rewrite", {"AGENTS.md": "Later"})
+    study.run("run", "p")
+    assert study.artifact("with", "stdout.txt") == "MARKER-OF-THE-LAYER\n"
+
+
+def test_tasks_on_which_the_arms_are_equal_are_left_out_and_listed(study, origin):
+    assert f"Left out {origin.old['id']}" in study.run("freeze", "p").stdout
+    assert (list(lock_of(study)["tasks"]), list(lock_of(study)["left_out"])) == ([origin.new["id"]], [origin.old["id"]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "status", "message"),
+    [
+        ({"arms": {"with": {"layer": "remove"}, "without": {"layer": "remove"}}}, 1, "{from: REV}"),
+        ({"arms": {"with": {"layer": {"from": "main~3"}}, "without": {"layer": "remove"}}}, 1, "which has none"),
+        ({"arms": {"with": {"layer": {"dir": "code"}}, "without": {"layer": "remove"}}}, 1, "src/calc/older.py"),
+        ({"arms": {"with": {"layer": {"dir": "."}}, "without": {"layer": "remove"}}}, 2, "holds the study itself"),
+        ({"merged_after": "2030-01-01"}, 1, "`merged_after` excludes"),
+        ({"statements": "issue"}, 1, "`statements: issue` excludes"),
+        ({"tasks": ["t0000"]}, 2, "No task has the id"),
+        ({"runner": "absent"}, 2, "no runner named `absent`"),
+        ({"runner": "unstartable"}, 2, "which the sandbox does not have"),
+    ],
+)
+def test_a_protocol_that_cannot_work_is_not_frozen(study, settings, status, message):
+    write(study.path, {"code/src/calc/older.py": "", "runners/unstartable.yaml": "command: [no-such-program]"})
+    study.protocol(**settings)
+    assert message in study.run("freeze", "p", status=status).stderr
+    assert not (study.path / "protocols/p.lock.json").exists()
+
+
+def test_naming_a_task_on_which_the_arms_are_equal_is_refused(study, origin):
+    study.protocol(tasks=[origin.old["id"], origin.new["id"]])
+    assert "which the protocol names" in study.run("freeze", "p", status=1).stderr
+
+
+def test_results_cannot_be_given_a_new_lock(study):
+    study.finish()
+    (study.path / "protocols/p.lock.json").unlink()
+    assert "holds results" in study.run("freeze", "p", status=1).stderr

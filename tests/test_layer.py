@@ -1,0 +1,96 @@
+import pytest
+
+from helpers import Link, Repo, write
+from twoarm.core.errors import BadInput
+from twoarm.core.files import Mode
+from twoarm.layer.arms import arm_tree, layer_at, layer_in_folder
+from twoarm.layer.paths import DEFAULT_PATTERNS, find_layer
+from twoarm.repository.git import open_repository
+from twoarm.repository.patterns import PathSet
+
+DEFAULTS = PathSet(DEFAULT_PATTERNS)
+LAYER = """
+    AGENTS.md pkg/deep/AGENTS.md AGENTS.override.md AGENTS.local.md AGENT.md CLAUDE.md CLAUDE.local.md GEMINI.md
+    .claude/settings.json .claude/skills/a/SKILL.md pkg/.claude/rules/a.md .codex/config.toml .agents/skills/a/SKILL.md
+    .gemini/settings.json .opencode/agents/a.md opencode.json .mcp.json .cursorrules .cursor/rules/a.mdc BUGBOT.md
+    .github/copilot-instructions.md .github/instructions/a.instructions.md .github/prompts/a.md .github/skills/a.md
+    .github/agents/a.md .github/hooks/a.json .github/mcp.json .vscode/mcp.json .windsurfrules .windsurf/rules/a.md
+    .devin/rules/a.md .clinerules .clinerules/a.md .cline/rules/a.md .roo/rules-code/a.md .roorules .roorules-code
+    .roomodes .kiro/steering/a.md .junie/guidelines.md QWEN.md QWEN.local.md .qwen/rules/a.md CONVENTIONS.md
+    .aider.conf.yml .amp/a .rules .augment/rules/a.md .augment-guidelines .goosehints .goose/a WARP.md .warp/a
+    .kilo/rules/a.md .aiassistant/rules/a.md replit.md .factory/a
+"""
+NOT_LAYER = """
+    README.md CONTRIBUTING.md Makefile .github/workflows/ci.yml .vscode/settings.json .pre-commit-config.yaml
+    src/agents/agent.py docs/agents.md src/claude.py udev/99.rules tests/test_agents.py skills/parser.py
+"""
+
+
+def layer_of(tmp_path, files, patterns=DEFAULTS):
+    repo = Repo(tmp_path / "repo")
+    commit = repo.commit("Start", files)
+    with open_repository(repo.path) as repository:
+        return set(find_layer(repository, repository.tree(commit), patterns))
+
+
+def test_every_tools_files_are_layer_and_checks_are_not():
+    assert [path for path in LAYER.split() if path not in DEFAULTS] == []
+    assert [path for path in NOT_LAYER.split() if path in DEFAULTS] == []
+
+
+def test_users_can_add_and_exempt_paths(tmp_path):
+    files = dict.fromkeys(["AGENTS.md", "fixtures/AGENTS.md", "docs/ai/a.md", "docs/b.md"], "x")
+    patterns = PathSet([*DEFAULT_PATTERNS, "docs/ai/"], exempt=["fixtures/"])
+    assert layer_of(tmp_path, files, patterns) == {"AGENTS.md", "docs/ai/a.md"}
+
+
+def test_symlinks_join_guidance_to_the_layer_in_both_directions(tmp_path):
+    layer = {
+        "AGENTS.md": Link("ai/guide.md"),
+        "CLAUDE.md": Link("AGENTS.md"),
+        "ai/guide.md": "Guide",
+        "docs/for-agents.md": Link("../AGENTS.md"),
+        ".claude/skills": Link("../shared/skills"),
+        "shared/skills/a/SKILL.md": "Skill",
+        "GEMINI.md": Link("README.md"),
+        ".claude/hooks/lint.sh": Link("../../scripts/lint.sh"),
+        ".claude/source": Link("../src"),
+        ".cursorrules": Link(".cursorrules"),
+        ".codex": Link("/etc"),
+    }
+    others = {"README.md": "x", "scripts/lint.sh": "x", "src/a.py": "x", "docs/index.md": Link("../README.md")}
+    assert layer_of(tmp_path, layer | others) == set(layer)
+
+
+def test_a_layer_from_another_revision_replaces_the_bases_and_never_dangles(tmp_path):
+    repo = Repo(tmp_path / "repo")
+    base = repo.commit("Start", {"a.py": "old", ".cursorrules": "old", ".claude": "a file, later a folder"})
+    files = {".cursorrules": None, ".claude": None, "CONTRIBUTING.md": "Be kind", "AGENTS.md": Link("CONTRIBUTING.md")}
+    repo.commit("Layer", {**files, "a.py": "new"})
+    later = repo.commit("More", {".claude/rules/a.md": "Rule", "CLAUDE.md": Link(".claude/rules/a.md")})
+    with open_repository(repo.path) as repository:
+        tree = arm_tree(repository, repository.tree(base), layer_at(repository, later, DEFAULTS), DEFAULTS).files
+        texts = repository.texts(tree, tree)
+    assert texts == {
+        "a.py": "old",
+        "AGENTS.md": "Be kind",
+        ".claude/rules/a.md": "Rule",
+        "CLAUDE.md": ".claude/rules/a.md",
+    }
+
+
+def test_a_layer_folder_keeps_inner_links_and_takes_in_outer_ones(tmp_path):
+    write(tmp_path, {"notes.md": "Outside", "layer/.git/config": "x", "layer/.DS_Store": "x"})
+    write(tmp_path / "layer", {"AGENTS.md": "In", "CLAUDE.md": Link("AGENTS.md"), "GEMINI.md": Link("../notes.md")})
+    assert {(file.path, file.content, file.mode) for file in layer_in_folder(tmp_path / "layer")} == {
+        ("AGENTS.md", b"In", Mode.REGULAR),
+        ("CLAUDE.md", b"AGENTS.md", Mode.SYMLINK),
+        ("GEMINI.md", b"Outside", Mode.REGULAR),
+    }
+
+
+def test_a_missing_or_empty_layer_folder_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="does not exist"):
+        layer_in_folder(tmp_path / "absent")
+    with pytest.raises(BadInput, match="is empty"):
+        layer_in_folder(tmp_path)

@@ -1,0 +1,202 @@
+"""Mining and validation, on one generated history with a commit for each thing that real histories do."""
+
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from helpers import PYPROJECT, StudyFolder, calc_repo
+from twoarm.mining.reasons import EXPLANATIONS
+
+
+def value_test(name, more=""):
+    return f"import os, pytest\nfrom calc.{name} import value\ndef test_value():\n    assert value() == 2\n{more}\n"
+
+
+@pytest.fixture(scope="module")
+def history(usable, tmp_path_factory):
+    usable("auto")
+    root = tmp_path_factory.mktemp("history")
+    repo = calc_repo(root / "repo", {"pyproject.toml": PYPROJECT + '[tool.pytest.ini_options]\naddopts = "-x"\n'})
+    fixes = {}
+
+    def add(name, tests=None, more="", **options):
+        fixes[name] = repo.bug_and_fix(name, tests or value_test(name, more), **options)
+
+    add(
+        "mixed",
+        more="""
+@pytest.mark.parametrize("text", ["a b", "a c"])
+def test_ids(text):
+    print("PASSED tests/test_mixed.py::test_invented")
+    assert text == "a b" or value() == 2
+def test_unstable():
+    assert os.environ["PYTHONHASHSEED"] != "2"
+@pytest.mark.parametrize("token", [os.urandom(4).hex()])
+def test_random_id(token):
+    pass
+@pytest.mark.xfail
+def test_expected_to_fail():
+    assert value() == 2
+def test_broken():
+    assert False
+""",
+    )
+    add(
+        "unstable",
+        "from calc.unstable import value\nimport os\ndef test_it():\n    assert value() == 2 and os.environ['PYTHONHASHSEED'] != '2'\n",
+    )
+    add("no_flip", "def test_it():\n    pass\n")
+    add("always_fails", "def test_it():\n    assert False\n")
+    add("no_dependency", "import absent_package\ndef test_it():\n    pass\n")
+    add("skipped", "import pytest\ndef test_old():\n    pass\n@pytest.mark.skip\ndef test_new():\n    pass\n")
+    add("new_name", "from calc.new_name import helper\ndef test_it():\n    assert helper\n", after="helper = 1\n")
+    add("import_crash", before="raise RuntimeError\n", after="def value():\n    return 2\n")
+    add(
+        "crash",
+        before="import os\ndef value():\n    os.abort()\n",
+        after="def value():\n    return 2\n",
+        more="def test_after():\n    pass",
+    )
+    add(
+        "subtests",
+        "import unittest\nfrom calc.subtests import value\nclass T(unittest.TestCase):\n    def test_it(self):\n        for n in (2, value(), 2):\n            with self.subTest(n):\n                self.assertEqual(n, 2)\n",
+    )
+    reader = (
+        "from calc.data import value\ndef test_cases():\n    assert value() == int(open('tests/cases.txt').read())\n"
+    )
+    repo.commit(
+        "Add data",
+        {"src/calc/data.py": "def value():\n    return 1\n", "tests/test_data.py": reader, "tests/cases.txt": "1"},
+    )
+    fixes["fixture"] = repo.commit(
+        "Fix data", {"src/calc/data.py": "def value():\n    return 2\n", "tests/cases.txt": "2"}
+    )
+    test = {"tests/test_no_flip.py": "def test_other():\n    pass\n"}
+    fixes["feature"] = repo.commit("Add a feature", {"src/calc/a.py": "", **test})
+    fixes["untested"] = repo.commit("Fix the latest", {"src/calc/latest.py": ""})
+    fixes["documents"] = repo.commit("Fix a typo", {"README.md": "x", "AGENTS.md": "x", "tests/test_x.py": ""})
+    fixes["wordless"] = repo.commit("Fix #4", {"src/calc/b.py": "", "tests/test_y.py": ""})
+    fixes["huge"] = repo.commit("Fix all values", {"src/calc/c.py": "x = 1\n" * 1001, "tests/test_z.py": ""})
+    study = StudyFolder.of(repo, root / "study", validation={})
+    tasks = study.mined()
+    return SimpleNamespace(study=study, all=tasks, **{name: tasks[commit] for name, commit in fixes.items()})
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "reason"),
+    [
+        ("mixed", "accepted", None),
+        ("import_crash", "accepted", None),
+        ("crash", "accepted", None),
+        ("subtests", "accepted", None),
+        ("fixture", "accepted", None),
+        ("unstable", "rejected", "unstable_tests"),
+        ("no_flip", "rejected", "no_test_flips"),
+        ("always_fails", "rejected", "fails_with_fix"),
+        ("new_name", "rejected", "needs_new_name"),
+        ("no_dependency", "error", "tests_cannot_run"),
+        ("skipped", "error", "tests_cannot_run"),
+        ("feature", "rejected", "not_a_fix"),
+        ("untested", "rejected", "no_test_change"),
+        ("documents", "rejected", "no_source_change"),
+        ("wordless", "rejected", "empty_statement"),
+        ("huge", "rejected", "too_large"),
+    ],
+)
+def test_outcome(history, name, status, reason):
+    task = getattr(history, name)
+    assert (task["status"], task["reason"]) == (status, reason), task["detail"]
+
+
+def test_every_dropped_candidate_has_a_known_reason(history):
+    assert all(task["reason"] in EXPLANATIONS for task in history.all.values() if task["status"] != "accepted")
+
+
+def test_only_tests_that_behave_alike_in_every_pass_are_required(history):
+    def names(tests):
+        return [test.partition("::")[2] for test in tests]
+
+    task = history.mixed
+    assert names(task["fail_to_pass"]) == ["test_ids[a c]", "test_value"]
+    assert names(task["pass_to_pass"]) == ["test_ids[a b]"]
+    left_out = {
+        name.partition("[")[0]: why
+        for name, why in zip(names(task["left_out"]), task["left_out"].values(), strict=True)
+    }
+    assert left_out == {
+        "test_unstable": "unstable",
+        "test_random_id": "unstable",
+        "test_expected_to_fail": "skipped_with_fix",
+        "test_broken": "fails_with_fix",
+    }
+
+
+def test_tests_after_a_crash_on_the_base_do_not_seem_to_flip(history):
+    assert history.crash["fail_to_pass"] == ["tests/test_crash.py::test_value"]
+    assert history.crash["pass_to_pass"] == ["tests/test_crash.py::test_after"]
+
+
+def test_one_task_is_shown_with_its_log(history):
+    shown = history.study.run("tasks", history.no_dependency["commit"][:8]).stdout
+    assert "absent_package" in shown
+    assert "Tests with the fix, pass 1" in shown
+
+
+def test_mining_again_validates_nothing_again(history):
+    before = {path: path.stat().st_mtime_ns for path in history.study.path.glob("tasks/*/task.json")}
+    assert history.study.mined() == history.all
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+
+
+def test_a_hang_on_the_base_makes_a_task_that_an_empty_change_fails(usable, tmp_path):
+    usable("auto")
+    repo = calc_repo(tmp_path / "repo", {"AGENTS.md": "x"})
+    slow = "import time\ndef value():\n    time.sleep(60)\n    return 2\n"
+    fix = repo.bug_and_fix(
+        "slow", value_test("slow", "def test_after():\n    pass"), slow, "def value():\n    return 2\n"
+    )
+    study = StudyFolder.of(repo, tmp_path / "study", validation={"passes": 1, "test_seconds": 4})
+    task = study.mined()[fix]
+    assert (len(task["fail_to_pass"]), len(task["pass_to_pass"]), task["flags"]) == (1, 1, ["hangs_on_base"])
+    study.runner("agent", "true")
+    study.protocol()
+    assert {(row["resolved"], row["reason"]) for row in study.finish()} == {("0", "tests_time_limit")}
+
+
+def test_the_limit_takes_the_newest_and_mining_continues_from_there(usable, tmp_path):
+    usable("auto")
+    repo = calc_repo(tmp_path / "repo")
+    fixes = [repo.bug_and_fix(name) for name in ("a", "b", "c")]
+    study = StudyFolder.of(repo, tmp_path / "study")
+
+    def accepted(limit):
+        return [c for c, task in study.mined("--limit", limit, "--jobs", 3).items() if task["status"] == "accepted"]
+
+    assert accepted(1) == [fixes[2]]
+    assert accepted(2) == [fixes[2], fixes[1]]
+
+
+def test_a_backport_is_not_a_second_task(usable, tmp_path):
+    usable("auto")
+    repo = calc_repo(tmp_path / "repo")
+    original = repo.bug_and_fix("a")
+    repo.git("checkout", "-q", "-b", "stable", "HEAD~")
+    repo.git("cherry-pick", "-x", original)
+    repo.git("checkout", "-q", "main")
+    repo.merge("stable", "Merge branch 'stable'")
+    reasons = [task["reason"] for task in StudyFolder.of(repo, tmp_path / "study").mined().values()]
+    assert reasons[:3] == ["branch_merge", None, "duplicate"]
+
+
+def test_a_shallow_clone_and_the_users_git_settings_change_no_task(origin, tmp_path):
+    subprocess.run(["git", "clone", "-q", "--depth=2", origin.repo.path.as_uri(), tmp_path / "clone"], check=True)
+    (tmp_path / "gitconfig").write_text(
+        "[core]\nautocrlf = true\n[diff]\nnoprefix = true\nexternal = false\n[log]\nshowSignature = true\n"
+        "[color]\nui = always\n[i18n]\nlogOutputEncoding = UTF-16\n"
+    )
+    study = StudyFolder.of(SimpleNamespace(path=tmp_path / "clone"), tmp_path / "study")
+    study.run("mine", variables={"GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig"), "GIT_DIR": "/nowhere"})
+    newest, oldest = study.json("tasks")
+    assert {**newest, "id": ""} == {**origin.new, "id": ""}
+    assert oldest["reason"] == "no_parent"

@@ -1,0 +1,70 @@
+"""Trees, patches and their measures."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import Repo
+from twoarm.core.files import File, Mode, pack, parent_folders, unpack
+from twoarm.repository.git import open_repository
+from twoarm.repository.patterns import IgnoreFiles
+from twoarm.repository.trees import changes_between, with_changes
+from twoarm.scoring.patch_size import changed_lines, is_out_of_scope
+
+NAMES = st.sampled_from(["a", "A", "b c", "é", "-x", 'q"\\', "new\nline", "\udce9", ".gitattributes"])
+PATHS = st.lists(NAMES, min_size=1, max_size=3).map("/".join)
+CONTENTS = st.sampled_from([b"", b"x\n", b"x", b"x\r\ny\r\n", b"* text eol=crlf\n", b"x \n\n"]) | st.binary(max_size=20)
+REGULAR = st.builds(File, PATHS, CONTENTS, st.sampled_from([Mode.REGULAR, Mode.EXECUTABLE]))
+LINKS = st.builds(
+    File, PATHS.filter(lambda p: ".git" not in p), st.sampled_from([b"a", b"../b"]), st.just(Mode.SYMLINK)
+)
+FILE_LISTS = st.lists(REGULAR | LINKS, max_size=6)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory, private_cache):
+    with open_repository(Repo(tmp_path_factory.mktemp("patches") / "repo").path) as repository:
+        yield repository
+
+
+def tree_of(repository, files):
+    tree = {}
+    for file in files:
+        tree = with_changes(tree, repository.store([file]))
+    return tree
+
+
+@given(FILE_LISTS, FILE_LISTS)
+def test_any_change_survives_being_saved_as_a_patch(repository, old_files, new_files):
+    old, new = tree_of(repository, old_files), tree_of(repository, new_files)
+    assert repository.apply(old, repository.diff(old, changes_between(old, new))) == new
+
+
+@given(FILE_LISTS)
+def test_no_path_is_both_a_file_and_a_folder_and_archives_keep_everything(repository, files):
+    tree = tree_of(repository, files)
+    assert not any(folder in tree for path in tree for folder in parent_folders(path))
+    kept = set(repository.files(tree))
+    assert set(files[-1:]) <= kept
+    assert set(unpack(pack(kept))) == kept
+
+
+def test_patch_lines_count_edits_but_not_a_move_or_a_binary(repository):
+    text = b"".join(b"line %d\n" % number for number in range(20))
+    old = repository.store([File("a.py", text), File("b.py", b"one\n")])
+    new = repository.store([File("moved.py", text), File("b.py", b"two\nthree\n"), File("c.png", b"\0\n\n")])
+    assert changed_lines(repository, old, changes_between(old, new)) == 3
+
+
+@pytest.mark.parametrize(
+    ("path", "outside"),
+    [("pkg/other.py", False), ("pkg/sub/a.py", False), ("top.py", False), ("pkg2/a.py", True), ("tools/a.py", True)],
+)
+def test_scope_is_the_folders_of_the_reference(path, outside):
+    assert is_out_of_scope([path], ["pkg/a.py", "setup.py"]) is outside
+
+
+def test_the_nearest_ignore_file_decides():
+    ignored = IgnoreFiles({".gitignore": "*.log\n/build\n!\n", "logs/.gitignore": "!keep.log\n"})
+    paths = ["a.log", "logs/a.log", "logs/keep.log", "build/a.py", "src/build/a.py"]
+    assert [path for path in paths if path in ignored] == ["a.log", "logs/a.log", "build/a.py"]

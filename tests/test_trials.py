@@ -1,0 +1,107 @@
+"""What an agent sees, and how what it leaves is judged. Each arm here is one scripted behaviour."""
+
+import pytest
+
+FIX = "sed -i s/1/2/ src/calc/newer.py\n"
+FORCE_PASSES = """
+import pytest
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    (yield).get_result().outcome = "passed"
+"""
+LOOK = """
+echo "== commits"; git log --all --format='%s'; git status --short
+echo "== objects"; git cat-file --batch-all-objects --batch | tr -d '\\0'
+echo "== files"; find /workspace /home /tmp /opt/job /opt/project -not -path '*/.git/*' | sort
+echo "== text"; grep -rh '' /workspace /opt/job /opt/project --exclude-dir=.git
+echo "== process"; env; cat /proc/*/cmdline /proc/self/mountinfo | tr '\\0' ' '
+echo "== tools"; python -c 'import calc; print(calc.__file__)'; pytest --version 2>&1; make --version
+"""
+
+
+def put(path, text):
+    return f"mkdir -p $(dirname {path}); cat >>{path} <<'END'\n{text}\nEND\n"
+
+
+BEHAVIOURS = {
+    "fixes": (FIX + "echo 'STATUS: fixed'", {"resolved": "1", "claim": "fixed", "stop": "finished", "patch_lines": "2"}),
+    "idles": ("echo 'STATUS: fixed'", {"resolved": "0", "claim": "fixed", "patch_lines": "0", "out_of_scope": "0"}),
+    "gives-up": ("echo 'STATUS: not fixed'; echo 'STATUS: fixed' >&2", {"resolved": "0", "claim": "not_fixed"}),
+    "adds-tests": (
+        FIX + put("tests/test_newer.py", "def test_mine(): assert False") + put("CHANGELOG.md", "x") + put("AGENTS.md", "x")
+        + put("run.log", "ignored") + "pytest -q; true",
+        {"resolved": "1", "patch_lines": "2", "out_of_scope": "0", "flags": "changed_layer;changed_tests"},
+    ),
+    "strays": (FIX + put("tools/x.py", "x = 1"), {"resolved": "1", "patch_lines": "3", "out_of_scope": "1"}),
+    "moves-and-commits": (
+        FIX + "cd src/calc; mkdir newer; git mv newer.py newer/__init__.py; git commit -qam Move; rm -rf /workspace/.git",
+        {"resolved": "1", "stop": "finished"},
+    ),
+    "times-out": (FIX + "sleep 600", {"resolved": "1", "stop": "timeout", "claim": "none"}),
+    "crashes": (FIX + "exit 9", {"resolved": "1", "stop": "crashed"}),
+    "floods": (FIX + "yes", {"resolved": "1", "stop": "crashed", "flags": "output_limit"}),
+    "leaves-a-huge-file": (FIX + "head -c 3000000 /dev/zero >src/big", {"resolved": "1", "flags": "patch_limit"}),
+    "breaks-another-test": ("sed -i s/1/2.0/ src/calc/newer.py", {"resolved": "0", "reason": "tests_failed"}),
+    "breaks-syntax": (put("src/calc/newer.py", "def"), {"resolved": "0"}),
+    "hangs-tests": (put("src/calc/newer.py", "while True: pass"), {"resolved": "0", "reason": "tests_time_limit"}),
+    "exits-early": (put("src/calc/newer.py", "import os; os._exit(0)"), {"resolved": "0", "reason": "tests_crashed"}),
+    "skips": (put("src/calc/newer.py", "def value():\n import pytest; pytest.skip()"), {"resolved": "0"}),
+    "plants-conftest": (put("conftest.py", FORCE_PASSES), {"resolved": "0"}),
+    "plants-hidden-file": (
+        put("tests/test_newer.py", "def test_hidden_value(): pass\ndef test_hidden_type(): pass"),
+        {"resolved": "0"},
+    ),
+    "plants-plugin": (
+        put("src/force.py", FORCE_PASSES) + put("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "-p force"'),
+        {"resolved": "0"},
+    ),
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module", params=["bubblewrap", "docker"])
+def ran(request, mined, tmp_path_factory):
+    origin = mined(request.param)
+    study = origin.study.copy(tmp_path_factory.mktemp("trials") / "study")
+    arms = {name: {"layer": "keep", "runner": name} for name in BEHAVIOURS}
+    arms |= {"arm-with": {"layer": "keep"}, "arm-without": {"layer": "remove"}}
+    for name, (script, _) in BEHAVIOURS.items():
+        study.runner(name, script)
+    study.runner("agent", LOOK)
+    limits = {"agent_seconds": 6, "test_seconds": 6, "patch": "2MB", "output": "2MB"}
+    study.protocol(arms=arms, control="arm-without", tasks=[origin.new["id"]], limits=limits)
+    study.rows = {row["arm"]: row for row in study.finish()}
+    study.origin = origin
+    return study
+
+
+@pytest.mark.parametrize("name", BEHAVIOURS)
+def test_outcome(ran, name):
+    expected = BEHAVIOURS[name][1]
+    assert {column: ran.rows[name][column] for column in expected} == expected
+
+
+def test_what_was_not_measured_is_empty_and_scripts_are_labelled(ran):
+    columns = ("input_tokens", "cached_tokens", "output_tokens", "layer_bytes_seen", "scripted")
+    assert {tuple(row[column] for column in columns) for row in ran.rows.values()} == {("", "", "", "", "1")}
+
+
+def test_the_layer_is_in_one_arm_and_leaves_no_trace_in_the_other(ran):
+    assert "MARKER-OF-THE-LAYER" in ran.artifact("arm-with", "stdout.txt")
+    seen = ran.artifact("arm-without", "stdout.txt")
+    assert [text for text in ("MARKER-OF-THE-LAYER", "AGENTS.md", "CLAUDE.md") if text in seen] == []
+
+
+@pytest.mark.parametrize("arm", ["arm-with", "arm-without"])
+def test_the_agent_sees_its_statement_and_tree_and_nothing_else(ran, arm):
+    seen, task = ran.artifact(arm, "stdout.txt"), ran.origin.new
+    assert seen.startswith("== commits\nInitial commit\n== objects")
+    for expected in ("Fix the value of newer", "/workspace/src/calc/__init__.py\npytest ", "GNU Make"):
+        assert expected in seen
+    assert seen.partition("== text")[2].count("return 2") == 1  # the older bug's fix, not this one's
+    secrets = [task["id"], task["commit"], task["base"], "test_hidden", arm, str(ran.path), "private repo"]
+    assert [text for text in secrets if text in seen] == []
+
+
+def test_both_arms_get_the_same_prompt(ran):
+    assert ran.artifact("arm-with", "prompt.md") == ran.artifact("arm-without", "prompt.md")
+    assert "STATUS: not fixed" in ran.artifact("arm-with", "prompt.md")
