@@ -19,6 +19,7 @@ PYPROJECT = """
 [project]
 name = "calc"
 version = "1.0"
+description = "Sums"
 
 [build-system]
 requires = ["flit_core>=3.2,<4"]

@@ -44,7 +44,7 @@ def test_broken():
     )
     add(
         "unstable",
-        "from calc.unstable import value\nimport os\ndef test_it():\n    assert value() == 2 and os.environ['PYTHONHASHSEED'] != '2'\n",
+        value_test("unstable", "    assert os.environ['PYTHONHASHSEED'] != '2'"),
     )
     add("no_flip", "def test_it():\n    pass\n")
     add("always_fails", "def test_it():\n    assert False\n")
@@ -60,7 +60,15 @@ def test_broken():
     )
     add(
         "subtests",
-        "import unittest\nfrom calc.subtests import value\nclass T(unittest.TestCase):\n    def test_it(self):\n        for n in (2, value(), 2):\n            with self.subTest(n):\n                self.assertEqual(n, 2)\n",
+        """
+        import unittest
+        from calc.subtests import value
+        class Case(unittest.TestCase):
+            def test_it(self):
+                for number in (2, value(), 2):
+                    with self.subTest(number):
+                        self.assertEqual(number, 2)
+        """,
     )
     reader = (
         "from calc.data import value\ndef test_cases():\n    assert value() == int(open('tests/cases.txt').read())\n"
