@@ -29,6 +29,7 @@ def private_cache(tmp_path_factory):
         shared = shared.parent
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TWOARM_CACHE", str(shared / "cache"))
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command would compile twoarm anew
         yield
 
 

@@ -185,14 +185,18 @@ def test_the_limit_takes_the_newest_and_mining_continues_from_there(usable, tmp_
     assert accepted(2) == [fixes[2], fixes[1]]
 
 
-def test_a_backport_is_not_a_second_task(usable, tmp_path):
+def test_a_backport_that_differs_a_little_is_not_a_second_task(usable, tmp_path):
     usable("auto")
     repo = calc_repo(tmp_path / "repo")
-    original = repo.bug_and_fix("a")
+    notes = "".join(f"# Note {number}\n" for number in range(8))
+    original = repo.bug_and_fix("a", after=f"{notes}def value():\n    return 2\n")
     repo.git("checkout", "-q", "-b", "stable", "HEAD~")
     repo.git("cherry-pick", "-x", original)
+    with (repo.path / "src/calc/a.py").open("a") as source:
+        source.write("# Backported\n")
+    repo.git("commit", "-qa", "--amend", "--no-edit")
     repo.git("checkout", "-q", "main")
-    repo.merge("stable", "Merge branch 'stable'")
+    repo.git("merge", "-q", "-s", "ours", "-m", "Merge branch 'stable'", "stable")
     reasons = [task["reason"] for task in StudyFolder.of(repo, tmp_path / "study").mined().values()]
     assert reasons[:3] == ["branch_merge", None, "duplicate"]
 

@@ -41,7 +41,7 @@ def show_tasks(terminal: Terminal, study: Study, name: str | None) -> None:
 def _described(task: Task) -> Document:
     checked = task.validation
     return {
-        **task.model_dump(mode="json", exclude={"validation", "conditions", "fix_id"}),
+        **task.model_dump(mode="json", exclude={"validation", "conditions", "edits"}),
         "fail_to_pass": checked.fail_to_pass if checked else [],
         "pass_to_pass": checked.pass_to_pass if checked else [],
         "left_out": checked.left_out if checked else {},

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from twoarm.core.work import exclusively, in_parallel
 from twoarm.mining.history import Change, list_changes
 from twoarm.mining.reasons import TRANSIENT, Dropped
-from twoarm.mining.screen import changed_paths, identify_fix, screen
+from twoarm.mining.screen import changed_paths, screen, screen_size
 from twoarm.mining.statement import statement_of
+from twoarm.mining.twins import Twins, edits_in
 from twoarm.mining.validate import Candidate, Validator
 from twoarm.repository.trees import changes_between
 from twoarm.study.tasks import Task, TaskStore
@@ -74,7 +75,7 @@ class Miner:
 
         repository, rules = self._workbench.repository, self.validator.rules
         settings = self._workbench.study.settings.mining
-        first_with_fix = {task.fix_id: task.commit for task in known.values()}
+        twins = Twins(known.values())
         changes = [change for change in changes if not is_settled(known.get(change.commit.id))]
         for start in range(0, len(changes), _BATCH):
             batch = changes[start : start + _BATCH]
@@ -94,15 +95,17 @@ class Miner:
                     base = repository.tree(task.base)
                     edits = changes_between(base, repository.tree(commit.id))
                     source = {path: blob for path, blob in edits.items() if rules.is_counted(path)}
-                    fix_id = identify_fix(repository, base, source, settings)
-                    # Counting one fix twice would overstate the evidence.
-                    if (twin := first_with_fix.setdefault(fix_id, commit.id)) != commit.id:
+                    screen_size(repository, base, source, settings)
+                    patch = repository.diff(base, source, "--patch", "--binary", "--unified=0")
+                    with_edits = task.model_copy(update={"edits": edits_in(patch)})
+                    if twin := twins.of(with_edits):
                         raise Dropped("duplicate", f"The other is {twin}.")
                 except Dropped as dropped:
                     self._dropped[task.id] = dropped.applied_to(task)
                 else:
                     self._dropped.pop(task.id, None)
-                    yield Candidate(task.model_copy(update={"fix_id": fix_id}), statement.text)
+                    twins.add(with_edits)
+                    yield Candidate(with_edits, statement.text)
 
 
 def _news(task: Task) -> str:

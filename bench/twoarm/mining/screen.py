@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from twoarm.core.storage import digest
 from twoarm.mining.history import Change
 from twoarm.mining.kind import kind_of
 from twoarm.mining.reasons import Dropped
@@ -52,15 +51,7 @@ def screen(
         raise Dropped("empty_statement")
 
 
-def identify_fix(repository: Repository, base: Tree, source: Changes, settings: MiningSettings) -> str:
-    """A digest of the edited lines, which a cherry-pick shares with its original."""
+def screen_size(repository: Repository, base: Tree, source: Changes, settings: MiningSettings) -> None:
     hand_written = {path: blob for path, blob in source.items() if not path.endswith(".lock")}
     if (lines := changed_lines(repository, base, hand_written)) > settings.max_lines:
         raise Dropped("too_large", f"It changes {lines} lines of source.")
-    patch = repository.diff(base, source, "--patch", "--binary", "--unified=0")
-    return digest([_without_position(line) for line in patch.splitlines() if not line.startswith(b"index ")])[:16]
-
-
-def _without_position(line: bytes) -> bytes:
-    """A hunk's header keeps the name of its function, and loses its line numbers."""
-    return line.split(b"@@", 2)[2] if line.startswith(b"@@") else line

@@ -46,7 +46,7 @@ class Task(Record):
     reason: str | None = None
     detail: str = ""
     flags: tuple[str, ...] = ()
-    fix_id: str | None = None  # the same for two commits that make the same change
+    edits: tuple[str, ...] = ()  # digests of its changed lines, by which a backport is known
     conditions: str | None = None  # the digest of the sandbox and settings that it was validated under
     validation: Validation | None = None
 
