@@ -22,7 +22,10 @@ _NUMBER = (
 # Seven or more hex digits, with a letter and a digit. Not a colour, a 0x literal or part of a UUID.
 _HASH = r"(?:`?(?<![\w#-])(?=[0-9a-f]*\d)(?=[0-9a-f]*[a-f])[0-9a-f]{7,64}(?![\w-])`?|(?<=commit )\d{7,12}\b)"
 _CITATIONS = rf"(?:{_NUMBER}|{_HASH})(?:(?:\s*,\s*|\s+and\s+|[ \t]+)(?:{_NUMBER}|{_HASH}))*"
-_LEAD_IN = r"(?:\b(?:fix(?:e[sd]|ing)?|(?:clos|resolv)(?:e[sd]?|ing)|addresses|refs?|see|re|related to|part of|issues?|PR|commit)\b[: ]*)"
+_LEAD_IN = (
+    r"(?:\b(?:fix(?:e[sd]|ing)?|(?:clos|resolv)(?:e[sd]?|ing)|addresses"
+    r"|refs?|see|re|related to|part of|issues?|PR|commit)\b[: ]*)"
+)
 _CITATION_PATTERNS = [
     re.compile(rf"^[-* \t]*(?:{_LEAD_IN}*{_CITATIONS}[,.; \t]*)+$", re.I | re.M),
     re.compile(rf"[ \t]*[(\[]{_LEAD_IN}*{_CITATIONS}[)\]]", re.I),
