@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from helpers import StudyFolder, calc_repo
+from model_server import KEY
 from twoarm.core.work import Progress
 from twoarm.sandbox.choice import default_image, open_sandbox
 from twoarm.sandbox.interface import SandboxError
@@ -28,7 +29,8 @@ def private_cache(tmp_path_factory):
     if "PYTEST_XDIST_WORKER" in os.environ:
         shared = shared.parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TWOARM_CACHE", str(shared / "cache"))
+        patch.setenv("TWOARM_CACHE", os.environ.get("TWOARM_TEST_CACHE") or str(shared / "cache"))
+        patch.setenv("TEST_MODEL_KEY", KEY)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command would compile twoarm anew
         yield
 

@@ -126,6 +126,10 @@ class StudyFolder:
         definition = f"command: [sh, /runner/agent.sh]\nfiles: {name}\n"
         write(self.path / "runners", {f"{name}.yaml": definition, f"{name}/agent.sh": script})
 
+    def gateway_runner(self, name, server, **settings):
+        definition = {"upstream": server.address, "key_env": "TEST_MODEL_KEY", "scripted": True, **settings}
+        (self.path / f"runners/{name}.yaml").write_text(yaml.safe_dump(definition))
+
     def protocol(self, name="p", **settings):
         arms = {"with": {"layer": "keep"}, "without": {"layer": "remove"}}
         defaults = {"hypothesis": "It helps.", "runner": "agent", "control": "without", "arms": arms}

@@ -87,7 +87,7 @@ def test_a_patch_that_was_edited_is_not_scored(study):
     ledger.write_bytes(b"".join(ledger.read_bytes().splitlines(keepends=True)[:-1]))
     for patch in study.path.glob("results/p/*/*/patch.diff"):
         patch.write_text("edited")
-    assert "is not the patch that the ledger recorded" in study.run("run", "p", status=1).stderr
+    assert "is not the file that the ledger recorded" in study.run("run", "p", status=1).stderr
 
 
 def test_a_second_run_of_one_protocol_is_refused(study):

@@ -14,7 +14,7 @@ from helpers import sleepers, unique_duration, wait_until
 from twoarm.core.files import File, Mode
 from twoarm.core.work import Cancelled, in_parallel
 from twoarm.sandbox.bubblewrap import Bubblewrap
-from twoarm.sandbox.interface import HOME, WORKSPACE, BoxSpec, Mount, Resources, SandboxError
+from twoarm.sandbox.interface import HOME, LINK_PORT, WORKSPACE, BoxSpec, Mount, Resources, SandboxError
 
 MB = 1024**2
 
@@ -85,6 +85,38 @@ def test_loopback_works_and_is_the_only_route(sandbox):
         "print(len(open('/proc/net/route').readlines()[1:]))"
     )
     assert python(sandbox, code).output == "0\n"
+
+
+class Shouter:
+    """A link that answers in capitals."""
+
+    def __init__(self, paused=0, ends=False):
+        self.paused_seconds, self.wants_end = lambda: paused, lambda: ends
+
+    def serve(self, connection):
+        while data := connection.recv(65536):
+            connection.sendall(data.upper())
+
+
+def test_a_link_carries_many_connections_and_cannot_be_killed_from_inside(sandbox):
+    code = f"""
+import os, socket
+os.system("for p in /proc/[0-9]*; do grep -qa 'asynci[o]' $p/cmdline && kill ${{p#/proc/}}; done")
+connections = [socket.create_connection(("127.0.0.1", {LINK_PORT})) for _ in range(8)]
+for number, connection in enumerate(connections):
+    connection.sendall(b"abcdefgh"[number : number + 1] * 100_000)
+print(*(set(connection.makefile().read(100_000)).pop() for connection in connections))
+"""
+    with sandbox.open(BoxSpec(folders={WORKSPACE: [File("talk.py", code.encode())]})) as box:
+        command = [next(iter(sandbox.system.pythons.values())), "talk.py"]
+        assert box.run(command, 30, link=Shouter()).stdout == b"A B C D E F G H\n"
+        assert "ConnectionRefusedError" in box.run(command, 30).output
+
+
+def test_a_link_can_pause_the_clock_and_end_the_command(sandbox):
+    with sandbox.open(BoxSpec()) as box:
+        assert box.run(["sleep", "1.5"], 1, link=Shouter(paused=10)).ok
+        assert box.run(["sleep", "30"], 60, link=Shouter(ends=True)).limit == "link"
 
 
 def test_home_and_tmp_start_empty_and_are_private(sandbox):

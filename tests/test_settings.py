@@ -90,4 +90,4 @@ def test_a_mistake_is_named_with_its_line(read, content, message):
 def test_a_runner_that_could_not_start_is_refused(tmp_path, definition, message):
     write(tmp_path, {"a.yaml": definition, "a/agent.py": "", "linked/agent.py": Link("../a/agent.py")})
     with pytest.raises(BadInput, match=message):
-        load_runner(tmp_path, "a")
+        load_runner(tmp_path, "a", None)

@@ -56,6 +56,7 @@ Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop once t
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The protocol in protocols/NAME.yaml.")]
 Repo = Annotated[str, typer.Argument(metavar="REPO", help="A git repository's folder, or an address to clone.")]
 SandboxOption = Annotated[SandboxName, typer.Option(help="auto takes bubblewrap where it works, else Docker.")]
+Model = Annotated[str | None, typer.Option(metavar="M", help="The full id of the model that the runner uses.")]
 Image = Annotated[str | None, typer.Option(help="The base image for Docker.")]
 
 
@@ -96,8 +97,8 @@ def demo(
 def ablate(
     context: typer.Context,
     repository: Repo,
-    runner: Annotated[str, typer.Option(metavar="NAME", help="The agent in runners/NAME.yaml.")],
-    model: Annotated[str | None, typer.Option(metavar="M", help="The model that the runner uses.")] = None,
+    runner: Annotated[str, typer.Option(metavar="NAME", help="A built-in agent, such as codex, or runners/NAME.yaml.")],
+    model: Model = None,
     limit: Limit = None,
     layer_from: Annotated[str | None, typer.Option(metavar="REV", help="Take the layer from here, not HEAD.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Run without waiting after the hash is printed.")] = False,
@@ -117,7 +118,7 @@ def ablate(
 
     terminal: Terminal = context.obj.terminal
     choices = Choices(sandbox.value, image, runner, model, layer_from)
-    load_runner(context.obj.root / "runners", runner)
+    load_runner(context.obj.root / "runners", runner, model).upstream()
     steps.init_step(terminal, context.obj.root, repository, choices)
     files = ProtocolFiles(Study(context.obj.root), PROTOCOL)
     check_choices(files, choices)
@@ -225,13 +226,23 @@ def report(context: typer.Context, name: Name, _json: Json = False) -> None:
 
 
 @app.command()
-def doctor(context: typer.Context, _json: Json = False) -> None:
-    """Check that this machine can run a study."""
+def doctor(
+    context: typer.Context,
+    runner: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also run one tiny trial with this runner.")
+    ] = None,
+    model: Model = None,
+    effort: Annotated[str | None, typer.Option(metavar="LEVEL", help="The reasoning effort for that trial.")] = None,
+    _json: Json = False,
+) -> None:
+    """Check that this machine, and optionally a runner and its key, can run a study."""
     from twoarm.study.doctor import examine
+    from twoarm.trials.probe import runner_trial
 
     terminal: Terminal = context.obj.terminal
+    trial = runner_trial(context.obj.root, runner, model, effort) if runner else None
     checks = []
-    for check in examine(context.obj.root, terminal):
+    for check in examine(context.obj.root, terminal, trial):
         checks.append(check)
         label, style = ("ok", "") if check.ok else ("FAILED", "red") if check.required else ("note", "yellow")
         terminal.say(f"{label:7}{check.name}: {check.detail}", style)

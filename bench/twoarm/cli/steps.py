@@ -86,16 +86,21 @@ def report_step(terminal: Terminal, frozen: Frozen) -> None:
     if not terminal.as_json:
         terminal.say(f"\n{content.title}", "bold")
         terminal.say(f"Hypothesis: {content.hypothesis}")
+        for warning in content.warnings:
+            terminal.say(f"\n{warning}", "yellow")
         for table in content.tables:
-            terminal.table(table.header, table.rows, table.title, numbers=True)
+            terminal.table(table.header, table.rows, table.title, table.text_columns)
         terminal.say()
         for name, value in content.facts:
             terminal.say(f"{name}: {value}")
-        for warning in content.warnings:
-            terminal.say(f"\n{warning}", "yellow")
         for verdict in content.verdicts:
             terminal.say(f"\n{verdict.headline}", "bold")
             terminal.say(verdict.detail)
+        if content.warnings:
+            terminal.say(
+                "Read this with the warnings at the top." + " The agent is a script." * report.summary.scripted,
+                "yellow",
+            )
         terminal.say(f"\nWrote {frozen.files.analysis / 'report.html'} and the files beside it.")
     if report.summary.pending:
         raise Unfinished(f"{report.summary.pending} trials are pending. Run `twoarm run {frozen.files.name}`.")

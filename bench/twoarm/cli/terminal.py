@@ -34,13 +34,15 @@ class Terminal(Progress):
         console.print(Text(printable(text), style), soft_wrap=True)
 
     def table(
-        self, header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "", numbers: bool = False
+        self, header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "", text_columns: int | None = None
     ) -> None:
         if self.as_json:
             return
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for index, name in enumerate(header):
-            table.add_column(Text(name), justify="right" if numbers and index else "left", overflow="fold")
+            table.add_column(
+                Text(name), justify="right" if text_columns and index >= text_columns else "left", overflow="fold"
+            )
         for row in rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         self.say(f"\n{title}" if title else "", "bold")

@@ -15,7 +15,7 @@ from twoarm.core.errors import Refused
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
     def to_json(self) -> bytes:
         """The same record always gives the same bytes."""

@@ -18,16 +18,20 @@ MAX_FOLDER_BYTES = 64 * 1024**2
 @dataclass(frozen=True)
 class ArmTree:
     files: Tree
-    layer_paths: frozenset[str]  # the arm's and the base's
+    layer: Tree
+    base_layer: Tree
+
+    def is_layer(self, path: str) -> bool:
+        return path in self.layer or path in self.base_layer
 
 
 def arm_tree(repository: Repository, base: Tree, replacement: Tree | None, patterns: PathSet) -> ArmTree:
     """With no replacement the base keeps its layer. An empty one removes it."""
     own = find_layer(repository, base, patterns)
     if replacement is None:
-        return ArmTree(base, frozenset(own))
+        return ArmTree(base, own, own)
     files = with_changes(base, {**dict.fromkeys(own), **replacement})
-    return ArmTree(files, frozenset({*own, *replacement}))
+    return ArmTree(files, replacement, own)
 
 
 def layer_at(repository: Repository, commit: str, patterns: PathSet) -> dict[str, Blob]:

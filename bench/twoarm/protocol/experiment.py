@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from twoarm import scoring, stats
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File, fingerprint
 from twoarm.environments.environment import Dependencies, Environment
+from twoarm.gateway.session import Terms
 from twoarm.layer.arms import layer_in_folder
 from twoarm.protocol.lock import Lock, LockedArm, LockedEnvironment, LockedTask, Pins
 from twoarm.protocol.schema import LayerChoice, Protocol
@@ -15,8 +16,6 @@ from twoarm.runners.definition import Runner, load_runner
 from twoarm.sandbox.interface import Platform
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task, TaskStore, Validation
-
-ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Arm:
     layer_files: Sequence[File]
     runner: Runner
     model: str | None
+    effort: str | None
     prompt: str
 
 
@@ -60,6 +60,12 @@ class Experiment:
             if task.validation
         }
 
+    def terms(self, arm: Arm) -> Terms | None:
+        """What the gateway allows this arm, if its runner calls a model."""
+        protocol, upstream = self.protocol, arm.runner.upstream()
+        models = (arm.model, *protocol.other_models) if arm.model else ()
+        return Terms(upstream, models, protocol.prices, protocol.limits.tokens, protocol.retries) if upstream else None
+
     def lock(self, platform: Platform, trees: Mapping[str, Mapping[str, str]], left_out: Mapping[str, str]) -> Lock:
         protocol, seal = self.protocol, self.study.seal
         cases = [case for case in self.cases.values() if case.task.id not in left_out]
@@ -75,7 +81,9 @@ class Experiment:
             margin=protocol.margin,
             aa=protocol.aa,
             limits=protocol.limits,
-            attempts=ATTEMPTS,
+            other_models=tuple(sorted(protocol.other_models)),
+            prices=protocol.prices,
+            retries=protocol.retries,
             task_selection=seal(sorted(protocol.tasks or ()), protocol.merged_after, protocol.statements),
             path_patterns=seal(self.rules.patterns),
             platform=platform,
@@ -86,14 +94,17 @@ class Experiment:
         )
 
     def _locked_arm(self, arm: Arm) -> LockedArm:
-        seal = self.study.seal
+        seal, builtin = self.study.seal, arm.runner.builtin
         return LockedArm(
             layer=arm.layer.kind,
             layer_source=seal(arm.layer_commit, fingerprint(arm.layer_files)) if arm.layer.source else None,
             runner=arm.runner.name,
             runner_content=seal(arm.runner.digest),
+            agent=builtin and f"{builtin.name} {builtin.package.release}",
+            api=arm.runner.api,
             scripted=arm.runner.is_scripted,
             model=arm.model,
+            effort=arm.effort,
             prompt=seal(arm.prompt),
         )
 
@@ -121,20 +132,28 @@ class Experiment:
 
 
 def _arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
-    runner = cache(lambda name: load_runner(study.runners, name))
+    runner = cache(partial(load_runner, study.runners))
     arms = {}
     for name, arm in sorted(protocol.arms.items()):
         kind, source = arm.layer.kind, arm.layer.source or ""
         folder = study.root / source
         if kind == "dir" and study.tasks.resolve().is_relative_to(folder.resolve()):
             raise BadInput(f"The layer folder of the arm `{name}` holds the study itself. Give it its own folder.")
+        model, effort = arm.model or protocol.model, arm.effort or protocol.effort
         arms[name] = Arm(
             name=name,
             layer=arm.layer,
             layer_commit=pins.commits.get(source) if kind == "from" else None,
             layer_files=layer_in_folder(folder) if kind == "dir" else (),
-            runner=runner(arm.runner or protocol.runner),
-            model=arm.model or protocol.model,
+            runner=runner(arm.runner or protocol.runner, model, effort),
+            model=model,
+            effort=effort,
             prompt=pins.prompt.template(arm.prompt or protocol.prompt),
         )
+        unpriced = {model, *protocol.other_models} - protocol.prices.keys()
+        if protocol.limits.spend and arms[name].runner.api and unpriced:
+            raise BadInput(
+                f"`limits.spend` cannot be kept unless the arm `{name}` names its `model`, and `prices` lists it and "
+                "any `other_models`, such as `prices: {MODEL: {input: 3, cached: 0.3, output: 15}}`."
+            )
     return arms

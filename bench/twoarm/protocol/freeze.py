@@ -99,7 +99,7 @@ def _uninformative(experiment: Experiment, trees: Mapping[str, Mapping[str, str]
 
     def condition(task: str, name: str) -> Sequence[object]:
         arm = experiment.arms[name]
-        return (trees[task][name], arm.runner.digest, arm.model, arm.prompt)
+        return (trees[task][name], arm.runner.digest, arm.prompt)
 
     left_out = {
         task: f"the arm `{name}` equals the control"
@@ -121,7 +121,10 @@ def _uninformative(experiment: Experiment, trees: Mapping[str, Mapping[str, str]
 def _check_runners(workbench: Workbench, experiment: Experiment) -> None:
     """Now, since a frozen runner cannot be mended."""
     environment = next(iter(experiment.cases.values())).environment
+    modules = sorted({name for case in experiment.cases.values() for name in case.validation.dependencies.modules})
     resources = experiment.protocol.limits.resources
     for runner in {arm.runner.name: arm.runner for arm in experiment.arms.values()}.values():
+        if runner.builtin:
+            workbench.progress.note(f"Installing {runner.builtin.name}, unless it is in the cache.")
         with open_agent_box(workbench.environments, environment, runner, {}, "", resources) as agent:
-            agent.check_program()
+            agent.check(modules)

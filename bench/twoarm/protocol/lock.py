@@ -4,6 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from twoarm.core.storage import Record
+from twoarm.gateway.dialect import Api
+from twoarm.gateway.session import Retries
+from twoarm.gateway.usage import Price
 from twoarm.protocol.prompt import BuiltInPrompt
 from twoarm.protocol.schema import LayerKind, Limits
 from twoarm.sandbox.interface import Platform
@@ -15,8 +18,11 @@ class LockedArm(Record):
     layer_source: str | None
     runner: str
     runner_content: str
+    agent: str | None  # a built-in's name and release
+    api: Api | None
     scripted: bool
     model: str | None
+    effort: str | None
     prompt: str
 
 
@@ -52,7 +58,9 @@ class Lock(Record):
     margin: float | None
     aa: bool
     limits: Limits
-    attempts: int  # in all, for a trial that meets infrastructure faults
+    other_models: tuple[str, ...]
+    prices: Mapping[str, Price]
+    retries: Retries
     task_selection: str
     path_patterns: str
     platform: Platform

@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from twoarm.core.settings_file import FormatVersion, Settings
 from twoarm.core.units import Bytes, Seconds
+from twoarm.gateway.session import Retries
+from twoarm.gateway.usage import Price
 from twoarm.sandbox.interface import Resources
 from twoarm.study.study import NAME
 
@@ -29,7 +31,14 @@ def _iso_date(value: object) -> object:
     return value
 
 
+def _checked_model(model: str) -> str:
+    if not re.fullmatch(r"\w[\w.:/@+-]{0,199}", model, re.ASCII):
+        raise ValueError("expected a model's id, as its provider spells it")
+    return model
+
+
 Name = Annotated[str, AfterValidator(_checked_name)]
+Model = Annotated[str, AfterValidator(_checked_model)]
 
 
 class LayerChoice(Settings):
@@ -51,7 +60,8 @@ def _layer_choice(given: Any) -> LayerChoice:
 class ArmSettings(Settings):
     layer: Annotated[LayerChoice, BeforeValidator(_layer_choice)]
     runner: Name | None = None
-    model: Text | None = None
+    model: Model | None = None
+    effort: Name | None = None
     prompt: Text | None = None
 
 
@@ -75,7 +85,8 @@ class Protocol(Settings):
     version: FormatVersion = 1
     hypothesis: Text
     runner: Name | None = None
-    model: Text | None = None
+    model: Model | None = None
+    effort: Name | None = None
     prompt: Text | None = None
     control: Name
     arms: dict[Name, ArmSettings] = Field(min_length=2)
@@ -88,6 +99,9 @@ class Protocol(Settings):
     margin: float | None = Field(None, gt=0, lt=1)
     aa: bool = False
     limits: Limits = Limits()
+    other_models: tuple[Model, ...] = ()
+    prices: dict[Model, Price] = Field(default_factory=dict)
+    retries: Retries = Retries()
 
     @model_validator(mode="after")
     def _arms_are_complete(self) -> Self:
@@ -98,4 +112,7 @@ class Protocol(Settings):
         for name, arm in self.arms.items():
             if not (arm.runner or self.runner):
                 raise ValueError(f"the arm `{name}` has no runner. Set `runner` for the protocol or for the arm")
+        models = {arm.model or self.model for arm in self.arms.values()} | {*self.other_models}
+        if None not in models and (unused := sorted(self.prices.keys() - models)):
+            raise ValueError(f"`prices` lists {unused[0]}, which no arm uses")
         return self

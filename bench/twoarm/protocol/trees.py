@@ -16,22 +16,27 @@ class ArmTrees:
     def of(self, base: Tree, arm: str) -> ArmTree:
         return arm_tree(self._repository, base, self._replacements[arm], self._experiment.rules.layer)
 
+    def replacements(self) -> list[Tree]:
+        return [layer for layer in self._replacements.values() if layer]
+
     def seals(self) -> dict[str, dict[str, str]]:
         return {task: self._seals(case) for task, case in self._experiment.cases.items()}
 
     def _seals(self, case: Case) -> dict[str, str]:
         base, seals = self._repository.tree(case.task.base), {}
         for name in self._experiment.arms:
-            changes = changes_between(base, self.of(base, name).files)
-            self._refuse_overwritten_code(name, base, [path for path in changes if path in base])
+            tree = self.of(base, name)
+            changes = changes_between(base, tree.files)
+            self._refuse_overwritten_code(
+                name, [path for path in changes if path in base and path not in tree.base_layer]
+            )
             seals[name] = self._experiment.study.seal(case.task.base, changes)
         return seals
 
-    def _refuse_overwritten_code(self, arm: str, base: Tree, changed: list[str]) -> None:
+    def _refuse_overwritten_code(self, arm: str, overwritten: list[str]) -> None:
         rules = self._experiment.rules
-        for path in changed:
-            is_code = path not in rules.layer and (rules.is_counted(path) or path in rules.tests)
-            if is_code and path not in arm_tree(self._repository, base, None, rules.layer).layer_paths:
+        for path in overwritten:
+            if rules.is_counted(path) or path in rules.tests:
                 raise Refused(
                     f"The layer of the arm `{arm}` would replace {path}, which is the repository's own code, and "
                     "arms may differ only in their layer. Take it out, or list it under `layer.add` in study.yaml."

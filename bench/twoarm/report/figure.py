@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from twoarm.report.content import SCRIPTED, confidence
+from twoarm.report.content import confidence
 from twoarm.report.summary import Summary
+from twoarm.report.wording import SCRIPTED
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 _BLUE, _VERMILION, _GREY, _PALE = "#0072B2", "#D55E00", "#8C8C8C", "#DDDDDD"
@@ -24,7 +25,7 @@ def draw(summary: Summary) -> dict[str, bytes]:
         _draw_outcomes(outcomes, summary)
         _draw_differences(differences, summary)
         if summary.scripted:
-            figure.suptitle(f"{SCRIPTED}: no model was called", color=_VERMILION, fontweight="bold", fontsize=10)
+            figure.suptitle(f"{SCRIPTED}: not the results of a model", color=_VERMILION, fontweight="bold", fontsize=10)
         images = {}
         for kind, metadata in {"png": {"Software": None}, "svg": {"Date": None, "Creator": None}}.items():
             figure.savefig(buffer := io.BytesIO(), format=kind, dpi=200, metadata=metadata)

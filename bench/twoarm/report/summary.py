@@ -7,8 +7,26 @@ from typing import Literal
 import pandas as pd
 
 from twoarm.core.storage import Record
-from twoarm.protocol.lock import Lock
+from twoarm.protocol.lock import Lock, LockedArm
 from twoarm.stats.comparison import Comparison, compare
+from twoarm.trials.ledger import Ledger
+
+
+class ModelSummary(Record):
+    trials: int  # in which the agent ran
+    median_input_tokens: float | None
+    median_cached_tokens: float | None
+    median_output_tokens: float | None
+    median_model_calls: float | None
+    median_tool_calls: float | None
+    median_layer_bytes_seen: float | None
+    unknown_usage: int
+    cache_share: float | None
+    cost: float | None
+    cost_per_resolved: float | None
+    edited: int
+    tested_after_edit: int
+    saw_layer: int
 
 
 class ArmSummary(Record):
@@ -25,6 +43,8 @@ class ArmSummary(Record):
     median_patch_lines: float | None
     median_agent_seconds: float | None
     stops: Mapping[str, int]
+    flags: Mapping[str, int]  # how many trials have each
+    model: ModelSummary | None  # None for a runner with no API
 
 
 class Summary(Record):
@@ -42,19 +62,24 @@ class Summary(Record):
     statement_sources: Mapping[str, int]
     repeats: int
     pending: int
+    total_cost: float | None  # failed attempts included
+    returned_models: Mapping[str, tuple[str, ...]]  # for each model asked for
     arms: Mapping[str, ArmSummary]
     comparisons: tuple[Comparison, ...]
 
 
-def summarise(name: str, lock: Lock, lock_sha256: str, ledger_head: str, trials: pd.DataFrame) -> Summary:
+def summarise(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, trials: pd.DataFrame) -> Summary:
     planned = len(lock.tasks) * lock.repeats
     control_last = sorted(lock.arms, key=lambda arm: (arm == lock.control, arm))
-    arms = {arm: _arm_summary(trials[trials["arm"] == arm], planned, lock.arms[arm].scripted) for arm in control_last}
+    arms = {arm: _arm_summary(trials[trials["arm"] == arm], planned, lock.arms[arm]) for arm in control_last}
     pending = sum(arm.pending for arm in arms.values())
+    uses = [use for state in ledger.trials.values() for use in state.model_uses]
+    costs = [use.cost for use in uses if use.cost is not None]
+    pairs = sorted({pair for use in uses for pair in use.returned_models})
     return Summary(
         protocol=name,
         protocol_sha256=lock_sha256,
-        ledger_head=ledger_head,
+        ledger_head=ledger.head,
         hypothesis=lock.hypothesis,
         scripted=any(arm.scripted for arm in arms.values()),
         control=lock.control,
@@ -65,28 +90,50 @@ def summarise(name: str, lock: Lock, lock_sha256: str, ledger_head: str, trials:
         statement_sources=Counter(task.statement_source for task in lock.tasks.values()),
         repeats=lock.repeats,
         pending=pending,
+        total_cost=round(sum(costs), 6) if lock.prices and uses and len(costs) == len(uses) else None,
+        returned_models={asked: tuple(got for each, got in pairs if each == asked) for asked, _ in pairs},
         arms=arms,
         # Looking at a test part-way, and stopping when it pleases, would void its error rate.
         comparisons=() if pending else tuple(compare(trials, lock.control, lock.alpha, lock.margin)),
     )
 
 
-def _arm_summary(trials: pd.DataFrame, planned: int, scripted: bool) -> ArmSummary:
+def _arm_summary(trials: pd.DataFrame, planned: int, arm: LockedArm) -> ArmSummary:
     unresolved = trials[trials["resolved"] == 0]
     return ArmSummary(
-        scripted=scripted,
+        scripted=arm.scripted,
         trials=len(trials),
         resolved=int(trials["resolved"].sum()),
         unresolved=len(unresolved),
         missing=int(trials["resolved"].isna().sum()),
         pending=planned - len(trials),
         false_fixed=int((unresolved["claim"] == "fixed").sum()),
-        no_claim=int((trials["claim"] == "none").sum()),
+        no_claim=int(((trials["claim"] == "none") & (trials["stop"] != "infrastructure")).sum()),
         out_of_scope=int(trials["out_of_scope"].sum()),
         with_patch=int(trials["patch_lines"].count()),
         median_patch_lines=_median(trials["patch_lines"]),
         median_agent_seconds=_median(trials["agent_seconds"]),
         stops=Counter(trials["stop"]),
+        flags=Counter(flag for flags in trials["flags"].dropna() for flag in flags.split(";") if flag),
+        model=_model_summary(trials[trials["model_calls"].notna()]) if arm.api else None,
+    )
+
+
+def _model_summary(ran: pd.DataFrame) -> ModelSummary:
+    medians = ("input_tokens", "cached_tokens", "output_tokens", "model_calls", "tool_calls", "layer_bytes_seen")
+    all_input, checked = int((ran["input_tokens"] + ran["cached_tokens"]).sum()), ran[ran["resolved"].notna()]
+    is_priced = not ran.empty and bool(ran["cost"].notna().all())
+    resolved = int(checked["resolved"].sum())
+    return ModelSummary(
+        trials=len(ran),
+        **{f"median_{column}": _median(ran[column]) for column in medians},
+        unknown_usage=int(ran["input_tokens"].isna().sum()),
+        cache_share=round(int(ran["cached_tokens"].sum()) / all_input, 4) if all_input else None,
+        cost=round(float(ran["cost"].sum()), 6) if is_priced else None,
+        cost_per_resolved=round(float(checked["cost"].sum()) / resolved, 6) if is_priced and resolved else None,
+        edited=int(ran["tested_after_edit"].count()),
+        tested_after_edit=int(ran["tested_after_edit"].sum()),
+        saw_layer=int((ran["layer_bytes_seen"] > 0).sum()),
     )
 
 

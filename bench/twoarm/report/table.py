@@ -1,55 +1,113 @@
 """The table of trials, which trials.csv holds and every number comes from."""
 
+import re
+from collections.abc import Iterable, Mapping
+
 import pandas as pd
 
+from twoarm.core.text import printable
+from twoarm.evidence.evidence import FILE_NAME, Evidence
+from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
+from twoarm.trials.attempt import Artifacts
 from twoarm.trials.ledger import Ledger, TrialState
-from twoarm.trials.records import Trial
+from twoarm.trials.records import AgentStopped, Trial
 
 _COLUMNS = {
-    "task": "string",
-    "arm": "string",
-    "repeat": "Int64",
-    "resolved": "Int64",
-    "claim": "string",
-    "stop": "string",
-    "patch_lines": "Int64",
-    "out_of_scope": "Int64",
+    **dict.fromkeys(["task", "arm"], "string"),
+    **dict.fromkeys(["repeat", "resolved"], "Int64"),
+    **dict.fromkeys(["claim", "stop"], "string"),
+    **dict.fromkeys(["patch_lines", "out_of_scope"], "Int64"),
     "agent_seconds": "Float64",
-    "input_tokens": "Int64",
-    "cached_tokens": "Int64",
-    "output_tokens": "Int64",
-    "layer_bytes_seen": "Int64",
-    "flags": "string",
-    "reason": "string",
-    "attempts": "Int64",
-    "scripted": "Int64",
+    **dict.fromkeys(["input_tokens", "cached_tokens", "output_tokens", "layer_bytes_seen"], "Int64"),
+    **dict.fromkeys(["flags", "reason"], "string"),
+    **dict.fromkeys(["attempts", "scripted"], "Int64"),
+    **dict.fromkeys(["cost", "cache_share"], "Float64"),
+    **dict.fromkeys(
+        ["model_calls", "refused_calls", "tool_calls", "tested_after_edit", "layer_bytes_at_start"], "Int64"
+    ),
+    **dict.fromkeys(["layer_files_seen", "returned_models", "flagged_commands"], "string"),
 }
+_FORMULA_START = r"^(?=\s*[=+\-@])"
 
 
-def trial_table(lock: Lock, ledger: Ledger) -> pd.DataFrame:
+def read_evidence(frozen: Frozen, ledger: Ledger) -> dict[Trial, Evidence]:
+    """It names files and commands, so it lies beside the ledger, which holds only its digest."""
+    evidence = {}
+    for trial, state in ledger.trials.items():
+        if state.agent and state.score and FILE_NAME in state.agent.artifacts:
+            artifacts = Artifacts(frozen, trial, state.agent.attempt)
+            evidence[trial] = Evidence.from_json(artifacts.read(FILE_NAME, state.agent.artifacts), artifacts.folder)
+    return dict(sorted(evidence.items(), key=lambda item: (item[0].arm, item[0].task, item[0].repeat)))
+
+
+def trial_table(lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence]) -> pd.DataFrame:
     """A row for each settled trial. What is unknown is missing, never 0."""
     trials = [Trial(task=t, arm=a, repeat=r) for t in lock.tasks for a in lock.arms for r in range(lock.repeats)]
     rows = [
-        {**trial.model_dump(), **_measures(state), "scripted": int(lock.arms[trial.arm].scripted)}
+        {**trial.model_dump(), **_measures(state, evidence.get(trial)), "scripted": lock.arms[trial.arm].scripted}
         for trial in trials
-        if (state := ledger.trials[trial]).is_settled(lock.attempts)
+        if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)
     ]
+    rows = [{name: int(value) if isinstance(value, bool) else value for name, value in row.items()} for row in rows]
     return pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
 
 
-def _measures(state: TrialState) -> dict[str, object]:
+def as_csv(trials: pd.DataFrame) -> bytes:
+    """A spreadsheet must not take an agent's text for a formula."""
+    columns = [name for name, kind in _COLUMNS.items() if kind == "string"]
+    texts = {name: trials[name].str.replace(_FORMULA_START, "'", regex=True) for name in columns}
+    return trials.assign(**texts).to_csv(index=False, lineterminator="\n").encode()
+
+
+def _measures(state: TrialState, evidence: Evidence | None) -> dict[str, object]:
     agent, score = state.agent, state.score
     if not (agent and score):
-        return {"claim": "none", "stop": "infrastructure", "reason": "sandbox_failed", "attempts": state.attempts}
+        reason = f"{state.faults[-1].cause}_fault"
+        return {"claim": "none", "stop": "infrastructure", "reason": reason, "attempts": state.attempts}
     return {
-        "resolved": None if score.resolved is None else int(score.resolved),
+        "resolved": score.resolved,
         "claim": agent.claim,
         "stop": agent.stop,
         "patch_lines": agent.patch_lines,
-        "out_of_scope": int(agent.out_of_scope),
+        "out_of_scope": agent.out_of_scope,
         "agent_seconds": agent.seconds,
-        "flags": ";".join(agent.flags),
+        "flags": ";".join(_flags(agent)),
         "reason": score.reason,
         "attempts": state.attempts,
+        **_model_measures(agent, evidence),
     }
+
+
+def _flags(agent: AgentStopped) -> list[str]:
+    flags = [*agent.flags, *(agent.observed.flags if agent.observed else ())]
+    if use := agent.model_use:
+        applies = {"call_refused": use.refused, "provider_fault": use.faults, "usage_partial": use.is_usage_partial}
+        flags += [flag for flag in applies if applies[flag]]
+    return sorted(flags)
+
+
+def _model_measures(agent: AgentStopped, evidence: Evidence | None) -> dict[str, object]:
+    use = agent.model_use
+    if not (use and evidence):
+        return {}
+    measures: dict[str, object] = {
+        **evidence.observed.model_dump(exclude={"flags"}),
+        "cost": use.cost,
+        "model_calls": use.calls,
+        "refused_calls": use.refused,
+        "layer_files_seen": _joined(file.path for file in evidence.files),
+        "returned_models": _joined(returned for _, returned in use.returned_models),
+        "flagged_commands": _joined(f"{finding.kind}: {finding.command}" for finding in evidence.findings[:20]),
+    }
+    if usage := use.usage:
+        measures |= {"input_tokens": usage.input, "cached_tokens": usage.cached, "output_tokens": usage.output}
+        measures["cache_share"] = (
+            round(usage.cached / (usage.input + usage.cached), 4) if usage.input + usage.cached else None
+        )
+    return measures
+
+
+def _joined(texts: Iterable[str]) -> str:
+    # Some spreadsheets split a row at `;` whatever its quoting, so a formula may not follow one either.
+    return re.sub(r";(?=\s*[=+\-@])", ";'", ";".join(" ".join(printable(text).split()) for text in texts))

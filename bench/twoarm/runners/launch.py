@@ -1,37 +1,81 @@
-"""Puts an agent in a box with its workspace and prompt."""
+"""Runs an agent in a box, with its prompt and its way to a model."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from twoarm.core.errors import BadInput
+from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import File
 from twoarm.environments.environment import INIT_REPOSITORY, JOB, Environment, Environments
+from twoarm.gateway.server import Gateway
+from twoarm.gateway.session import Session
 from twoarm.repository.trees import Tree
 from twoarm.runners.definition import RUNNER_FOLDER, Runner
-from twoarm.sandbox.interface import Box, Exit, Resources, SandboxError
+from twoarm.runners.final_message import final_message
+from twoarm.runners.install import AGENT, install
+from twoarm.sandbox.interface import Box, Exit, Mount, Resources, Sandbox, SandboxError
 
 _SET_UP_SECONDS = 900
+_OUTPUT_FILE, _MAX_OUTPUT_FILE_BYTES = "output.json", 256 * 1024**2
+_FIND_COPIES = f'for name; do ls -d {AGENT}/lib/*/site-packages/"$name" {AGENT}/lib/*/site-packages/"$name".py; done'
+
+
+@dataclass(frozen=True)
+class AgentRun:
+    exit: Exit
+    final_message: str
 
 
 class AgentBox:
-    def __init__(self, box: Box, runner: Runner, variables: dict[str, str]) -> None:
+    def __init__(self, box: Box, runner: Runner, variables: Mapping[str, str]) -> None:
         self.box = box
         self._runner = runner
-        self._variables = variables
+        self._variables = {**variables, **runner.launch.variables, "TWOARM_PROMPT_FILE": f"{JOB}/prompt.md"}
+        made = box.run(["sh", "-ec", INIT_REPOSITORY], _SET_UP_SECONDS, variables)
+        if not made.ok:
+            raise SandboxError(f"The workspace's git repository could not be made:\n{made.summary()}")
 
-    def run(self, model: str | None, seconds: float) -> Exit:
-        variables = {**self._variables, "TWOARM_PROMPT_FILE": f"{JOB}/prompt.md"}
-        if model:
-            variables["TWOARM_MODEL"] = model
-        return self.box.run(self._runner.settings.command, seconds, variables)
+    def run(self, seconds: float, session: Session | None) -> AgentRun:
+        gateway, result = Gateway(session) if session else None, None
+        try:
+            result = self.box.run(self._runner.launch.command, seconds, self._variables, gateway)
+        finally:
+            if gateway:
+                # An agent that ran out of time while the provider was silent did not lose by itself.
+                gateway.close(longest_silence=seconds / 2 if result and result.limit == "time" else math.inf)
+        if not self._runner.builtin:
+            return AgentRun(result, result.stdout.decode(errors="replace"))
+        outputs = self.box.read(JOB, lambda path, size: path == _OUTPUT_FILE and size <= _MAX_OUTPUT_FILE_BYTES)
+        output_file = b"".join(file.content for file in outputs)
+        return AgentRun(result, final_message(self._runner.builtin.name, result.stdout, output_file))
 
-    def check_program(self) -> None:
-        program = self._runner.settings.command[0]
-        if not self.box.run(["sh", "-c", 'command -v "$0"', program], 60, self._variables).ok:
-            raise BadInput(
-                f"The runner `{self._runner.name}` starts with `{program}`, which the sandbox does not have. "
-                "Write the command as a list of words, and put its program in the runner's `files`."
+    def check(self, project_modules: Sequence[str]) -> None:
+        runner = self._runner
+        if not runner.builtin:
+            program = runner.launch.command[0]
+            if not self.box.run(["sh", "-c", 'command -v "$0"', program], 60, self._variables).ok:
+                raise BadInput(
+                    f"The runner `{runner.name}` starts with `{program}`, which the sandbox does not have. "
+                    "Write the command as a list of words, and put its program in the runner's `files`."
+                )
+        elif runner.builtin.package.pypi and (
+            copies := self.box.run(["sh", "-c", _FIND_COPIES, "sh", *project_modules], 60).stdout
+        ):
+            raise Refused(
+                f"{runner.builtin.name} depends on this very project ({copies.decode().split()[0]}), so the agent "
+                "could read a release that has the fix. Use another runner."
             )
+
+
+def runner_mounts(sandbox: Sandbox, runner: Runner) -> list[Mount]:
+    if runner.builtin:
+        return install(sandbox, runner.builtin.package)
+    return [sandbox.share(f"runner-{runner.files_digest[:20]}", RUNNER_FOLDER, lambda: runner.files)]
+
+
+def job_files(runner: Runner, prompt: str) -> list[File]:
+    return [File("prompt.md", prompt.encode()), *runner.launch.files]
 
 
 @contextmanager
@@ -43,11 +87,7 @@ def open_agent_box(
     prompt: str,
     resources: Resources,
 ) -> Iterator[AgentBox]:
-    mount = environments.sandbox.share(f"runner-{runner.digest[:20]}", RUNNER_FOLDER, lambda: runner.files)
+    mounts = runner_mounts(environments.sandbox, runner)
     files = environments.repository.files(workspace)
-    with environments.open(environment, files, [File("prompt.md", prompt.encode())], resources, [mount]) as box:
-        variables = environments.variables()
-        made = box.run(["sh", "-ec", INIT_REPOSITORY], _SET_UP_SECONDS, variables)
-        if not made.ok:
-            raise SandboxError(f"The workspace's git repository could not be made:\n{made.summary()}")
-        yield AgentBox(box, runner, variables)
+    with environments.open(environment, files, job_files(runner, prompt), resources, mounts) as box:
+        yield AgentBox(box, runner, environments.variables())

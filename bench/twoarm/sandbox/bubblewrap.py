@@ -4,8 +4,10 @@ import json
 import os
 import platform
 import select
+import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import threading
@@ -21,20 +23,22 @@ from twoarm.sandbox import host
 from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, watchdog
 from twoarm.sandbox.installed import TOOLS, system_name
 from twoarm.sandbox.interface import (
-    ACCOUNTS,
     BASE_VARIABLES,
+    ETC_FILES,
     HOSTNAME,
     USER_ID,
     WORKSPACE,
     Box,
     BoxSpec,
     Exit,
+    Link,
     Platform,
     Resources,
     Sandbox,
     SandboxError,
     System,
 )
+from twoarm.sandbox.links import accepting, helper_command
 from twoarm.sandbox.supervision import Supervisor
 
 _ISOLATION = [
@@ -87,7 +91,7 @@ class Bubblewrap(Sandbox):
             try:
                 for path, files in folders.items():
                     write_folder(sources[path], files, USER_ID if self.switch_user else None)
-                write_folder(scratch / "etc", [*ACCOUNTS, _HOSTS])
+                write_folder(scratch / "etc", [*ETC_FILES, _HOSTS])
             except OSError as error:
                 raise SandboxError(f"The sandbox's files could not be written: {error}") from error
             yield _BubblewrapBox(self, self._arguments(spec, sources, scratch / "etc"), sources, spec.resources)
@@ -139,17 +143,25 @@ class _BubblewrapBox:
         self._folders = folders
         self._resources = resources
 
-    def run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}) -> Exit:
+    def run(
+        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
+    ) -> Exit:
         try:
-            return self._run(command, seconds, {**BASE_VARIABLES, "PATH": host.PATH, **variables})
+            return self._run(command, seconds, {**BASE_VARIABLES, "PATH": host.PATH, **variables}, link)
         except OSError as error:
             raise SandboxError(f"bubblewrap could not run a command: {error}") from error
 
-    def _run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str]) -> Exit:
-        supervisor = Supervisor(seconds, self._resources.output)
+    def _run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str], link: Link | None) -> Exit:
+        supervisor = Supervisor(seconds, self._resources.output, link)
         limit = None
         with ExitStack() as running:
-            process, status_lines, release = self._start(command, variables, running)
+            if link:
+                helper = shlex.join(helper_command(self._sandbox.system, "hand_out_listener.py"))
+                command = ["sh", "-c", f'{helper} && exec "$@" </dev/null', "sh", *command]
+            ours, theirs = map(running.enter_context, socket.socketpair())
+            with theirs:
+                stdin = theirs.fileno() if link else subprocess.DEVNULL
+                process, status_lines, release = self._start(command, variables, stdin, running)
             readers = [
                 threading.Thread(target=_pump, args=(stream, is_stderr, supervisor), daemon=True)
                 for is_stderr, stream in [(False, process.stdout), (True, process.stderr)]
@@ -167,6 +179,8 @@ class _BubblewrapBox:
                     self._confined(json.loads(started)["child-pid"]) as exceeded,
                 ):
                     os.write(release, b"\n")
+                    if link:
+                        running.enter_context(accepting(_receive_listener(ours), link))
                     limit = supervisor.watch(partial(_is_readable, ended), exceeded)
             process.wait()
             statuses = [json.loads(line).get("exit-code") for line in status_lines]
@@ -176,7 +190,7 @@ class _BubblewrapBox:
         return result
 
     def _start(
-        self, command: Sequence[str], variables: Mapping[str, str], running: ExitStack
+        self, command: Sequence[str], variables: Mapping[str, str], stdin: int, running: ExitStack
     ) -> tuple["subprocess.Popen[bytes]", BufferedReader, int]:
         """Returns bubblewrap, its status messages, and a pipe to write to when the command may start."""
         status_in, status_out = os.pipe()
@@ -193,7 +207,7 @@ class _BubblewrapBox:
             listed.seek(0)
             process = subprocess.Popen(
                 [self._sandbox.program, "--args", str(listed.fileno()), *switch, *_START, *command],
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env={},
@@ -221,6 +235,15 @@ class _BubblewrapBox:
     def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
         _regain_access(self._folders[folder])
         return read_folder(self._folders[folder], wanted)
+
+
+def _receive_listener(channel: socket.socket) -> socket.socket:
+    channel.settimeout(60)
+    descriptors = socket.recv_fds(channel, 1, 1)[1]
+    if not descriptors:
+        raise SandboxError("The box could not open its port to the model gateway.")
+    os.set_inheritable(descriptors[0], False)
+    return socket.socket(fileno=descriptors[0])
 
 
 def _pump(stream: BufferedReader, is_stderr: bool, supervisor: Supervisor) -> None:

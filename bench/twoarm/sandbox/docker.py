@@ -2,58 +2,34 @@
 
 import tarfile
 import tempfile
-import threading
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 
 import docker
-from docker.errors import APIError, DockerException, ImageNotFound, NotFound
+from docker.errors import DockerException, ImageNotFound, NotFound
 from docker.models.images import Image
 from docker.types import LogConfig
 
-from twoarm.core.files import File, Wanted, add_to_tar, everything, read_tar
+from twoarm.core.files import add_to_tar
 from twoarm.core.work import Progress
+from twoarm.sandbox.docker_box import KEEPER, DockerBox, engine_errors
 from twoarm.sandbox.docker_stream import Attachment
 from twoarm.sandbox.installed import DESCRIBE_PYTHON, TOOLS, InstalledPackages, find_command, system_name
 from twoarm.sandbox.interface import (
-    ACCOUNTS,
-    BASE_VARIABLES,
+    ETC_FILES,
     HOSTNAME,
     USER_ID,
-    WORKSPACE,
     Box,
     BoxSpec,
-    Exit,
-    Limit,
     Platform,
-    Resources,
     Sandbox,
     SandboxError,
     System,
 )
-from twoarm.sandbox.supervision import Supervisor, limit_hits
 
 LABEL = "twoarm"
 _API_SECONDS = 300
-# The container's main process. It belongs to root, so commands cannot touch it, and it uses only
-# shell built-ins, so it works when no process can be started. When twoarm dies its input closes,
-# which ends and removes the container.
-_KEEPER = """
-show() {
-  for file; do [ -r $file ] && while read -r line; do echo "$line"; done <$file; done
-  echo ---
-}
-cd /sys/fs/cgroup
-while read -r order; do
-  [ "$order" = kill ] && while kill -9 -1 2>/dev/null; do :; done
-  show memory.events memory/memory.oom_control
-  show pids.events pids/pids.events
-done
-"""
-# Waits for a line, because the SDK loses output that arrives together with the response's headers.
-_START = ["sh", "-c", 'read -r _; umask 022; exec "$@" </dev/null', "sh"]
 _SURVEY = """
 . /etc/os-release; echo "ID $ID"; echo "VERSION_ID $VERSION_ID"; echo "machine $(uname -m)"; echo "PATH $PATH"
 describe=$1; shift
@@ -64,15 +40,6 @@ for folder in $PATH; do for python in $folder/python3 $folder/python3.[0-9] $fol
 done; done
 true
 """
-
-
-@contextmanager
-def _engine_errors(action: str) -> Iterator[None]:
-    try:
-        yield
-    except (DockerException, OSError, tarfile.TarError) as error:
-        cause = error.explanation if isinstance(error, APIError) else error
-        raise SandboxError(f"Docker could not {action}: {cause}") from error
 
 
 class Docker(Sandbox):
@@ -86,7 +53,7 @@ class Docker(Sandbox):
         self._image = self._find_image(image, progress or Progress())
 
     def _find_image(self, name: str, progress: Progress) -> Image:
-        with _engine_errors(f"look up the image {name}"), suppress(ImageNotFound):
+        with engine_errors(f"look up the image {name}"), suppress(ImageNotFound):
             return self.client.images.get(name)
         progress.note(f"Pulling the image {name}.")
         try:
@@ -140,10 +107,10 @@ class Docker(Sandbox):
             yield box
 
     @contextmanager
-    def _open(self, spec: BoxSpec, hidden: Sequence[str]) -> Iterator["_DockerBox"]:
+    def _open(self, spec: BoxSpec, hidden: Sequence[str]) -> Iterator[Box]:
         api = self.client.api
         with ExitStack() as cleanup:
-            with _engine_errors("start a container"):
+            with engine_errors("start a container"):
                 container = self._create(spec, hidden)
                 cleanup.callback(self._remove_container, container)
                 self._upload(container, spec)
@@ -151,7 +118,7 @@ class Docker(Sandbox):
                 keeper = Attachment(api.attach_socket(container, streams), _API_SECONDS)
                 cleanup.enter_context(closing(keeper))
                 api.start(container)
-            yield _DockerBox(api, container, keeper, spec.resources)
+            yield DockerBox(self, api, container, keeper, spec.resources)
 
     def _create(self, spec: BoxSpec, hidden: Sequence[str]) -> str:
         api, resources = self.client.api, spec.resources
@@ -180,7 +147,7 @@ class Docker(Sandbox):
         )
         created = api.create_container(
             self._image.id or "",
-            entrypoint=["sh", "-c", _KEEPER],
+            entrypoint=["sh", "-c", KEEPER],
             user="0:0",
             hostname=HOSTNAME,
             stdin_open=True,
@@ -194,7 +161,7 @@ class Docker(Sandbox):
     def _upload(self, container: str, spec: BoxSpec) -> None:
         with tempfile.TemporaryFile() as spool:
             with tarfile.open(fileobj=spool, mode="w:") as archive:
-                add_to_tar(archive, "/etc", ACCOUNTS)
+                add_to_tar(archive, "/etc", ETC_FILES)
                 for path, files in spec.writable_folders().items():
                     add_to_tar(archive, path, files, USER_ID)
             spool.seek(0)
@@ -211,89 +178,19 @@ class Docker(Sandbox):
         return str(self._engine["ID"])
 
     def _is_complete(self, volume: str) -> bool:
-        with _engine_errors("look up a volume"), suppress(NotFound):
+        with engine_errors("look up a volume"), suppress(NotFound):
             return all(self.client.api.inspect_volume(_volume_name(v)) for v in (volume, f"{volume}.complete"))
         return False
 
     def _mark_complete(self, volume: str) -> None:
-        with _engine_errors("make a volume"):
+        with engine_errors("make a volume"):
             self.client.api.create_volume(_volume_name(f"{volume}.complete"), labels={LABEL: "volume"})
 
     def remove_volume(self, volume: str) -> None:
         for name in (f"{volume}.complete", volume):
-            with _engine_errors("remove a volume"), suppress(NotFound):
+            with engine_errors("remove a volume"), suppress(NotFound):
                 self.client.api.remove_volume(_volume_name(name))
 
 
 def _volume_name(volume: str) -> str:
     return f"twoarm-{volume}"
-
-
-class _DockerBox:
-    def __init__(self, api: docker.APIClient, container: str, keeper: Attachment, resources: Resources) -> None:
-        self._api = api
-        self._container = container
-        self._keeper = keeper
-        self._resources = resources
-
-    def run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}) -> Exit:
-        with _engine_errors("run a command"):
-            earlier_hits = self._order("count")
-
-            def exceeded() -> Limit | None:
-                hits = self._order("count")
-                return next((limit for limit in hits if hits[limit] > earlier_hits[limit]), None)
-
-            # `timeout` ends the command even if this machine drops off the network without a word.
-            execution = self._api.exec_create(
-                self._container,
-                [*_START, "timeout", "-s", "KILL", str(int(seconds) + 60), *command],
-                stdin=True,
-                user=f"{USER_ID}:{USER_ID}",
-                workdir=WORKSPACE,
-                environment={**BASE_VARIABLES, **variables},
-            )["Id"]
-            with closing(Attachment(self._api.exec_start(execution, socket=True), None)) as attachment:
-                supervisor = Supervisor(seconds, self._resources.output)
-                drained = threading.Event()
-                threading.Thread(target=_pump, args=(attachment, supervisor, drained), daemon=True).start()
-                attachment.send(b"\n")
-                try:
-                    limit = supervisor.watch(drained.wait, exceeded)
-                    status = None if limit else self._status(execution)
-                finally:
-                    self._order("kill")
-                drained.wait(10)
-            return supervisor.exit(status, limit)
-
-    def _status(self, execution: str) -> int:
-        for _ in range(200):
-            state = self._api.exec_inspect(execution)
-            if not state["Running"] and state["ExitCode"] is not None:
-                return int(state["ExitCode"])
-            time.sleep(0.05)
-        raise ConnectionError("the connection to a running command was lost")
-
-    def _order(self, order: str) -> dict[Limit, int]:
-        self._keeper.send(f"{order}\n".encode())
-        reply = ""
-        for _, data in self._keeper.frames():
-            reply += data.decode()
-            if reply.count("---\n") == 2:
-                memory_events, process_events, _ = reply.split("---\n")
-                return limit_hits(memory_events, process_events)
-        raise ConnectionError("the container was stopped from outside")
-
-    def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
-        with _engine_errors("copy files out of a container"), tempfile.TemporaryFile() as spool:
-            spool.writelines(self._api.get_archive(self._container, folder)[0])
-            spool.seek(0)
-            yield from read_tar(spool, wanted)
-
-
-def _pump(attachment: Attachment, supervisor: Supervisor, drained: threading.Event) -> None:
-    # A broken connection is reported by the thread that asks for the exit status.
-    with suppress(OSError, ValueError):
-        for is_stderr, data in attachment.frames():
-            supervisor.record(is_stderr, data)
-    drained.set()

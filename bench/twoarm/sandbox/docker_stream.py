@@ -17,6 +17,8 @@ class Attachment:
         self._connection = connection
         self._socket: socket.socket = getattr(connection, "_sock", connection)
         self._socket.settimeout(timeout)
+        if self._socket.family != socket.AF_UNIX:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._reader = self._socket.makefile("rb")
 
     def send(self, data: bytes) -> None:

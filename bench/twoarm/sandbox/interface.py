@@ -1,5 +1,6 @@
 """What every sandbox offers. tests/test_sandbox.py holds each back end to it."""
 
+import socket
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,8 @@ WORKSPACE = "/workspace"
 HOME = "/home/agent"
 USER_ID = 1000
 HOSTNAME = "sandbox"
-ACCOUNTS = [
+LINK_PORT = 28417
+ETC_FILES = [
     File(
         "passwd",
         b"root:x:0:0::/root:/bin/sh\n"
@@ -26,11 +28,13 @@ ACCOUNTS = [
         + b"nobody:x:65534:65534::/nonexistent:/bin/false\n",
     ),
     File("group", f"root:x:0:\nagent:x:{USER_ID}:\nnogroup:x:65534:\n".encode()),
+    # Some agents use login shells, and an image's own profile would take the task's tools off their PATH.
+    File("profile", b""),
 ]
 BASE_VARIABLES = {"HOME": HOME, "USER": "agent", "LOGNAME": "agent", "LANG": "C.UTF-8", "TZ": "UTC"}
 
 Kind = Literal["bubblewrap", "docker"]
-Limit = Literal["time", "memory", "processes", "output"]
+Limit = Literal["time", "memory", "processes", "output", "link"]
 
 
 class SandboxError(Unfinished):
@@ -104,10 +108,24 @@ class Exit:
         return "\n".join([*self.output[-4000:].strip().splitlines()[-lines:], f"({ending})"])
 
 
+class Link(Protocol):
+    """A command's one way out: whatever connects to LINK_PORT on the box's loopback."""
+
+    def serve(self, connection: socket.socket) -> None:
+        """Called in a thread of its own for each connection."""
+
+    def paused_seconds(self) -> float:
+        """Time so far that does not count against the command."""
+
+    def wants_end(self) -> bool: ...
+
+
 class Box(Protocol):
     """One private set of folders. Commands run in it one after another."""
 
-    def run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = ...) -> Exit:
+    def run(
+        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = ..., link: Link | None = None
+    ) -> Exit:
         """Start in the workspace. When this returns, every process of the command is dead."""
 
     def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 
 from twoarm.core.work import raise_if_cancelled
-from twoarm.sandbox.interface import Exit, Limit
+from twoarm.sandbox.interface import Exit, Limit, Link
 
 POLL_SECONDS = 0.2
 
 
 class Supervisor:
-    def __init__(self, seconds: float, output_limit: int) -> None:
+    def __init__(self, seconds: float, output_limit: int, link: Link | None) -> None:
+        self._link = link
         self._started = time.monotonic()
         self._seconds = seconds
         self._elapsed = 0.0
@@ -28,10 +29,12 @@ class Supervisor:
         """Returns once the command has ended or has to be ended."""
         while True:
             ended = ended_within(min(POLL_SECONDS, max(0, self._seconds - self._elapsed)))
-            self._elapsed = time.monotonic() - self._started
+            self._elapsed = time.monotonic() - self._started - (self._link.paused_seconds() if self._link else 0)
             limit = exceeded()
             if limit or ended:
                 return limit
+            if self._link and self._link.wants_end():
+                return "link"
             if self._room < 0:
                 return "output"
             if self._elapsed >= self._seconds:

@@ -1,7 +1,7 @@
 """`twoarm doctor`: tries what a study needs, and says what is wrong."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ class Check:
     required: bool = True
 
 
-def examine(root: Path, progress: Progress) -> Iterator[Check]:
+def examine(root: Path, progress: Progress, further: Callable[[Sandbox], Iterable[Check]] | None) -> Iterator[Check]:
     yield _check("git", lambda: as_user(Path(), "--version").stdout.strip())
     study = Study(root) if (root / SETTINGS_FILE).exists() else None
     if study:
@@ -44,6 +44,7 @@ def examine(root: Path, progress: Progress) -> Iterator[Check]:
         yield Check("tools", not system.missing_tools, lacking if system.missing_tools else "git, make and bash")
         yield _check("isolation", partial(_prove_isolation, sandbox))
         yield _check("package index", partial(_reach_index, sandbox))
+        yield from further(sandbox) if further else ()
         return
 
 

@@ -4,13 +4,14 @@ import json
 import os
 import threading
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from twoarm.core.errors import Refused
 from twoarm.core.storage import Record, sha256, sync_folder, unreadable
+from twoarm.gateway.calls import ModelUse
 from twoarm.trials.records import AgentStopped, AttemptBegan, Event, Fault, RunBegan, Scored, Trial
 
 
@@ -24,12 +25,22 @@ class _Line(Record):
 @dataclass
 class TrialState:
     attempts: int = 0
-    faults: int = 0
+    is_open: bool = False  # the last attempt has begun and has no outcome
+    faults: list[Fault] = field(default_factory=list)
     agent: AgentStopped | None = None
     score: Scored | None = None
 
+    @property
+    def attempts_used(self) -> int:
+        return sum(fault.uses_an_attempt for fault in self.faults)
+
+    @property
+    def model_uses(self) -> list[ModelUse]:
+        """Of every attempt, since a failed one is paid for too."""
+        return [attempt.model_use for attempt in (*self.faults, self.agent) if attempt and attempt.model_use]
+
     def is_settled(self, allowed_attempts: int) -> bool:
-        return self.score is not None or self.faults >= allowed_attempts
+        return self.score is not None or self.attempts_used >= allowed_attempts
 
 
 class Ledger:
@@ -72,11 +83,12 @@ class Ledger:
             self.runs.append(event)
             return
         state = self.trials[event.trial]
+        state.is_open = isinstance(event, AttemptBegan)
         match event:
             case AttemptBegan():
                 state.attempts = event.attempt + 1
             case Fault():
-                state.faults += 1
+                state.faults.append(event)
             case AgentStopped():
                 state.agent = event
             # The first verdict stands.

@@ -6,9 +6,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from twoarm.core.storage import Record
+from twoarm.evidence.evidence import Observed
+from twoarm.gateway.calls import ModelUse
 from twoarm.scoring.claim import Claim
 
 Stop = Literal["finished", "timeout", "budget", "crashed", "infrastructure"]
+Cause = Literal["sandbox", "provider", "runner", "dead_key", "spend", "interrupted"]
 
 
 class Trial(Record):
@@ -25,6 +28,7 @@ class RunBegan(Record):
     sandbox: str
     limits_by: str
     jobs: int
+    upstreams: Mapping[str, str]  # by arm, sealed
 
 
 class AttemptBegan(Record):
@@ -34,11 +38,18 @@ class AttemptBegan(Record):
 
 
 class Fault(Record):
-    """An infrastructure fault. Its message is in the attempt's folder."""
+    """An attempt that gives no result. Its message is in its folder."""
 
     kind: Literal["fault"] = "fault"
     trial: Trial
     attempt: int
+    cause: Cause
+    model_use: ModelUse | None
+
+    @property
+    def uses_an_attempt(self) -> bool:
+        """The other causes stop the whole run, whatever the trial."""
+        return self.cause in ("sandbox", "provider", "runner")
 
 
 class AgentStopped(Record):
@@ -52,6 +63,8 @@ class AgentStopped(Record):
     patch_lines: int
     out_of_scope: bool
     flags: tuple[str, ...]
+    model_use: ModelUse | None  # None for a runner with no API
+    observed: Observed | None
     artifacts: Mapping[str, str]
 
 

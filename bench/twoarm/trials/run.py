@@ -1,108 +1,178 @@
 """`twoarm run`: runs and scores every trial that the ledger does not have yet."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import version
 from itertools import count
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import Retrying, retry_if_exception_type, retry_if_result, stop_after_attempt, wait_exponential
 
-from twoarm.core.storage import write_durably
-from twoarm.core.work import exclusively, in_parallel
+from twoarm.core.errors import Unfinished
+from twoarm.core.work import Result, exclusively, in_parallel
+from twoarm.gateway.session import Account, Terms
 from twoarm.protocol.frozen import Frozen
+from twoarm.runners.launch import runner_mounts
 from twoarm.sandbox.interface import SandboxError
 from twoarm.study.workbench import Workbench
-from twoarm.trials.attempt import Attempt, attempt_folder
+from twoarm.trials.agent_step import run_agent, saved_model_use, saved_stop
+from twoarm.trials.attempt import Artifacts, Attempt
+from twoarm.trials.faults import AttemptFault, OutageWatch
 from twoarm.trials.ledger import Ledger
-from twoarm.trials.records import AgentStopped, AttemptBegan, Fault, RunBegan, Scored, Trial
+from twoarm.trials.records import AgentStopped, AttemptBegan, Cause, Fault, RunBegan, Scored, Trial
 from twoarm.trials.schedule import schedule
+from twoarm.trials.score_step import score
 
-
-class _PassingFault(Exception):
-    """The sandbox failed once but still works, so it is worth another try."""
+_PAUSE = wait_exponential(multiplier=0.5, max=30)
 
 
 def run_pending(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:
     with exclusively(frozen.files.results, f"running `{frozen.files.name}`"):
-        return _Run(workbench, frozen).finish(jobs)
+        return _Run(workbench, frozen, jobs).finish()
 
 
 class _Run:
-    def __init__(self, workbench: Workbench, frozen: Frozen) -> None:
+    def __init__(self, workbench: Workbench, frozen: Frozen, jobs: int) -> None:
         self._workbench = workbench
         self._frozen = frozen
+        self._jobs = jobs
+        self._attempts = frozen.lock.retries.attempts
         self._trees = frozen.check_against(workbench)
         self._ledger = Ledger(frozen.files.ledger, frozen.sha256)
+        self._close_interrupted_attempts()
+        spent = sum(use.budget_cost for state in self._ledger.trials.values() for use in state.model_uses)
+        self._account = Account(frozen.lock.limits.spend, spent)
+        self._terms: dict[str, Terms | None] = {}
+        self._watches: Mapping[str, OutageWatch] = {}
 
-    def finish(self, jobs: int) -> Ledger:
-        lock, ledger, progress = self._frozen.lock, self._ledger, self._workbench.progress
+    def finish(self) -> Ledger:
+        if pending := self._pending():
+            self._prepare(pending)
+            total = self._frozen.lock.trials
+            self._workbench.progress.start("Trials", total, total - len(pending))
+            # A trial that meets a fault waits for the next round, so that an outage cannot use up its attempts.
+            Retrying(retry=retry_if_result(bool), wait=_PAUSE)(self._round)
+        return self._ledger
+
+    def _pending(self) -> list[Trial]:
+        lock, states = self._frozen.lock, self._ledger.trials
         trials = schedule(lock.tasks, lock.arms, lock.repeats, lock.seed)
-        pending = [trial for trial in trials if not ledger.trials[trial].is_settled(lock.attempts)]
-        if pending:
-            # Before anything is spent.
-            for dependencies in {self._frozen.experiment.cases[t.task].validation.dependencies for t in pending}:
-                self._workbench.environments.ensure(dependencies, [])
-            system = self._workbench.sandbox.system
-            ledger.append(
-                RunBegan(twoarm=version("twoarm"), sandbox=system.version, limits_by=system.limits_by, jobs=jobs)
+        pending = [trial for trial in trials if not states[trial].is_settled(self._attempts)]
+        return sorted(pending, key=lambda trial: (not states[trial].agent, states[trial].attempts_used))
+
+    def _close_interrupted_attempts(self) -> None:
+        for trial, state in list(self._ledger.trials.items()):
+            if state.is_open:
+                number = state.attempts - 1
+                saved = saved_stop(Artifacts(self._frozen, trial, number))
+                self._ledger.append(saved or self._fault(trial, number, "interrupted"))
+
+    def _prepare(self, pending: list[Trial]) -> None:
+        """Whatever can fail for every trial is tried before anything is spent."""
+        experiment, workbench = self._frozen.experiment, self._workbench
+        unrun = [trial for trial in pending if not self._ledger.trials[trial].agent]
+        arms = [experiment.arms[name] for name in sorted({trial.arm for trial in unrun})]
+        self._terms = {arm.name: experiment.terms(arm) for arm in arms}
+        for dependencies in {experiment.cases[trial.task].validation.dependencies for trial in pending}:
+            workbench.environments.ensure(dependencies, [])
+        for arm in arms:
+            runner_mounts(workbench.sandbox, arm.runner)
+        source = {name: terms and (terms.upstream.address, terms.models) for name, terms in self._terms.items()}
+        watches = {each: OutageWatch([t for t in unrun if source[t.arm] == each]) for each in source.values()}
+        self._watches = {name: watches[each] for name, each in source.items() if each}
+        system = workbench.sandbox.system
+        self._ledger.append(
+            RunBegan(
+                twoarm=version("twoarm"),
+                sandbox=system.version,
+                limits_by=system.limits_by,
+                jobs=self._jobs,
+                upstreams={name: workbench.study.seal(each[0]) for name, each in source.items() if each},
             )
-            progress.start("Trials", len(trials), len(trials) - len(pending))
-            in_parallel(self._settle, pending, lambda: jobs, progress.advance)
-        return ledger
-
-    def _settle(self, trial: Trial) -> str:
-        state, attempts = self._ledger.trials[trial], self._frozen.lock.attempts
-        if not state.agent and state.attempts and (saved := self._attempt(trial, state.attempts - 1).saved_stop()):
-            self._ledger.append(saved)
-        if not state.agent:
-            _retrying(attempts - state.faults)(self._run_agent, trial)
-        label = f"{trial.task} {trial.arm}"
-        if not state.agent:
-            return f"{label}: missing (the sandbox kept failing)"
-        score = _retrying(attempts)(self._score, state.agent) or Scored(
-            trial=trial,
-            attempt=state.agent.attempt,
-            resolved=None,
-            reason="sandbox_failed",
-            not_passed=None,
-            artifacts={},
         )
-        self._ledger.append(score)
-        outcome = {True: "resolved", False: "unresolved", None: f"missing ({score.reason})"}[score.resolved]
-        return f"{label}: {outcome}, agent {state.agent.stop}"
 
-    def _run_agent(self, trial: Trial) -> None:
+    def _round(self) -> list[Trial]:
+        progress = self._workbench.progress
+        in_parallel(self._advance, self._pending(), lambda: self._jobs, lambda news: progress.advance(*news))
+        # What is left has failed before, so more faults are no sign of an outage.
+        self._watches = {}
+        return self._pending()
+
+    def _advance(self, trial: Trial) -> tuple[str, int]:
+        """Returns the news, and 1 if the trial is now settled."""
+        state, label = self._ledger.trials[trial], f"{trial.task} {trial.arm}"
+        try:
+            stopped = state.agent or self._run_agent(trial)
+        except AttemptFault as fault:
+            self._raise_if_halted()
+            is_settled = state.is_settled(self._attempts)
+            if not is_settled and (watch := self._watches.get(trial.arm)):
+                watch.failed(trial, fault)
+            return f"{label}: {fault.cause} fault, {'missing' if is_settled else 'to be tried again'}", is_settled
+        scored = self._score(stopped)
+        self._ledger.append(scored)
+        outcome = {True: "resolved", False: "unresolved", None: f"missing ({scored.reason})"}[scored.resolved]
+        return f"{label}: {outcome}, agent {stopped.stop}", 1
+
+    def _run_agent(self, trial: Trial) -> AgentStopped:
+        self._raise_if_halted()
         # A folder that the ledger does not know may still hold paid work.
         numbers = count(self._ledger.trials[trial].attempts)
-        number = next(n for n in numbers if not attempt_folder(self._frozen, trial, n).exists())
-        attempt = self._attempt(trial, number)
+        number = next(n for n in numbers if not Artifacts(self._frozen, trial, n).folder.exists())
+        attempt = Attempt(self._workbench, self._frozen, self._trees, trial, number)
         self._ledger.append(AttemptBegan(trial=trial, attempt=number))
         try:
-            self._ledger.append(attempt.run_agent())
-        except SandboxError as error:
-            self._note_fault(attempt, error)
-            self._ledger.append(Fault(trial=trial, attempt=number))
-            raise _PassingFault from error
+            stopped = self._on_a_working_sandbox(partial(run_agent, attempt, self._terms[trial.arm], self._account))
+        except AttemptFault as fault:
+            attempt.artifacts.save({"fault.txt": f"{fault}\n".encode(errors="replace")})
+            self._ledger.append(self._fault(trial, number, fault.cause))
+            raise
+        self._ledger.append(stopped)
+        if watch := self._watches.get(trial.arm):
+            watch.passed()
+        return stopped
 
     def _score(self, stopped: AgentStopped) -> Scored:
-        attempt = self._attempt(stopped.trial, stopped.attempt)
+        attempt = Attempt(self._workbench, self._frozen, self._trees, stopped.trial, stopped.attempt)
+        retrying = Retrying(
+            retry=retry_if_exception_type(AttemptFault),
+            stop=stop_after_attempt(self._attempts),
+            wait=_PAUSE,
+            reraise=True,
+        )
         try:
-            return attempt.score(stopped)
+            return retrying(lambda: self._on_a_working_sandbox(partial(score, attempt, stopped)))
+        except AttemptFault as fault:
+            seals = attempt.artifacts.save({"fault.txt": f"{fault}\n".encode(errors="replace")})
+            return Scored(
+                trial=stopped.trial,
+                attempt=stopped.attempt,
+                resolved=None,
+                reason="sandbox_fault",
+                not_passed=None,
+                artifacts=seals,
+            )
+
+    def _on_a_working_sandbox(self, step: Callable[[], Result]) -> Result:
+        try:
+            return step()
         except SandboxError as error:
-            self._note_fault(attempt, error)
-            raise _PassingFault from error
+            # A sandbox that is down stops the run and leaves trials pending, instead of losing them one by one.
+            self._workbench.sandbox.check()
+            raise AttemptFault("sandbox", str(error)) from error
 
-    def _note_fault(self, attempt: Attempt, error: SandboxError) -> None:
-        write_durably(attempt.folder / "fault.txt", f"{error}\n".encode(errors="replace"))
-        # A sandbox that is down stops the run and leaves trials pending, instead of losing them one by one.
-        self._workbench.sandbox.check()
+    def _fault(self, trial: Trial, number: int, cause: Cause) -> Fault:
+        use = saved_model_use(Artifacts(self._frozen, trial, number))
+        return Fault(trial=trial, attempt=number, cause=cause, model_use=use)
 
-    def _attempt(self, trial: Trial, number: int) -> Attempt:
-        return Attempt(self._workbench, self._frozen, self._trees, trial, number)
-
-
-def _retrying(attempts: int) -> Retrying:
-    return Retrying(
-        retry=retry_if_exception_type(_PassingFault),
-        stop=stop_after_attempt(attempts),
-        wait=wait_exponential(multiplier=0.5),
-        retry_error_callback=lambda _: None,
-    )
+    def _raise_if_halted(self) -> None:
+        account = self._account
+        if account.halt == "dead_key":
+            raise Unfinished(
+                f"The run has stopped. {account.dead_key}\n"
+                "No finished trial is lost. Once the key works, the same command continues."
+            )
+        if account.halt == "spend":
+            raise Unfinished(
+                f"The run has spent {account.spent:.4g}, and `limits.spend` is {account.limit:g}. "
+                "The remaining trials stay pending. A higher limit needs a new protocol."
+            )

@@ -2,8 +2,8 @@
 version: 1
 hypothesis: The instruction layer raises the resolve rate.
 
-runner: $runner  # runners/NAME.yaml
-model: $model
+runner: $runner  # codex, claude-code, gemini-cli, opencode, mini-swe-agent, or your own runners/NAME.yaml
+model: $model  # its full id; a built-in runner needs one
 
 # Differences are arm minus control.
 control: without
@@ -16,6 +16,8 @@ arms:
 # Every setting below is optional. The values shown are the defaults.
 # tasks: null         # a list of ids; by default, all accepted tasks
 # merged_after: null  # such as 2026-01-31
+# effort: null        # reasoning effort, such as high; by default, the runner's own
+# prices: {}          # for a million tokens, such as {MODEL: {input: 3, cached: 0.3, output: 15}}
 # repeats: 1
 # seed: 0             # orders the trials
 # alpha: 0.05
@@ -25,3 +27,5 @@ arms:
 #   test_seconds: 10m
 #   memory: 4GB
 #   cpus: null
+#   tokens: null      # for one trial
+#   spend: null       # for the whole run; needs prices

@@ -1,0 +1,1 @@
+"""What an attempt's model calls show. Evidence never changes a verdict."""

@@ -1,0 +1,150 @@
+"""Which of a layer's text reached the model. It is matched by content: file names turn up without their files."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from twoarm.core.storage import Record
+from twoarm.gateway.dialect import Item
+
+_WORD = re.compile(r"\w+")
+# A long line is matched in parts, so that a cut in the middle of it shows.
+_PIECE = re.compile(r"[^\n]{0,240}(?:\n|\Z)|[^\n]{120,240} |[^\n]{240}")
+# Agents pass on a skill's description without its key, remove comments, and expand imports.
+_DESCRIPTION = re.compile(r"""description:\s*["']?(.*?)["']?""")
+_OPTIONAL = re.compile(r"\A---\r?\n.*?\n---|<!--.*?-->|^[^\n]*(?<!\S)@[\w./~-]+[^\n]*", re.S | re.M)
+_MODELS_OWN = ("assistant", "tool_call")
+_DISTINCTIVE_LENGTH, _SHORTEST = 20, 8
+
+
+@dataclass(frozen=True)
+class _Piece:
+    text: str
+    size: int  # with the space around it
+    is_optional: bool
+
+
+class FileSeen(Record):
+    path: str
+    size: int
+    bytes_seen: int
+    bytes_at_start: int  # before the first tool result
+    is_truncated: bool
+    is_foreign: bool  # it is not in this arm's layer
+
+
+class _LayerFile:
+    def __init__(self, path: str, text: str, is_foreign: bool) -> None:
+        self.path, self.is_foreign = path, is_foreign
+        self.pieces = list(_pieces(text))
+        longest = max((len(piece.text) for piece in self.pieces), default=0)
+        least = max(_SHORTEST, min(_DISTINCTIVE_LENGTH, longest))
+        # Only these can show that a text came from this file.
+        self.marks = {piece.text for piece in self.pieces if len(piece.text) >= least and _is_telling(piece)}
+
+
+def _is_telling(piece: _Piece) -> bool:
+    """Not a rule of dashes, a common word or a bare import."""
+    if len(piece.text) >= _DISTINCTIVE_LENGTH:
+        return bool(_WORD.search(piece.text))
+    return bool(_WORD.search(piece.text)) and not piece.text.isalpha() and not piece.is_optional
+
+
+def _pieces(text: str) -> Iterator[_Piece]:
+    optional = [match.span() for match in _OPTIONAL.finditer(text)]
+    for match in _PIECE.finditer(text):
+        line = match[0].strip()
+        described = _DESCRIPTION.fullmatch(line)
+        is_optional = any(start < match.end() and match.start() < end for start, end in optional)
+        yield _Piece(described[1] if described else line, len(match[0].encode()), is_optional)
+
+
+class Exposure:
+    def __init__(self, own: Mapping[str, str], foreign: Iterable[tuple[str, str]], prompt: str) -> None:
+        """Each file is a path and its text. `foreign` holds the layers that this arm should not see."""
+        # Identical copies count once, under the name nearest the top.
+        ordered = sorted(own.items(), key=lambda file: (file[0].count("/"), file[0]))
+        unique = {text: path for path, text in reversed(ordered)}
+        self._files = [_LayerFile(path, text, False) for text, path in reversed(unique.items())]
+        own_marks = {mark for file in self._files for mark in file.marks}
+        self._files += [_LayerFile(path, text, True) for text, path in {t: p for p, t in foreign}.items()]
+        self._by_opening: dict[tuple[str, ...], set[int]] = {}
+        for index, file in enumerate(self._files):
+            file.marks = {mark for mark in file.marks - (own_marks if file.is_foreign else set()) if mark not in prompt}
+            for mark in file.marks:
+                self._by_opening.setdefault(tuple(_WORD.findall(mark)[:3]), set()).add(index)
+
+    @property
+    def has_text(self) -> bool:
+        """Whether the arm's layer has anything that could be recognised."""
+        return any(file.marks for file in self._files if not file.is_foreign)
+
+    @property
+    def top_instructions(self) -> set[str]:
+        own = (file.path for file in self._files if file.marks and not file.is_foreign)
+        return {path for path in own if not posixpath.dirname(path) and path.endswith(".md")}
+
+    def measure(self, transcript: Sequence[Item], elsewhere: Callable[[set[str]], set[str]]) -> list[FileSeen]:
+        """`elsewhere` picks the lines that the repository also has outside the layer. Reading those proves nothing."""
+        told = [(item.role, _with_unescaped(item.text)) for item in transcript if item.role not in _MODELS_OWN]
+        matches = [self._marks_in(text) for _, text in told]
+        read = [found for (role, _), found in zip(told, matches, strict=True) if role == "tool_result"]
+        common = elsewhere({mark for found in read for marks in found.values() for mark in marks})
+        seen: dict[int, set[int]] = {}
+        at_start: dict[int, set[int]] = {}
+        has_started = False
+        for (role, text), found in zip(told, matches, strict=True):
+            has_started |= role == "tool_result"
+            # Files share boilerplate, so a line is credited to the file that matches best.
+            credited = set(common if role == "tool_result" else ())
+            for index in sorted(found, key=lambda i: (-len(found[i]) / len(self._files[i].marks), -len(found[i]), i)):
+                if fresh := found[index] - credited:
+                    credited |= fresh
+                    pieces = _runs_around(self._files[index], fresh, text)
+                    seen.setdefault(index, set()).update(pieces)
+                    at_start.setdefault(index, set()).update(() if has_started else pieces)
+        return [_summary(self._files[index], seen[index], at_start[index]) for index in sorted(seen)]
+
+    def _marks_in(self, text: str) -> dict[int, set[str]]:
+        words = _WORD.findall(text)
+        openings = {tuple(words[start : start + length]) for length in (1, 2, 3) for start in range(len(words))}
+        candidates = {index for opening in openings & self._by_opening.keys() for index in self._by_opening[opening]}
+        return {index: {mark for mark in self._files[index].marks if mark in text} for index in candidates}
+
+
+def _with_unescaped(text: str) -> str:
+    """A tool's output often comes as a JSON string inside the text."""
+    if "\\n" not in text:
+        return text
+    escapes = {"n": "\n", "t": "\t", "r": "\r"}
+    unescaped = re.sub(
+        r"\\u([0-9a-fA-F]{4})|\\(.)", lambda m: chr(int(m[1], 16)) if m[1] else escapes.get(m[2], m[2]), text
+    )
+    return f"{text}\n{unescaped}"
+
+
+def _runs_around(file: _LayerFile, marks: set[str], text: str) -> set[int]:
+    """Short and blank lines count where they continue a run of lines that holds a mark."""
+    seen: set[int] = set()
+    run: list[int] = []
+    for position, piece in enumerate([*file.pieces, None]):
+        if piece and piece.text in text:
+            run.append(position)
+            continue
+        if any(file.pieces[member].text in marks for member in run):
+            seen.update(run)
+        run = []
+    return seen
+
+
+def _summary(file: _LayerFile, seen: set[int], at_start: set[int]) -> FileSeen:
+    body = [i for i, piece in enumerate(file.pieces) if piece.text in file.marks and not piece.is_optional]
+    return FileSeen(
+        path=file.path,
+        size=sum(piece.size for piece in file.pieces),
+        bytes_seen=sum(file.pieces[position].size for position in seen),
+        bytes_at_start=sum(file.pieces[position].size for position in at_start),
+        is_truncated=bool(body) and body[0] in at_start and body[-1] not in at_start,
+        is_foreign=file.is_foreign,
+    )

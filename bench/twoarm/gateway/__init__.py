@@ -1,0 +1,1 @@
+"""An agent's one way to a model: checks, forwards, meters and records each call."""

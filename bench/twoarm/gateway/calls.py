@@ -1,0 +1,70 @@
+"""The record of each request that an agent made, and what they add up to."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from twoarm.core.storage import Record
+from twoarm.gateway.upstream import Failure
+from twoarm.gateway.usage import Usage
+
+# `refused` never left the gateway. `abandoned` was under way when the agent stopped or hung up.
+Outcome = Literal["answered", "refused", "abandoned"] | Failure
+
+
+class Call(Record):
+    format: Literal[1] = 1
+    outcome: Outcome
+    detail: str = ""
+    status: int | None = None
+    model: str | None = None
+    returned_model: str | None = None
+    seconds: float = 0
+    usage: Usage | None = None
+    cost: float | None = None
+    # What budgets count. Where the provider gave no counts, these are estimates from the bytes sent and received.
+    budget_tokens: int = 0
+    budget_cost: float = 0
+
+    @property
+    def summary(self) -> str:
+        return f"HTTP {self.status}, {self.detail}" if self.status not in (None, 200) else self.detail
+
+
+class ModelUse(Record):
+    """One attempt's calls. Unknown is null."""
+
+    calls: int
+    refused: int
+    faults: int
+    usage: Usage | None
+    is_usage_partial: bool  # a stream ended before its final counts
+    cost: float | None
+    budget_cost: float
+    returned_models: tuple[tuple[str, str], ...]  # pairs of asked for and returned
+
+    @classmethod
+    def of(cls, calls: Sequence[Call]) -> "ModelUse":
+        answered = [call for call in calls if call.outcome == "answered"]
+        counted = [call for call in calls if call.usage or call.outcome == "answered"]
+        usages = [call.usage for call in counted if call.usage]
+        costs = [call.cost for call in counted if call.cost is not None]
+        is_partial = any(call.budget_tokens and call.outcome != "answered" for call in calls)
+        is_known = bool(counted) or not is_partial
+        return cls(
+            calls=len(answered),
+            refused=sum(call.outcome == "refused" for call in calls),
+            faults=sum(call.outcome in ("fault", "dead_key") for call in calls),
+            usage=Usage.sum(usages) if is_known and len(usages) == len(counted) else None,
+            is_usage_partial=is_partial,
+            cost=round(sum(costs), 8) if is_known and len(costs) == len(counted) else None,
+            budget_cost=round(sum(call.budget_cost for call in calls), 8),
+            returned_models=tuple(
+                sorted({(c.model, c.returned_model) for c in answered if c.model and c.returned_model})
+            ),
+        )
+
+
+def read_calls(path: Path) -> list[Call]:
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [Call.from_json(line, path) for line in lines]

@@ -1,0 +1,93 @@
+"""Installs a built-in agent into a volume. It happens in a box, so the programs suit the box's processor."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+
+from twoarm.core.files import File
+from twoarm.core.settings_file import Settings
+from twoarm.core.storage import digest
+from twoarm.environments.installer import ENVIRONMENT, Installer, open_installer
+from twoarm.sandbox.interface import HOME, WORKSPACE, Mount, Sandbox
+
+AGENT, NODE = "/opt/agent", "/opt/node"
+_NODE_RELEASE = "22.22.3"
+_RATTLER = "py-rattler==0.30.0"
+_OLDEST_PYTHON = (3, 10)
+# npm puts a program for each processor in a package of its own. One link hides which that is.
+_NPM_INSTALL = f"""
+PATH={NODE}/bin:$PATH
+npm install --prefix {AGENT} --ignore-scripts --no-audit --no-fund --no-update-notifier -- "$1"
+cd {AGENT}
+cpu=$(node -p process.arch) machine=$(uname -m)
+ln -s "$(eval echo "$2")" program
+test -e program
+"""
+
+
+class Package(Settings):
+    npm: str | None = None
+    pypi: str | None = None
+    release: str
+    program: str  # under /opt/agent; $cpu and $machine name the processor as npm and uname do
+    needs_node: bool = False
+
+
+def install(sandbox: Sandbox, package: Package) -> list[Mount]:
+    """The volumes that hold the agent. Neither is put on PATH, so the task's environment stays as it is."""
+    system = sandbox.system
+    python = _python(sandbox)
+    volume = f"agent-{digest(package, system.platform, package.pypi and python)[:20]}"
+
+    def fill() -> None:
+        mounts = [Mount(volume, AGENT, writable=True), *([_node(sandbox)] if package.npm else [])]
+        with open_installer(sandbox, {HOME: _npm_settings()}, mounts, []) as installer:
+            (_from_npm if package.npm else _from_pypi)(installer, package, python)
+
+    sandbox.ensure_volume(volume, fill)
+    return [Mount(volume, AGENT), *([_node(sandbox)] if package.needs_node else [])]
+
+
+def _from_npm(installer: Installer, package: Package, python: str) -> None:
+    installer.variables |= {k: v for k, v in os.environ.items() if k.lower() == "npm_config_registry"}
+    if certificates := installer.variables.get("SSL_CERT_FILE"):
+        installer.variables["npm_config_cafile"] = certificates
+    wanted = f"{package.npm}@{package.release}"
+    installer.run(["sh", "-ec", _NPM_INSTALL, "sh", wanted, package.program], f"install {wanted}")
+
+
+def _from_pypi(installer: Installer, package: Package, python: str) -> None:
+    installer.variables["UV_PYTHON_INSTALL_DIR"] = f"{AGENT}/.python"
+    wanted = f"{package.pypi}=={package.release}"
+    for command in (
+        ["uv", "venv", "--no-project", "--allow-existing", "--python", python, AGENT],
+        ["uv", "pip", "install", "--python", AGENT, "--compile-bytecode", "--", wanted],
+        ["ln", "-s", package.program, f"{AGENT}/program"],
+    ):
+        installer.run(command, f"install {wanted}")
+
+
+def _node(sandbox: Sandbox) -> Mount:
+    volume = f"node-{digest(_NODE_RELEASE, sandbox.system.platform)[:20]}"
+
+    def fill() -> None:
+        script = File("install_node.py", files(__package__).joinpath("inside/install_node.py").read_bytes())
+        folders = {WORKSPACE: [script], ENVIRONMENT: []}
+        with open_installer(sandbox, folders, [Mount(volume, NODE, writable=True)], []) as installer:
+            run = ["uv", "run", "--no-project", "--python", _python(sandbox), "--with", _RATTLER]
+            installer.run([*run, script.path, _NODE_RELEASE, NODE], "install Node.js from conda-forge")
+
+    sandbox.ensure_volume(volume, fill)
+    return Mount(volume, NODE)
+
+
+def _python(sandbox: Sandbox) -> str:
+    """The installed Python nearest to 3.12, which has the most wheels, or else a version for uv to download."""
+    minors = {int(version.split(".")[1]): path for version, path in sandbox.system.pythons.items()}
+    usable = [minor for minor in minors if (3, minor) >= _OLDEST_PYTHON]
+    return minors[min(usable, key=lambda minor: abs(minor - 12))] if usable else "3.12"
+
+
+def _npm_settings() -> list[File]:
+    path = Path(os.environ.get("NPM_CONFIG_USERCONFIG") or Path.home() / ".npmrc")
+    return [File(".npmrc", path.read_bytes())] if path.is_file() else []

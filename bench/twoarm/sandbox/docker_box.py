@@ -1,0 +1,148 @@
+"""A running container: its commands, their limits, and its files."""
+
+import tarfile
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import docker
+from docker.errors import APIError, DockerException
+
+from twoarm.core.files import File, Wanted, everything, read_tar
+from twoarm.sandbox.docker_stream import Attachment
+from twoarm.sandbox.interface import (
+    BASE_VARIABLES,
+    USER_ID,
+    WORKSPACE,
+    Exit,
+    Limit,
+    Link,
+    Resources,
+    Sandbox,
+    SandboxError,
+)
+from twoarm.sandbox.links import RelayEnd, helper_command
+from twoarm.sandbox.supervision import Supervisor, limit_hits
+
+# The container's main process. It belongs to root, so commands cannot touch it, and it uses only
+# shell built-ins, so it works when no process can be started. When twoarm dies its input closes,
+# which ends and removes the container.
+KEEPER = """
+show() {
+  for file; do [ -r $file ] && while read -r line; do echo "$line"; done <$file; done
+  echo ---
+}
+cd /sys/fs/cgroup
+while read -r order; do
+  [ "$order" = kill ] && while kill -9 -1 2>/dev/null; do :; done
+  show memory.events memory/memory.oom_control
+  show pids.events pids/pids.events
+done
+"""
+_NOBODY = 65534
+_DAY = 24 * 3600
+
+
+@contextmanager
+def engine_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, OSError, tarfile.TarError) as error:
+        cause = error.explanation if isinstance(error, APIError) else error
+        raise SandboxError(f"Docker could not {action}: {cause}") from error
+
+
+class DockerBox:
+    def __init__(
+        self, sandbox: Sandbox, api: docker.APIClient, container: str, keeper: Attachment, resources: Resources
+    ) -> None:
+        self._sandbox = sandbox
+        self._api = api
+        self._container = container
+        self._keeper = keeper
+        self._resources = resources
+
+    def run(
+        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
+    ) -> Exit:
+        with engine_errors("run a command"), ExitStack() as running:
+            earlier_hits = self._order("count")
+            relay = self._start_relay(link, running) if link else None
+
+            def exceeded() -> Limit | None:
+                hits = self._order("count")
+                limit = next((limit for limit in hits if hits[limit] > earlier_hits[limit]), None)
+                if relay and not relay.is_alive and not limit:
+                    raise ConnectionError("the relay to the model gateway was lost")
+                return limit
+
+            # Ends the command even if this machine drops off the network without a word. A link can pause the clock.
+            backstop = ["timeout", "-s", "KILL", str(int(seconds) + (_DAY if link else 60))]
+            execution, attachment = self._start([*backstop, *command], USER_ID, variables, running)
+            supervisor = Supervisor(seconds, self._resources.output, link)
+            drained = threading.Event()
+            threading.Thread(target=_pump, args=(attachment, supervisor, drained), daemon=True).start()
+            attachment.send(b"\n")
+            try:
+                limit = supervisor.watch(drained.wait, exceeded)
+                status = None if limit else self._status(execution)
+            finally:
+                self._order("kill")
+            drained.wait(10)
+            return supervisor.exit(status, limit)
+
+    def _start(
+        self, command: Sequence[str], user: int, variables: Mapping[str, str], running: ExitStack
+    ) -> tuple[str, Attachment]:
+        """The command waits for a line. The SDK would lose output that came together with the response's headers."""
+        # The relay goes on reading its input.
+        gate = 'read -r _; umask 022; exec "$@"' + (" </dev/null" if user == USER_ID else "")
+        execution = self._api.exec_create(
+            self._container,
+            ["sh", "-c", gate, "sh", *command],
+            stdin=True,
+            user=f"{user}:{user}",
+            workdir=WORKSPACE if user == USER_ID else "/",
+            environment={**BASE_VARIABLES, **variables},
+        )["Id"]
+        return execution, running.enter_context(closing(Attachment(self._api.exec_start(execution, socket=True), None)))
+
+    def _start_relay(self, link: Link, running: ExitStack) -> RelayEnd:
+        # As another user, so that an agent's `pkill python` does not cut it off from its model.
+        _, attachment = self._start(helper_command(self._sandbox.system, "relay.py"), _NOBODY, {}, running)
+        attachment.send(b"\n")
+        return RelayEnd(link, (data for is_stderr, data in attachment.frames() if not is_stderr), attachment.send)
+
+    def _status(self, execution: str) -> int:
+        for _ in range(200):
+            state = self._api.exec_inspect(execution)
+            if not state["Running"] and state["ExitCode"] is not None:
+                return int(state["ExitCode"])
+            time.sleep(0.05)
+        raise ConnectionError("the connection to a running command was lost")
+
+    def _order(self, order: str) -> dict[Limit, int]:
+        self._keeper.send(f"{order}\n".encode())
+        reply = ""
+        for _, data in self._keeper.frames():
+            reply += data.decode()
+            if reply.count("---\n") == 2:
+                memory_events, process_events, _ = reply.split("---\n")
+                return limit_hits(memory_events, process_events)
+        raise ConnectionError("the container was stopped from outside")
+
+    def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
+        with engine_errors("copy files out of a container"), tempfile.TemporaryFile() as spool:
+            spool.writelines(self._api.get_archive(self._container, folder)[0])
+            spool.seek(0)
+            yield from read_tar(spool, wanted)
+
+
+def _pump(attachment: Attachment, supervisor: Supervisor, drained: threading.Event) -> None:
+    # A broken connection is reported by the thread that asks for the exit status.
+    with suppress(OSError, ValueError):
+        for is_stderr, data in attachment.frames():
+            supervisor.record(is_stderr, data)
+    drained.set()

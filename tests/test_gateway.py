@@ -1,0 +1,297 @@
+"""The gateway by itself, between a real HTTP client and the scripted model."""
+
+import json
+import socket
+import threading
+import time
+from contextlib import contextmanager
+from itertools import pairwise
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import wait_until
+from model_server import FINAL, KEY, ModelServer
+from twoarm.gateway.anthropic import MessagesReply
+from twoarm.gateway.calls import ModelUse, read_calls
+from twoarm.gateway.exchange import _events
+from twoarm.gateway.policy import NotAllowed, check
+from twoarm.gateway.server import Gateway
+from twoarm.gateway.session import Account, Retries, Session, Terms
+from twoarm.gateway.upstream import Upstream, failure_of
+from twoarm.gateway.usage import Price, Usage
+from twoarm.sandbox.links import accepting
+
+USER = [{"role": "user", "content": "Hello"}]
+CALLS = {
+    "messages": ("anthropic", "/v1/messages", {"model": "m", "messages": USER}),
+    "responses": ("openai", "/v1/responses", {"model": "m", "input": USER}),
+    "chat": ("openai", "/v1/chat/completions", {"model": "m", "messages": USER}),
+    "gemini": ("gemini", "/v1beta/models/m:generateContent", {"contents": [{"parts": [{"text": "Hello"}]}]}),
+}
+
+
+@pytest.fixture
+def connect(tmp_path):
+    @contextmanager
+    def connected(name="messages", suffix="", account=None, terms=(), **script):
+        api, path, body = CALLS[name]
+        with ModelServer(**script) as server, socket.create_server(("127.0.0.1", 0)) as listener:
+            upstream = Upstream(api, server.address + suffix, "THE_KEY", KEY)
+            session = Session(Terms(upstream, ("m",), **dict(terms)), account or Account(None, 0), tmp_path / "calls")
+            gateway, address = Gateway(session), f"http://127.0.0.1:{listener.getsockname()[1]}"
+            with accepting(listener, gateway), httpx.Client(base_url=address, trust_env=False, timeout=30) as client:
+
+                def request(stream=False, **options):
+                    if name == "gemini":
+                        target = path.replace(":generate", ":streamGenerate") + "?alt=sse" if stream else path
+                        return client.build_request("POST", target, json=body, **options)
+                    return client.build_request("POST", path, json={**body, "stream": stream}, **options)
+
+                def ask(**options):
+                    return client.send(request(**options))
+
+                yield SimpleNamespace(
+                    ask=ask, request=request, client=client, server=server, session=session, gateway=gateway
+                )
+            gateway.close(60)
+
+    return connected
+
+
+def outcomes(link):
+    return [call.outcome for call in link.session.calls]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", CALLS)
+def test_every_api_is_counted_and_transcribed_alike(connect, name, stream):
+    prices = {"m": Price(input=2, cached=1, output=10, cache_write=4)}
+    with connect(name, terms={"prices": prices}, commands=lambda request: ["ls 'a b'"]) as link:
+        assert link.ask(stream=stream).status_code == 200
+    (call,) = link.session.calls
+    written = 0 if name == "gemini" else 7
+    assert call.usage == Usage(input=107, cached=40, output=14, cache_write=written)
+    assert call.cost == pytest.approx((107 * 2 + written * 2 + 40 + 140) / 1e6)
+    assert call.returned_model == "m-snapshot"
+    first, *_, last = link.session.transcript
+    assert (first.role, first.text, last.role) == ("user", "Hello", "tool_call")
+    assert list(json.loads(last.text).values()) == ["ls 'a b'"]
+
+
+def test_a_stream_is_passed_on_before_it_ends(connect):
+    go_on = threading.Event()
+    with connect(fault=lambda request: lambda: go_on.wait(20)) as link:
+        started = time.monotonic()
+        parts = link.client.send(link.request(stream=True), stream=True).iter_bytes()
+        assert b"message_start" in next(parts)
+        assert time.monotonic() - started < 15
+        go_on.set()
+        assert b"message_stop" in b"".join(parts)
+    assert link.session.transcript[-1].text == FINAL
+
+
+def test_counts_that_the_agent_did_not_ask_for_are_kept_from_it(connect):
+    with connect("chat") as link:
+        assert "usage" not in link.ask(stream=True).text
+    assert link.session.calls[0].usage.output == 14
+
+
+def test_compaction_tokens_are_added():
+    reply = MessagesReply()
+    steps = [{"type": "compaction", "input_tokens": 900, "output_tokens": 50}, {"type": "message", "input_tokens": 10}]
+    reply.take(
+        {"type": "message", "content": [], "usage": {"input_tokens": 10, "output_tokens": 1, "iterations": steps}}
+    )
+    assert reply.usage == Usage(input=910, output=51)
+
+
+def test_unknown_usage_is_null_but_still_spends_the_budget(connect):
+    answer = (200, {"choices": [{"message": {"content": "x" * 300}}]})
+    with connect("chat", terms={"tokens": 100}, fault=lambda request: answer) as link:
+        assert [link.ask().status_code for _ in range(2)] == [200, 402]
+    use = ModelUse.of(link.session.calls)
+    assert (use.calls, use.usage, use.cost, link.session.ending) == (1, None, None, "tokens")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "path"), [("/", "/v1/messages"), ("/v1", "/v1/messages"), ("/team", "/team/v1/messages")]
+)
+def test_only_the_real_key_and_known_headers_reach_the_upstream(connect, suffix, path):
+    headers = {"x-api-key": "inside", "authorization": "inside", "x-forward-to": "inside", "anthropic-beta": "b"}
+    with connect(suffix=suffix) as link:
+        link.ask(headers=headers, params={"key": "inside"})
+    (request,) = link.server.requests
+    assert (request.path, request.headers["x-api-key"], request.headers["anthropic-beta"]) == (path, KEY, "b")
+    assert "inside" not in str(request.headers)
+
+
+def test_a_key_that_the_provider_quotes_goes_no_further(connect, tmp_path):
+    with connect(fault=lambda request: (401, {"error": {"message": f"Wrong key {KEY}"}})) as link:
+        response = link.ask()
+    assert "Wrong key [key]" in response.text
+    assert KEY not in (tmp_path / "calls").read_text() + link.session.account.dead_key
+    assert (len(link.server.requests), link.gateway.wants_end()) == (1, True)
+
+
+URL = "https://example.invalid/a"
+HOSTED = [
+    ("messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+    ("messages", {"tools": [{"type": "web_fetch_20260318"}]}),
+    ("messages", {"tools": [{"type": "code_execution_20250825"}]}),
+    ("messages", {"tools": [{"type": "a_tool_of_next_year"}]}),
+    ("messages", {"mcp_servers": [{"url": URL}]}),
+    (
+        "messages",
+        {"messages": [{"role": "user", "content": [{"type": "document", "source": {"type": "url", "url": URL}}]}]},
+    ),
+    ("responses", {"tools": [{"type": "web_search"}]}),
+    ("responses", {"tools": [{"type": "mcp", "server_url": URL}]}),
+    ("responses", {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}),
+    (
+        "responses",
+        {
+            "input": [
+                {"type": "additional_tools", "tools": [{"type": "namespace", "tools": [{"type": "code_interpreter"}]}]}
+            ]
+        },
+    ),
+    ("responses", {"input": [{"role": "user", "content": [{"type": "input_file", "file_url": URL}]}]}),
+    ("responses", {"prompt": {"id": "stored"}}),
+    ("chat", {"web_search_options": {}}),
+    ("chat", {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": URL}}]}]}),
+    ("gemini", {"tools": [{"googleSearch": {}}]}),
+    ("gemini", {"tools": {"function_declarations": [], "url_context": {}}}),
+    ("gemini", {"tools": [{"codeExecution": {}}]}),
+    ("gemini", {"contents": [{"parts": [{"file_data": {"file_uri": URL}}]}]}),
+]
+
+
+def checked(name, extra):
+    api, path, body = CALLS[name]
+    return check(api, ["m"], "POST", path, {}, json.dumps(body | extra).encode())
+
+
+@pytest.mark.parametrize(("name", "extra"), HOSTED)
+def test_whatever_acts_on_the_providers_side_is_refused(name, extra):
+    with pytest.raises(NotAllowed, match="outside the sandbox"):
+        checked(name, extra)
+
+
+def test_an_agents_own_tools_may_have_any_name_and_arguments():
+    tool_use = {"type": "tool_use", "id": "1", "name": "web_search", "input": {"type": "url"}}
+    assert checked(
+        "messages", {"tools": [{"name": "web_search"}], "messages": [{"role": "assistant", "content": [tool_use]}]}
+    )
+    tool = {"type": "function", "name": "f", "parameters": {"properties": {"file_url": {}, "tools": {"type": "array"}}}}
+    image = {"role": "user", "content": [{"type": "input_image", "image_url": "data:image/png;base64,AA"}]}
+    assert checked("responses", {"input": [{"type": "additional_tools", "tools": [tool]}, image]})
+
+
+def test_only_model_calls_for_registered_models_leave_and_the_rest_is_recorded(connect, tmp_path):
+    body = CALLS["responses"][2]
+    with connect("responses") as link:
+        statuses = [
+            link.client.post("/v1/responses", json=body | {"model": "other"}).status_code,
+            link.client.post("/v1/alpha/search", json=body).status_code,
+            link.client.post("/v1/messages", json=body).status_code,
+            link.client.post("/v1/responses/..%2Ffiles", json=body).status_code,
+            link.client.post("/v1/responses", content=b"{").status_code,
+            link.client.get("/v1/models").status_code,
+        ]
+        assert link.client.get("/v1/responses", headers={"upgrade": "websocket"}).status_code == 426
+    assert (set(statuses), link.server.requests) == ({403}, [])
+    assert [call.outcome for call in read_calls(tmp_path / "calls")] == ["refused"] * 6
+
+
+def test_the_provider_reads_what_was_checked(connect):
+    twice = b'{"model": "other", "tools": [{"type": "web_search"}], "input": "x", "model": "m", "tools": []}'
+    with connect("responses") as link:
+        assert link.client.post("/responses", content=iter([twice[:9], twice[9:]])).status_code == 200
+    assert link.server.requests[0].text == '{"model":"m","tools":[],"input":"x"}'
+
+
+JSON = st.recursive(
+    st.none() | st.integers() | st.sampled_from(["m", "user", "tool", "url", "tool_result"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(["type", "role", "content", "tools", "parts", "text", "image_url"]), inner, max_size=3
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@given(
+    st.sampled_from(list(CALLS)), st.sampled_from(["messages", "input", "contents", "tools", "system", "model"]), JSON
+)
+def test_a_body_of_any_shape_is_passed_or_refused(name, key, value):
+    try:
+        assert checked(name, {key: value}).model == "m"
+    except NotAllowed as refusal:
+        assert str(refusal)  # noqa: PT017
+
+
+@given(st.lists(st.integers(0, 40)))
+def test_events_do_not_depend_on_where_the_network_cuts(cuts):
+    stream = b"data: a\n\nevent: b\r\ndata: c\r\n\r\ndata: d"
+    edges = [0, *sorted(cuts), len(stream)]
+    chunks = [stream[start:end] for start, end in pairwise(edges)]
+    assert list(_events(chunks)) == [b"data: a\n\n", b"event: b\r\ndata: c\r\n\r\n", b"data: d"]
+
+
+def test_a_rate_limit_is_waited_out_off_the_agents_clock(connect):
+    limited = (429, {"error": {}}, {"retry-after": "1.2"})
+    with connect(fault=lambda request: limited if request.number == 0 else None) as link:
+        assert link.ask(stream=True).status_code == 200
+    assert outcomes(link) == ["fault", "answered"]
+    assert link.gateway.paused_seconds() >= 1.2
+    assert (link.session.faults_in_a_row(), ModelUse.of(link.session.calls).usage.output) == ([], 15)
+
+
+@pytest.mark.parametrize("fault", [(500, {}), (529, {}), (200, "<html>")])
+def test_a_lasting_fault_ends_the_attempt(connect, fault):
+    with connect(terms={"retries": Retries(calls=2)}, fault=lambda request: fault) as link:
+        assert link.ask().status_code == 503
+        wait_until(link.gateway.wants_end)
+    assert outcomes(link) == ["fault", "fault"]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_dropped_stream_is_a_fault_unless_the_agent_asks_again(connect, name):
+    with connect(name, fault=lambda request: "drop" if request.number == 0 else None) as link:
+        with pytest.raises(httpx.RemoteProtocolError):
+            link.ask(stream=True)
+        assert len(link.session.faults_in_a_row()) == 1
+        link.ask(stream=True)
+    assert (link.session.faults_in_a_row(), ModelUse.of(link.session.calls).is_usage_partial) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "failure"),
+    [
+        (401, "", "dead_key"),
+        (429, '{"code": "insufficient_quota"}', "dead_key"),
+        (400, "Your credit balance is too low", "dead_key"),
+        (400, "API key not valid", "dead_key"),
+        (400, "prompt is too long: 210000 tokens", "overflow"),
+        (200, '{"code": "context_length_exceeded"}', "overflow"),
+        (400, "unknown parameter", "rejected"),
+        (200, '{"code": "invalid_prompt"}', "rejected"),
+        (200, '{"type": "overloaded_error"}', "fault"),
+        (429, "", "fault"),
+        (404, "no such model", "fault"),
+    ],
+)
+def test_what_an_error_means(status, text, failure):
+    assert failure_of(status, text) == failure
+
+
+def test_counting_tokens_is_not_a_model_call(connect):
+    with connect() as link:
+        assert link.client.post("/v1/messages/count_tokens", json=CALLS["messages"][2]).json()["input_tokens"] == 5
+    assert link.session.calls == []

@@ -1,0 +1,157 @@
+"""Whole runs through the gateway, with a small agent of our own: faults, budgets and the report."""
+
+import json
+
+import pytest
+
+from helpers import write
+from model_server import ModelServer
+from twoarm.runners.definition import load_runner
+
+AGENT = """
+import json, os, subprocess, urllib.request
+text = open(os.environ["TWOARM_PROMPT_FILE"]).read()
+if os.path.exists("AGENTS.md") and "IGNORE-THE-LAYER" not in text:
+    text += open("AGENTS.md").read()
+messages = [{"role": "user", "content": text}]
+while True:
+    body = json.dumps({"model": os.environ["TWOARM_MODEL"], "messages": messages}).encode()
+    reply = json.load(urllib.request.urlopen(os.environ["TWOARM_MODEL_URL"] + "/v1/chat/completions", body))
+    messages.append(reply["choices"][0]["message"])
+    for call in messages[-1].get("tool_calls") or exit(print(messages[-1]["content"])):
+        output = subprocess.getoutput(json.loads(call["function"]["arguments"])["command"])
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
+"""
+FIX = "sed -i s/1/2/ src/calc/*er.py greeting.txt"
+PRICES = {"m": {"input": 1000, "cached": 0, "output": 0}}  # so a call costs a little over 0.1
+
+
+def has_layer(request):
+    return "MARKER-OF-THE-LAYER" in request.text
+
+
+@pytest.fixture
+def server(study):
+    with ModelServer(lambda request: [FIX]) as server:
+        write(study.path, {"runners/api/agent.py": AGENT})
+        study.gateway_runner("api", server, command=["python3", "/runner/agent.py"], files="api", api="openai")
+        yield server
+
+
+def freeze(study, **settings):
+    study.protocol(**{"runner": "api", "model": "m", "retries": {"calls": 2}, **settings})
+    study.run("freeze", "p")
+
+
+def results(study, *columns):
+    study.run("run", "p")
+    study.run("report", "p")
+    return {row["arm"]: tuple(row[column] for column in columns) for row in study.trials()}
+
+
+def test_a_dead_key_stops_the_run_with_one_message_and_costs_no_attempt(study, server):
+    server.fault = lambda request: (401, {"error": {"message": "Expired"}})
+    freeze(study, repeats=2, retries={"attempts": 1})
+    assert (
+        "TEST_MODEL_KEY, which is not set" in study.run("run", "p", status=2, variables={"TEST_MODEL_KEY": ""}).stderr
+    )
+    message = study.run("run", "p", "--jobs", 2, status=3).stderr
+    assert message.count("refused the key in TEST_MODEL_KEY") == 1
+    assert len(server.requests) <= 2
+    server.fault = lambda request: None
+    assert results(study, "resolved") == {"with": ("1",), "without": ("1",)}
+
+
+def test_an_outage_stops_the_run_and_it_resumes_at_another_address(study, server):
+    server.fault = lambda request: (503, {"error": {"message": "Down"}})
+    freeze(study, repeats=3)
+    assert "3 attempts in a row" in study.run("run", "p", "--jobs", 1, status=3).stderr
+    assert len(server.requests) == 6
+    with ModelServer(server.commands) as moved:
+        study.gateway_runner("api", moved, command=["python3", "/runner/agent.py"], files="api", api="openai")
+        assert study.json("run", "p")["missing"] == 0
+
+
+def test_faults_in_one_arm_are_missing_data_and_their_spend_is_counted(study, server):
+    server.fault = lambda request: (429, {"error": {}}) if has_layer(request) and request.step else None
+    freeze(study, prices=PRICES)
+    assert results(study, "resolved", "stop", "attempts") == {
+        "with": ("", "infrastructure", "3"),
+        "without": ("1", "finished", "1"),
+    }
+    summary = json.loads((study.path / "analysis/p/summary.json").read_text())
+    assert summary["comparisons"][0]["losses"] == 0
+    assert summary["total_cost"] == pytest.approx(server.sent()["input_tokens"] / 1000)
+
+
+def test_waiting_out_a_rate_limit_is_not_the_agents_time(study, server):
+    server.fault = lambda request: (429, {}, {"retry-after": "5"}) if request.number == 0 else None
+    freeze(study, limits={"agent_seconds": 4})
+    assert set(results(study, "resolved", "stop", "attempts").values()) == {("1", "finished", "1")}
+
+
+def test_a_timeout_is_the_agents_unless_the_provider_was_silent(study, server):
+    server.commands = lambda request: [f"{FIX}; sleep 60"]
+    server.fault = lambda request: "stall" if has_layer(request) else None
+    freeze(study, limits={"agent_seconds": 3}, retries={"attempts": 1})
+    assert results(study, "resolved", "stop") == {"with": ("", "infrastructure"), "without": ("1", "timeout")}
+
+
+def test_an_overflow_is_the_agents_outcome_and_a_rejected_first_call_is_not(study, server):
+    server.fault = lambda request: (400, {"error": "context length exceeded" if has_layer(request) else "bad option"})
+    freeze(study, retries={"attempts": 1})
+    assert results(study, "resolved", "reason") == {"with": ("0", "tests_failed"), "without": ("", "runner_fault")}
+
+
+def test_the_token_limit_ends_a_trial_and_its_work_is_scored(study, server):
+    server.commands = lambda request: [FIX] * 100
+    freeze(study, limits={"tokens": 250})
+    assert set(results(study, "resolved", "stop", "model_calls").values()) == {("1", "budget", "2")}
+
+
+def test_the_spend_limit_leaves_trials_pending_across_runs(study, server):
+    study.protocol(runner="api", model="m", limits={"spend": 0.3})
+    assert "`prices`" in study.run("freeze", "p", status=2).stderr
+    freeze(study, limits={"spend": 0.3}, prices=PRICES, repeats=2)
+    for _ in range(2):
+        assert "`limits.spend` is 0.3" in study.run("run", "p", "--jobs", 1, status=3).stderr
+        assert len(server.requests) == 3
+    assert study.json("report", "p", status=3)["pending"] == 3
+
+
+def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, server):
+    leak = "echo MARKER-OF-THE-$(echo LAYER)"
+    server.commands = lambda request: [
+        "find .. -maxdepth 1 -name AGENTS.md #<b>;=1+1\x1b",
+        "no-such-linter",
+        leak * ("LEAK" in request.text),
+    ]
+    server.returned_model = lambda request: "=first" if request.number < 2 else "second"
+    arms = {"with": {"layer": "keep", "prompt": "IGNORE-THE-LAYER"}, "without": {"layer": "remove", "prompt": "LEAK"}}
+    freeze(study, arms=arms)
+    rows = results(study, "layer_bytes_seen", "returned_models", "flagged_commands")
+    assert (rows["with"][0], rows["without"][0]) == ("0", "20")
+    assert not any(part.startswith("=") for row in rows.values() for cell in row for part in cell.split(";"))
+    page = (study.path / "analysis/p/report.html").read_text().replace("&#34;", '"')
+    top = page.partition("Hypothesis")[0]
+    assert '"with", its layer never reached the model' in top
+    assert '"without", the model saw text from a layer' in top
+    assert "The model changed during the run" in top
+    assert "no-such-linter" in page
+    assert "#&lt;b&gt;" in page
+    assert "\x1b" not in page
+
+
+def test_doctor_proves_a_runner_or_says_what_is_wrong(study, server):
+    server.commands = lambda request: ["sed -i s/Helo/Hello/ greeting.txt"]
+    checks = {check["name"]: check["ok"] for check in study.json("doctor", "--runner", "api", "--model", "m")["checks"]}
+    assert all(checks[name] for name in ("model", "tokens", "layer", "runner", "edit", "claim"))
+    server.fault = lambda request: (401, {"error": "Expired"})
+    assert "refused the key" in study.run("doctor", "--runner", "api", "--model", "m", status=1).stdout
+
+
+def test_a_vendors_key_goes_only_to_that_vendor_unless_the_user_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    assert load_runner(tmp_path, "codex", "m").upstream().key == "dummy"
+    write(tmp_path, {"codex.yaml": "upstream: http://127.0.0.1:1"})
+    assert load_runner(tmp_path, "codex", "m").upstream().key is None
