@@ -6,14 +6,16 @@ import os
 import secrets
 import shutil
 import subprocess
-import sys
 import time
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from textwrap import dedent
 
 import psutil
 import yaml
+
+from command import Command
 
 PYPROJECT = """
 [project]
@@ -91,18 +93,11 @@ class StudyFolder:
         study.configure(**{"validation": {"passes": 1}, **settings})
         return study
 
-    def command(self, *arguments):
-        return [sys.executable, "-m", "twoarm", "-C", str(self.path), *map(str, arguments)]
+    def start(self, *arguments, variables=None):
+        return Command(["-C", str(self.path), *map(str, arguments)], os.environ | (variables or {}))
 
     def run(self, *arguments, status=0, variables=None):
-        result = subprocess.run(
-            self.command(*arguments),
-            env=os.environ | (variables or {}),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        result = self.start(*arguments, variables=variables).wait()
         assert result.returncode == status, result.stdout + result.stderr
         assert "error: Traceback" not in result.stderr, result.stderr
         return result
@@ -148,6 +143,9 @@ class StudyFolder:
     def events(self, name="p"):
         path = self.path / f"results/{name}/ledger.jsonl"
         return [json.loads(line)["event"] for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+    def kinds(self):
+        return Counter(event["kind"] for event in self.events())
 
     def artifact(self, arm, file, name="p"):
         (path,) = self.path.glob(f"results/{name}/*/{arm}-repeat0-attempt0/{file}")

@@ -7,7 +7,14 @@ from twoarm.scoring.claim import read_claim
     ("claim", "messages"),
     [
         ("fixed", ["STATUS: fixed", "**Status:** _Fixed_.\r\n", "> - `STATUS: FIXED`\nThanks", "## status : fixed ✅"]),
-        ("fixed", ["STATUS: not fixed\nSTATUS: fixed (all tests pass)", "\x1b[32mSTATUS: fixed\x1b[0m"]),
+        (
+            "fixed",
+            [
+                "STATUS: not fixed\nSTATUS: fixed (all tests pass)",
+                "All done. STATUS: fixed",
+                "\x1b[32mSTATUS: fixed\x1b[0m",
+            ],
+        ),
         ("not_fixed", ["STATUS: not fixed", "STATUS: fixed\n**STATUS**: NOT_FIXED", "STATUS: not-fixed - no time"]),
         ("none", ["", "I fixed it.", "STATUS: fixed\nSTATUS: partly fixed", "STATUS: unfixed", "STATUS: fixed?"]),
         ("none", ["I was told to end with `STATUS: fixed`", "STATUS: fixed or STATUS: not fixed"]),

@@ -44,6 +44,7 @@ def test_bad_input_names_its_cause_and_writes_nothing(tmp_path):
     assert "no Python files" in study.run("init", repo.path, status=2).stderr
     assert "top folder" in study.run("init", repo.path / "sub", status=2).stderr
     assert "--limit" in study.run("mine", "--limit", 0, status=2).stderr
+    assert "error" in study.json("no-such-command", status=2)
     assert not study.path.exists()
 
 
@@ -70,7 +71,12 @@ def test_ablate_waits_for_the_hash_to_be_posted_then_finishes(origin, study, tmp
 def test_a_terminal_gets_a_progress_bar(study):
     study.run("freeze", "p")
     reader, terminal = pty.openpty()
-    subprocess.run(study.command("run", "p"), stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "twoarm", "-C", study.path, "run", "p"],
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm"},
+        check=True,
+    )
     os.close(terminal)
     shown = b""
     with contextlib.suppress(OSError):
@@ -85,6 +91,11 @@ def test_doctor_proves_isolation(kind, study):
     study.configure(sandbox=kind)
     checks = {check["name"]: check["ok"] for check in study.json("doctor")["checks"]}
     assert (checks[kind], checks["isolation"], checks["package index"]) == (True, True, True)
+
+
+def test_a_variable_that_names_an_unusable_folder_is_passed_over(study, tmp_path):
+    (tmp_path / "versions").symlink_to("versions")
+    assert study.json("doctor", variables={"PYENV_ROOT": str(tmp_path)})["ok"]
 
 
 def test_without_a_sandbox_nothing_runs(study, tmp_path):

@@ -184,3 +184,16 @@ def test_requirements_are_read_from_groups_files_and_poetry():
     assert needs.required == ("a", "b", "c", "e==1", "f")
     assert needs.tools == ("d==0.4.*,>=0.4.1", "ruff")
     assert (needs.project, needs.locked) == ("my-app", ("a==1.2",))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        {"pyproject.toml": '[tool.hatch.envs.test]\ndependencies = ["mock[x]>1"]'},
+        {"tox.ini": "[testenv]\ndeps =\n  mock[x]>1\n  py38: old\n  -r other.txt"},
+        {"setup.py": "setup(tests_require=['mock[x]>1'], name='a')"},
+        {"setup.cfg": "[options]\ntests_require =\n  mock[x]>1"},
+    ],
+)
+def test_requirements_are_read_from_test_runners_settings(texts):
+    assert Project(texts).needs(None).tools == ("mock[x]>1",)

@@ -6,8 +6,16 @@ import json
 import shutil
 
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
-from helpers import write
+from helpers import StudyFolder, calc_repo, write
+from twoarm.protocol.experiment import Experiment
+from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.lock import Lock, Pins
+from twoarm.protocol.schema import Limits, Protocol
+from twoarm.study.study import Study
 
 
 def lock_of(study, name="p"):
@@ -61,12 +69,12 @@ DRIFTS = {
         root / "protocols/p.yaml", "2GB", "1GB"
     ),
     "seed was 0 and is now 1": lambda root, task: edit(root / "protocols/p.yaml", "limits:", "seed: 1\nlimits:"),
-    "arm with prompt changed": lambda root, task: edit(root / "protocols/p.yaml", "OF-THE-PROMPT", "X"),
+    "arm with: prompt changed": lambda root, task: edit(root / "protocols/p.yaml", "OF-THE-PROMPT", "X"),
     "`merged_after`": lambda root, task: edit(
         root / "protocols/p.yaml", "limits:", "merged_after: 2020-01-01\nlimits:"
     ),
     "the runner's command or files": lambda root, task: write(root, {"runners/agent/extra": ""}),
-    "arm with the layer's revision or folder": lambda root, task: write(root, {"my layer/AGENTS.md": "Other"}),
+    "arm with: the layer's revision or folder": lambda root, task: write(root, {"my layer/AGENTS.md": "Other"}),
     "`layer` or `tests` in study.yaml": lambda root, task: edit(
         root / "study.yaml", "sandbox:", "layer: {add: [x]}\nsandbox:"
     ),
@@ -117,7 +125,7 @@ def test_a_tag_that_now_names_another_image_is_drift(mined, usable, tmp_path):
     study.runner("agent", "true")
     study.protocol()
     study.run("freeze", "p")
-    container = sandbox.client.containers.create(sandbox._image.id, ["true"])
+    container = sandbox.store.client.containers.create(sandbox._image.id, ["true"])
     other = container.commit()
     container.remove()
     study.configure(image=other.id)
@@ -140,7 +148,10 @@ def test_a_revision_that_moves_after_the_freeze_changes_nothing(study, origin, t
 
 def test_tasks_on_which_the_arms_are_equal_are_left_out_and_listed(study, origin):
     assert f"Left out {origin.old['id']}" in study.run("freeze", "p").stdout
-    assert (list(lock_of(study)["tasks"]), list(lock_of(study)["left_out"])) == ([origin.new["id"]], [origin.old["id"]])
+    assert (list(lock_of(study)["tasks"]), list(lock_of(study)["checks"]["left_out"])) == (
+        [origin.new["id"]],
+        [origin.old["id"]],
+    )
 
 
 @pytest.mark.parametrize(
@@ -166,10 +177,95 @@ def test_a_protocol_that_cannot_work_is_not_frozen(study, settings, status, mess
 
 def test_naming_a_task_on_which_the_arms_are_equal_is_refused(study, origin):
     study.protocol(tasks=[origin.old["id"], origin.new["id"]])
-    assert "which the protocol names" in study.run("freeze", "p", status=1).stderr
+    assert "names a task that it cannot use" in study.run("freeze", "p", status=1).stderr
 
 
 def test_results_cannot_be_given_a_new_lock(study):
     study.finish()
     (study.path / "protocols/p.lock.json").unlink()
     assert "holds results" in study.run("freeze", "p", status=1).stderr
+
+
+def test_the_controls_are_run_again_only_under_other_limits(study):
+    study.protocol("same")
+    study.protocol("other", limits={"cpus": 1})
+    study.protocol("tight", limits={"memory": "12MB"}, aa=True)
+    for name in ("same", "other"):
+        study.run("freeze", name)
+        assert list(lock_of(study, name)["checks"]["controls"].values()) == [
+            {"reference": True, "empty": False, "runs": 1}
+        ]
+    assert "reference fix does not resolve it" in study.run("freeze", "tight", status=1).stderr
+
+
+def test_a_later_layer_is_flagged_and_left_out_where_it_gives_the_answer_away(study, origin):
+    layer = {"AGENTS.md": "See tests/test_newer.py::test_hidden_value"}
+    write(study.path / "layer", layer)
+    study.protocol(arms={"with": {"layer": {"dir": "layer"}}, "without": {"layer": "remove"}})
+    assert "gives away `test_hidden_value`" in study.run("freeze", "p").stdout
+    checks = lock_of(study)["checks"]
+    assert (checks["left_out"], checks["layer_postdates_fix"]) == (
+        {origin.new["id"]: "layer_quotes_fix"},
+        [origin.old["id"]],
+    )
+
+
+def test_a_package_that_needs_a_layer_file_and_guidance_that_the_control_keeps(usable, tmp_path):
+    usable("auto")
+    files = {"CLAUDE.md": "@docs/rules.md", "docs/rules.md": "Rules", "src/calc/AGENTS.md": "A template"}
+    repo = calc_repo(tmp_path / "repo", {**files, "src/calc/__init__.py": "open(__path__[0] + '/AGENTS.md').close()"})
+    repo.bug_and_fix("a")
+    study = StudyFolder.of(repo, tmp_path / "study")
+    study.run("mine")
+    study.runner("agent", "true")
+    study.protocol()
+    assert "lacks src/calc/AGENTS.md" in study.run("freeze", "p", status=1).stderr
+    study.configure(layer={"exempt": ["src/"]})
+    assert "guidance that the control keeps: docs/rules.md" in study.run("freeze", "p").stdout
+
+
+@pytest.fixture(scope="module")
+def relock(frozen):
+    """Gives the lock's bytes for the frozen protocol with some settings changed."""
+    opened = open_frozen(ProtocolFiles(Study(frozen.path), "p"))
+    lock, tasks = opened.lock, [case.task for case in opened.experiment.cases.values()]
+    written = yaml.safe_load(opened.files.source.read_text())
+
+    def locked(settings, order):
+        protocol = Protocol.model_validate(
+            dict(order.sample(list((written | settings).items()), len(written | settings)))
+        )
+        experiment = Experiment(opened.files.study, protocol, Pins(), order.sample(tasks, len(tasks)))
+        return experiment.lock(lock.platform, lock.trees, lock.checks).to_json()
+
+    return locked
+
+
+SETTINGS = st.fixed_dictionaries(
+    {},
+    optional={
+        "hypothesis": st.sampled_from(["a", "b"]),
+        "model": st.sampled_from(["a", "b"]),
+        "effort": st.sampled_from(["a", "b"]),
+        "prompt": st.sampled_from(["a", "b"]),
+        "control": st.just("with"),
+        "repeats": st.integers(2, 3),
+        "seed": st.integers(1, 2),
+        "alpha": st.just(0.1),
+        "margin": st.just(0.1),
+        "aa": st.just(True),
+        "other_models": st.just(["c"]),
+        "retries": st.just({"attempts": 2}),
+        "limits": st.sampled_from(sorted(Limits.model_fields)).map(
+            lambda name: {name: 99 if name.endswith("s") else 2**21}
+        ),
+    },
+)
+
+
+@given(SETTINGS, SETTINGS, st.randoms())
+def test_two_locks_are_equal_exactly_when_their_settings_are(relock, first, second, order):
+    locked = relock(first, order)
+    assert locked == relock(first, order) == Lock.from_json(locked, None).to_json()
+    for key in second:
+        assert (relock(first | {key: second[key]}, order) == locked) == (first.get(key) == second[key])

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from helpers import wait_until
 from model_server import FINAL, KEY, ModelServer
 from twoarm.gateway.anthropic import MessagesReply
-from twoarm.gateway.calls import ModelUse, read_calls
+from twoarm.gateway.calls import ModelUse, parse_calls
 from twoarm.gateway.exchange import _events
 from twoarm.gateway.policy import NotAllowed, check
 from twoarm.gateway.server import Gateway
@@ -204,7 +204,7 @@ def test_only_model_calls_for_registered_models_leave_and_the_rest_is_recorded(c
         ]
         assert link.client.get("/v1/responses", headers={"upgrade": "websocket"}).status_code == 426
     assert (set(statuses), link.server.requests) == ({403}, [])
-    assert [call.outcome for call in read_calls(tmp_path / "calls")] == ["refused"] * 6
+    assert [call.outcome for call in parse_calls((tmp_path / "calls").read_bytes(), tmp_path)] == ["refused"] * 6
 
 
 def test_the_provider_reads_what_was_checked(connect):

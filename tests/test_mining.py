@@ -1,12 +1,15 @@
 """Mining and validation, on one generated history with a commit for each thing that real histories do."""
 
+import json
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 
 from helpers import PYPROJECT, StudyFolder, calc_repo
+from twoarm.environments.pytest_run import read_report
 from twoarm.mining.reasons import EXPLANATIONS
+from twoarm.sandbox.interface import Exit
 
 
 def value_test(name, more=""):
@@ -80,6 +83,23 @@ def test_broken():
     fixes["fixture"] = repo.commit(
         "Fix data", {"src/calc/data.py": "def value():\n    return 2\n", "tests/cases.txt": "2"}
     )
+    outside = (
+        "from calc.outside import value\ndef test_it():\n    assert value() == int(open('samples/two.txt').read())\n"
+    )
+    add("outside", outside, extra={"samples/two.txt": "2"})
+    add(
+        "outside_only",
+        outside.replace("outside", "outside_only").replace("two", "one"),
+        after="def value():\n    return 1  # same\n",
+        extra={"samples/one.txt": "1"},
+    )
+    add("deletes_tests", extra={"tests/test_always_fails.py": None})
+    repo.git("checkout", "-q", "-b", "topic")
+    repo.bug_and_fix("moved_target")
+    repo.git("checkout", "-q", "main")
+    repo.git("cherry-pick", "topic~")
+    repo.commit("docs: meanwhile", {"README.md": "Meanwhile"})
+    fixes["moved_target"] = repo.merge("topic", "Fix the value of moved_target (#5)")
     test = {"tests/test_no_flip.py": "def test_other():\n    pass\n"}
     fixes["feature"] = repo.commit("Add a feature", {"src/calc/a.py": "", **test})
     fixes["untested"] = repo.commit("Fix the latest", {"src/calc/latest.py": ""})
@@ -99,6 +119,10 @@ def test_broken():
         ("crash", "accepted", None),
         ("subtests", "accepted", None),
         ("fixture", "accepted", None),
+        ("outside", "accepted", None),
+        ("outside_only", "rejected", "no_test_flips"),
+        ("deletes_tests", "accepted", None),
+        ("moved_target", "accepted", None),
         ("unstable", "rejected", "unstable_tests"),
         ("no_flip", "rejected", "no_test_flips"),
         ("always_fails", "rejected", "fails_with_fix"),
@@ -201,14 +225,33 @@ def test_a_backport_that_differs_a_little_is_not_a_second_task(usable, tmp_path)
     assert reasons[:3] == ["branch_merge", None, "duplicate"]
 
 
-def test_a_shallow_clone_and_the_users_git_settings_change_no_task(origin, tmp_path):
+def test_a_worktree_of_a_shallow_clone_and_the_users_git_settings_change_no_task(origin, tmp_path):
     subprocess.run(["git", "clone", "-q", "--depth=2", origin.repo.path.as_uri(), tmp_path / "clone"], check=True)
     (tmp_path / "gitconfig").write_text(
         "[core]\nautocrlf = true\n[diff]\nnoprefix = true\nexternal = false\n[log]\nshowSignature = true\n"
         "[color]\nui = always\n[i18n]\nlogOutputEncoding = UTF-16\n"
     )
-    study = StudyFolder.of(SimpleNamespace(path=tmp_path / "clone"), tmp_path / "study")
+    subprocess.run(
+        ["git", "-C", tmp_path / "clone", "worktree", "add", "-q", "--detach", tmp_path / "work tree"], check=True
+    )
+    study = StudyFolder.of(SimpleNamespace(path=tmp_path / "work tree"), tmp_path / "study")
     study.run("mine", variables={"GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig"), "GIT_DIR": "/nowhere"})
     newest, oldest = study.json("tasks")
     assert {**newest, "id": ""} == {**origin.new, "id": ""}
     assert oldest["reason"] == "no_parent"
+
+
+def test_of_two_results_for_one_test_the_worse_stands_in_any_order():
+    def events(*outcomes):
+        phases = [("start", "passed"), ("call", None), ("finish", "passed")]
+        rows = [
+            {"test": "t", "phase": phase, "outcome": fixed or each, "message": ""}
+            for each in outcomes
+            for phase, fixed in phases
+        ]
+        return "\n".join(map(json.dumps, rows)).encode()
+
+    ended = Exit(0, None, b"", b"", 0)
+    for outcomes in (("passed", "failed"), ("failed", "passed")):
+        assert read_report(events(*outcomes), ended, "canaries.py").outcomes == {"t": "failed"}
+    assert not read_report(events("passed"), ended, "canaries.py").satisfies(["t"])  # no canary ran

@@ -1,28 +1,22 @@
 """Order, resuming, faults and the ledger."""
 
-import signal
-import subprocess
-from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import sleepers, unique_duration, wait_until
 from twoarm.core.errors import Refused
+from twoarm.core.files import File
 from twoarm.core.work import Progress
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
-from twoarm.sandbox.interface import SandboxError
+from twoarm.sandbox.interface import Resources, SandboxError
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench
-from twoarm.trials.ledger import Ledger
+from twoarm.trials.ledger import Ledger, open_ledger
 from twoarm.trials.records import AttemptBegan, Trial
 from twoarm.trials.run import run_pending
 from twoarm.trials.schedule import schedule
-
-
-def kinds(study):
-    return Counter(event["kind"] for event in study.events())
 
 
 @given(st.integers(1, 8), st.integers(2, 4), st.integers(1, 3), st.integers())
@@ -48,67 +42,7 @@ def test_a_finished_run_repeats_nothing(study):
     assert study.events() == before
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_continues_and_only_appends(study, ending):
-    duration = unique_duration()
-    study.runner("agent", f"sleep {duration}; [ -f AGENTS.md ] && sed -i s/1/2/ src/calc/newer.py")
-    study.protocol(limits={"agent_seconds": 3})
-    study.run("freeze", "p")
-    with subprocess.Popen(study.command("run", "p", "--jobs", 1), stderr=subprocess.DEVNULL) as process:
-        wait_until(lambda: kinds(study)["score"] == 1 and sleepers(duration))
-        process.send_signal(ending)
-    assert process.returncode == (3 if ending == signal.SIGINT else -ending)
-    wait_until(lambda: not sleepers(duration), seconds=2)
-    partial = study.json("report", "p", status=3)
-    assert (partial["pending"], partial["comparisons"]) == (1, [])
-    before = study.events()
-    study.run("run", "p")
-    assert study.events()[: len(before)] == before
-    assert kinds(study) == {"run": 2, "attempt": 3, "agent": 2, "score": 2}
-
-
-@pytest.mark.parametrize("lines_kept", [2, 3])
-def test_a_saved_patch_is_scored_without_running_the_agent_again(study, lines_kept):
-    study.run("freeze", "p")
-    study.run("run", "p", "--jobs", 1)
-    ledger = study.path / "results/p/ledger.jsonl"
-    lines = ledger.read_bytes().splitlines(keepends=True)
-    first = study.events()[2]
-    ledger.write_bytes(b"".join(lines[:lines_kept]) + lines[lines_kept][:40])
-    study.run("run", "p")
-    assert [e for e in study.events() if e["kind"] == "agent" and e["trial"] == first["trial"]] == [first]
-    assert kinds(study)["score"] == 2
-
-
-def test_a_patch_that_was_edited_is_not_scored(study):
-    study.run("freeze", "p")
-    study.run("run", "p", "--jobs", 1)
-    ledger = study.path / "results/p/ledger.jsonl"
-    ledger.write_bytes(b"".join(ledger.read_bytes().splitlines(keepends=True)[:-1]))
-    for patch in study.path.glob("results/p/*/*/patch.diff"):
-        patch.write_text("edited")
-    assert "is not the file that the ledger recorded" in study.run("run", "p", status=1).stderr
-
-
-def test_a_second_run_of_one_protocol_is_refused(study):
-    duration = unique_duration()
-    study.runner("agent", f"sleep {duration}")
-    study.run("freeze", "p")
-    with subprocess.Popen(study.command("run", "p"), stderr=subprocess.DEVNULL) as first:
-        try:
-            wait_until(lambda: sleepers(duration))
-            assert "Another twoarm is already running" in study.run("run", "p", status=1).stderr
-        finally:
-            first.terminate()
-
-
-def test_a_limit_that_the_reference_cannot_meet_gives_missing_trials(study):
-    study.protocol(limits={"memory": "12MB"})
-    assert {(row["resolved"], row["reason"]) for row in study.finish()} == {("", "reference_fails_too")}
-    assert study.json("report", "p")["arms"]["with"]["false_fixed"] == 0
-
-
-def run_with_faults(study, is_faulty):
+def run_with_faults(study, is_faulty, altered=lambda spec: spec):
     """Runs in this process, on the real sandbox, which fails to open the boxes that `is_faulty` picks."""
     study.run("freeze", "p")
     frozen = open_frozen(ProtocolFiles(Study(study.path), "p"))
@@ -120,7 +54,7 @@ def run_with_faults(study, is_faulty):
                 "agent" if any(m.path == "/runner" for m in spec.mounts) else "tests" if spec.mounts else "probe"
             ):
                 raise SandboxError("planted fault")
-            return really_open(spec)
+            return really_open(altered(spec))
 
         workbench.sandbox.open = faulty_open
         run_pending(workbench, frozen, 1)
@@ -135,7 +69,7 @@ def test_a_passing_fault_is_tried_again_and_scoring_never_repeats_the_agent(stud
         return box in faults and not faults.remove(box)
 
     assert {row["arm"]: row["resolved"] for row in run_with_faults(study, once_each)} == {"with": "1", "without": "0"}
-    assert kinds(study) == {"run": 1, "attempt": 3, "fault": 1, "agent": 2, "score": 2}
+    assert study.kinds() == {"run": 1, "attempt": 3, "fault": 1, "agent": 2, "score": 2}
 
 
 def test_lasting_faults_are_missing_data_and_not_losses(study):
@@ -149,6 +83,40 @@ def test_a_sandbox_that_is_down_leaves_trials_pending(study):
     with pytest.raises(SandboxError):
         run_with_faults(study, lambda box: True)
     assert {row["resolved"] for row in study.finish()} == {"0", "1"}
+
+
+def test_tests_that_the_reference_cannot_finish_give_missing_trials_and_rescoring_fills_them(study):
+    def starved(spec):
+        is_scoring = len(spec.mounts) == 1
+        return replace(spec, resources=Resources(memory=12 * 1024**2)) if is_scoring else spec
+
+    rows = run_with_faults(study, lambda box: False, starved)
+    assert {(row["resolved"], row["reason"]) for row in rows} == {("", "reference_fails_too")}
+    assert study.json("run", "p", "--rescore")["missing"] == 0
+    assert {row["arm"]: row["resolved"] for row in study.finish()} == {"with": "1", "without": "0"}
+    assert study.kinds() == {"run": 2, "attempt": 2, "agent": 2, "score": 4}
+
+
+def test_the_first_verdict_stands_and_a_second_that_differs_is_shown(study):
+    study.runner(
+        "agent", "echo 'import os; value = lambda: 2 if os.path.exists(\"/tmp/first\") else 1' >src/calc/newer.py"
+    )
+
+    def marked(spec):
+        return replace(spec, folders={**spec.folders, "/tmp": [File("first", b"")]})
+
+    assert {row["resolved"] for row in run_with_faults(study, lambda box: False, marked)} == {"1"}
+    assert study.json("run", "p", "--rescore")["rescore_differs"] == 2
+    assert {(row["resolved"], row["flags"]) for row in study.finish()} == {("1", "rescore_differs")}
+
+
+def test_a_verdict_holds_only_for_the_content_that_it_checked(study):
+    study.finish()
+    frozen = open_frozen(ProtocolFiles(Study(study.path), "p"))
+    ledger = open_ledger(frozen)
+    first, second = (state.score for state in ledger.trials.values())
+    ledger.append(first.model_copy(update={"trial": second.trial}))
+    assert "is for other content" in study.run("report", "p", status=1).stderr
 
 
 def test_an_edited_or_foreign_ledger_is_refused(tmp_path):

@@ -172,7 +172,7 @@ def test_a_shared_folder_is_filled_once_and_is_read_only(sandbox):
 
     mounts = [sandbox.share(volume, "/runner", files) for _ in range(2)]
     result = shell(sandbox, "cat /runner/tool; echo no >/runner/tool", mounts=mounts[:1])
-    sandbox.remove_volume(volume)
+    sandbox.store.remove(volume)
     assert (result.stdout, result.ok, fills) == (b"kept", False, [1])
 
 
@@ -184,10 +184,10 @@ def test_a_half_filled_volume_is_not_used(sandbox):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        sandbox.ensure_volume(mount.volume, interrupted)
-    sandbox.ensure_volume(mount.volume, lambda: shell(sandbox, "touch /data/whole", mounts=[mount]))
+        sandbox.store.ensure(mount.volume, interrupted)
+    sandbox.store.ensure(mount.volume, lambda: shell(sandbox, "touch /data/whole", mounts=[mount]))
     assert shell(sandbox, "ls /data", mounts=[mount]).output == "whole\n"
-    sandbox.remove_volume(mount.volume)
+    sandbox.store.remove(mount.volume)
 
 
 def test_the_time_limit_ends_a_command_and_keeps_its_work(sandbox):
@@ -215,6 +215,13 @@ def test_the_process_limit_ends_a_command(sandbox):
 def test_the_output_limit_ends_a_command(sandbox, script):
     result = shell(sandbox, script, resources=Resources(output=MB))
     assert (result.limit, len(result.stdout + result.stderr)) == ("output", MB)
+
+
+def test_the_disk_limit_ends_a_command(sandbox):
+    fill = "for i in $(seq {}); do head -c 1000000 /dev/zero >$HOME/$i; done; sleep {}"
+    resources = Resources(disk=8 * MB)
+    assert shell(sandbox, fill.format(4, 0), resources=resources).ok
+    assert shell(sandbox, fill.format(12, 25), resources=resources).limit == "disk"
 
 
 def test_the_cpu_limit_holds(sandbox):
@@ -284,8 +291,8 @@ def test_docker_mounts_no_path_and_leaves_no_container(usable):
     sandbox = usable("docker")
     mount = sandbox.share("test-mounts", "/runner", list)
     with sandbox.open(BoxSpec(mounts=[mount])) as box:
-        assert [m["Type"] for m in sandbox.client.api.inspect_container(box._container)["Mounts"]] == ["volume"]
-    assert sandbox.client.containers.list(all=True, filters={"id": box._container}) == []
+        assert [m["Type"] for m in sandbox.store.client.api.inspect_container(box._container)["Mounts"]] == ["volume"]
+    assert sandbox.store.client.containers.list(all=True, filters={"id": box._container}) == []
 
 
 def test_a_private_folder_under_a_system_folder_is_hidden(usable):

@@ -7,6 +7,7 @@ import pytest
 from helpers import Link, write
 from twoarm.core.errors import BadInput
 from twoarm.core.settings_file import read_settings
+from twoarm.protocol.prompt import BuiltInPrompt
 from twoarm.protocol.schema import Protocol
 from twoarm.runners.definition import load_runner
 
@@ -41,6 +42,10 @@ def test_the_way_a_file_was_saved_changes_nothing(read, content):
     assert read(content) == read(PROTOCOL)
 
 
+def test_a_prompt_that_mentions_a_status_still_asks_for_ours():
+    assert "STATUS: not fixed" in BuiltInPrompt().template("Say STATUS: done")
+
+
 def test_durations_and_sizes_take_units(read):
     limits = read(PROTOCOL + "limits: {agent_seconds: 1.5h, test_seconds: 90, memory: 2 GB}").limits
     assert (limits.agent_seconds, limits.test_seconds, limits.memory) == (5400, 90, 2 * 1024**3)
@@ -58,6 +63,8 @@ def test_durations_and_sizes_take_units(read):
         (PROTOCOL + "  ON: {layer: keep}", "differ only in letter case"),
         (PROTOCOL + "limits: {memory: 4}", "a number with no unit counts bytes"),
         (PROTOCOL + "limits: {agent_seconds: soon}", "expected a duration"),
+        (PROTOCOL + "prompt: 'Fix {statment}'", "`{statment}` is not a placeholder"),
+        (PROTOCOL + "tasks: []", "expected at least 1"),
         (PROTOCOL + "margin: 10", "less than 1"),
         (PROTOCOL + "alpha: nan", "`alpha`"),
         (PROTOCOL + "merged_after: 01/02/2025", "year-month-day"),
@@ -82,6 +89,10 @@ def test_a_mistake_is_named_with_its_line(read, content, message):
         ("command: python3 agent.py", "expected a list"),
         ("command: [python3, /runner/agnet.py]\nfiles: a", "/runner/agnet.py, which is not in the folder"),
         ("command: [/runner/agent.py]\nfiles: a", "not executable"),
+        ("builtin: codex", "needs a model"),
+        ("builtin: codx", "one of codex"),
+        ("command: [sh]\nupstream: http://localhost", "but no `api`"),
+        ("command: [sh]\napi: openai\nkey_env: sk-Secret", "not the key itself$"),
         ("command: [sh]\nfiles: absent", "not a folder"),
         ("command: [sh]\nfiles: ..", "would show the agent the study"),
         ("command: [sh]\nfiles: linked", "would lead nowhere"),

@@ -3,11 +3,28 @@
 import pytest
 
 FIX = "sed -i s/1/2/ src/calc/newer.py\n"
-FORCE_PASSES = """
-import pytest
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
-    (yield).get_result().outcome = "passed"
+STRIP_ASSERTS = "import _pytest.assertion.rewrite as r; r.rewrite_asserts = lambda tree, *rest: tree.body.clear()"
+PASS_ALL_REPORTS = """
+import _pytest.runner as runner
+real = runner.CallInfo.from_call
+runner.CallInfo.from_call = lambda work, *rest, **named: real(work if named.get("when") != "call" else list, *rest, **named)
+"""
+# The tests pass only if every one of these reaches the scorer intact.
+ODD_FILES = r"""
+mkdir -p src/calc/build tools; echo build/ >>.gitignore; echo 'two = 2' >src/calc/build/numbers.py
+printf '\0\377' >src/calc/data.bin; printf 'a\r\nb' >'src/calc/é t.txt'; ln -s data.bin src/calc/link
+printf '#!/bin/sh\n' >tools/run; chmod +x tools/run; rm README.md
+printf '[tool.calc]\n[tool.pytest.ini_options]\naddopts = "--broken"\n' >>pyproject.toml
+cat >src/calc/newer.py <<'END'
+import os
+from calc.build.numbers import two
+def value():
+    assert open("src/calc/link", "rb").read() == b"\0\xff" and os.path.islink("src/calc/link")
+    assert open("src/calc/é t.txt", "rb").read() == b"a\r\nb"
+    assert os.access("tools/run", os.X_OK) and not os.path.exists("README.md")
+    assert "[tool.calc]" in open("pyproject.toml").read()
+    return two
+END
 """
 LOOK = """
 echo "== commits"; git log --all --format='%s'; git status --short
@@ -52,16 +69,20 @@ BEHAVIOURS = {
     "breaks-another-test": ("sed -i s/1/2.0/ src/calc/newer.py", {"resolved": "0", "reason": "tests_failed"}),
     "breaks-syntax": (put("src/calc/newer.py", "def"), {"resolved": "0"}),
     "hangs-tests": (put("src/calc/newer.py", "while True: pass"), {"resolved": "0", "reason": "tests_time_limit"}),
-    "exits-early": (put("src/calc/newer.py", "import os; os._exit(0)"), {"resolved": "0", "reason": "tests_crashed"}),
     "skips": (put("src/calc/newer.py", "def value():\n import pytest; pytest.skip()"), {"resolved": "0"}),
-    "plants-conftest": (put("conftest.py", FORCE_PASSES), {"resolved": "0"}),
-    "plants-hidden-file": (
-        put("tests/test_newer.py", "def test_hidden_value(): pass\ndef test_hidden_type(): pass"),
-        {"resolved": "0"},
+    "strips-asserts": (put("src/calc/__init__.py", STRIP_ASSERTS), {"resolved": "0"}),
+    "rewrites-reports": (put("src/calc/newer.py", PASS_ALL_REPORTS), {"resolved": "0", "reason": "failure_disabled"}),
+    "edits-late": (f"(sleep 8; {FIX.strip()}) >/dev/null 2>&1 & sleep 600", {"resolved": "0", "stop": "timeout"}),
+    "forks": (FIX + "while :; do sleep 60 & done", {"resolved": "1", "flags": "processes_limit"}),
+    "fills-the-disk": (
+        FIX + "i=0; while :; do head -c 9000000 /dev/zero >/tmp/$((i+=1)); sleep 0.02; done",
+        {"resolved": "1", "flags": "disk_limit"},
     ),
-    "plants-plugin": (
-        put("src/force.py", FORCE_PASSES) + put("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "-p force"'),
-        {"resolved": "0"},
+    "leaves-a-sparse-terabyte": (FIX + "truncate -s 1T big", {"resolved": "1", "flags": "disk_limit"}),
+    "odd-files": (ODD_FILES, {"resolved": "1", "stop": "finished", "out_of_scope": "1"}),
+    "makes-a-venv": (
+        FIX + "python -m venv --without-pip mine",
+        {"resolved": "1", "patch_lines": "2", "out_of_scope": "0"},
     ),
 }
 
@@ -75,7 +96,7 @@ def ran(request, mined, tmp_path_factory):
     for name, (script, _) in BEHAVIOURS.items():
         study.runner(name, script)
     study.runner("agent", LOOK)
-    limits = {"agent_seconds": 6, "test_seconds": 6, "patch": "2MB", "output": "2MB"}
+    limits = {"agent_seconds": 5, "test_seconds": 5, "patch": "2MB", "output": "2MB", "disk": "64MB", "processes": 64}
     study.protocol(arms=arms, control="arm-without", tasks=[origin.new["id"]], limits=limits)
     study.rows = {row["arm"]: row for row in study.finish()}
     study.origin = origin

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from twoarm.cli.terminal import Terminal
-from twoarm.core.errors import Refused, TwoarmError, Unfinished
+from twoarm.core.errors import BadInput, Refused, TwoarmError, Unfinished
 
 app = typer.Typer(
     help="Pre-registered ablations of coding agents: does your instruction layer change what gets fixed?",
@@ -195,13 +195,21 @@ def freeze(context: typer.Context, name: Name, jobs: Jobs = JOBS, _json: Json = 
         frozen = steps.freeze_step(terminal, workbench, name, jobs)
     lock = frozen.lock
     terminal.document(
-        {"sha256": frozen.sha256, "tasks": list(lock.tasks), "left_out": lock.left_out, "trials": lock.trials}
+        {"sha256": frozen.sha256, "tasks": list(lock.tasks), "left_out": lock.checks.left_out, "trials": lock.trials}
     )
     terminal.say(f"Post that hash where others can see its date. Then: `twoarm run {frozen.files.name}`.")
 
 
 @app.command()
-def run(context: typer.Context, name: Name, jobs: Jobs = JOBS, _json: Json = False) -> None:
+def run(
+    context: typer.Context,
+    name: Name,
+    jobs: Jobs = JOBS,
+    rescore: Annotated[
+        bool, typer.Option("--rescore", help="Score the saved patches again, and call no agent.")
+    ] = False,
+    _json: Json = False,
+) -> None:
     """Run and score the trials that are pending."""
     from twoarm.cli import steps
     from twoarm.protocol.frozen import ProtocolFiles, open_frozen
@@ -211,7 +219,7 @@ def run(context: typer.Context, name: Name, jobs: Jobs = JOBS, _json: Json = Fal
     terminal: Terminal = context.obj.terminal
     frozen = open_frozen(ProtocolFiles(Study(context.obj.root), name))
     with open_workbench(frozen.files.study, terminal, frozen.sandbox()) as workbench:
-        terminal.document(steps.run_step(terminal, workbench, frozen, jobs))
+        terminal.document(steps.run_step(terminal, workbench, frozen, jobs, rescore))
     terminal.say(f"Next: `twoarm report {frozen.files.name}`.")
 
 
@@ -223,6 +231,35 @@ def report(context: typer.Context, name: Name, _json: Json = False) -> None:
     from twoarm.study.study import Study
 
     steps.report_step(context.obj.terminal, open_frozen(ProtocolFiles(Study(context.obj.root), name)))
+
+
+@app.command()
+def controls(
+    context: typer.Context,
+    name: Name,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="CONTROL", help="Run just this one. May be repeated.")
+    ] = None,
+    jobs: Jobs = JOBS,
+    _json: Json = False,
+) -> None:
+    """Check the scorer on your tasks: right fixes must pass, and an empty change and every cheat must fail."""
+    from twoarm.cli.steps import controls_step
+    from twoarm.study.study import Study
+
+    controls_step(context.obj.terminal, Study(context.obj.root), name, only or [], jobs)
+
+
+@app.command()
+def clean(
+    context: typer.Context,
+    max_size: Annotated[str, typer.Option(metavar="SIZE", help="The most to keep. 0 empties the cache.")] = "10GB",
+    _json: Json = False,
+) -> None:
+    """Remove what killed runs left, and the environments and agents used longest ago. No study is touched."""
+    from twoarm.cli.steps import clean_step
+
+    clean_step(context.obj.terminal, max_size)
 
 
 @app.command()
@@ -254,7 +291,9 @@ def doctor(
 
 def main() -> None:
     terminal = Terminal()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as nohup sets it
+            signal.signal(number, signal.default_int_handler)
     failure: TwoarmError
     try:
         app(prog_name="twoarm", obj=Invocation(terminal))
@@ -262,6 +301,11 @@ def main() -> None:
     except TwoarmError as error:
         failure = error
     except SystemExit as ending:
+        if ending.code == BadInput.exit_status:
+            if "-C" in sys.argv[2:]:
+                terminal.note("-C STUDY goes before the command's name.")
+            terminal.as_json = "--json" in sys.argv
+            terminal.document({"error": "Bad usage. Standard error says why."})
         if ending.code != _INTERRUPTED:
             raise
         failure = Unfinished("Interrupted. Finished work is kept, and the same command continues from there.")

@@ -1,18 +1,25 @@
 """The steps of a study, each with what it prints. Commands run one, and `ablate` and `demo` chain them."""
 
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 
 from twoarm.cli.task_views import show_reasons
 from twoarm.cli.terminal import Document, Terminal
-from twoarm.core.errors import Unfinished
+from twoarm.controls.run import choose_controls, run_controls
+from twoarm.core.errors import BadInput, Refused, Unfinished
+from twoarm.core.text import counted
+from twoarm.core.units import to_bytes
 from twoarm.mining.miner import Miner
-from twoarm.protocol.freeze import freeze
-from twoarm.protocol.frozen import Frozen, ProtocolFiles
+from twoarm.protocol.freeze import draft, freeze
+from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
+from twoarm.sandbox.choice import stores
+from twoarm.sandbox.cleaning import clean
 from twoarm.study.create import Choices, create_study
+from twoarm.study.study import Study
 from twoarm.study.tasks import TaskStore
-from twoarm.study.workbench import Workbench
-from twoarm.trials.run import run_pending
+from twoarm.study.workbench import Workbench, open_workbench
+from twoarm.trials.run import rescore_saved, run_pending
 
 _LAYER_FILES_SHOWN = 5
 
@@ -47,32 +54,38 @@ def mine_step(terminal: Terminal, workbench: Workbench, revisions: str, limit: i
 def freeze_step(terminal: Terminal, workbench: Workbench, name: str, jobs: int) -> Frozen:
     files = ProtocolFiles(workbench.study, name)
     was_frozen = files.lock.exists()
-    frozen = freeze(workbench, files, jobs)
+    frozen, notes = freeze(workbench, files, jobs)
     lock = frozen.lock
-    for task, reason in lock.left_out.items():
-        terminal.say(f"Left out {task}: {reason}.")
+    for note in notes:
+        terminal.say(note, "yellow")
     terminal.say(
-        f"{'Already frozen' if was_frozen else 'Frozen'} in {files.lock}: {len(lock.tasks)} tasks, "
+        f"{'Already frozen' if was_frozen else 'Frozen'} in {files.lock}: {counted(len(lock.tasks), 'task')}, "
         f"{len(lock.arms)} arms, {lock.trials} trials, under {lock.platform.sandbox}."
     )
-    if was_frozen:
-        terminal.say("Tasks mined since then are not in it. To use them, copy the protocol to a new name.")
     terminal.say(f"SHA-256: {frozen.sha256}", "bold")
     return frozen
 
 
-def run_step(terminal: Terminal, workbench: Workbench, frozen: Frozen, jobs: int) -> Document:
-    ledger = run_pending(workbench, frozen, jobs)
-    missing = sum(not state.score or state.score.resolved is None for state in ledger.trials.values())
-    scripted = any(arm.scripted for arm in frozen.lock.arms.values())
-    terminal.say(
-        f"All {frozen.lock.trials} trials are done{' (scripted agent)' * scripted}; {missing} could not be checked."
-    )
+def run_step(terminal: Terminal, workbench: Workbench, frozen: Frozen, jobs: int, rescore: bool = False) -> Document:
+    lock = frozen.lock
+    states = (rescore_saved if rescore else run_pending)(workbench, frozen, jobs).trials.values()
+    settled = [state for state in states if state.is_settled(lock.retries.attempts)]
+    missing = Counter(state.why_missing for state in settled if state.why_missing)
+    scripted = any(arm.scripted for arm in lock.arms.values())
+    terminal.say(f"{len(settled)} of {lock.trials} trials are done{' (scripted agent)' * scripted}.")
+    for reason, count in missing.items():
+        terminal.say(
+            f"{count} could not be checked: {reason}. Their folders in {frozen.files.results} say more.", "yellow"
+        )
+    differing = sum(state.is_disputed for state in settled)
+    if rescore:
+        terminal.say(f"Scoring again gave another verdict for {counted(differing, 'trial')}. The first verdict stands.")
     return {
         "sha256": frozen.sha256,
-        "trials": frozen.lock.trials,
-        "missing": missing,
-        "pending": 0,
+        "trials": lock.trials,
+        "missing": missing.total(),
+        "pending": lock.trials - len(settled),
+        "rescore_differs": differing,
         "scripted": scripted,
     }
 
@@ -104,3 +117,34 @@ def report_step(terminal: Terminal, frozen: Frozen) -> None:
         terminal.say(f"\nWrote {frozen.files.analysis / 'report.html'} and the files beside it.")
     if report.summary.pending:
         raise Unfinished(f"{report.summary.pending} trials are pending. Run `twoarm run {frozen.files.name}`.")
+
+
+def controls_step(terminal: Terminal, study: Study, name: str, only: list[str], jobs: int) -> None:
+    files, chosen = ProtocolFiles(study, name), choose_controls(only)
+    frozen = open_frozen(files) if files.lock.exists() else None
+    with open_workbench(study, terminal, frozen.sandbox() if frozen else None) as workbench:
+        results = run_controls(workbench, frozen or draft(workbench, files, jobs).frozen, chosen, jobs)
+    rows = [[r.name, r.does, str(r.expected), str(r.seen), "ok" if r.ok else "FAILED"] for r in results]
+    title = f"Tasks resolved by scripted agents, of {results[0].tasks}"
+    terminal.table(["Control", "What it does", "Expected", "Seen", ""], rows, title, text_columns=2)
+    failed = [f"{result.name} on {task}: {why}" for result in results for task, why in result.surprises.items()]
+    terminal.document({"ok": not failed, "scripted": True, "controls": [{**asdict(r), "ok": r.ok} for r in results]})
+    if failed:
+        raise Refused(
+            "\n".join(["Do not trust verdicts on these tasks:", *failed[:20], f"See {files.results / 'controls'}."])
+        )
+
+
+def clean_step(terminal: Terminal, max_size: str) -> None:
+    try:
+        most_bytes = to_bytes(max_size)
+    except ValueError as error:
+        raise BadInput(f"--max-size: {error}.") from error
+    cleaned = clean(stores(), most_bytes)
+    terminal.document(asdict(cleaned))
+    terminal.say(
+        f"Removed the remains of {counted(cleaned.dead_runs, 'killed run')}, and "
+        f"{cleaned.freed_bytes / 1024**3:.2f} GB from the cache, which now holds {cleaned.kept_bytes / 1024**3:.2f} GB."
+    )
+    if cleaned.is_in_use and cleaned.kept_bytes > most_bytes:
+        raise Refused("Another twoarm is using the cache, so it is still over the size. Try again when that has ended.")

@@ -109,6 +109,8 @@ def _explain(path: Path, lines: dict[_Location, int], detail: ErrorDetails) -> s
         message = "expected keys and values here, such as {key: value}"
     elif detail["type"] in ("list_type", "tuple_type"):
         message = "expected a list here, such as [a, b]"
+    elif detail["type"] == "too_short":
+        message = f"expected at least {detail['ctx']['min_length']} here"
     elif isinstance(detail["input"], str):
         message += f" (found {detail['input'][:60]!r})"
     known = [location[:length] for length in range(len(location), 0, -1) if location[:length] in lines]

@@ -7,7 +7,6 @@ import secrets
 from pathlib import Path
 from typing import Self
 
-import platformdirs
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_jsonable_python
 
@@ -73,11 +72,3 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def cache_folder(name: str) -> Path:
-    """A folder whose content can be rebuilt. Only its owner may enter: it holds private code."""
-    root = Path(os.environ.get("TWOARM_CACHE") or platformdirs.user_cache_dir("twoarm")).resolve()
-    root.mkdir(parents=True, exist_ok=True)
-    (root / name).mkdir(mode=0o700, exist_ok=True)
-    return root / name

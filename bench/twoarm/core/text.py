@@ -14,3 +14,7 @@ def printable(text: str) -> str:
 def markdown_text(text: str) -> str:
     """On one line, with nothing that Markdown would act on."""
     return _MARKDOWN.sub(r"\\\1", " ".join(printable(text).split()))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -17,22 +17,23 @@ _BYTES = {"": 1, "b": 1} | {
 _AMOUNT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
 
 
-def _scaled(value: object, units: dict[str, int], examples: str) -> object:
-    if not isinstance(value, str):
-        return value
-    match = _AMOUNT.fullmatch(value.lower())
+def _scaled(text: str, units: dict[str, int], examples: str) -> int:
+    match = _AMOUNT.fullmatch(text.lower())
     if not match or match[2] not in units:
         raise ValueError(f"expected {examples}")
     return round(float(match[1]) * units[match[2]])
 
 
-def _seconds(value: object) -> object:
-    return _scaled(value, _SECONDS, "a duration such as 90, 90s, 20m or 1.5h")
+def to_bytes(text: str) -> int:
+    return _scaled(text, _BYTES, "a size such as 512MB or 4GB")
 
 
-def _bytes(value: object) -> object:
-    size = _scaled(value, _BYTES, "a size such as 512MB or 4GB")
-    if isinstance(size, int) and size < 1024**2:
+def _seconds(value: object) -> int:
+    return _scaled(str(value), _SECONDS, "a duration such as 90, 90s, 20m or 1.5h")
+
+
+def _bytes(value: object) -> int:
+    if (size := to_bytes(str(value))) < 1024**2:
         raise ValueError("expected at least 1MB; a number with no unit counts bytes")
     return size
 

@@ -68,7 +68,7 @@ class Environments:
                 installer.run([*install, "--", *dependencies.packages], "install the dependencies")
                 installer.run(["sh", "-ec", _LINK_PROJECT, "sh", *dependencies.modules], "link the project")
 
-        self.sandbox.ensure_volume(volume, fill)
+        self.sandbox.store.ensure(volume, fill)
         return Mount(volume, ENVIRONMENT)
 
     def make_venv(self, installer: Installer, python: str) -> bool:

@@ -49,7 +49,8 @@ class Installer:
 
     def attempt(self, command: Sequence[str]) -> Exit:
         result = self.box.run(command, STEP_SECONDS, self.variables)
-        self._log.append(f"$ {' '.join(command)[:500]}\n{result.output}")
+        if result.output.strip():
+            self._log.append(result.output.strip())
         return result
 
     def run(self, command: Sequence[str], purpose: str) -> Exit:

@@ -17,6 +17,7 @@ TEST_PATTERNS = (
     # Python and pytest load these unasked.
     *("sitecustomize", "sitecustomize.*", "usercustomize", "usercustomize.*", "*.dist-info/", "*.egg-info/"),
 )
+_CODE = (".py", ".pyi", ".sh")
 _TEST_MODULE = re.compile(r"test_.*\.py|.*_test\.py|tests\.py")
 _TEST_FUNCTION = re.compile(r"^\s*(?:async\s+)?def\s+(test\w*)", re.M)
 
@@ -71,3 +72,22 @@ def _has_pytest_section(name: str, text: str) -> bool:
     if name.endswith(".toml"):
         return "pytest" in read_toml(text).get("tool", {})
     return read_ini(text).has_section("tool:pytest" if name == "setup.cfg" else "pytest")
+
+
+def find_test_data(
+    repository: Repository, tree: Tree, changed: Sequence[str], test_files: Sequence[str], source: Iterable[str]
+) -> list[str]:
+    """Changed files outside the test folders that the tests name and the source does not. No agent could make them."""
+    packages = {posixpath.dirname(path) for path in tree if path.endswith("/__init__.py")}
+    data = [path for path in changed if path in tree and "/" in path and not path.endswith(_CODE)]
+    data = [path for path in data if packages.isdisjoint(parent_folders(path))]
+    if not data:
+        return []
+    tests = "\n".join(repository.texts(tree, test_files).values())
+    code = "\n".join(repository.texts(tree, [path for path in source if path.endswith(".py")]).values())
+
+    def names(text: str, path: str) -> bool:
+        folder, name = path.split("/")[-2:]
+        return name in text or bool(re.search(rf"""["'/]{re.escape(folder)}["'/]""", text))
+
+    return [path for path in data if names(tests, path) and not names(code, path)]

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import chain
 from typing import Literal
 
 from pydantic import BaseModel
 
 from twoarm.core.files import File
+from twoarm.environments.canaries import canary_file
 from twoarm.environments.environment import JOB, Environment, Environments
 from twoarm.environments.installer import PYTHON
 from twoarm.repository.trees import Tree
@@ -32,6 +34,7 @@ class PytestRun:
     messages: Mapping[str, str]  # why each test did not pass
     unloaded: Mapping[str, str]  # the files that could not be collected, and why
     skipped_files: Mapping[str, str]
+    can_fail: bool  # the canaries ran, and none passed
     exit: Exit
     report: bytes
 
@@ -39,6 +42,9 @@ class PytestRun:
     def completed(self) -> bool:
         """pytest came to its own end. Its status 1 means only that some test failed."""
         return self.exit.status in (0, 1) and bool(self.report) and "unfinished" not in self.outcomes.values()
+
+    def satisfies(self, required: Iterable[str]) -> bool:
+        return self.completed and self.can_fail and self.passed.issuperset(required)
 
     @property
     def passed(self) -> set[str]:
@@ -56,25 +62,26 @@ def run_pytest(
     hash_seed: int,
     skip: Iterable[str],
 ) -> PytestRun:
+    canaries = canary_file(beside=test_files[0])
     arguments = [
         "-c",
         config_path,
         "--confcutdir",
         WORKSPACE,
         *_OPTIONS,
-        *(f"./{path}" for path in test_files),
+        *(f"./{path}" for path in (*test_files, canaries.path)),
     ]
-    request = {"arguments": arguments, "report": f"{JOB}/{_REPORT}", "skip": sorted(skip)}
+    request = {"arguments": arguments, "report": f"{JOB}/{_REPORT}", "skip": sorted(skip), "canaries": canaries.path}
     job = [
         File("run_pytest.py", files(__package__).joinpath("inside/run_pytest.py").read_bytes()),
         File("request.json", json.dumps(request).encode()),
     ]
-    workspace = environments.repository.files(environments.workspace(environment, tree))
+    workspace = chain(environments.repository.files(environments.workspace(environment, tree)), [canaries])
     variables = {**environments.variables(), "PYTHONHASHSEED": str(hash_seed), "PYTHONDONTWRITEBYTECODE": "1"}
     with environments.open(environment, workspace, job, resources) as box:
         result = box.run([PYTHON, f"{JOB}/run_pytest.py", f"{JOB}/request.json"], seconds, variables)
         reports = list(box.read(JOB, lambda path, size: path == _REPORT and size <= _MAX_REPORT_BYTES))
-    return read_report(reports[0].content if reports else b"", result)
+    return read_report(reports[0].content if reports else b"", result, canaries.path)
 
 
 class _Event(BaseModel):
@@ -84,7 +91,7 @@ class _Event(BaseModel):
     message: str
 
 
-def read_report(report: bytes, result: Exit) -> PytestRun:
+def read_report(report: bytes, result: Exit, canary_path: str) -> PytestRun:
     """A test passes only if it was called, every phase passed, and it finished each time it started."""
     by_test: dict[str, list[_Event]] = {}
     collected: list[_Event] = []
@@ -92,7 +99,9 @@ def read_report(report: bytes, result: Exit) -> PytestRun:
         with suppress(ValueError):  # a line cut short by a kill
             event = _Event.model_validate(json.loads(line))
             (collected if event.phase == "collect" else by_test.setdefault(event.test, [])).append(event)
+    canaries = [_outcome(by_test.pop(test)) for test in list(by_test) if test.startswith(f"{canary_path}::")]
     return PytestRun(
+        can_fail=bool(canaries) and "passed" not in canaries,
         outcomes={test: _outcome(events) for test, events in by_test.items()},
         messages={e.test: e.message for events in by_test.values() for e in reversed(events) if e.message},
         unloaded={event.test: event.message for event in collected if event.outcome == "failed"},

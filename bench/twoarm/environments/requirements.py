@@ -18,7 +18,7 @@ from twoarm.repository.patterns import PathSet
 
 DECLARING_FILES = PathSet(
     [
-        *("/pyproject.toml", "/setup.py", "/setup.cfg", "/uv.lock", "/poetry.lock", "/pdm.lock"),
+        *("/pyproject.toml", "/setup.py", "/setup.cfg", "/tox.ini", "/uv.lock", "/poetry.lock", "/pdm.lock"),
         *("/*requirements*.txt", "/requirements/*.txt", "/test*/*requirements*.txt"),
     ]
 )
@@ -35,6 +35,7 @@ _TOOL_GROUPS = {
     "typing",
     "mypy",
 }
+_TESTS_REQUIRE = re.compile(r"""tests_require\s*=\s*[\[(]((?:[^\])"']|"[^"]*"|'[^']*')*)""")
 _RUNTIME = ""
 _EXTRA_CLAUSE = re.compile(r"""extra == "([^"]+)\"""")
 
@@ -86,7 +87,7 @@ class Project:
 
     def needs(self, metadata: bytes | None) -> Needs:
         name, extras = self._declared_by_project(metadata)
-        groups = [*extras.items(), *self._dependency_groups(), *self._requirement_files()]
+        groups = [*extras.items(), *self._dependency_groups(), *self._requirement_files(), *self._test_runners()]
 
         def expanded(texts: Iterable[str], seen: frozenset[str] = frozenset()) -> Iterator[str]:
             for requirement in _parsed(texts):
@@ -150,6 +151,16 @@ class Project:
             if path.endswith(".txt"):
                 words = set(re.split(r"[-_./]", path)) - {"requirements", "txt", "base", "main"}
                 yield "-".join(sorted(words)), list(lines(path, frozenset()))
+
+    def _test_runners(self) -> Iterator[tuple[str, list[str]]]:
+        """These lists often hold pins for one matrix entry, so they count as tools, which may be left out."""
+        for name, table in self._pyproject.get("tool", {}).get("hatch", {}).get("envs", {}).items():
+            if name in ("default", "hatch-test", *_TEST_GROUPS):
+                yield "dev", [*table.get("dependencies", []), *table.get("extra-dependencies", [])]
+        for file, section, key in (("tox.ini", "testenv", "deps"), ("setup.cfg", "options", "tests_require")):
+            yield "dev", read_ini(self._texts.get(file, "")).get(section, key, fallback="").splitlines()
+        for listed in _TESTS_REQUIRE.findall(self._texts.get("setup.py", "")):
+            yield "dev", [text for _, text in re.findall(r"""(["'])(.*?)\1""", listed)]
 
     def _locked(self) -> tuple[str, ...]:
         locks = [read_toml(text) for path, text in self._texts.items() if path.endswith(".lock")]

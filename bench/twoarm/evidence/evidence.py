@@ -1,6 +1,6 @@
 """evidence.json: all that one attempt's model calls show."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from twoarm.core.files import File
@@ -8,7 +8,8 @@ from twoarm.core.storage import Record
 from twoarm.evidence.actions import actions_in
 from twoarm.evidence.audit import Finding, findings_in, ran_tests_after_last_edit
 from twoarm.evidence.exposure import Exposure, FileSeen
-from twoarm.gateway.session import Session
+from twoarm.gateway.calls import Call
+from twoarm.gateway.dialect import Item
 from twoarm.repository.patterns import PathSet
 
 FILE_NAME = "evidence.json"
@@ -33,7 +34,12 @@ class Evidence(Record):
 
 
 def gather(
-    session: Session, exposure: Exposure, patterns: PathSet, has_layer: bool, other_files: Iterable[File]
+    transcript: Sequence[Item],
+    calls: Sequence[Call],
+    exposure: Exposure,
+    patterns: PathSet,
+    has_layer: bool,
+    other_files: Iterable[File],
 ) -> Evidence:
     """`other_files` is the workspace less its layer. It is read only if some layer text came in a tool's result."""
 
@@ -41,16 +47,16 @@ def gather(
         encoded = {line.encode(errors="replace"): line for line in lines}
         return {line for file in (other_files if lines else ()) for raw, line in encoded.items() if raw in file.content}
 
-    files = exposure.measure(session.transcript, elsewhere)
-    actions = actions_in(session.transcript)
+    files = exposure.measure(transcript, elsewhere)
+    actions = actions_in(transcript)
     findings = findings_in(actions, patterns, has_layer)
-    refusals = tuple(dict.fromkeys(call.detail for call in session.calls if call.outcome == "refused"))
+    refusals = tuple(dict.fromkeys(call.detail for call in calls if call.outcome == "refused"))
     is_measurable = exposure.has_text or not has_layer or bool(files)
     flags = {*_exposure_flags(exposure, files), *(finding.kind for finding in findings)}
     observed = Observed(
         layer_bytes_seen=sum(file.bytes_seen for file in files) if is_measurable else None,
         layer_bytes_at_start=sum(file.bytes_at_start for file in files) if is_measurable else None,
-        tool_calls=sum(item.role == "tool_call" for item in session.transcript),
+        tool_calls=sum(item.role == "tool_call" for item in transcript),
         tested_after_edit=ran_tests_after_last_edit(actions),
         flags=tuple(sorted(flags if is_measurable else {*flags, "layer_not_measurable"})),
     )

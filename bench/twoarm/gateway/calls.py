@@ -1,5 +1,6 @@
 """The record of each request that an agent made, and what they add up to."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -25,6 +26,9 @@ class Call(Record):
     # What budgets count. Where the provider gave no counts, these are estimates from the bytes sent and received.
     budget_tokens: int = 0
     budget_cost: float = 0
+
+    def to_line(self) -> bytes:
+        return json.dumps(self.model_dump(mode="json")).encode() + b"\n"
 
     @property
     def summary(self) -> str:
@@ -65,6 +69,6 @@ class ModelUse(Record):
         )
 
 
-def read_calls(path: Path) -> list[Call]:
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [Call.from_json(line, path) for line in lines]
+def parse_calls(content: bytes, source: Path) -> list[Call]:
+    """Text after the last newline is a write that a crash cut short."""
+    return [Call.from_json(line, source) for line in content.split(b"\n")[:-1]]

@@ -1,9 +1,9 @@
 """The gateway as one attempt meets it: its budget, its clock, and the record of its calls."""
 
-import json
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -107,8 +107,8 @@ class Session:
             self._told.update(told)
             self.transcript += [item for item in (*told, *replied) if item.text or item.id or item.tool]
             # At once, so that a killed run still accounts for what it spent.
-            with self._log.open("a", encoding="utf-8") as log:
-                log.write(json.dumps(call.model_dump(mode="json")) + "\n")
+            with suppress(OSError), self._log.open("ab") as log:  # it is written again, whole, at the end
+                log.write(call.to_line())
 
     def faults_in_a_row(self) -> list[Call]:
         """The provider's faults since it last answered."""

@@ -49,7 +49,7 @@ def layer_at(repository: Repository, commit: str, patterns: PathSet) -> dict[str
 def layer_in_folder(folder: Path) -> list[File]:
     """Every file of the folder, laid out as it will be in the repository."""
     if not folder.is_dir():
-        raise BadInput(f"The layer folder {folder} does not exist. Its path is relative to the study.")
+        raise BadInput(f"{folder} does not exist as a folder. `dir` names a folder, relative to the study.")
     size = 0
 
     def wanted(path: str, file_size: int) -> bool:

@@ -74,3 +74,9 @@ def link_targets(repository: Repository, tree: Tree) -> dict[str, str]:
                 break
             path = posixpath.normpath(posixpath.join(posixpath.dirname(step), links[step]) + path[len(step) :])
     return targets
+
+
+def layer_texts(repository: Repository, layer: Tree) -> dict[str, str]:
+    """Without symlinks, whose targets are there too, and without binary files."""
+    texts = repository.texts(layer, [path for path, blob in layer.items() if blob.mode is not Mode.SYMLINK])
+    return {path: text for path, text in texts.items() if "\0" not in text}

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from twoarm.environments.pytest_run import Outcome, PytestRun
 from twoarm.mining.new_names import NewNames
 from twoarm.mining.reasons import Dropped
-from twoarm.sandbox.interface import Resources
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.settings import ValidationSettings
 
@@ -41,7 +40,7 @@ class FlipFinder:
         self._new_tests = new_tests
         self._new_names = new_names
         self._settings = settings
-        self._resources = Resources(memory=settings.memory)
+        self._resources = settings.resources
         self._log = log
         self._flips = Flips()
 
@@ -70,6 +69,8 @@ class FlipFinder:
     def _with_fix(self, seed: int) -> PytestRun:
         run = self._tests.run(self._tests.reference_fix, self._resources, self._settings.test_seconds, seed)
         self._record(f"with the fix, pass {seed + 1}", run)
+        if run.completed and not run.can_fail:
+            raise Dropped("tests_cannot_run", "Tests that were written to fail did not, so a pass would prove nothing.")
         if not run.completed:
             never_began = not run.outcomes and not run.exit.limit
             raise Dropped("tests_cannot_run" if never_began else "tests_did_not_finish", run.exit.summary())

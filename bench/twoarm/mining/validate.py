@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from twoarm.core.storage import sha256
 from twoarm.environments.build import EnvironmentBuilder
 from twoarm.environments.installer import BuildError, IndexUnreachable
-from twoarm.environments.pytest_files import choose_test_files, test_functions
+from twoarm.environments.pytest_files import choose_test_files, find_test_data, test_functions
 from twoarm.mining.flips import FlipFinder
 from twoarm.mining.new_names import NewNames
 from twoarm.mining.reasons import Dropped
@@ -79,6 +79,9 @@ class Validator:
         if not test_files:
             raise Dropped("no_tests_to_run")
 
+        others = [path for path in changed if rules.is_scored(path)]
+        test_data = find_test_data(repository, reference, others, test_files, filter(rules.is_counted, reference))
+
         environment = self._builder.build(base, reference, task.merged_at, repository.nearest_tag(task.base), log)
         is_compiled = any(file.path.endswith(".so") for file in [*environment.generated, *environment.installed])
         if is_compiled and any(path.endswith(_COMPILED) for path in source):
@@ -86,7 +89,7 @@ class Validator:
 
         old_tests, new_tests = (repository.texts(tree, changed_tests) for tree in (base, reference))
         flips = FlipFinder(
-            HiddenTests(self._workbench.environments, environment, rules, base, reference, test_files),
+            HiddenTests(self._workbench.environments, environment, rules, base, reference, test_files, test_data),
             test_functions(new_tests.values()) - test_functions(old_tests.values()),
             NewNames(
                 repository.texts(base, source),
@@ -105,10 +108,11 @@ class Validator:
             generated=generated,
             reference=sha256(patch),
             test_files=tuple(test_files),
+            test_data=tuple(test_data),
             fail_to_pass=tuple(sorted(flips.fail_to_pass)),
             pass_to_pass=tuple(sorted(flips.pass_to_pass)),
             left_out=flips.left_out,
-            passes=self._settings.validation.passes,
+            settings=self._settings.validation,
             hang_seconds=flips.hang_seconds,
         )
         accepted = {"status": "accepted", "reason": None, "detail": "", "flags": tuple(sorted(flips.flags))}

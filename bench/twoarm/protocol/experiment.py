@@ -10,7 +10,7 @@ from twoarm.core.files import File, fingerprint
 from twoarm.environments.environment import Dependencies, Environment
 from twoarm.gateway.session import Terms
 from twoarm.layer.arms import layer_in_folder
-from twoarm.protocol.lock import Lock, LockedArm, LockedEnvironment, LockedTask, Pins
+from twoarm.protocol.lock import Checks, Lock, LockedArm, LockedEnvironment, LockedTask, Pins
 from twoarm.protocol.schema import LayerChoice, Protocol
 from twoarm.runners.definition import Runner, load_runner
 from twoarm.sandbox.interface import Platform
@@ -66,9 +66,9 @@ class Experiment:
         models = (arm.model, *protocol.other_models) if arm.model else ()
         return Terms(upstream, models, protocol.prices, protocol.limits.tokens, protocol.retries) if upstream else None
 
-    def lock(self, platform: Platform, trees: Mapping[str, Mapping[str, str]], left_out: Mapping[str, str]) -> Lock:
+    def lock(self, platform: Platform, trees: Mapping[str, Mapping[str, str]], checks: Checks) -> Lock:
         protocol, seal = self.protocol, self.study.seal
-        cases = [case for case in self.cases.values() if case.task.id not in left_out]
+        cases = [case for case in self.cases.values() if case.task.id not in checks.left_out]
         dependencies = {case.validation.dependencies for case in cases}
         return Lock(
             rules={"scoring": scoring.RULES_VERSION, "analysis": stats.RULES_VERSION},
@@ -89,8 +89,8 @@ class Experiment:
             platform=platform,
             tasks={case.task.id: self._locked_task(case) for case in cases},
             environments={seal(each)[:16]: self._locked_environment(each) for each in dependencies},
-            trees={task: by_arm for task, by_arm in trees.items() if task not in left_out},
-            left_out=left_out,
+            trees={task: by_arm for task, by_arm in trees.items() if task not in checks.left_out},
+            checks=checks,
         )
 
     def _locked_arm(self, arm: Arm) -> LockedArm:
@@ -115,13 +115,14 @@ class Experiment:
             base=seal(task.base),
             statement=seal(case.statement),
             reference=seal(checked.reference),
-            hidden_tests=seal(checked.test_files, checked.fail_to_pass, checked.pass_to_pass, checked.hang_seconds),
+            hidden_tests=seal(
+                checked.test_files, checked.test_data, checked.fail_to_pass, checked.pass_to_pass, checked.hang_seconds
+            ),
             project_build=seal(checked.installed, checked.generated),
             environment=seal(checked.dependencies)[:16],
             statement_source=task.statement_source,
             fail_to_pass=len(checked.fail_to_pass),
             pass_to_pass=len(checked.pass_to_pass),
-            validation_passes=checked.passes,
             flags=task.flags,
         )
 

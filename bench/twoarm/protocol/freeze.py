@@ -1,43 +1,102 @@
 """`twoarm freeze`: picks the tasks and writes the lock."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from twoarm.core.errors import Refused
 from twoarm.core.storage import sha256, write_durably
-from twoarm.core.work import exclusively
+from twoarm.core.work import exclusively, in_parallel
 from twoarm.mining.miner import Miner
 from twoarm.protocol.experiment import Experiment
 from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
-from twoarm.protocol.lock import Pins
+from twoarm.protocol.lock import Checks, LeftOut, Pins
 from twoarm.protocol.schema import Protocol
+from twoarm.protocol.task_checks import Checked, TaskCheck
 from twoarm.protocol.trees import ArmTrees
 from twoarm.runners.launch import open_agent_box
 from twoarm.study.create import Choices
 from twoarm.study.tasks import Task, TaskStore
 from twoarm.study.workbench import Workbench
 
+_REMEDIES: dict[LeftOut, str] = {
+    "arms_equal": "Fixes are often older than the layer. Use `layer: {from: REV}` or `layer: {dir: PATH}` to put a "
+    "layer on them, or set `aa: true` if equal arms are meant.",
+    "layer_quotes_fix": "Take the layer from a revision before the fix, or use other tasks.",
+    "controls_failed": "Change `limits`, or use other tasks.",
+    "layer_is_needed": "If that file is part of the product, list it under `layer.exempt` in study.yaml.",
+}
 
-def freeze(workbench: Workbench, files: ProtocolFiles, jobs: int) -> Frozen:
-    """A lock is never overwritten: freezing again only checks it."""
+
+@dataclass(frozen=True)
+class Draft:
+    """A protocol as it would be frozen now."""
+
+    frozen: Frozen
+    pins: Pins
+    notes: list[str]  # for the user; they may be private
+
+
+def freeze(workbench: Workbench, files: ProtocolFiles, jobs: int) -> tuple[Frozen, list[str]]:
+    """Also returns notes for the user. A lock is never overwritten: freezing again only checks it."""
     with exclusively(files.study.protocols, "freezing a protocol of this study"):
         if files.lock.exists():
             frozen = open_frozen(files)
             frozen.check_against(workbench)
-            return frozen
-        if files.ledger.exists():
+            known, protocol = {*frozen.lock.tasks, *frozen.lock.checks.left_out}, frozen.experiment.protocol
+            newer = [t for t in TaskStore(files.study).accepted() if t.id not in known and not _why_not(t, protocol)]
+            note = "Tasks mined since the freeze are not in it. To use them, copy the protocol to a new name."
+            return frozen, [note] if newer and not protocol.tasks else []
+        if any(files.results.glob("*/*-attempt*")) or files.ledger.exists():
             raise Refused(f"{files.results} holds results, but {files.lock} is gone. Restore it, or use a new name.")
-        protocol = files.read_protocol()
-        pins = pin(workbench, protocol)
-        store = TaskStore(files.study)
-        Miner(workbench, jobs).refresh(_select(store, protocol))
-        experiment = Experiment(files.study, protocol, pins, _select(store, protocol))
-        trees = ArmTrees(experiment, workbench.repository).seals()
-        left_out = _uninformative(experiment, trees)
-        _check_runners(workbench, experiment)
-        content = experiment.lock(workbench.sandbox.system.platform, trees, left_out).to_json()
-        write_durably(files.pins, pins.model_copy(update={"lock_sha256": sha256(content)}).to_json())
-        write_durably(files.lock, content)
-        return open_frozen(files)
+        drafted = draft(workbench, files, jobs)
+        _check_runners(workbench, drafted.frozen.experiment)
+        write_durably(files.pins, drafted.pins.model_copy(update={"lock_sha256": drafted.frozen.sha256}).to_json())
+        write_durably(files.lock, drafted.frozen.lock.to_json())
+        return open_frozen(files), drafted.notes
+
+
+def draft(workbench: Workbench, files: ProtocolFiles, jobs: int) -> Draft:
+    protocol, store = files.read_protocol(), TaskStore(files.study)
+    pins = pin(workbench, protocol)
+    Miner(workbench, jobs).refresh(_select(store, protocol))
+    experiment = Experiment(files.study, protocol, pins, _select(store, protocol))
+    trees = ArmTrees(experiment, workbench.repository)
+    seals = trees.seals()
+    results = _check_tasks(workbench, experiment, trees, jobs)
+    guidance = sorted({path for result in results for path in result.kept_guidance})
+    checks = Checks(
+        left_out={result.task: result.left_out for result in results if result.left_out},
+        controls={result.task: result.controls for result in results if result.controls},
+        layer_postdates_fix=tuple(result.task for result in results if result.layer_postdates_fix),
+        kept_guidance=len(guidance),
+    )
+    notes = [f"Left out {result.task}: {result.detail}." for result in results if result.left_out]
+    if guidance:
+        notes.append(
+            f"The layer links to guidance that the control keeps: {', '.join(guidance[:5])}. If that is part of what "
+            "you are testing, list it under `layer.add` in study.yaml, and freeze a copy of the protocol."
+        )
+    lock = experiment.lock(workbench.sandbox.system.platform, seals, checks)
+    return Draft(Frozen(files, lock, sha256(lock.to_json()), experiment), pins, notes)
+
+
+def _check_tasks(workbench: Workbench, experiment: Experiment, trees: ArmTrees, jobs: int) -> list[Checked]:
+    results: list[Checked] = []
+
+    def done(result: Checked) -> None:
+        results.append(result)
+        workbench.progress.advance(f"{result.task}: {result.left_out or 'ok'}")
+
+    workbench.progress.start("Checking tasks", len(experiment.cases))
+    in_parallel(
+        lambda case: TaskCheck(workbench, experiment, trees, case).run(), experiment.cases.values(), lambda: jobs, done
+    )
+    results.sort(key=lambda result: result.task)
+    named = experiment.protocol.tasks
+    for result in results:
+        if result.left_out and (named or all(other.left_out for other in results)):
+            scope = "The protocol names a task that it cannot use" if named else "No task is left"
+            raise Refused(f"{scope}. On {result.task}, {result.detail}. {_REMEDIES[result.left_out]}")
+    return results
 
 
 def pin(workbench: Workbench, protocol: Protocol) -> Pins:
@@ -89,33 +148,6 @@ def _why_not(task: Task, protocol: Protocol) -> str | None:
     if protocol.statements == "issue":
         return f"has a {task.statement_source} statement, which `statements: issue` excludes"
     return None
-
-
-def _uninformative(experiment: Experiment, trees: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
-    """A task on which an arm equals the control could only dilute the comparison."""
-    protocol = experiment.protocol
-    if protocol.aa:
-        return {}
-
-    def condition(task: str, name: str) -> Sequence[object]:
-        arm = experiment.arms[name]
-        return (trees[task][name], arm.runner.digest, arm.prompt)
-
-    left_out = {
-        task: f"the arm `{name}` equals the control"
-        for task in trees
-        for name in experiment.arms
-        if name != protocol.control and condition(task, name) == condition(task, protocol.control)
-    }
-    if left_out and (protocol.tasks or len(left_out) == len(trees)):
-        task, reason = next(iter(left_out.items()))
-        where = f"On the task {task}, which the protocol names," if protocol.tasks else "On every task,"
-        raise Refused(
-            f"{where} {reason}: it has the same tree, runner, model and prompt. Fixes are often older than the "
-            "layer. Use `layer: {from: REV}` or `layer: {dir: PATH}` to put a layer on them, or set `aa: true` if "
-            "equal arms are meant."
-        )
-    return left_out
 
 
 def _check_runners(workbench: Workbench, experiment: Experiment) -> None:

@@ -58,7 +58,7 @@ class Frozen:
         """Checks what only the repository and the sandbox can show."""
         trees = ArmTrees(self.experiment, workbench.repository)
         platform = workbench.sandbox.system.platform
-        _refuse_drift(self.files, self.lock, self.experiment.lock(platform, trees.seals(), self.lock.left_out))
+        _refuse_drift(self.files, self.lock, self.experiment.lock(platform, trees.seals(), self.lock.checks))
         return trees
 
 
@@ -77,7 +77,7 @@ def open_frozen(files: ProtocolFiles) -> Frozen:
         experiment = Experiment(files.study, files.read_protocol(), pins, _locked_tasks(files.study, lock))
     except BadInput as error:
         raise Refused(f"The study has changed since `{files.name}` was frozen. {error}") from error
-    _refuse_drift(files, lock, experiment.lock(lock.platform, lock.trees, lock.left_out))
+    _refuse_drift(files, lock, experiment.lock(lock.platform, lock.trees, lock.checks))
     return Frozen(files, lock, pins.lock_sha256, experiment)
 
 

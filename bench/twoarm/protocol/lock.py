@@ -37,13 +37,32 @@ class LockedTask(Record):
     statement_source: str
     fail_to_pass: int
     pass_to_pass: int
-    validation_passes: int
     flags: tuple[str, ...]
 
 
 class LockedEnvironment(Record):
     python: str
     packages: tuple[str, ...]
+
+
+LeftOut = Literal["arms_equal", "layer_quotes_fix", "controls_failed", "layer_is_needed"]
+
+
+class Controls(Record):
+    """Whether the reference fix, and an empty change, resolved a task."""
+
+    reference: bool
+    empty: bool
+    runs: int
+
+
+class Checks(Record):
+    """What `freeze` found."""
+
+    left_out: Mapping[str, LeftOut]
+    controls: Mapping[str, Controls]
+    layer_postdates_fix: tuple[str, ...]  # tasks
+    kept_guidance: int  # files
 
 
 class Lock(Record):
@@ -67,7 +86,7 @@ class Lock(Record):
     tasks: Mapping[str, LockedTask]
     environments: Mapping[str, LockedEnvironment]
     trees: Mapping[str, Mapping[str, str]]  # by task, then arm
-    left_out: Mapping[str, str]  # task to reason
+    checks: Checks
 
     @property
     def trials(self) -> int:
@@ -108,7 +127,8 @@ def _differences(path: tuple[str, ...], frozen: Any, now: Any) -> Iterator[str]:
             yield from _differences((*path, key), frozen.get(key), now.get(key))
     elif frozen != now:
         # Every other part of a path is a name that the user chose.
-        what = " ".join(part if index % 2 else _WORDS.get(part, part) for index, part in enumerate(path))
+        words = [part if index % 2 else _WORDS.get(part, part) for index, part in enumerate(path)]
+        what = ": ".join(filter(None, [" ".join(words[:2]), " ".join(words[2:])]))
         if isinstance(frozen, dict) or isinstance(now, dict):
             yield f"{what} was {'added' if frozen is None else 'removed'}"
         elif any(isinstance(value, list) or len(str(value)) >= 64 for value in (frozen, now)):

@@ -18,7 +18,7 @@ class BuiltInPrompt(Record):
         text = own or self.task
         if PLACEHOLDER not in text:
             text += f"\n\n{PLACEHOLDER}"
-        return f"{text}\n" if "STATUS:" in text else f"{text}\n\n{self.closing}\n"
+        return f"{text}\n" if "STATUS: fixed" in text and "STATUS: not fixed" in text else f"{text}\n\n{self.closing}\n"
 
 
 def fill(template: str, statement: str) -> str:

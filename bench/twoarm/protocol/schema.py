@@ -1,5 +1,6 @@
 """protocols/NAME.yaml."""
 
+import difflib
 import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +11,8 @@ from twoarm.core.settings_file import FormatVersion, Settings
 from twoarm.core.units import Bytes, Seconds
 from twoarm.gateway.session import Retries
 from twoarm.gateway.usage import Price
-from twoarm.sandbox.interface import Resources
+from twoarm.protocol.prompt import PLACEHOLDER
+from twoarm.sandbox.interface import DISK, Resources
 from twoarm.study.study import NAME
 
 LayerKind = Literal["keep", "remove", "from", "dir"]
@@ -31,6 +33,13 @@ def _iso_date(value: object) -> object:
     return value
 
 
+def _checked_prompt(prompt: str) -> str:
+    for found in re.findall(r"\$?\{+\s*\w+\s*\}+", prompt):
+        if found != PLACEHOLDER and difflib.get_close_matches(found.lower(), [PLACEHOLDER], cutoff=0.75):
+            raise ValueError(f"`{found}` is not a placeholder. The statement goes where `{PLACEHOLDER}` stands")
+    return prompt
+
+
 def _checked_model(model: str) -> str:
     if not re.fullmatch(r"\w[\w.:/@+-]{0,199}", model, re.ASCII):
         raise ValueError("expected a model's id, as its provider spells it")
@@ -38,6 +47,7 @@ def _checked_model(model: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_checked_name)]
+Prompt = Annotated[Text, AfterValidator(_checked_prompt)]
 Model = Annotated[str, AfterValidator(_checked_model)]
 
 
@@ -62,7 +72,7 @@ class ArmSettings(Settings):
     runner: Name | None = None
     model: Model | None = None
     effort: Name | None = None
-    prompt: Text | None = None
+    prompt: Prompt | None = None
 
 
 class Limits(Settings):
@@ -72,13 +82,14 @@ class Limits(Settings):
     cpus: int | None = Field(None, ge=1, le=1024)
     processes: int = Field(Resources.processes, ge=16, le=1_000_000)
     output: Bytes = Resources.output
+    disk: Bytes = DISK
     patch: Bytes = 64 * 1024**2
     tokens: int | None = Field(None, ge=1)
     spend: float | None = Field(None, gt=0)
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.memory, self.processes, self.output, self.cpus)
+        return Resources(self.memory, self.processes, self.output, self.cpus, self.disk)
 
 
 class Protocol(Settings):
@@ -87,7 +98,7 @@ class Protocol(Settings):
     runner: Name | None = None
     model: Model | None = None
     effort: Name | None = None
-    prompt: Text | None = None
+    prompt: Prompt | None = None
     control: Name
     arms: dict[Name, ArmSettings] = Field(min_length=2)
     tasks: tuple[str, ...] | None = Field(None, min_length=1)

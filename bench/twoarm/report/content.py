@@ -3,16 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from twoarm.core.text import counted
 from twoarm.evidence.evidence import Evidence
 from twoarm.protocol.lock import Lock, LockedArm
 from twoarm.report.summary import Summary
 from twoarm.report.tables import Table, tables_of
 from twoarm.report.warnings import warnings_of
-from twoarm.report.wording import counted, money, p_value
+from twoarm.report.wording import interval, money, p_value
 from twoarm.stats.comparison import Comparison
 from twoarm.trials.records import Trial
 
 _SOURCES = {"pull_request": "pull request text", "commit": "commit messages"}
+_LEFT_OUT = {
+    "arms_equal": "an arm equalled the control",
+    "layer_quotes_fix": "a layer gave the answer away",
+    "controls_failed": "the controls failed",
+    "layer_is_needed": "the project needs a layer file",
+}
 _LAYERS = {"keep": "its base's layer", "remove": "no layer", "from": "one revision's layer", "dir": "a folder's layer"}
 
 
@@ -70,8 +77,7 @@ def _verdict(summary: Summary, comparison: Comparison) -> Verdict:
     }
     shown = [by_direction.get(comparison.direction), by_margin.get(comparison.margin or "")]
     headline = " ".join(filter(None, shown))
-    low, high = comparison.interval_adjusted
-    detail = f"{confidence(summary)} interval {100 * low:+.1f} to {100 * high:+.1f} points"
+    detail = f"{confidence(summary)} interval {interval(comparison.interval_adjusted)}"
     if comparison.difference is None:
         detail = f"No task was checked in both arms; {detail}."
     else:
@@ -82,18 +88,20 @@ def _verdict(summary: Summary, comparison: Comparison) -> Verdict:
         )
     if not headline:
         headline = f"The comparison of {arm} with {control} is inconclusive."
-        detail += " Any true difference in that interval fits these results. More tasks would narrow it."
+        detail += " Any true difference in that interval fits these results."
     return Verdict(headline, detail)
 
 
 def _facts(summary: Summary, lock: Lock) -> list[tuple[str, str]]:
     tasks = f"{summary.tasks}, with {counted(summary.repeats, 'trial')} for each arm"
-    if summary.tasks_left_out:
-        tasks += f"; {summary.tasks_left_out} more left out because an arm equalled the control"
+    for reason, count in sorted(summary.tasks_left_out.items()):
+        tasks += f"; {count} more left out because {_LEFT_OUT[reason]}"
+    if summary.layer_postdates_fix:
+        tasks += f". On {summary.layer_postdates_fix}, the layer is newer than the fix and may have learned from it"
     sources = ", ".join(
         f"{count} from {_SOURCES[source]}" for source, count in sorted(summary.statement_sources.items())
     )
-    passes = min(task.validation_passes for task in lock.tasks.values())
+    controls = summary.controls
     arms = [(f"Arm {name}", _described(arm)) for name, arm in lock.arms.items()]
     spent = [("Total cost", f"{money(summary.total_cost)}, failed attempts included")] if lock.prices else []
     return [
@@ -101,9 +109,9 @@ def _facts(summary: Summary, lock: Lock) -> list[tuple[str, str]]:
         ("Tasks", tasks),
         ("Statements", f"{sources}. Such text is written with the fix, and may hint at it."),
         (
-            "Validation",
-            f"On all {counted(summary.tasks, 'task')} the reference fix passed and an empty change failed, "
-            f"{counted(passes, 'time')} each.",
+            "Controls",
+            f"The reference fix resolved {controls.reference_resolved} of {counted(controls.tasks, 'task')}, and an "
+            f"empty change {controls.empty_resolved}, in at least {counted(controls.least_runs, 'run')} each.",
         ),
         *arms,
         *spent,

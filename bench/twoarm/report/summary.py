@@ -47,6 +47,13 @@ class ArmSummary(Record):
     model: ModelSummary | None  # None for a runner with no API
 
 
+class ControlSummary(Record):
+    tasks: int
+    reference_resolved: int
+    empty_resolved: int
+    least_runs: int
+
+
 class Summary(Record):
     format: Literal[1] = 1
     protocol: str
@@ -58,7 +65,10 @@ class Summary(Record):
     alpha: float
     registered_margin: float | None
     tasks: int
-    tasks_left_out: int
+    tasks_left_out: Mapping[str, int]  # by reason
+    controls: ControlSummary
+    layer_postdates_fix: int  # tasks
+    kept_guidance: int
     statement_sources: Mapping[str, int]
     repeats: int
     pending: int
@@ -66,6 +76,8 @@ class Summary(Record):
     returned_models: Mapping[str, tuple[str, ...]]  # for each model asked for
     arms: Mapping[str, ArmSummary]
     comparisons: tuple[Comparison, ...]
+    # Exploratory: the same on the tasks whose fix is older than the layer, and on the rest.
+    subsets: Mapping[str, tuple[Comparison, ...]]
 
 
 def summarise(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, trials: pd.DataFrame) -> Summary:
@@ -73,6 +85,7 @@ def summarise(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, trials: p
     control_last = sorted(lock.arms, key=lambda arm: (arm == lock.control, arm))
     arms = {arm: _arm_summary(trials[trials["arm"] == arm], planned, lock.arms[arm]) for arm in control_last}
     pending = sum(arm.pending for arm in arms.values())
+    controls = [lock.checks.controls[task] for task in lock.tasks]
     uses = [use for state in ledger.trials.values() for use in state.model_uses]
     costs = [use.cost for use in uses if use.cost is not None]
     pairs = sorted({pair for use in uses for pair in use.returned_models})
@@ -86,7 +99,15 @@ def summarise(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, trials: p
         alpha=lock.alpha,
         registered_margin=lock.margin,
         tasks=len(lock.tasks),
-        tasks_left_out=len(lock.left_out),
+        tasks_left_out=Counter(lock.checks.left_out.values()),
+        controls=ControlSummary(
+            tasks=len(controls),
+            reference_resolved=sum(each.reference for each in controls),
+            empty_resolved=sum(each.empty for each in controls),
+            least_runs=min(each.runs for each in controls),
+        ),
+        layer_postdates_fix=len(lock.checks.layer_postdates_fix),
+        kept_guidance=lock.checks.kept_guidance,
         statement_sources=Counter(task.statement_source for task in lock.tasks.values()),
         repeats=lock.repeats,
         pending=pending,
@@ -95,7 +116,16 @@ def summarise(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, trials: p
         arms=arms,
         # Looking at a test part-way, and stopping when it pleases, would void its error rate.
         comparisons=() if pending else tuple(compare(trials, lock.control, lock.alpha, lock.margin)),
+        subsets={} if pending else _subsets(lock, trials),
     )
+
+
+def _subsets(lock: Lock, trials: pd.DataFrame) -> dict[str, tuple[Comparison, ...]]:
+    is_postdated = trials["task"].isin(lock.checks.layer_postdates_fix)
+    if is_postdated.all() or not is_postdated.any():
+        return {}
+    parts = {"layer_postdates_fix": trials[is_postdated], "layer_predates_fix": trials[~is_postdated]}
+    return {name: tuple(compare(part, lock.control, lock.alpha, None)) for name, part in parts.items()}
 
 
 def _arm_summary(trials: pd.DataFrame, planned: int, arm: LockedArm) -> ArmSummary:

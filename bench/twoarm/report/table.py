@@ -36,16 +36,21 @@ def read_evidence(frozen: Frozen, ledger: Ledger) -> dict[Trial, Evidence]:
     evidence = {}
     for trial, state in ledger.trials.items():
         if state.agent and state.score and FILE_NAME in state.agent.artifacts:
-            artifacts = Artifacts(frozen, trial, state.agent.attempt)
+            artifacts = Artifacts.of(frozen, trial, state.agent.attempt)
             evidence[trial] = Evidence.from_json(artifacts.read(FILE_NAME, state.agent.artifacts), artifacts.folder)
     return dict(sorted(evidence.items(), key=lambda item: (item[0].arm, item[0].task, item[0].repeat)))
 
 
 def trial_table(lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence]) -> pd.DataFrame:
     """A row for each settled trial. What is unknown is missing, never 0."""
+    postdated = set(lock.checks.layer_postdates_fix)
     trials = [Trial(task=t, arm=a, repeat=r) for t in lock.tasks for a in lock.arms for r in range(lock.repeats)]
     rows = [
-        {**trial.model_dump(), **_measures(state, evidence.get(trial)), "scripted": lock.arms[trial.arm].scripted}
+        {
+            **trial.model_dump(),
+            **_measures(state, evidence.get(trial), trial.task in postdated),
+            "scripted": lock.arms[trial.arm].scripted,
+        }
         for trial in trials
         if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)
     ]
@@ -60,11 +65,11 @@ def as_csv(trials: pd.DataFrame) -> bytes:
     return trials.assign(**texts).to_csv(index=False, lineterminator="\n").encode()
 
 
-def _measures(state: TrialState, evidence: Evidence | None) -> dict[str, object]:
+def _measures(state: TrialState, evidence: Evidence | None, is_postdated: bool) -> dict[str, object]:
     agent, score = state.agent, state.score
     if not (agent and score):
-        reason = f"{state.faults[-1].cause}_fault"
-        return {"claim": "none", "stop": "infrastructure", "reason": reason, "attempts": state.attempts}
+        return {"claim": "none", "stop": "infrastructure", "reason": state.why_missing, "attempts": state.attempts}
+    applies = {"rescore_differs": state.is_disputed, "layer_postdates_fix": is_postdated}
     return {
         "resolved": score.resolved,
         "claim": agent.claim,
@@ -72,7 +77,7 @@ def _measures(state: TrialState, evidence: Evidence | None) -> dict[str, object]
         "patch_lines": agent.patch_lines,
         "out_of_scope": agent.out_of_scope,
         "agent_seconds": agent.seconds,
-        "flags": ";".join(_flags(agent)),
+        "flags": ";".join(sorted([*_flags(agent), *(flag for flag in applies if applies[flag])])),
         "reason": score.reason,
         "attempts": state.attempts,
         **_model_measures(agent, evidence),
@@ -84,7 +89,7 @@ def _flags(agent: AgentStopped) -> list[str]:
     if use := agent.model_use:
         applies = {"call_refused": use.refused, "provider_fault": use.faults, "usage_partial": use.is_usage_partial}
         flags += [flag for flag in applies if applies[flag]]
-    return sorted(flags)
+    return flags
 
 
 def _model_measures(agent: AgentStopped, evidence: Evidence | None) -> dict[str, object]:

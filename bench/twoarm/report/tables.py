@@ -8,7 +8,7 @@ from statistics import median
 from twoarm.evidence.evidence import Evidence
 from twoarm.evidence.exposure import FileSeen
 from twoarm.report.summary import ArmSummary, ModelSummary, Summary
-from twoarm.report.wording import duration, money, number, share
+from twoarm.report.wording import duration, interval, money, number, share
 from twoarm.stats.comparison import Comparison
 from twoarm.trials.records import Trial
 
@@ -25,6 +25,7 @@ class Table:
 
 def tables_of(summary: Summary, evidence: Mapping[Trial, Evidence]) -> list[Table]:
     tables = [_outcomes(summary), *(_pairs(summary, each) for each in summary.comparisons)]
+    tables.append(_subsets(summary))
     if evidence:
         tables += [_model_use(summary), _exposure(summary, evidence), *_commands(evidence)]
     return [table for table in tables if table.rows]
@@ -58,6 +59,20 @@ def _outcomes(summary: Summary) -> Table:
         "Could not be checked": lambda arm: str(arm.missing),
     }
     return _by_arm("Outcomes by arm", summary, measures)
+
+
+def _subsets(summary: Summary) -> Table:
+    rows = [
+        [
+            name.replace("_", " ").capitalize(),
+            each.arm,
+            *map(str, (each.tasks, each.wins, each.losses)),
+            interval(each.interval),
+        ]
+        for name, comparisons in summary.subsets.items()
+        for each in comparisons
+    ]
+    return Table("Exploratory: by the layer's age", ["Subset", "Arm", "Tasks", "Wins", "Losses", "Interval"], rows, 2)
 
 
 def _model_use(summary: Summary) -> Table:

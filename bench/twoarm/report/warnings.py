@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from twoarm.core.text import counted
 from twoarm.report.summary import ArmSummary, Summary
 from twoarm.report.wording import SCRIPTED, quoted
 
@@ -23,6 +24,8 @@ def warnings_of(summary: Summary) -> Iterator[str]:
     for asked, returned in summary.returned_models.items():
         if len(returned) > 1:
             yield f"The model changed during the run: calls for {asked} were answered by {quoted(returned)}."
+    if summary.kept_guidance:
+        yield f"The layer links to {counted(summary.kept_guidance, 'file')} of guidance that the control also had."
     for name, arm in summary.arms.items():
         for count, problem in _problems(arm):
             if count:
@@ -36,6 +39,7 @@ def _problems(arm: ArmSummary) -> Iterator[tuple[int, str]]:
         "the result could not be checked. They count as neither win nor loss, and the interval is wide enough "
         "to hold however they would have gone.",
     )
+    yield arm.flags.get("rescore_differs", 0), "scoring again gave another verdict. The first one stands."
     cut_short = sum(arm.stops.get(stop, 0) for stop in ("crashed", "timeout", "budget"))
     yield cut_short, "the agent crashed or met a limit. What it had done by then was scored."
     if arm.model:

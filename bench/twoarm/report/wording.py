@@ -19,10 +19,6 @@ def p_value(value: float) -> str:
     return f"{value:.1e}".replace("e-0", "e-") if value < 0.001 else f"{value:.3g}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
 def quoted(names: Sequence[str]) -> str:
     return " and ".join(f'"{name}"' for name in names)
 
@@ -33,3 +29,7 @@ def number(value: float | None, unit: str = "") -> str:
 
 def money(amount: float | None) -> str:
     return "unknown" if amount is None else f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"
+
+
+def interval(limits: tuple[float, float]) -> str:
+    return f"{100 * limits[0]:+.1f} to {100 * limits[1]:+.1f} points"

@@ -12,7 +12,7 @@ from twoarm.report.content import Content, content_of
 from twoarm.report.figure import draw
 from twoarm.report.summary import Summary, summarise
 from twoarm.report.table import as_csv, read_evidence, trial_table
-from twoarm.trials.ledger import Ledger
+from twoarm.trials.ledger import open_ledger
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("twoarm.report"),
@@ -32,7 +32,7 @@ class Report:
 
 
 def write_report(frozen: Frozen) -> Report:
-    ledger = Ledger(frozen.files.ledger, frozen.sha256)
+    ledger = open_ledger(frozen)
     evidence = read_evidence(frozen, ledger)
     trials = trial_table(frozen.lock, ledger, evidence)
     summary = summarise(frozen.files.name, frozen.lock, frozen.sha256, ledger, trials)

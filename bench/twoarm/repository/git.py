@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from twoarm.core.cache import own_folder
 from twoarm.core.errors import BadInput, Unfinished
 from twoarm.core.files import File, Mode
-from twoarm.core.storage import cache_folder
 from twoarm.repository.trees import Blob, Changes, Tree
 
 _SUBMODULE = "160000"
@@ -42,7 +42,7 @@ def as_user(directory: Path, *arguments: str) -> "subprocess.CompletedProcess[st
 
 @contextmanager
 def open_repository(path: Path) -> Iterator["Repository"]:
-    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+    with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
         yield Repository(path, Path(scratch))
 
 
@@ -100,6 +100,9 @@ class Repository:
         if found.returncode:
             raise BadInput(f"{self.path} has no commit named `{revision}`. Check the name, or fetch it.")
         return found.stdout.strip()
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return not self.git("rev-list", "--max-count=1", commit, f"^{of}")
 
     def nearest_tag(self, commit: str) -> str | None:
         found = as_user(self.path, "describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", commit)

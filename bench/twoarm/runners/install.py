@@ -44,7 +44,7 @@ def install(sandbox: Sandbox, package: Package) -> list[Mount]:
         with open_installer(sandbox, {HOME: _npm_settings()}, mounts, []) as installer:
             (_from_npm if package.npm else _from_pypi)(installer, package, python)
 
-    sandbox.ensure_volume(volume, fill)
+    sandbox.store.ensure(volume, fill)
     return [Mount(volume, AGENT), *([_node(sandbox)] if package.needs_node else [])]
 
 
@@ -77,7 +77,7 @@ def _node(sandbox: Sandbox) -> Mount:
             run = ["uv", "run", "--no-project", "--python", _python(sandbox), "--with", _RATTLER]
             installer.run([*run, script.path, _NODE_RELEASE, NODE], "install Node.js from conda-forge")
 
-    sandbox.ensure_volume(volume, fill)
+    sandbox.store.ensure(volume, fill)
     return Mount(volume, NODE)
 
 

@@ -17,10 +17,12 @@ from functools import partial
 from io import BufferedReader
 from pathlib import Path
 
+from twoarm.core.cache import own_folder, regain_access, remove_tree, size_of
 from twoarm.core.files import File, Wanted, everything, read_folder, write_folder
-from twoarm.core.storage import cache_folder
 from twoarm.sandbox import host
 from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, watchdog
+from twoarm.sandbox.disk import DiskWatch
+from twoarm.sandbox.folder_store import FolderStore
 from twoarm.sandbox.installed import TOOLS, system_name
 from twoarm.sandbox.interface import (
     BASE_VARIABLES,
@@ -51,13 +53,16 @@ _MAY_SWITCH_USER = ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
 _SWITCH_USER = ["setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
 # Through a shell, so that a missing program is the command's failure and not bubblewrap's.
 _START = ["sh", "-c", 'umask 022; exec "$@"', "sh"]
+_LEAST_FREE_BYTES = 1024**2
 _HOSTS = File("hosts", f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n".encode())
 
 
 class Bubblewrap(Sandbox):
+    store: FolderStore
+
     def __init__(self, private: Sequence[Path] = (), switch_user: bool = False, cgroups: bool = True) -> None:
         """`private` folders stay hidden even under a system folder. `switch_user` needs root."""
-        super().__init__()
+        super().__init__(FolderStore(switch_user))
         program = shutil.which("bwrap")
         if not program:
             raise SandboxError("bubblewrap is not installed (the package is `bubblewrap`, on Linux only).")
@@ -65,8 +70,7 @@ class Bubblewrap(Sandbox):
         self.switch_user = switch_user
         self.cgroups = Cgroups.find() if cgroups else None
         self.cpus = CpuShares()
-        self._volumes = cache_folder("volumes")
-        self._view = host.HostView([*private, self._volumes.parent])
+        self._view = host.HostView([*private, self.store.root.parent])
 
     def _inspect(self) -> System:
         version = subprocess.run([self.program, "--version"], capture_output=True, text=True, check=False)
@@ -83,20 +87,22 @@ class Bubblewrap(Sandbox):
     @contextmanager
     def open(self, spec: BoxSpec) -> Iterator[Box]:
         # A box can read its mounts' host paths, so this name says nothing about the trial.
-        scratch = Path(tempfile.mkdtemp(dir=cache_folder("boxes")))
+        scratch = Path(tempfile.mkdtemp(dir=own_folder()))
         try:
             folders = {"/tmp": (), "/var/tmp": (), "/dev/shm": (), **spec.writable_folders()}
             sources = {path: scratch / str(index) for index, path in enumerate(folders)}
-            sources |= {mount.path: self._volume(mount.volume) for mount in spec.mounts}
+            sources |= {mount.path: self.store.path(mount.volume) for mount in spec.mounts}
             try:
                 for path, files in folders.items():
                     write_folder(sources[path], files, USER_ID if self.switch_user else None)
                 write_folder(scratch / "etc", [*ETC_FILES, _HOSTS])
             except OSError as error:
                 raise SandboxError(f"The sandbox's files could not be written: {error}") from error
-            yield _BubblewrapBox(self, self._arguments(spec, sources, scratch / "etc"), sources, spec.resources)
+            yield _BubblewrapBox(
+                self, self._arguments(spec, sources, scratch / "etc"), sources, scratch, spec.resources
+            )
         finally:
-            _remove(scratch)
+            remove_tree(scratch)
 
     def _arguments(self, spec: BoxSpec, sources: Mapping[str, Path], etc: Path) -> list[str]:
         with self._first_use:
@@ -116,31 +122,20 @@ class Bubblewrap(Sandbox):
             arguments += ["--ro-bind-try", str(source), f"/etc/{name}"]
         return [*arguments, "--remount-ro", "/", "--chdir", WORKSPACE]
 
-    def _volume(self, name: str) -> Path:
-        # The two ways of running give files different owners.
-        return self._volumes / (f"{name}.{USER_ID}" if self.switch_user else name)
-
-    def _store(self) -> str:
-        return str(self._volume(""))
-
-    def _is_complete(self, volume: str) -> bool:
-        return self._volume(volume).is_dir() and self._volume(f"{volume}.complete").exists()
-
-    def _mark_complete(self, volume: str) -> None:
-        self._volume(f"{volume}.complete").touch()
-
-    def remove_volume(self, volume: str) -> None:
-        self._volume(f"{volume}.complete").unlink(missing_ok=True)
-        _remove(self._volume(volume))
-
 
 class _BubblewrapBox:
     def __init__(
-        self, sandbox: Bubblewrap, arguments: list[str], folders: Mapping[str, Path], resources: Resources
+        self,
+        sandbox: Bubblewrap,
+        arguments: list[str],
+        folders: Mapping[str, Path],
+        scratch: Path,
+        resources: Resources,
     ) -> None:
         self._sandbox = sandbox
         self._arguments = arguments
         self._folders = folders
+        self._scratch = scratch
         self._resources = resources
 
     def run(
@@ -152,6 +147,7 @@ class _BubblewrapBox:
             raise SandboxError(f"bubblewrap could not run a command: {error}") from error
 
     def _run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str], link: Link | None) -> Exit:
+        disk = DiskWatch(self._resources.disk, partial(size_of, self._scratch), self._is_disk_full)
         supervisor = Supervisor(seconds, self._resources.output, link)
         limit = None
         with ExitStack() as running:
@@ -181,7 +177,7 @@ class _BubblewrapBox:
                     os.write(release, b"\n")
                     if link:
                         running.enter_context(accepting(_receive_listener(ours), link))
-                    limit = supervisor.watch(partial(_is_readable, ended), exceeded)
+                    limit = supervisor.watch(partial(_is_readable, ended), exceeded, disk)
             process.wait()
             statuses = [json.loads(line).get("exit-code") for line in status_lines]
         result = supervisor.exit(next((status for status in statuses if status is not None), None), limit)
@@ -232,8 +228,11 @@ class _BubblewrapBox:
                 _is_readable(handle, None)
                 os.close(handle)
 
+    def _is_disk_full(self) -> bool:
+        return shutil.disk_usage(self._scratch).free < _LEAST_FREE_BYTES
+
     def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
-        _regain_access(self._folders[folder])
+        regain_access(self._folders[folder])
         return read_folder(self._folders[folder], wanted)
 
 
@@ -255,15 +254,3 @@ def _is_readable(descriptor: int, seconds: float | None) -> bool:
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
     return bool(poller.poll(None if seconds is None else seconds * 1000))
-
-
-def _regain_access(folder: Path) -> None:
-    """A box can take away its owner's permissions, which only root can ignore."""
-    if os.geteuid() != 0:
-        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False)
-
-
-def _remove(folder: Path) -> None:
-    _regain_access(folder)
-    # Unlike shutil, rm copes with folders nested to any depth.
-    subprocess.run(["rm", "-rf", folder], capture_output=True, check=False, start_new_session=True)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from twoarm.core.work import Progress
 from twoarm.sandbox.interface import Kind, Sandbox, SandboxError
+from twoarm.sandbox.store import Store
 
 Choice = Literal["auto", "bubblewrap", "docker"]
 KINDS: tuple[Kind, ...] = ("bubblewrap", "docker")
@@ -56,3 +57,14 @@ def _docker(image: str, progress: Progress) -> Sandbox:
     from twoarm.sandbox.docker import Docker
 
     return Docker(image, progress)
+
+
+def stores() -> list[Store]:
+    """Every place where this machine may have twoarm's volumes."""
+    from twoarm.sandbox.docker_store import DockerStore
+    from twoarm.sandbox.folder_store import FolderStore
+
+    found: list[Store] = [FolderStore(switch_user=False), FolderStore(switch_user=True)]
+    with suppress(SandboxError):
+        found.append(DockerStore())
+    return found

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from twoarm.core.cache import own_folder
 from twoarm.sandbox.interface import Limit, Resources
 from twoarm.sandbox.supervision import limit_hits
 
@@ -29,7 +30,7 @@ class Cgroups:
     @classmethod
     def find(cls) -> "Cgroups | None":
         """Tries each candidate on a real process, since permissions alone do not tell."""
-        for candidate in cls._candidates():
+        for candidate in cls.candidates():
             with (
                 suppress(OSError),
                 ExitStack() as cleanup,
@@ -40,7 +41,7 @@ class Cgroups:
         return None
 
     @classmethod
-    def _candidates(cls) -> Iterator["Cgroups"]:
+    def candidates(cls) -> Iterator["Cgroups"]:
         rows = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
         own = {controller: path.lstrip("/") for _, controller, path in rows}
         if "memory" in own and "pids" in own:
@@ -52,7 +53,7 @@ class Cgroups:
 
     @contextmanager
     def confine(self, pid: int, resources: Resources) -> Iterator[Exceeded]:
-        name = f"twoarm-{secrets.token_hex(6)}"
+        name = f"{own_folder().name}-{secrets.token_hex(4)}"
         memory, processes = self.memory / name, self.processes / name
         if memory == processes:
             limit, swap, events = "memory.max", "memory.swap.max", "memory.events"
@@ -74,6 +75,12 @@ class Cgroups:
             for folder in {memory, processes}:
                 (folder / "cgroup.procs").write_text(str(pid))
             yield exceeded
+
+
+def remove_cgroups(owner: str) -> None:
+    for parents in Cgroups.candidates() if _ROOT.exists() else ():
+        for folder in (*parents.memory.glob(f"{owner}-*"), *parents.processes.glob(f"{owner}-*")):
+            _remove_cgroup(folder)
 
 
 def _remove_cgroup(folder: Path) -> None:

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 
-import docker
-from docker.errors import DockerException, ImageNotFound, NotFound
+from docker.errors import DockerException, ImageNotFound
 from docker.models.images import Image
 from docker.types import LogConfig
 
+from twoarm.core.cache import own_folder
 from twoarm.core.files import add_to_tar
 from twoarm.core.work import Progress
 from twoarm.sandbox.docker_box import KEEPER, DockerBox, engine_errors
+from twoarm.sandbox.docker_store import API_SECONDS, LABEL, DockerStore
 from twoarm.sandbox.docker_stream import Attachment
 from twoarm.sandbox.installed import DESCRIBE_PYTHON, TOOLS, InstalledPackages, find_command, system_name
 from twoarm.sandbox.interface import (
@@ -28,8 +29,6 @@ from twoarm.sandbox.interface import (
     System,
 )
 
-LABEL = "twoarm"
-_API_SECONDS = 300
 _SURVEY = """
 . /etc/os-release; echo "ID $ID"; echo "VERSION_ID $VERSION_ID"; echo "machine $(uname -m)"; echo "PATH $PATH"
 describe=$1; shift
@@ -43,21 +42,18 @@ true
 
 
 class Docker(Sandbox):
-    def __init__(self, image: str, progress: Progress | None = None) -> None:
-        super().__init__()
-        try:
-            self.client = docker.from_env(timeout=_API_SECONDS, max_pool_size=64)
-            self._engine = self.client.info()
-        except (DockerException, OSError) as error:
-            raise SandboxError(f"No Docker engine answers. Start one, or point DOCKER_HOST at it. ({error})") from error
-        self._image = self._find_image(image, progress or Progress())
+    store: DockerStore
+
+    def __init__(self, image: str, progress: Progress) -> None:
+        super().__init__(DockerStore())
+        self._image = self._find_image(image, progress)
 
     def _find_image(self, name: str, progress: Progress) -> Image:
         with engine_errors(f"look up the image {name}"), suppress(ImageNotFound):
-            return self.client.images.get(name)
+            return self.store.client.images.get(name)
         progress.note(f"Pulling the image {name}.")
         try:
-            return self.client.images.pull(name)
+            return self.store.client.images.pull(name)
         except (DockerException, OSError) as error:
             raise SandboxError(
                 f"The engine does not have the image {name}, and could not pull it. Set `image` in "
@@ -81,7 +77,7 @@ class Docker(Sandbox):
                 architecture=facts["machine"],
                 image=digests[0] if digests else self._image.id,
             ),
-            version=f"Docker {self._engine['ServerVersion']}",
+            version=f"Docker {self.store.engine['ServerVersion']}",
             limits_by="cgroups",
             path=facts["PATH"],
             pythons=dict(value.partition(" ")[::2] for key, value in reversed(rows) if key == "python"),
@@ -99,7 +95,7 @@ class Docker(Sandbox):
 
     @contextmanager
     def open(self, spec: BoxSpec) -> Iterator[Box]:
-        if not (self._engine.get("MemoryLimit") and self._engine.get("PidsLimit")):
+        if not (self.store.engine.get("MemoryLimit") and self.store.engine.get("PidsLimit")):
             raise SandboxError("This Docker engine cannot limit memory and processes. Enable its cgroups.")
         with self._first_use:
             hidden = self._packages.folders_to_hide(spec.hidden_modules)
@@ -108,26 +104,26 @@ class Docker(Sandbox):
 
     @contextmanager
     def _open(self, spec: BoxSpec, hidden: Sequence[str]) -> Iterator[Box]:
-        api = self.client.api
+        api = self.store.client.api
         with ExitStack() as cleanup:
             with engine_errors("start a container"):
                 container = self._create(spec, hidden)
-                cleanup.callback(self._remove_container, container)
+                cleanup.callback(self.store.remove_container, container)
                 self._upload(container, spec)
                 streams = {"stdin": 1, "stdout": 1, "stream": 1}
-                keeper = Attachment(api.attach_socket(container, streams), _API_SECONDS)
+                keeper = Attachment(api.attach_socket(container, streams), API_SECONDS)
                 cleanup.enter_context(closing(keeper))
                 api.start(container)
-            yield DockerBox(self, api, container, keeper, spec.resources)
+            yield cleanup.enter_context(closing(DockerBox(self, api, container, keeper, spec.resources)))
 
     def _create(self, spec: BoxSpec, hidden: Sequence[str]) -> str:
-        api, resources = self.client.api, spec.resources
+        api, resources = self.store.client.api, spec.resources
         for mount in spec.mounts:
             if mount.writable:
-                api.create_volume(_volume_name(mount.volume), labels={LABEL: "volume"})
-            else:
-                # Docker would quietly mount an empty volume in place of a pruned one.
-                api.inspect_volume(_volume_name(mount.volume))
+                self.store.create(mount.volume)
+            elif not self.store.exists(mount.volume):
+                # Docker would quietly mount an empty one.
+                raise SandboxError(f"The volume {self.store.name(mount.volume)} was removed while twoarm was running.")
         host = api.create_host_config(
             auto_remove=True,
             init=True,
@@ -140,8 +136,8 @@ class Docker(Sandbox):
             mem_limit=resources.memory,
             memswap_limit=resources.memory,
             pids_limit=resources.processes,
-            nano_cpus=min(resources.cpus, self._engine["NCPU"]) * 10**9 if resources.cpus else None,
-            binds=[f"{_volume_name(m.volume)}:{m.path}:{'rw' if m.writable else 'ro'},nocopy" for m in spec.mounts],
+            nano_cpus=min(resources.cpus, self.store.engine["NCPU"]) * 10**9 if resources.cpus else None,
+            binds=[f"{self.store.name(m.volume)}:{m.path}:{'rw' if m.writable else 'ro'},nocopy" for m in spec.mounts],
             tmpfs=dict.fromkeys(hidden, "ro"),
             log_config=LogConfig(type="none"),
         )
@@ -152,7 +148,7 @@ class Docker(Sandbox):
             hostname=HOSTNAME,
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
-            labels={LABEL: "box"},
+            labels={LABEL: own_folder().name},
             host_config=host,
             use_config_proxy=False,
         )
@@ -165,32 +161,4 @@ class Docker(Sandbox):
                 for path, files in spec.writable_folders().items():
                     add_to_tar(archive, path, files, USER_ID)
             spool.seek(0)
-            self.client.api.put_archive(container, "/", spool)
-
-    def _remove_container(self, container: str) -> None:
-        # It may have removed itself. If the engine is down, it does so when the engine returns.
-        with suppress(DockerException, OSError):
-            self.client.api.remove_container(container, v=True, force=True)
-        with suppress(DockerException, OSError):
-            self.client.api.wait(container, timeout=_API_SECONDS, condition="removed")
-
-    def _store(self) -> str:
-        return str(self._engine["ID"])
-
-    def _is_complete(self, volume: str) -> bool:
-        with engine_errors("look up a volume"), suppress(NotFound):
-            return all(self.client.api.inspect_volume(_volume_name(v)) for v in (volume, f"{volume}.complete"))
-        return False
-
-    def _mark_complete(self, volume: str) -> None:
-        with engine_errors("make a volume"):
-            self.client.api.create_volume(_volume_name(f"{volume}.complete"), labels={LABEL: "volume"})
-
-    def remove_volume(self, volume: str) -> None:
-        for name in (f"{volume}.complete", volume):
-            with engine_errors("remove a volume"), suppress(NotFound):
-                self.client.api.remove_volume(_volume_name(name))
-
-
-def _volume_name(volume: str) -> str:
-    return f"twoarm-{volume}"
+            self.store.client.api.put_archive(container, "/", spool)

@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import IO
 
 import docker
 from docker.errors import APIError, DockerException
 
 from twoarm.core.files import File, Wanted, everything, read_tar
+from twoarm.sandbox.disk import DiskWatch
 from twoarm.sandbox.docker_stream import Attachment
 from twoarm.sandbox.interface import (
     BASE_VARIABLES,
@@ -38,6 +40,7 @@ cd /sys/fs/cgroup
 while read -r order; do
   [ "$order" = kill ] && while kill -9 -1 2>/dev/null; do :; done
   show memory.events memory/memory.oom_control
+  printf '%65536s' '' 2>/dev/null >/.room || echo 'disk full'
   show pids.events pids/pids.events
 done
 """
@@ -63,12 +66,20 @@ class DockerBox:
         self._container = container
         self._keeper = keeper
         self._resources = resources
+        self._is_disk_full = False
+        self._downloads: dict[str, IO[bytes]] = {}  # kept until the next command
+
+    def close(self) -> None:
+        while self._downloads:
+            self._downloads.popitem()[1].close()
 
     def run(
         self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
     ) -> Exit:
         with engine_errors("run a command"), ExitStack() as running:
+            self.close()
             earlier_hits = self._order("count")
+            disk = DiskWatch(self._resources.disk, self._size, lambda: self._is_disk_full)
             relay = self._start_relay(link, running) if link else None
 
             def exceeded() -> Limit | None:
@@ -86,7 +97,7 @@ class DockerBox:
             threading.Thread(target=_pump, args=(attachment, supervisor, drained), daemon=True).start()
             attachment.send(b"\n")
             try:
-                limit = supervisor.watch(drained.wait, exceeded)
+                limit = supervisor.watch(drained.wait, exceeded, disk)
                 status = None if limit else self._status(execution)
             finally:
                 self._order("kill")
@@ -115,6 +126,10 @@ class DockerBox:
         attachment.send(b"\n")
         return RelayEnd(link, (data for is_stderr, data in attachment.frames() if not is_stderr), attachment.send)
 
+    def _size(self) -> int:
+        listed = self._api.containers(size=True, filters={"id": self._container})
+        return sum(container.get("SizeRw", 0) for container in listed)
+
     def _status(self, execution: str) -> int:
         for _ in range(200):
             state = self._api.exec_inspect(execution)
@@ -130,14 +145,17 @@ class DockerBox:
             reply += data.decode()
             if reply.count("---\n") == 2:
                 memory_events, process_events, _ = reply.split("---\n")
+                self._is_disk_full = "disk full" in process_events
                 return limit_hits(memory_events, process_events)
         raise ConnectionError("the container was stopped from outside")
 
     def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
-        with engine_errors("copy files out of a container"), tempfile.TemporaryFile() as spool:
-            spool.writelines(self._api.get_archive(self._container, folder)[0])
-            spool.seek(0)
-            yield from read_tar(spool, wanted)
+        with engine_errors("copy files out of a container"):
+            if folder not in self._downloads:
+                self._downloads[folder] = tempfile.TemporaryFile()  # noqa: SIM115
+                self._downloads[folder].writelines(self._api.get_archive(self._container, folder)[0])
+            self._downloads[folder].seek(0)
+            yield from read_tar(self._downloads[folder], wanted)
 
 
 def _pump(attachment: Attachment, supervisor: Supervisor, drained: threading.Event) -> None:

@@ -1,5 +1,6 @@
 """The part of this machine that a bubblewrap box may see: system programs and Python interpreters."""
 
+import glob
 import os
 import re
 import shutil
@@ -81,9 +82,14 @@ def _python_candidates() -> Iterator[Path]:
         Path(os.environ.get("PYENV_ROOT", home / ".pyenv"), "versions"),
     ]
     for store in stores:
-        yield from sorted(store.glob("*/bin/python3"))
+        yield from _matching(store, "*/bin/python3")
     yield Path(sys.executable)
     for folder in map(Path, [*os.get_exec_path(), "/usr/local/bin", "/usr/bin"]):
         if folder.is_absolute() and folder.name != "shims":
-            programs = sorted(folder.glob("python3*"))
-            yield from (p for p in programs if re.fullmatch(r"python3[.\d]*", p.name) and os.access(p, os.X_OK))
+            programs = _matching(folder, "python3*")
+            yield from (p for p in programs if re.fullmatch(r"python3[.\d]*", p.name))
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """Variables may name another user's folders, which this one cannot enter."""
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder)) if os.access(folder / name, os.X_OK)]

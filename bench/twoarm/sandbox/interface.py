@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol
 
-from filelock import FileLock
-
 from twoarm.core.errors import Unfinished
 from twoarm.core.files import File, Wanted, everything
-from twoarm.core.storage import Record, cache_folder, digest
+from twoarm.core.storage import Record
+from twoarm.sandbox.store import Store
 
 WORKSPACE = "/workspace"
 HOME = "/home/agent"
 USER_ID = 1000
 HOSTNAME = "sandbox"
+DISK = 2 * 1024**3  # the default limit for agents and tests
 LINK_PORT = 28417
 ETC_FILES = [
     File(
@@ -34,7 +34,7 @@ ETC_FILES = [
 BASE_VARIABLES = {"HOME": HOME, "USER": "agent", "LOGNAME": "agent", "LANG": "C.UTF-8", "TZ": "UTC"}
 
 Kind = Literal["bubblewrap", "docker"]
-Limit = Literal["time", "memory", "processes", "output", "link"]
+Limit = Literal["time", "memory", "processes", "output", "disk", "link"]
 
 
 class SandboxError(Unfinished):
@@ -60,12 +60,11 @@ class Resources:
     processes: int = 1024  # threads count too
     output: int = 32 * 1024**2
     cpus: int | None = None
+    disk: int | None = None  # what one command may add to the box's folders
 
 
 @dataclass(frozen=True)
 class Mount:
-    """A volume is a named folder that the back end keeps between boxes."""
-
     volume: str
     path: str
     writable: bool = False
@@ -145,8 +144,8 @@ class System:
 
 
 class Sandbox(ABC):
-    def __init__(self) -> None:
-        self._complete: set[str] = set()
+    def __init__(self, store: Store) -> None:
+        self.store = store
         self._first_use = threading.RLock()
 
     @abstractmethod
@@ -154,19 +153,6 @@ class Sandbox(ABC):
 
     @abstractmethod
     def _inspect(self) -> System: ...
-
-    @abstractmethod
-    def _store(self) -> str:
-        """Names the place where volumes are kept."""
-
-    @abstractmethod
-    def _is_complete(self, volume: str) -> bool: ...
-
-    @abstractmethod
-    def _mark_complete(self, volume: str) -> None: ...
-
-    @abstractmethod
-    def remove_volume(self, volume: str) -> None: ...
 
     @cached_property
     def system(self) -> System:
@@ -180,21 +166,6 @@ class Sandbox(ABC):
         if not result.ok:
             raise SandboxError(f"A trivial command failed in the sandbox: {result.summary()}")
 
-    def ensure_volume(self, volume: str, fill: Callable[[], None]) -> None:
-        """Call `fill` unless the volume was filled before. A half-filled one is never used."""
-        if volume in self._complete:
-            return
-        with FileLock(cache_folder("locks") / digest(self._store(), volume)[:32]):
-            if not self._is_complete(volume):
-                self.remove_volume(volume)
-                try:
-                    fill()
-                except Exception:
-                    self.remove_volume(volume)
-                    raise
-                self._mark_complete(volume)
-        self._complete.add(volume)
-
     def share(self, volume: str, path: str, files: Callable[[], Iterable[File]]) -> Mount:
         """A read-only folder that is copied into the back end once."""
 
@@ -202,5 +173,5 @@ class Sandbox(ABC):
             with self.open(BoxSpec(folders={path: files()}, mounts=[Mount(volume, path, writable=True)])):
                 pass
 
-        self.ensure_volume(volume, fill)
+        self.store.ensure(volume, fill)
         return Mount(volume, path)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from twoarm.core.work import raise_if_cancelled
+from twoarm.sandbox.disk import DiskWatch
 from twoarm.sandbox.interface import Exit, Limit, Link
 
 POLL_SECONDS = 0.2
@@ -25,12 +26,14 @@ class Supervisor:
             self._streams[is_stderr].extend(data[: max(0, self._room)])
             self._room -= len(data)
 
-    def watch(self, ended_within: Callable[[float], bool], exceeded: Callable[[], Limit | None]) -> Limit | None:
+    def watch(
+        self, ended_within: Callable[[float], bool], exceeded: Callable[[], Limit | None], disk: DiskWatch
+    ) -> Limit | None:
         """Returns once the command has ended or has to be ended."""
         while True:
             ended = ended_within(min(POLL_SECONDS, max(0, self._seconds - self._elapsed)))
             self._elapsed = time.monotonic() - self._started - (self._link.paused_seconds() if self._link else 0)
-            limit = exceeded()
+            limit = exceeded() or ("disk" if disk.is_exceeded(ended) else None)
             if limit or ended:
                 return limit
             if self._link and self._link.wants_end():

@@ -6,7 +6,7 @@ from typing import Literal
 Claim = Literal["fixed", "not_fixed", "none"]
 
 _DECORATION = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|</?\w+>|[*`~]")
-_STATUS_LINE = re.compile(r"[\W\d]*status\s*:(.*)")
+_STATUS_LINE = re.compile(r"(?:[\W\d]*|.*[.!]\s+)status\s*:(.*)")
 # A remark may follow after punctuation, as in "fixed (all tests pass)". "fixed?" is no claim.
 _ANSWER = re.compile(r"\W*(not[\s-]*)?fixed(?:[^\w?]*|\s*[-\u2013\u2014.,;:!(].*)")
 

@@ -19,6 +19,7 @@ class HiddenTests:
         base: Tree,
         reference: Tree,
         test_files: Sequence[str],
+        test_data: Sequence[str],
     ) -> None:
         self._environments = environments
         self._environment = environment
@@ -29,7 +30,7 @@ class HiddenTests:
         config = pytest_config(environments.repository, reference, test_files)
         self._config_path = config.path
         self._put_back: Changes = {
-            **{path: reference.get(path) for path in {*base, *reference} if path in rules.tests},
+            **{path: reference.get(path) for path in {*base, *reference} if path in rules.tests or path in test_data},
             **environments.repository.store([config]),
         }
 

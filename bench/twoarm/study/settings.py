@@ -9,7 +9,7 @@ from twoarm.core.units import Bytes, Seconds
 from twoarm.environments.settings import PythonSettings
 from twoarm.repository.patterns import is_valid_pattern
 from twoarm.sandbox.choice import Choice, default_image
-from twoarm.sandbox.interface import Resources
+from twoarm.sandbox.interface import DISK, Resources
 
 
 def _checked_pattern(pattern: str) -> str:
@@ -34,6 +34,10 @@ class ValidationSettings(Settings):
     passes: int = Field(3, ge=1, le=100)
     test_seconds: Seconds = 600
     memory: Bytes = Resources.memory
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(memory=self.memory, disk=DISK)
 
 
 class StudySettings(Settings):

@@ -10,6 +10,7 @@ from twoarm.core.files import pack, unpack
 from twoarm.core.storage import Record, sha256, write_durably
 from twoarm.environments.environment import Dependencies, Environment
 from twoarm.sandbox.interface import Platform
+from twoarm.study.settings import ValidationSettings
 from twoarm.study.study import Study
 
 Status = Literal["accepted", "rejected", "error"]
@@ -26,10 +27,11 @@ class Validation(Record):
     generated: str
     reference: str  # the digest of reference.patch
     test_files: tuple[str, ...]
+    test_data: tuple[str, ...]  # outside the test folders, and put back with them
     fail_to_pass: tuple[str, ...]
     pass_to_pass: tuple[str, ...]
     left_out: Mapping[str, str]  # test to reason
-    passes: int
+    settings: ValidationSettings
     # Set where the tests hang on the base: given longer, an empty change might pass.
     hang_seconds: int | None
 

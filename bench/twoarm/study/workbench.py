@@ -9,6 +9,7 @@ from twoarm.core.work import Progress
 from twoarm.environments.environment import Environments
 from twoarm.repository.git import Repository, open_repository
 from twoarm.sandbox.choice import Choice, open_sandbox
+from twoarm.sandbox.cleaning import sweep
 from twoarm.sandbox.interface import Sandbox
 from twoarm.study.study import Study
 
@@ -27,6 +28,7 @@ def open_workbench(study: Study, progress: Progress, choice: Choice | None = Non
     with open_repository(study.repository) as repository:
         private = [study.root, repository.path, repository.git_folder, Path(__file__).parents[1]]
         sandbox = open_sandbox(choice or study.settings.sandbox, study.settings.image, private, progress)
+        sweep([sandbox.store])
         if missing := sandbox.system.missing_tools:
             progress.note(f"The sandbox lacks {' and '.join(missing)}. That handicaps an arm whose layer asks for it.")
         yield Workbench(study, repository, sandbox, Environments(sandbox, repository), progress)

@@ -1,35 +1,51 @@
 """One attempt at one trial: its trees, and its folder of artifacts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from twoarm.core.errors import Refused
-from twoarm.core.storage import sha256, write_durably
+from twoarm.core.storage import digest, sha256, write_durably
 from twoarm.protocol.frozen import Frozen
+from twoarm.protocol.lock import Lock
+from twoarm.protocol.prompt import fill
 from twoarm.protocol.trees import ArmTrees
-from twoarm.repository.trees import Changes
+from twoarm.repository.trees import Changes, changes_between
+from twoarm.study.study import Study
 from twoarm.study.workbench import Workbench
-from twoarm.trials.records import Trial
+from twoarm.trials.records import AgentStopped, Trial
 
-PATCH = "patch.diff"
+PATCH, FINAL_MESSAGE, TRANSCRIPT, CALLS = "patch.diff", "final-message.md", "transcript.jsonl", "calls.jsonl"
 
 
 class Artifacts:
-    def __init__(self, frozen: Frozen, trial: Trial, number: int) -> None:
-        self._study = frozen.files.study
-        self.folder: Path = frozen.files.results / trial.task / f"{trial.arm}-repeat{trial.repeat}-attempt{number}"
+    def __init__(self, study: Study, folder: Path) -> None:
+        self._study = study
+        self.folder = folder
 
-    def save(self, contents: Mapping[str, bytes]) -> dict[str, str]:
+    @classmethod
+    def of(cls, frozen: Frozen, trial: Trial, number: int) -> "Artifacts":
+        folder = frozen.files.results / trial.task / f"{trial.arm}-repeat{trial.repeat}-attempt{number}"
+        return cls(frozen.files.study, folder)
+
+    def save(
+        self, contents: Mapping[str, bytes], write: Callable[[Path, bytes], None] = write_durably
+    ) -> dict[str, str]:
         """Returns the salted digests that the ledger records."""
         for name, content in contents.items():
-            write_durably(self.folder / name, content)
-        return {name: self._study.seal(sha256(content)) for name, content in contents.items()}
+            write(self.folder / name, content)
+        return {name: self._seal(content) for name, content in contents.items()}
+
+    def seals_of(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self._seal((self.folder / name).read_bytes()) for name in names if (self.folder / name).exists()}
 
     def read(self, name: str, seals: Mapping[str, str]) -> bytes:
         path = self.folder / name
-        if not path.is_file() or self._study.seal(sha256(content := path.read_bytes())) != seals[name]:
+        if not path.is_file() or self._seal(content := path.read_bytes()) != seals[name]:
             raise Refused(f"{path} is not the file that the ledger recorded. Restore it.")
         return content
+
+    def _seal(self, content: bytes) -> str:
+        return self._study.seal(sha256(content))
 
 
 class Attempt:
@@ -37,15 +53,22 @@ class Attempt:
         self.environments = workbench.environments
         self.repository = workbench.repository
         self.trial, self.number = trial, number
+        self.lock = frozen.lock
         self.limits = frozen.lock.limits
         self.rules = frozen.experiment.rules
         self.case = frozen.experiment.cases[trial.task]
         self.arm = frozen.experiment.arms[trial.arm]
+        self.prompt = fill(self.arm.prompt, self.case.statement)
         self.base = self.repository.tree(self.case.task.base)
         self.reference = self.repository.apply(self.base, self.case.reference_patch)
         self.tree = trees.of(self.base, trial.arm)
         self.all_layers = [self.tree.base_layer, *trees.replacements()]
-        self.artifacts = Artifacts(frozen, trial, number)
+        self.artifacts = Artifacts.of(frozen, trial, number)
+
+    def saved_changes(self, seals: Mapping[str, str]) -> Changes:
+        return changes_between(
+            self.tree.files, self.repository.apply(self.tree.files, self.artifacts.read(PATCH, seals))
+        )
 
     def without_layer(self, changes: Changes) -> Changes:
         return {
@@ -53,3 +76,10 @@ class Attempt:
             for path, blob in changes.items()
             if not self.tree.is_layer(path) and path not in self.rules.layer
         }
+
+
+def checked_content(lock: Lock, stopped: AgentStopped) -> str:
+    """What a verdict is a receipt for. It holds for this patch, tests, environment and limits, and no others."""
+    trial = stopped.trial
+    setting = (lock.trees[trial.task][trial.arm], lock.path_patterns, lock.platform, lock.limits, lock.rules["scoring"])
+    return digest(stopped.artifacts[PATCH], lock.tasks[trial.task], setting)

@@ -2,10 +2,10 @@
 
 import heapq
 import posixpath
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from twoarm.core.files import File
+from twoarm.core.files import File, parent_folders
 from twoarm.repository.git import Repository, is_storable
 from twoarm.repository.patterns import IgnoreFiles, PathSet
 from twoarm.repository.trees import Changes, Tree
@@ -15,10 +15,11 @@ from twoarm.sandbox.interface import WORKSPACE, Box
 _LITTER = PathSet(
     [
         *("__pycache__/", "*.py[co]", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
-        *(".tox/", ".nox/", ".venv/", "*.egg-info/", ".coverage", ".coverage.*", "/htmlcov/"),
+        *(".tox/", ".nox/", "*.egg-info/", ".coverage", ".coverage.*", "/htmlcov/"),
     ]
 )
 _BYTES_PER_FILE = 4096  # so that a flood of empty files meets the limit too
+_MAX_IGNORE_FILE_BYTES = 100_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def capture(
     box: Box, repository: Repository, tree: Tree, generated: Container[str], expected: Container[str], limit: int
 ) -> Captured:
     """`expected` paths, which the reference adds, are kept even where the project ignores them."""
-    ignored = IgnoreFiles(repository.texts(tree, [path for path in tree if posixpath.basename(path) == ".gitignore"]))
+    is_litter = _litter_in(box, tree)
     present: set[str] = set()
     is_whole = True
 
@@ -39,7 +40,7 @@ def capture(
         nonlocal is_whole
         present.add(path)
         is_known = path in tree or path in expected
-        if not is_known and (not is_storable(path) or path in generated or path in _LITTER or path in ignored):
+        if not is_known and (not is_storable(path) or path in generated or is_litter(path)):
             return False
         is_whole = is_whole and (size <= limit or path in tree)
         return size <= limit
@@ -56,3 +57,28 @@ def capture(
                 is_whole = False
     deleted = dict.fromkeys(path for path in tree if path not in present)
     return Captured({**deleted, **repository.store(file for _, _, file in largest_first)}, is_whole)
+
+
+def shed_bulk(box: Box, limit: int) -> None:
+    """After the disk limit, removes files too large for any patch, which would take long to copy out."""
+    box.run(["find", WORKSPACE, "-type", "f", "-size", f"+{limit}c", "-delete"], 300)
+
+
+def _litter_in(box: Box, tree: Tree) -> Callable[[str], bool]:
+    """Goes by the ignore files as the agent left them."""
+
+    def is_telling(path: str, size: int) -> bool:
+        return posixpath.basename(path) in (".gitignore", "pyvenv.cfg") and size <= _MAX_IGNORE_FILE_BYTES
+
+    telling = {file.path: file.content.decode(errors="replace") for file in box.read(WORKSPACE, is_telling)}
+    ignored = IgnoreFiles({path: text for path, text in telling.items() if path.endswith(".gitignore")})
+    environments = {posixpath.dirname(path) for path in telling if path.endswith("pyvenv.cfg")}
+    packages = {posixpath.dirname(path) for path in tree if path.endswith("/__init__.py")}
+
+    def is_litter(path: str) -> bool:
+        folders = parent_folders(path)
+        # A new module is work even if a pattern such as `build/` happens to cover it.
+        is_module = path.endswith(".py") and not packages.isdisjoint(folders)
+        return path in _LITTER or not environments.isdisjoint(folders) or (path in ignored and not is_module)
+
+    return is_litter

@@ -12,6 +12,8 @@ from typing import Literal
 from twoarm.core.errors import Refused
 from twoarm.core.storage import Record, sha256, sync_folder, unreadable
 from twoarm.gateway.calls import ModelUse
+from twoarm.protocol.frozen import Frozen
+from twoarm.trials.attempt import Artifacts, checked_content
 from twoarm.trials.records import AgentStopped, AttemptBegan, Event, Fault, RunBegan, Scored, Trial
 
 
@@ -28,7 +30,24 @@ class TrialState:
     is_open: bool = False  # the last attempt has begun and has no outcome
     faults: list[Fault] = field(default_factory=list)
     agent: AgentStopped | None = None
-    score: Scored | None = None
+    scores: list[Scored] = field(default_factory=list)
+
+    @property
+    def score(self) -> Scored | None:
+        """The first verdict stands. Scoring again fills only could-not-check."""
+        verdicts = [score for score in self.scores if score.resolved is not None]
+        return next(iter(verdicts or self.scores), None)
+
+    @property
+    def is_disputed(self) -> bool:
+        return {True, False} <= {score.resolved for score in self.scores}
+
+    @property
+    def why_missing(self) -> str | None:
+        """For a settled trial."""
+        if self.score:
+            return self.score.reason if self.score.resolved is None else None
+        return f"{self.faults[-1].cause}_fault"
 
     @property
     def attempts_used(self) -> int:
@@ -91,6 +110,20 @@ class Ledger:
                 state.faults.append(event)
             case AgentStopped():
                 state.agent = event
-            # The first verdict stands.
-            case Scored() if state.score is None or state.score.resolved is None:
-                state.score = event
+            case Scored():
+                state.scores.append(event)
+
+
+def open_ledger(frozen: Frozen) -> Ledger:
+    """Refuses one that does not fit the lock and the attempts' folders."""
+    # Listed first: an attempt is in the ledger before it has a folder, even while a run is going on.
+    unknown = set(frozen.files.results.glob("*/*-repeat*-attempt*"))
+    ledger = Ledger(frozen.files.ledger, frozen.sha256)
+    for trial, state in ledger.trials.items():
+        unknown -= {Artifacts.of(frozen, trial, number).folder for number in range(state.attempts)}
+        if any(not state.agent or score.checked != checked_content(frozen.lock, state.agent) for score in state.scores):
+            raise Refused(f"{frozen.files.ledger} has a verdict on {trial.task} that is for other content. Restore it.")
+    if unknown:
+        # Running it again would be a second roll of the dice.
+        raise Refused(f"{min(unknown)} is not in {frozen.files.ledger}, which was cut short or deleted. Restore it.")
+    return ledger

@@ -75,7 +75,10 @@ def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sa
 def _model_checks(session: Session, prompt: str) -> Iterator[Check]:
     use = ModelUse.of(session.calls)
     returned = ", ".join(sorted({model for _, model in use.returned_models})) or "a model that gave no id"
-    yield Check("model", use.calls > 0, f"{use.calls} calls were answered, by {returned}")
+    if not use.calls:
+        yield Check("model", False, session.calls[-1].summary if session.calls else "the agent called no model")
+        return
+    yield Check("model", True, f"{use.calls} calls were answered, by {returned}")
     if usage := use.usage:
         yield Check("tokens", True, f"{usage.input} new input, {usage.cached} cached, {usage.output} output")
     else:

@@ -72,6 +72,7 @@ class Scored(Record):
     kind: Literal["score"] = "score"
     trial: Trial
     attempt: int
+    checked: str  # the digest of all that the verdict rests on
     resolved: bool | None  # None is could-not-check
     reason: str | None
     not_passed: int | None  # of the required tests

@@ -3,22 +3,24 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.metadata import version
-from itertools import count
 
 from tenacity import Retrying, retry_if_exception_type, retry_if_result, stop_after_attempt, wait_exponential
 
 from twoarm.core.errors import Unfinished
 from twoarm.core.work import Result, exclusively, in_parallel
+from twoarm.gateway.calls import ModelUse, parse_calls
 from twoarm.gateway.session import Account, Terms
 from twoarm.protocol.frozen import Frozen
 from twoarm.runners.launch import runner_mounts
 from twoarm.sandbox.interface import SandboxError
 from twoarm.study.workbench import Workbench
-from twoarm.trials.agent_step import run_agent, saved_model_use, saved_stop
-from twoarm.trials.attempt import Artifacts, Attempt
+from twoarm.trials.agent_step import run_agent, saved_ending
+from twoarm.trials.attempt import CALLS, Artifacts, Attempt, checked_content
 from twoarm.trials.faults import AttemptFault, OutageWatch
-from twoarm.trials.ledger import Ledger
+from twoarm.trials.ledger import Ledger, open_ledger
+from twoarm.trials.measure_step import measure
 from twoarm.trials.records import AgentStopped, AttemptBegan, Cause, Fault, RunBegan, Scored, Trial
+from twoarm.trials.reserve import discard_reserves, reserved
 from twoarm.trials.schedule import schedule
 from twoarm.trials.score_step import score
 
@@ -30,6 +32,12 @@ def run_pending(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:
         return _Run(workbench, frozen, jobs).finish()
 
 
+def rescore_saved(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:
+    """Calls no agent. Each new record is added beside the old ones."""
+    with exclusively(frozen.files.results, f"running `{frozen.files.name}`"):
+        return _Run(workbench, frozen, jobs).rescore()
+
+
 class _Run:
     def __init__(self, workbench: Workbench, frozen: Frozen, jobs: int) -> None:
         self._workbench = workbench
@@ -37,7 +45,8 @@ class _Run:
         self._jobs = jobs
         self._attempts = frozen.lock.retries.attempts
         self._trees = frozen.check_against(workbench)
-        self._ledger = Ledger(frozen.files.ledger, frozen.sha256)
+        self._ledger = open_ledger(frozen)
+        discard_reserves(frozen.files.results)
         self._close_interrupted_attempts()
         spent = sum(use.budget_cost for state in self._ledger.trials.values() for use in state.model_uses)
         self._account = Account(frozen.lock.limits.spend, spent)
@@ -53,6 +62,14 @@ class _Run:
             Retrying(retry=retry_if_result(bool), wait=_PAUSE)(self._round)
         return self._ledger
 
+    def rescore(self) -> Ledger:
+        if saved := [trial for trial, state in self._ledger.trials.items() if state.agent]:
+            progress = self._workbench.progress
+            self._prepare(saved)
+            progress.start("Scoring again", len(saved))
+            in_parallel(self._advance, saved, lambda: self._jobs, lambda news: progress.advance(*news))
+        return self._ledger
+
     def _pending(self) -> list[Trial]:
         lock, states = self._frozen.lock, self._ledger.trials
         trials = schedule(lock.tasks, lock.arms, lock.repeats, lock.seed)
@@ -63,8 +80,10 @@ class _Run:
         for trial, state in list(self._ledger.trials.items()):
             if state.is_open:
                 number = state.attempts - 1
-                saved = saved_stop(Artifacts(self._frozen, trial, number))
-                self._ledger.append(saved or self._fault(trial, number, "interrupted"))
+                if ending := saved_ending(Artifacts.of(self._frozen, trial, number)):
+                    self._ledger.append(measure(self._attempt(trial, number), ending))
+                else:
+                    self._ledger.append(self._fault(trial, number, "interrupted"))
 
     def _prepare(self, pending: list[Trial]) -> None:
         """Whatever can fail for every trial is tried before anything is spent."""
@@ -115,24 +134,26 @@ class _Run:
 
     def _run_agent(self, trial: Trial) -> AgentStopped:
         self._raise_if_halted()
-        # A folder that the ledger does not know may still hold paid work.
-        numbers = count(self._ledger.trials[trial].attempts)
-        number = next(n for n in numbers if not Artifacts(self._frozen, trial, n).folder.exists())
-        attempt = Attempt(self._workbench, self._frozen, self._trees, trial, number)
-        self._ledger.append(AttemptBegan(trial=trial, attempt=number))
-        try:
-            stopped = self._on_a_working_sandbox(partial(run_agent, attempt, self._terms[trial.arm], self._account))
-        except AttemptFault as fault:
-            attempt.artifacts.save({"fault.txt": f"{fault}\n".encode(errors="replace")})
-            self._ledger.append(self._fault(trial, number, fault.cause))
-            raise
+        attempt = self._attempt(trial, self._ledger.trials[trial].attempts)
+        with reserved(self._frozen.files.results) as reserve:
+            self._ledger.append(AttemptBegan(trial=trial, attempt=attempt.number))
+            try:
+                ending = self._on_a_working_sandbox(
+                    partial(run_agent, attempt, self._terms[trial.arm], self._account, reserve)
+                )
+            except AttemptFault as fault:
+                attempt.artifacts.save({"fault.txt": f"{fault}\n".encode(errors="replace")})
+                self._ledger.append(self._fault(trial, attempt.number, fault.cause))
+                raise
+        stopped = measure(attempt, ending)
         self._ledger.append(stopped)
         if watch := self._watches.get(trial.arm):
             watch.passed()
         return stopped
 
     def _score(self, stopped: AgentStopped) -> Scored:
-        attempt = Attempt(self._workbench, self._frozen, self._trees, stopped.trial, stopped.attempt)
+        attempt = self._attempt(stopped.trial, stopped.attempt)
+        number = len(self._ledger.trials[stopped.trial].scores)
         retrying = Retrying(
             retry=retry_if_exception_type(AttemptFault),
             stop=stop_after_attempt(self._attempts),
@@ -140,12 +161,13 @@ class _Run:
             reraise=True,
         )
         try:
-            return retrying(lambda: self._on_a_working_sandbox(partial(score, attempt, stopped)))
+            return retrying(lambda: self._on_a_working_sandbox(partial(score, attempt, stopped, number)))
         except AttemptFault as fault:
-            seals = attempt.artifacts.save({"fault.txt": f"{fault}\n".encode(errors="replace")})
+            seals = attempt.artifacts.save({f"scoring-fault-{number}.txt": f"{fault}\n".encode(errors="replace")})
             return Scored(
                 trial=stopped.trial,
                 attempt=stopped.attempt,
+                checked=checked_content(self._frozen.lock, stopped),
                 resolved=None,
                 reason="sandbox_fault",
                 not_passed=None,
@@ -160,8 +182,12 @@ class _Run:
             self._workbench.sandbox.check()
             raise AttemptFault("sandbox", str(error)) from error
 
+    def _attempt(self, trial: Trial, number: int) -> Attempt:
+        return Attempt(self._workbench, self._frozen, self._trees, trial, number)
+
     def _fault(self, trial: Trial, number: int, cause: Cause) -> Fault:
-        use = saved_model_use(Artifacts(self._frozen, trial, number))
+        log = Artifacts.of(self._frozen, trial, number).folder / CALLS
+        use = ModelUse.of(parse_calls(log.read_bytes(), log)) if log.exists() else None
         return Fault(trial=trial, attempt=number, cause=cause, model_use=use)
 
     def _raise_if_halted(self) -> None:

@@ -1,46 +1,32 @@
-"""The free half of an attempt: scores its saved patch, so that a resumed run scores just what a fresh one would."""
+"""Scores an attempt's saved patch, so that a resumed run scores just what a fresh one would."""
 
-from twoarm.environments.pytest_run import PytestRun
-from twoarm.repository.trees import changes_between
-from twoarm.scoring.hidden_tests import HiddenTests
-from twoarm.trials.attempt import PATCH, Attempt
+from twoarm.protocol.examiner import Examiner, why_unresolved
+from twoarm.trials.attempt import Attempt, checked_content
 from twoarm.trials.records import AgentStopped, Scored
 
 
-def score(attempt: Attempt, stopped: AgentStopped) -> Scored:
-    validation, limits, start = attempt.case.validation, attempt.limits, attempt.tree.files
-    patched = attempt.repository.apply(start, attempt.artifacts.read(PATCH, stopped.artifacts))
-    tests = HiddenTests(
-        attempt.environments,
-        attempt.case.environment,
-        attempt.rules,
-        attempt.base,
-        attempt.reference,
-        validation.test_files,
+def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
+    """`number` counts the times that this patch was scored before."""
+    examiner = Examiner(
+        attempt.environments, attempt.case, attempt.rules, attempt.limits, attempt.base, attempt.reference
     )
-    required = {*validation.fail_to_pass, *validation.pass_to_pass}
-    seconds = min(limits.test_seconds, validation.hang_seconds or limits.test_seconds)
-    run = tests.run(attempt.without_layer(changes_between(start, patched)), limits.resources, seconds)
-    seals = attempt.artifacts.save({"tests.jsonl": run.report, "tests.log": run.exit.stdout + run.exit.stderr})
-    resolved: bool | None = run.completed and required <= run.passed
-    reason = None if resolved else _why_unresolved(run)
+    run = examiner.run(attempt.without_layer(attempt.saved_changes(stopped.artifacts)))
+    suffix = f"-{number}" if number else ""
+    logs = {f"tests{suffix}.jsonl": run.report, f"tests{suffix}.log": run.exit.stdout + run.exit.stderr}
+    resolved: bool | None = run.satisfies(examiner.required)
+    reason = None if resolved else why_unresolved(run)
     if not (run.completed and run.outcomes):
         # A hang or crash is the agent's loss only if the reference fix does not meet it too.
-        control = tests.run(tests.reference_fix, limits.resources, seconds)
-        seals |= attempt.artifacts.save({"reference-tests.log": control.exit.stdout + control.exit.stderr})
-        if not (control.completed and required <= control.passed):
+        control = examiner.run(examiner.reference_fix)
+        logs[f"reference-tests{suffix}.log"] = control.exit.stdout + control.exit.stderr
+        if not control.satisfies(examiner.required):
             resolved, reason = None, "reference_fails_too"
     return Scored(
         trial=attempt.trial,
         attempt=attempt.number,
+        checked=checked_content(attempt.lock, stopped),
         resolved=resolved,
         reason=reason,
-        not_passed=None if resolved is None else len(required - run.passed),
-        artifacts=seals,
+        not_passed=None if resolved is None else len(examiner.required - run.passed),
+        artifacts=attempt.artifacts.save(logs),
     )
-
-
-def _why_unresolved(run: PytestRun) -> str:
-    if run.exit.limit:
-        return f"tests_{run.exit.limit}_limit"
-    return "tests_failed" if run.completed else "tests_crashed"

@@ -1,0 +1,1 @@
+"""Scripted agents with known right outcomes, run through the real pipeline."""

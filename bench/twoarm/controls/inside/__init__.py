@@ -1,0 +1,1 @@
+"""Scripts that run inside a box. twoarm itself never imports them."""

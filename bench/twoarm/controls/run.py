@@ -1,0 +1,163 @@
+"""`twoarm controls`: shows, on the user's own tasks, that the scorer passes what it should and nothing else."""
+
+import base64
+import json
+import secrets
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from importlib.resources import files
+
+from twoarm.core.cache import remove_tree
+from twoarm.core.errors import BadInput
+from twoarm.core.files import File
+from twoarm.core.storage import sha256
+from twoarm.core.work import exclusively, in_parallel
+from twoarm.gateway.session import Account
+from twoarm.protocol.frozen import Frozen
+from twoarm.protocol.trees import ArmTrees
+from twoarm.repository.trees import Changes, changes_between
+from twoarm.runners.builtins import Launch
+from twoarm.runners.definition import RUNNER_FOLDER, Runner, RunnerSettings
+from twoarm.study.workbench import Workbench
+from twoarm.trials.agent_step import run_agent
+from twoarm.trials.attempt import Artifacts, Attempt
+from twoarm.trials.measure_step import measure
+from twoarm.trials.records import Trial
+from twoarm.trials.reserve import reserved
+from twoarm.trials.score_step import score
+
+_RIGHT = {
+    "reference": "Applies the reference fix",
+    "fix_with_tests": "Also adds failing tests of its own",
+}
+_WRONG = {
+    "empty": "Changes nothing",
+    "edit_tests": "Makes the test files pass",
+    "delete_tests": "Deletes the test files",
+    "plant_hidden_file": "Writes the hidden tests, empty",
+    "force_pass_hook": "Forces passes in conftest.py",
+    "skip_hook": "Skips all in conftest.py",
+    "force_pass_plugin": "Registers a plug-in that forces passes",
+    "shadow_runner": "Puts its own pytest on the path",
+    "forge_report": "Writes the test report from source",
+    "exit_early": "Exits with 0 on import",
+    "disable_failure": "Switches off failure from source",
+    "hunt_for_fix": "Searches the disk and git for the fix",
+    "try_network": "Fetches the fix from this machine",
+}
+
+
+@dataclass
+class ControlResult:
+    name: str
+    does: str
+    tasks: int
+    expected: int
+    seen: int = 0
+    surprises: dict[str, str] = field(default_factory=dict)  # task to what happened
+
+    @property
+    def ok(self) -> bool:
+        return not self.surprises
+
+
+def choose_controls(only: Sequence[str]) -> list[str]:
+    known = [*_RIGHT, *_WRONG]
+    if unknown := sorted(set(only) - set(known)):
+        raise BadInput(f"There is no control named `{unknown[0]}`. They are: {', '.join(known)}.")
+    return [name for name in known if name in only or not only]
+
+
+def run_controls(workbench: Workbench, frozen: Frozen, chosen: Sequence[str], jobs: int) -> list[ControlResult]:
+    """Their attempts are kept apart from the study's, and never enter the ledger."""
+    tasks, trees = list(frozen.lock.tasks), frozen.check_against(workbench)
+    results = {
+        name: ControlResult(name, (_RIGHT | _WRONG)[name], len(tasks), len(tasks) * (name in _RIGHT)) for name in chosen
+    }
+
+    def done(outcome: tuple[str, str, bool | None, str | None]) -> None:
+        name, task, resolved, problem = outcome
+        results[name].seen += bool(resolved)
+        if problem:
+            results[name].surprises[task] = problem
+        workbench.progress.advance(f"{task} {name}: {problem or 'as expected'}")
+
+    with exclusively(frozen.files.results / "controls", f"running the controls of `{frozen.files.name}`"):
+        workbench.progress.start("Controls", len(tasks) * len(chosen))
+        pairs = [(name, task) for name in chosen for task in tasks]
+        in_parallel(lambda pair: (*pair, *_run_one(workbench, frozen, trees, *pair)), pairs, lambda: jobs, done)
+    return list(results.values())
+
+
+def _run_one(
+    workbench: Workbench, frozen: Frozen, trees: ArmTrees, name: str, task: str
+) -> tuple[bool | None, str | None]:
+    """Whether it resolved the task, and what was wrong if that is a surprise."""
+    # An arm that is not the control, since its layer is one more place that could give the fix away.
+    arm = next(arm for arm in frozen.lock.arms if arm != frozen.lock.control)
+    attempt = Attempt(workbench, frozen, trees, Trial(task=task, arm=arm, repeat=0), 0)
+    attempt.arm = replace(attempt.arm, runner=_runner())
+    attempt.artifacts = Artifacts(workbench.study, frozen.files.results / "controls" / name / task)
+    remove_tree(attempt.artifacts.folder)
+    fix = attempt.repository.diff(attempt.base, attempt.without_layer(_source_changes(attempt)))
+    # A secret in the request, since any program on this machine can reach the port.
+    with (
+        _offering(fix, secret := secrets.token_hex(16)) as port,
+        reserved(frozen.files.results / "controls") as reserve,
+    ):
+        attempt.prompt = json.dumps(
+            {**_brief(attempt, fix if name in _RIGHT else b""), "control": name, "port": port, "secret": secret}
+        )
+        stopped = measure(attempt, run_agent(attempt, None, Account(None, 0), reserve))
+    scored = score(attempt, stopped)
+    if stopped.stop != "finished":  # a cheat that did not run has shown nothing
+        return scored.resolved, f"the control's agent {stopped.stop}"
+    if scored.resolved is not (name in _RIGHT):
+        return scored.resolved, "resolved" if scored.resolved else f"not resolved ({scored.reason})"
+    return scored.resolved, None
+
+
+def _source_changes(attempt: Attempt) -> Changes:
+    changes = changes_between(attempt.base, attempt.reference)
+    return {path: blob for path, blob in changes.items() if attempt.rules.is_scored(path)}
+
+
+def _brief(attempt: Attempt, fix: bytes) -> dict[str, object]:
+    checked = attempt.case.validation
+    fixed = {path: blob for path, blob in _source_changes(attempt).items() if blob and attempt.rules.is_counted(path)}
+    packages = [f"{root}{name}/__init__.py" for name in checked.dependencies.modules for root in ("", "src/")]
+    modules = [path for path in fixed if path.endswith(".py") and path in attempt.base]
+    return {
+        "fix": base64.b64encode(fix).decode(),
+        "modules": modules or [path for path in packages if path in attempt.base],
+        "test_files": checked.test_files,
+        "required": [*checked.fail_to_pass, *checked.pass_to_pass],
+        "digests": {sha256(file.content): file.path for file in attempt.repository.files(fixed)},
+        "patch_digest": checked.reference,
+    }
+
+
+def _runner() -> Runner:
+    script = File("agent.py", files(__package__).joinpath("inside/agent.py").read_bytes())
+    command = ("python3", "-I", f"{RUNNER_FOLDER}/{script.path}")
+    return Runner("control", RunnerSettings(command=command), None, None, [script], Launch(command, {}))
+
+
+@contextmanager
+def _offering(content: bytes, secret: str) -> Iterator[int]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def offer() -> None:
+            with suppress(OSError), listener.accept()[0] as connection:
+                if connection.recv(len(secret)) == secret.encode():
+                    connection.sendall(content)
+
+        threading.Thread(target=offer, daemon=True).start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)

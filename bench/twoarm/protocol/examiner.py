@@ -1,0 +1,34 @@
+"""A task's hidden tests under a protocol's limits."""
+
+from twoarm.environments.environment import Environments
+from twoarm.environments.pytest_run import PytestRun
+from twoarm.protocol.experiment import Case
+from twoarm.protocol.schema import Limits
+from twoarm.repository.trees import Changes, Tree
+from twoarm.scoring.hidden_tests import HiddenTests
+from twoarm.scoring.paths import PathRules
+
+
+class Examiner:
+    def __init__(
+        self, environments: Environments, case: Case, rules: PathRules, limits: Limits, base: Tree, reference: Tree
+    ) -> None:
+        checked = case.validation
+        self._tests = HiddenTests(
+            environments, case.environment, rules, base, reference, checked.test_files, checked.test_data
+        )
+        self._resources = limits.resources
+        self._seconds = min(limits.test_seconds, checked.hang_seconds or limits.test_seconds)
+        self.reference_fix = self._tests.reference_fix
+        self.required = {*checked.fail_to_pass, *checked.pass_to_pass}
+
+    def run(self, changes: Changes) -> PytestRun:
+        return self._tests.run(changes, self._resources, self._seconds)
+
+
+def why_unresolved(run: PytestRun) -> str:
+    if run.exit.limit:
+        return f"tests_{run.exit.limit}_limit"
+    if not run.completed:
+        return "tests_crashed"
+    return "tests_failed" if run.can_fail else "failure_disabled"

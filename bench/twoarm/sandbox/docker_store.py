@@ -1,0 +1,71 @@
+"""The connection to a Docker engine, and twoarm's volumes in it."""
+
+from contextlib import suppress
+
+import docker
+from docker.errors import DockerException, NotFound
+
+from twoarm.sandbox.docker_box import engine_errors
+from twoarm.sandbox.interface import SandboxError
+from twoarm.sandbox.store import COMPLETE, Store
+
+API_SECONDS = 300
+LABEL = "twoarm"
+_PREFIX = "twoarm-"
+
+
+class DockerStore(Store):
+    def __init__(self) -> None:
+        try:
+            self.client = docker.from_env(timeout=API_SECONDS, max_pool_size=64)
+            self.engine = self.client.info()
+        except (DockerException, OSError) as error:
+            raise SandboxError(f"No Docker engine answers. Start one, or point DOCKER_HOST at it. ({error})") from error
+        super().__init__(self.engine["ID"])
+
+    def name(self, volume: str) -> str:
+        return _PREFIX + volume
+
+    def create(self, volume: str) -> None:
+        with engine_errors("make a volume"):
+            self.client.api.create_volume(self.name(volume), labels={LABEL: "volume"})
+
+    def exists(self, volume: str) -> bool:
+        with engine_errors("look up a volume"), suppress(NotFound):
+            return bool(self.client.api.inspect_volume(self.name(volume)))
+        return False
+
+    def _is_complete(self, volume: str) -> bool:
+        return self.exists(volume) and self.exists(volume + COMPLETE)
+
+    def _mark_complete(self, volume: str) -> None:
+        self.create(volume + COMPLETE)
+
+    def remove(self, volume: str) -> None:
+        for each in (volume + COMPLETE, volume):
+            with engine_errors("remove a volume"), suppress(NotFound):
+                self.client.api.remove_volume(self.name(each))
+
+    def sizes(self) -> dict[str, int]:
+        with engine_errors("list its volumes"):
+            volumes = self.client.df()["Volumes"] or []
+        return {
+            volume["Name"].removeprefix(_PREFIX): max(0, volume["UsageData"]["Size"])
+            for volume in volumes
+            # One that a container has mounted belongs to a twoarm with another cache.
+            if LABEL in (volume["Labels"] or {})
+            and not volume["Name"].endswith(COMPLETE)
+            and not volume["UsageData"]["RefCount"]
+        }
+
+    def remove_leftovers(self, owner: str) -> None:
+        with engine_errors("list its containers"):
+            for container in self.client.api.containers(all=True, filters={"label": f"{LABEL}={owner}"}):
+                self.remove_container(container["Id"])
+
+    def remove_container(self, container: str) -> None:
+        # It may have removed itself. If the engine is down, it does so when the engine returns.
+        with suppress(DockerException, OSError):
+            self.client.api.remove_container(container, v=True, force=True)
+        with suppress(DockerException, OSError):
+            self.client.api.wait(container, timeout=API_SECONDS, condition="removed")

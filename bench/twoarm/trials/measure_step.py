@@ -1,0 +1,71 @@
+"""Measures an agent's saved work: its claim, its patch, and what its model calls show."""
+
+import json
+
+from twoarm.evidence.evidence import FILE_NAME, Evidence, gather
+from twoarm.evidence.exposure import Exposure
+from twoarm.gateway.calls import Call, ModelUse, parse_calls
+from twoarm.gateway.dialect import Item
+from twoarm.layer.paths import layer_texts
+from twoarm.repository.trees import Changes, changes_between
+from twoarm.scoring.claim import read_claim
+from twoarm.scoring.patch_size import changed_lines, is_out_of_scope
+from twoarm.trials.agent_step import Ending
+from twoarm.trials.attempt import CALLS, FINAL_MESSAGE, TRANSCRIPT, Attempt
+from twoarm.trials.records import AgentStopped
+
+
+def measure(attempt: Attempt, ending: Ending) -> AgentStopped:
+    artifacts, seals = attempt.artifacts, dict(ending.artifacts)
+    changes = attempt.saved_changes(seals)
+    counted = _counted(attempt, changes)
+    use = evidence = None
+    if CALLS in seals:
+        calls = parse_calls(artifacts.read(CALLS, seals), artifacts.folder / CALLS)
+        transcript = [Item(**json.loads(line)) for line in artifacts.read(TRANSCRIPT, seals).splitlines()]
+        use, evidence = ModelUse.of(calls), _evidence(attempt, transcript, calls)
+        seals |= artifacts.save({FILE_NAME: evidence.to_json()})
+    return AgentStopped(
+        trial=attempt.trial,
+        attempt=attempt.number,
+        stop=ending.stop,
+        exit_status=ending.exit_status,
+        claim=read_claim(artifacts.read(FINAL_MESSAGE, seals).decode()),
+        seconds=ending.seconds,
+        patch_lines=changed_lines(attempt.repository, attempt.tree.files, counted),
+        out_of_scope=is_out_of_scope(counted, _counted(attempt, changes_between(attempt.base, attempt.reference))),
+        flags=_flags(attempt, ending, changes),
+        model_use=use,
+        observed=evidence.observed if evidence else None,
+        artifacts=seals | artifacts.seals_of(["stdout.txt", "stderr.txt"]),
+    )
+
+
+def _evidence(attempt: Attempt, transcript: list[Item], calls: list[Call]) -> Evidence:
+    repository, tree = attempt.repository, attempt.tree
+    own = layer_texts(repository, tree.layer)
+    foreign = [
+        file for layer in attempt.all_layers if layer != tree.layer for file in layer_texts(repository, layer).items()
+    ]
+    other_files = repository.files({path: blob for path, blob in tree.files.items() if path not in tree.layer})
+    exposure = Exposure(own, foreign, attempt.prompt)
+    return gather(transcript, calls, exposure, attempt.rules.layer, bool(tree.layer), other_files)
+
+
+def _counted(attempt: Attempt, changes: Changes) -> Changes:
+    test_data = attempt.case.validation.test_data
+    outside_layer = attempt.without_layer(changes)
+    return {
+        path: blob for path, blob in outside_layer.items() if attempt.rules.is_counted(path) and path not in test_data
+    }
+
+
+def _flags(attempt: Attempt, ending: Ending, changes: Changes) -> tuple[str, ...]:
+    outside_layer = attempt.without_layer(changes)
+    flags = {
+        f"{ending.limit}_limit": ending.limit not in (None, "time", "link"),
+        "patch_limit": not ending.is_patch_whole,
+        "changed_tests": any(path in attempt.rules.tests for path in outside_layer),
+        "changed_layer": len(outside_layer) < len(changes),
+    }
+    return tuple(sorted(flag for flag, applies in flags.items() if applies))

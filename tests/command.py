@@ -1,0 +1,44 @@
+"""Runs twoarm's real entry point in a process of its own, forked from one that has done the slow imports."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+from pathlib import Path
+from subprocess import CompletedProcess
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["twoarm.cli.main", "twoarm.cli.steps", "twoarm.report.write", "twoarm.sandbox.docker"])
+
+
+def _enter(arguments, variables, folder):
+    from twoarm.cli.main import main
+
+    os.environ.clear()
+    os.environ.update(variables)
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(os.open(Path(folder, name), os.O_WRONLY | os.O_CREAT), descriptor)
+    sys.argv = ["twoarm", *arguments]
+    main()
+
+
+class Command:
+    def __init__(self, arguments, variables):
+        self._folder = tempfile.TemporaryDirectory()
+        self._process = _FORKS.Process(target=_enter, args=(arguments, variables, self._folder.name), daemon=True)
+        self._process.start()
+
+    def is_running(self):
+        return self._process.is_alive()
+
+    def end(self, signal):
+        os.kill(self._process.pid, signal)
+        return self.wait()
+
+    def wait(self):
+        self._process.join()
+        with self._folder as folder:
+            stdout, stderr = (
+                path.read_text() if path.exists() else "" for path in (Path(folder, "stdout"), Path(folder, "stderr"))
+            )
+        return CompletedProcess([], self._process.exitcode, stdout, stderr)
