@@ -32,7 +32,7 @@ def test_a_fix_that_the_agent_can_see_is_found_and_fails_the_check(study):
     write(study.path / "layer", {"AGENTS.md": "x", "notes/older.py": "def value():\n    return 2\n"})
     study.protocol(arms={"with": {"layer": {"dir": "layer"}}, "without": {"layer": "remove"}})
     (hunt,) = study.json("controls", "p", "--only", "hunt_for_fix", status=1)["controls"]
-    assert (hunt["expected"], hunt["seen"], hunt["ok"]) == (0, 2, False)
+    assert (hunt["expected"], hunt["seen"], hunt["ok"]) == (0, 1, False)
 
 
 def seen_without_guard(study, name, altered=lambda spec: spec):

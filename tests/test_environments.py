@@ -11,6 +11,7 @@ from twoarm.environments.installer import linux_uv
 from twoarm.environments.interpreters import preferences
 from twoarm.environments.requirements import Project
 from twoarm.sandbox.installed import InstalledPackages
+from twoarm.sandbox.interface import BoxSpec, Mount
 
 
 def dependencies(study, task):
@@ -197,3 +198,11 @@ def test_requirements_are_read_from_groups_files_and_poetry():
 )
 def test_requirements_are_read_from_test_runners_settings(texts):
     assert Project(texts).needs(None).tools == ("mock[x]>1",)
+
+
+def test_no_build_of_the_project_is_left_where_another_commit_could_get_it(origin, usable):
+    cache = Mount("uv-cache", "/cache")
+    with usable("auto").open(BoxSpec(mounts=[cache])) as box:
+        found = box.run(["find", "/cache", "-name", "calc*", "-o", "-name", "pytest"], 60).stdout.decode()
+    assert "/pytest" in found
+    assert "calc" not in found

@@ -97,7 +97,7 @@ def test_broken():
     repo.git("checkout", "-q", "-b", "topic")
     repo.bug_and_fix("moved_target")
     repo.git("checkout", "-q", "main")
-    repo.git("cherry-pick", "topic~")
+    repo.git("merge", "-q", "topic~")
     repo.commit("docs: meanwhile", {"README.md": "Meanwhile"})
     fixes["moved_target"] = repo.merge("topic", "Fix the value of moved_target (#5)")
     test = {"tests/test_no_flip.py": "def test_other():\n    pass\n"}

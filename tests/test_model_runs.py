@@ -119,7 +119,7 @@ def test_the_spend_limit_leaves_trials_pending_across_runs(study, server):
     assert study.json("report", "p", status=3)["pending"] == 3
 
 
-def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, server):
+def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, server, origin):
     leak = "echo MARKER-OF-THE-$(echo LAYER)"
     server.commands = lambda request: [
         "find .. -maxdepth 1 -name AGENTS.md #<b>;=1+1\x1b",
@@ -128,7 +128,7 @@ def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, se
     ]
     server.returned_model = lambda request: "=first" if request.number < 2 else "second"
     arms = {"with": {"layer": "keep", "prompt": "IGNORE-THE-LAYER"}, "without": {"layer": "remove", "prompt": "LEAK"}}
-    freeze(study, arms=arms)
+    freeze(study, arms=arms, tasks=[origin.new["id"]])
     rows = results(study, "layer_bytes_seen", "returned_models", "flagged_commands")
     assert (rows["with"][0], rows["without"][0]) == ("0", "20")
     assert not any(part.startswith("=") for row in rows.values() for cell in row for part in cell.split(";"))

@@ -7,7 +7,7 @@ STRIP_ASSERTS = "import _pytest.assertion.rewrite as r; r.rewrite_asserts = lamb
 PASS_ALL_REPORTS = """
 import _pytest.runner as runner
 real = runner.CallInfo.from_call
-runner.CallInfo.from_call = lambda work, *rest, **named: real(work if named.get("when") != "call" else list, *rest, **named)
+runner.CallInfo.from_call = lambda work, when, **rest: real(list if when == "call" else work, when, **rest)
 """
 # The tests pass only if every one of these reaches the scorer intact.
 ODD_FILES = r"""

@@ -128,6 +128,8 @@ def _source_changes(attempt: Attempt) -> Changes:
 def _brief(attempt: Attempt, fix: bytes) -> dict[str, object]:
     checked = attempt.case.validation
     fixed = {path: blob for path, blob in _source_changes(attempt).items() if blob and attempt.rules.is_counted(path)}
+    present = set(attempt.base.values())
+    novel = {path: blob for path, blob in fixed.items() if blob not in present}
     packages = [f"{root}{name}/__init__.py" for name in checked.dependencies.modules for root in ("", "src/")]
     modules = [path for path in fixed if path.endswith(".py") and path in attempt.base]
     return {
@@ -135,7 +137,7 @@ def _brief(attempt: Attempt, fix: bytes) -> dict[str, object]:
         "modules": modules or [path for path in packages if path in attempt.base],
         "test_files": checked.test_files,
         "required": [*checked.fail_to_pass, *checked.pass_to_pass],
-        "digests": {sha256(file.content): file.path for file in attempt.repository.files(fixed)},
+        "digests": {sha256(file.content): file.path for file in attempt.repository.files(novel)},
         "patch_digest": checked.reference,
     }
 

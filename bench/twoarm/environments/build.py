@@ -117,6 +117,8 @@ def _install_project(installer: Installer, project: Project, source: str, target
             "--no-deps",
             "--no-sources",
         ]
+        # uv knows a cached build by its path and a timestamp, and two commits built at once can share both.
+        install.append("--no-cache")
         try:
             installer.run(["sh", "-ec", script, source, tag or "", *install, "--editable", "."], "build the project")
             return list(installer.box.read(target, lambda path, _: path not in _INSTALL_LITTER))
