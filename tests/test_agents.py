@@ -119,7 +119,10 @@ def test_the_layer_reaches_the_model_in_one_arm_only(ran):
     at_start = 0 if ran.name == "mini-swe-agent" else len(GUIDE)  # it loads no file by itself
     assert int(ran.rows["with"]["layer_bytes_seen"]) >= len(GUIDE)
     assert at_start <= int(ran.rows["with"]["layer_bytes_at_start"]) < at_start + 60
-    assert (ran.rows["without"]["layer_bytes_seen"], ran.rows["without"]["flags"]) == ("0", "looked_for_layer")
+    assert (ran.rows["without"]["layer_bytes_seen"], ran.rows["without"]["flags"]) == (
+        "0",
+        "layer_postdates_fix;looked_for_layer",
+    )
 
 
 def test_the_projects_settings_change_no_address_model_effort_or_web_tool(ran):

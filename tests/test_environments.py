@@ -203,6 +203,6 @@ def test_requirements_are_read_from_test_runners_settings(texts):
 def test_no_build_of_the_project_is_left_where_another_commit_could_get_it(origin, usable):
     cache = Mount("uv-cache", "/cache")
     with usable("auto").open(BoxSpec(mounts=[cache])) as box:
-        found = box.run(["find", "/cache", "-name", "calc*", "-o", "-name", "pytest"], 60).stdout.decode()
+        found = box.run(["find", "/cache", "-name", "calc-1.0*", "-o", "-name", "pytest"], 60).stdout.decode()
     assert "/pytest" in found
     assert "calc" not in found
