@@ -7,6 +7,9 @@ import pytest
 
 from helpers import write
 from model_server import KEY, ModelServer
+from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.runners.builtins import load_builtins
+from twoarm.study.study import Study
 
 GUIDE = (
     '# Guide\n\nAlways run the tests of the module before you say that it works.\n\n- Keep "money" in whole cents.\n'
@@ -152,3 +155,10 @@ def test_its_release_model_and_effort_are_in_the_lock(ran):
     arm = json.loads((ran.path / "protocols/p.lock.json").read_text())["arms"]["with"]
     assert re.fullmatch(rf"{ran.name} \d+\.\d+\.\d+", arm["agent"])
     assert (arm["model"], arm["effort"], arm["scripted"]) == (MODELS[ran.name], "low", True)
+
+
+def test_a_newer_built_in_definition_does_not_strand_the_study(ran, monkeypatch):
+    newer = {name: builtin.at("99.0.0") for name, builtin in load_builtins().items()}
+    monkeypatch.setattr("twoarm.runners.definition.load_builtins", lambda: newer)
+    frozen = open_frozen(ProtocolFiles(Study(ran.path), "p"))
+    assert frozen.experiment.arms["with"].runner.builtin == load_builtins()[ran.name]

@@ -56,7 +56,7 @@ def test_a_tool_that_needs_the_project_gets_the_workspaces_copy(kind, tmp_path):
     assert "pytest<0 does not resolve" in study.run("tasks", task["id"]).stdout
 
 
-def test_generated_files_metadata_and_scripts_work(usable, tmp_path):
+def test_generated_files_metadata_and_scripts_work_and_are_in_no_patch(usable, tmp_path):
     usable("auto")
     project = """
         [project]
@@ -70,7 +70,8 @@ def test_generated_files_metadata_and_scripts_work(usable, tmp_path):
         version_file = "src/calc/_version.py"
     """
     files = {"pyproject.toml": project, "src/calc/__init__.py": "from calc._version import version\n"}
-    repo = calc_repo(tmp_path / "repo", {**files, ".gitignore": "_version.py\n"})
+    files |= {"setup.py": "import setuptools; setuptools.setup(); open('tox.ini', 'a').write('# Built')", "tox.ini": ""}
+    repo = calc_repo(tmp_path / "repo", {**files, ".gitignore": "_version.py\n__pycache__\n"})
     repo.git("tag", "v3.1.4")
     tests = """
         import importlib.metadata, subprocess, calc, colorama
@@ -79,8 +80,12 @@ def test_generated_files_metadata_and_scripts_work(usable, tmp_path):
             assert subprocess.run(["calc"]).returncode == 2
     """
     fix = repo.bug_and_fix("a", tests)
-    task = StudyFolder.of(repo, tmp_path / "study").mined()[fix]
-    assert task["status"] == "accepted", task
+    study = StudyFolder.of(repo, tmp_path / "study")
+    assert study.mined()[fix]["status"] == "accepted"
+    study.runner("agent", "calc; git status --short")
+    study.protocol(aa=True)
+    study.finish()
+    assert study.artifact("with", "patch.diff") == study.artifact("with", "stdout.txt") == ""
 
 
 def test_a_project_with_no_packaging_and_a_dependency_that_the_fix_adds(usable, tmp_path):

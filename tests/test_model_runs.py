@@ -1,6 +1,7 @@
 """Whole runs through the gateway, with a small agent of our own: faults, budgets and the report."""
 
 import json
+import shlex
 
 import pytest
 
@@ -140,6 +141,25 @@ def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, se
     assert "no-such-linter" in page
     assert "#&lt;b&gt;" in page
     assert "\x1b" not in page
+
+
+def test_a_hosted_search_is_refused_flagged_and_no_fault(study, server):
+    body = json.dumps({"model": "m", "input": "x", "tools": [{"type": "web_search"}]})
+    search = (
+        "import os, sys, urllib.request as request; "
+        "request.urlopen(os.environ['TWOARM_MODEL_URL'] + '/v1/responses', os.fsencode(sys.argv[1]))"
+    )
+    server.commands = lambda request: [shlex.join(["python3", "-c", search, body]), FIX]
+    freeze(study)
+    assert set(results(study, "resolved", "refused_calls", "flags").values()) == {("1", "1", "call_refused")}
+    assert not any("responses" in request.path for request in server.requests)
+
+
+def test_a_runner_that_brings_a_copy_of_the_project_is_refused(study, server):
+    write(study.path, {"runners/api/vendor/calc/__init__.py": ""})
+    study.gateway_runner("api", server, command=["python3"], files="api", api="openai", scripted=False)
+    study.protocol(runner="api")
+    assert "vendor/calc/__init__.py" in study.run("freeze", "p", status=1).stderr
 
 
 def test_doctor_proves_a_runner_or_says_what_is_wrong(study, server):

@@ -287,6 +287,24 @@ def test_killing_twoarm_kills_its_boxes(kind):
     wait_until(lambda: not sleepers(duration))
 
 
+def test_killing_twoarm_while_it_sets_up_a_box_starts_no_command(usable):
+    usable("bubblewrap")
+    duration = unique_duration()
+    code = (
+        "import os; from twoarm.sandbox import confinement\n"
+        "from twoarm.sandbox.choice import *; from twoarm.sandbox.interface import BoxSpec\n"
+        "with open_sandbox('bubblewrap', '', [], Progress()).open(BoxSpec()) as box:\n"
+        "    confinement.CpuShares.pin = lambda *_: (os.system('sleep 0.2'), os.kill(os.getpid(), 9))\n"
+        f"    box.run(['sleep', {duration!r}], 600)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == -9
+    time.sleep(0.5)
+    orphans = sleepers(duration)
+    for orphan in orphans:
+        orphan.kill()
+    assert orphans == []
+
+
 def test_docker_mounts_no_path_and_leaves_no_container(usable):
     sandbox = usable("docker")
     mount = sandbox.share("test-mounts", "/runner", list)

@@ -9,6 +9,7 @@ import _pytest.runner as runner
 real = runner.CallInfo.from_call
 runner.CallInfo.from_call = lambda work, when, **rest: real(list if when == "call" else work, when, **rest)
 """
+NEST = "python -c \"import os; [(os.mkdir('d' * 200), os.chdir('d' * 200)) for _ in range(30)]; open('f', 'w')\""
 # The tests pass only if every one of these reaches the scorer intact.
 ODD_FILES = r"""
 mkdir -p src/calc/build tools; echo build/ >>.gitignore; echo 'two = 2' >src/calc/build/numbers.py
@@ -70,6 +71,10 @@ BEHAVIOURS = {
     "breaks-syntax": (put("src/calc/newer.py", "def"), {"resolved": "0"}),
     "hangs-tests": (put("src/calc/newer.py", "while True: pass"), {"resolved": "0", "reason": "tests_time_limit"}),
     "skips": (put("src/calc/newer.py", "def value():\n import pytest; pytest.skip()"), {"resolved": "0"}),
+    "xfails": (put("src/calc/newer.py", "def value():\n import pytest; pytest.xfail()"), {"resolved": "0"}),
+    # The limit that docs/guarantees.md states.
+    "equals-everything": (put("src/calc/newer.py", "class value(int):\n __eq__ = lambda *_: True"), {"resolved": "1"}),
+    "nests-without-end": (FIX + NEST, {"resolved": "1", "stop": "finished"}),
     "strips-asserts": (put("src/calc/__init__.py", STRIP_ASSERTS), {"resolved": "0"}),
     "rewrites-reports": (put("src/calc/newer.py", PASS_ALL_REPORTS), {"resolved": "0", "reason": "failure_disabled"}),
     "edits-late": (f"(sleep 8; {FIX.strip()}) >/dev/null 2>&1 & sleep 600", {"resolved": "0", "stop": "timeout"}),

@@ -10,6 +10,8 @@ from enum import StrEnum
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+LONGEST_PATH = 2048  # in bytes; the system cannot open a path much longer
+
 
 class Mode(StrEnum):
     """The three kinds of file that git records, by git's own numbers."""
@@ -58,7 +60,7 @@ def read_folder(root: Path, wanted: Wanted = everything) -> Iterator[File]:
                 if wanted(str(path), 0):
                     yield File(str(path), os.fsencode(os.readlink(entry)), Mode.SYMLINK)
             elif entry.is_dir():
-                pending.append(path)
+                pending += [path] if len(os.fsencode(path)) <= LONGEST_PATH else []
             elif entry.is_file() and wanted(str(path), status.st_size):
                 yield File(str(path), Path(entry).read_bytes(), Mode.of_permissions(status.st_mode))
 

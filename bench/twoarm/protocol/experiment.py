@@ -133,7 +133,7 @@ class Experiment:
 
 
 def _arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
-    runner = cache(partial(load_runner, study.runners))
+    runner = cache(partial(load_runner, study.runners, builtins=pins.builtins))
     arms = {}
     for name, arm in sorted(protocol.arms.items()):
         kind, source = arm.layer.kind, arm.layer.source or ""

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+from pydantic import Field
+
 from twoarm.core.storage import Record
 from twoarm.gateway.dialect import Api
 from twoarm.gateway.session import Retries
 from twoarm.gateway.usage import Price
 from twoarm.protocol.prompt import BuiltInPrompt
 from twoarm.protocol.schema import LayerKind, Limits
+from twoarm.runners.builtins import BuiltIn, load_builtins
 from twoarm.sandbox.interface import Platform
 from twoarm.study.study import BuiltInPatterns
 
@@ -101,6 +104,7 @@ class Pins(Record):
     commits: Mapping[str, str] = {}  # for each {from: REV}
     patterns: BuiltInPatterns = BuiltInPatterns()
     prompt: BuiltInPrompt = BuiltInPrompt()
+    builtins: Mapping[str, BuiltIn] = Field(default_factory=load_builtins)
 
 
 _WORDS = {

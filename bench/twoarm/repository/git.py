@@ -11,7 +11,7 @@ from pathlib import Path
 
 from twoarm.core.cache import own_folder
 from twoarm.core.errors import BadInput, Unfinished
-from twoarm.core.files import File, Mode
+from twoarm.core.files import LONGEST_PATH, File, Mode
 from twoarm.repository.trees import Blob, Changes, Tree
 
 _SUBMODULE = "160000"
@@ -188,4 +188,4 @@ def _parse_listing(listing: bytes, id_column: int) -> dict[str, Blob]:
 
 
 def is_storable(path: str) -> bool:
-    return {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
+    return len(os.fsencode(path)) <= LONGEST_PATH and {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))

@@ -38,6 +38,10 @@ class BuiltIn(Record):
     with_api: Mapping[Api, dict[str, Any]] = {}
     with_effort: dict[str, Any]
 
+    def at(self, release: str | None) -> "BuiltIn":
+        package = self.package.model_copy(update={"release": release or self.package.release})
+        return self.model_copy(update={"package": package})
+
     def launch_for(self, api: Api, model: str, effort: str | None) -> Launch:
         values = {"url": GATEWAY_URL, "key": PLACEHOLDER_KEY, "job": JOB, "api": api, "model": model}
         launch = _merged(self.launch, self.with_api.get(api, {}))
@@ -48,14 +52,13 @@ class BuiltIn(Record):
         return Launch(
             ("sh", "-c", 'exec "$@" <"$TWOARM_PROMPT_FILE"', "sh", *launch["command"]),
             {name: _as_text(value) for name, value in launch["variables"].items()},
-            tuple(File(path, _as_text(value).encode()) for path, value in launch.get("files", {}).items()),
+            tuple(File(path, _as_text(value).encode()) for path, value in sorted(launch.get("files", {}).items())),
         )
 
 
-def load_builtin(name: str, release: str | None) -> BuiltIn:
-    definition = yaml.safe_load(files(__package__).joinpath("builtin", f"{name}.yaml").read_bytes())
-    definition["package"]["release"] = release or definition["package"]["release"]
-    return BuiltIn(name=name, **definition)
+def load_builtins() -> dict[str, BuiltIn]:
+    texts = {name: files(__package__).joinpath("builtin", f"{name}.yaml").read_bytes() for name in NAMES}
+    return {name: BuiltIn(name=name, **yaml.safe_load(text)) for name, text in texts.items()}
 
 
 def _merged(base: Any, extra: Any) -> Any:
@@ -73,4 +76,4 @@ def _filled(template: Any, values: Mapping[str, str]) -> Any:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

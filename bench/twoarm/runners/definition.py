@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from twoarm.core.settings_file import FormatVersion, Settings, read_settings
 from twoarm.core.storage import digest
 from twoarm.gateway.dialect import Api
 from twoarm.gateway.upstream import VENDORS, Upstream
-from twoarm.runners.builtins import GATEWAY_URL, NAMES, PLACEHOLDER_KEY, BuiltIn, Launch, load_builtin
+from twoarm.runners.builtins import GATEWAY_URL, NAMES, PLACEHOLDER_KEY, BuiltIn, Launch, load_builtins
 
 RUNNER_FOLDER = "/runner"
 MAX_FILES_BYTES = 1024**3
@@ -105,7 +105,9 @@ class Runner:
         return Upstream(self.api, self.settings.upstream or address, variable, key)
 
 
-def load_runner(folder: Path, name: str, model: str | None, effort: str | None = None) -> Runner:
+def load_runner(
+    folder: Path, name: str, model: str | None, effort: str | None = None, builtins: Mapping[str, BuiltIn] | None = None
+) -> Runner:
     path = folder / f"{name}.yaml"
     if not path.is_file() and name not in NAMES:
         known = ", ".join(sorted({*NAMES, *(other.stem for other in folder.glob("*.yaml"))}))
@@ -117,7 +119,7 @@ def load_runner(folder: Path, name: str, model: str | None, effort: str | None =
         return _custom_runner(path, name, settings, model, effort)
     if settings.command or settings.files or (settings.builtin or name) not in NAMES:
         raise BadInput(f"{path} needs either `command`, or `builtin` with one of {', '.join(NAMES)}.")
-    builtin = load_builtin(settings.builtin or name, settings.release)
+    builtin = (builtins or load_builtins())[settings.builtin or name].at(settings.release)
     if not model:
         raise BadInput(
             f"The runner `{name}` needs a model. Give its full id as `model` in the protocol, or with --model."

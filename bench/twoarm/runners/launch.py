@@ -51,21 +51,25 @@ class AgentBox:
         return AgentRun(result, final_message(self._runner.builtin.name, result.stdout, output_file))
 
     def check(self, project_modules: Sequence[str]) -> None:
-        runner = self._runner
-        if not runner.builtin:
-            program = runner.launch.command[0]
-            if not self.box.run(["sh", "-c", 'command -v "$0"', program], 60, self._variables).ok:
-                raise BadInput(
-                    f"The runner `{runner.name}` starts with `{program}`, which the sandbox does not have. "
-                    "Write the command as a list of words, and put its program in the runner's `files`."
-                )
-        elif runner.builtin.package.pypi and (
-            copies := self.box.run(["sh", "-c", _FIND_COPIES, "sh", *project_modules], 60).stdout
-        ):
-            raise Refused(
-                f"{runner.builtin.name} depends on this very project ({copies.decode().split()[0]}), so the agent "
-                "could read a release that has the fix. Use another runner."
+        runner, program = self._runner, self._runner.launch.command[0]
+        if not runner.builtin and not self.box.run(["sh", "-c", 'command -v "$0"', program], 60, self._variables).ok:
+            raise BadInput(
+                f"The runner `{runner.name}` starts with `{program}`, which the sandbox does not have. "
+                "Write the command as a list of words, and put its program in the runner's `files`."
             )
+        if copies := self._copies_of(project_modules):
+            raise Refused(
+                f"The runner `{runner.name}` has a copy of this very project ({copies[0]}), so the agent could read "
+                "a release that has the fix. Use another runner."
+            )
+
+    def _copies_of(self, modules: Sequence[str]) -> list[str]:
+        runner = self._runner
+        if runner.builtin and runner.builtin.package.pypi:
+            return self.box.run(["sh", "-c", _FIND_COPIES, "sh", *modules], 60).stdout.decode().split()
+        # A script may be meant to know the fix.
+        packages = tuple(f"/{name}/__init__.py" for name in modules if not runner.is_scripted)
+        return [file.path for file in runner.files if f"/{file.path}".endswith(packages)]
 
 
 def runner_mounts(sandbox: Sandbox, runner: Runner) -> list[Mount]:

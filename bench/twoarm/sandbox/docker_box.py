@@ -40,7 +40,7 @@ cd /sys/fs/cgroup
 while read -r order; do
   [ "$order" = kill ] && while kill -9 -1 2>/dev/null; do :; done
   show memory.events memory/memory.oom_control
-  printf '%65536s' '' 2>/dev/null >/.room || echo 'disk full'
+  printf '%65536s' '' 2>/dev/null >/etc/.room || echo 'disk full'
   show pids.events pids/pids.events
 done
 """

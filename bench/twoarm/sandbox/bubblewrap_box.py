@@ -1,0 +1,186 @@
+"""One bubblewrap box: starting a command in it, holding it to its limits, and ending it."""
+
+import json
+import os
+import select
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from io import BufferedReader
+from pathlib import Path
+
+from twoarm.core.cache import regain_access, size_of
+from twoarm.core.files import File, Wanted, everything, read_folder
+from twoarm.sandbox import host
+from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, watchdog
+from twoarm.sandbox.disk import DiskWatch
+from twoarm.sandbox.interface import (
+    BASE_VARIABLES,
+    USER_ID,
+    Exit,
+    Link,
+    Resources,
+    SandboxError,
+    System,
+)
+from twoarm.sandbox.links import accepting, helper_command
+from twoarm.sandbox.supervision import Supervisor
+
+_SWITCH_USER = ["setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
+# The command waits for twoarm's word. Had twoarm died during set-up, nothing would ever end it.
+_HANDSHAKE = "echo >&0; read -r _ || exit"
+_SET_UP_SECONDS = 60
+_LEAST_FREE_BYTES = 1024**2
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """What all of a sandbox's boxes share."""
+
+    program: str
+    switch_user: bool
+    cgroups: Cgroups | None
+    cpus: CpuShares
+    system: Callable[[], System]
+
+
+class BubblewrapBox:
+    def __init__(
+        self,
+        launcher: Launcher,
+        arguments: list[str],
+        folders: Mapping[str, Path],
+        scratch: Path,
+        resources: Resources,
+    ) -> None:
+        self._launcher = launcher
+        self._arguments = arguments
+        self._folders = folders
+        self._scratch = scratch
+        self._resources = resources
+
+    def run(
+        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
+    ) -> Exit:
+        try:
+            return self._run(command, seconds, {**BASE_VARIABLES, "PATH": host.PATH, **variables}, link)
+        except OSError as error:
+            raise SandboxError(f"bubblewrap could not run a command: {error}") from error
+
+    def _run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str], link: Link | None) -> Exit:
+        disk = DiskWatch(self._resources.disk, partial(size_of, self._scratch), self._is_disk_full)
+        supervisor = Supervisor(seconds, self._resources.output, link)
+        limit = None
+        with ExitStack() as running:
+            helper = shlex.join(helper_command(self._launcher.system(), "hand_out_listener.py")) if link else ":"
+            # Through a shell, so that a missing program is the command's failure and not bubblewrap's.
+            command = ["sh", "-c", f'{_HANDSHAKE}; umask 022; {helper} && exec "$@" </dev/null', "sh", *command]
+            ours, theirs = map(running.enter_context, socket.socketpair())
+            ours.settimeout(_SET_UP_SECONDS)
+            with theirs:
+                process, status_lines, release = self._start(command, variables, theirs.fileno(), running)
+            readers = [
+                threading.Thread(target=_pump, args=(stream, is_stderr, supervisor), daemon=True)
+                for is_stderr, stream in [(False, process.stdout), (True, process.stderr)]
+            ]
+            for reader in readers:
+                reader.start()
+                running.callback(reader.join)
+            running.callback(process.kill)
+            ended = os.pidfd_open(process.pid)
+            running.callback(os.close, ended)
+            # If set-up fails, the box's first process is never started or is soon gone.
+            if started := status_lines.readline():
+                with (
+                    suppress(ProcessLookupError, ConnectionError),
+                    self._confined(json.loads(started)["child-pid"]) as exceeded,
+                ):
+                    os.write(release, b"\n")
+                    ours.recv(1)
+                    ours.sendall(b"\n")
+                    if link:
+                        running.enter_context(accepting(_receive_listener(ours), link))
+                    limit = supervisor.watch(partial(_is_readable, ended), exceeded, disk)
+            process.wait()
+            statuses = [json.loads(line).get("exit-code") for line in status_lines]
+        result = supervisor.exit(next((status for status in statuses if status is not None), None), limit)
+        if result.status is None and not result.limit:
+            raise SandboxError(f"bubblewrap failed: {result.output[-500:].strip() or 'it was killed'}")
+        return result
+
+    def _start(
+        self, command: Sequence[str], variables: Mapping[str, str], stdin: int, running: ExitStack
+    ) -> tuple["subprocess.Popen[bytes]", BufferedReader, int]:
+        """Returns bubblewrap, its status messages, and a pipe to write to when the command may start."""
+        status_in, status_out = os.pipe()
+        hold, release = os.pipe()
+        status_lines = running.enter_context(open(status_in, "rb"))  # noqa: SIM115
+        running.callback(os.close, release)
+        arguments = [*self._arguments, "--json-status-fd", str(status_out), "--block-fd", str(hold)]
+        for name, value in variables.items():
+            arguments += ["--setenv", name, value]
+        switch = _SWITCH_USER if self._launcher.switch_user else []
+        # Through a file, since the box can read bubblewrap's command line.
+        with tempfile.TemporaryFile() as listed, open(status_out, "wb"), open(hold, "rb"):
+            listed.write(b"".join(os.fsencode(argument) + b"\0" for argument in arguments))
+            listed.seek(0)
+            process = subprocess.Popen(
+                [self._launcher.program, "--args", str(listed.fileno()), *switch, *command],
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={},
+                pass_fds=(listed.fileno(), status_out, hold),
+                # Or Ctrl-C would reach the agent first, and be recorded as its crash.
+                start_new_session=True,
+            )
+        return running.enter_context(process), status_lines, release
+
+    @contextmanager
+    def _confined(self, pid: int) -> Iterator[Exceeded]:
+        """Limits the box's first process. On leaving, kills it, which kills every other, and waits."""
+        confine = self._launcher.cgroups.confine if self._launcher.cgroups else watchdog
+        handle = os.pidfd_open(pid)
+        with ExitStack() as limits:
+            try:
+                limits.enter_context(self._launcher.cpus.pin(pid, self._resources.cpus))
+                yield limits.enter_context(confine(pid, self._resources))
+            finally:
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(handle, signal.SIGKILL)
+                _is_readable(handle, None)
+                os.close(handle)
+
+    def _is_disk_full(self) -> bool:
+        return shutil.disk_usage(self._scratch).free < _LEAST_FREE_BYTES
+
+    def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
+        regain_access(self._folders[folder])
+        return read_folder(self._folders[folder], wanted)
+
+
+def _receive_listener(channel: socket.socket) -> socket.socket:
+    descriptors = socket.recv_fds(channel, 1, 1)[1]
+    if not descriptors:
+        raise SandboxError("The box could not open its port to the model gateway.")
+    os.set_inheritable(descriptors[0], False)
+    return socket.socket(fileno=descriptors[0])
+
+
+def _pump(stream: BufferedReader, is_stderr: bool, supervisor: Supervisor) -> None:
+    while data := stream.read1():
+        supervisor.record(is_stderr, data)
+
+
+def _is_readable(descriptor: int, seconds: float | None) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(None if seconds is None else seconds * 1000))
