@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from subprocess import CompletedProcess
 
@@ -28,11 +29,10 @@ class Command:
         self._process = _FORKS.Process(target=_enter, args=(arguments, variables, self._folder.name), daemon=True)
         self._process.start()
 
-    def is_running(self):
-        return self._process.is_alive()
-
     def end(self, signal):
-        os.kill(self._process.pid, signal)
+        if self._process.is_alive():
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal)
         return self.wait()
 
     def wait(self):
