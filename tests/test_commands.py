@@ -136,6 +136,11 @@ def test_a_tie_is_inconclusive_and_a_script_is_labelled_everywhere(reported):
     assert "SCRIPTED AGENT" in (reported.path / "analysis/p/figure.svg").read_text()
 
 
+def test_a_terminal_that_lacks_a_character_still_gets_the_report(reported):
+    command = [sys.executable, "-m", "twoarm", "-C", reported.path, "report", "p"]
+    assert b"inconclusive" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+
+
 def test_the_users_text_stays_text(reported):
     assert "[red]a[/red]" in reported.shown
     assert "\x1b" not in reported.shown

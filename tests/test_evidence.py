@@ -51,7 +51,18 @@ def test_a_file_loaded_at_the_start_counts_once_whatever_its_copies():
 
 def test_names_headings_and_the_models_own_words_are_not_exposure():
     items = [start("Contents of AGENTS.md\n# Rules\nNested things"), Item("assistant", GUIDE), Item("tool_call", GUIDE)]
-    assert seen({"AGENTS.md": GUIDE, "a/AGENTS.md": "Nested\n"}, *items) == {}
+    assert seen({"AGENTS.md": GUIDE, "a/AGENTS.md": "Nested\n"}, *items) == {"AGENTS.md": (0, 0, False)}
+
+
+def test_an_instruction_file_that_another_hides_is_listed_as_unseen():
+    short = "Be brief in all of your answers.\n"
+    assert seen({"AGENTS.md": GUIDE, "CLAUDE.md": short}, start(short))["AGENTS.md"] == (0, 0, False)
+
+
+def test_identical_files_are_all_named():
+    layer = {".claude/skills/a/SKILL.md": SKILL, ".agents/skills/a/SKILL.md": SKILL}
+    (file,) = Exposure(layer, [], "").measure([later(SKILL)], lambda lines: set())
+    assert {file.path, *file.copies} == set(layer)
 
 
 def test_a_line_that_the_repository_has_elsewhere_proves_nothing():

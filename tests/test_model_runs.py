@@ -117,7 +117,7 @@ def test_the_spend_limit_leaves_trials_pending_across_runs(study, server):
     for _ in range(2):
         assert "`limits.spend` is 0.3" in study.run("run", "p", "--jobs", 1, status=3).stderr
         assert len(server.requests) == 3
-    assert study.json("report", "p", status=3)["pending"] == 3
+    assert "3 of 4 trials are pending. The run has reached `limits.spend`" in study.run("report", "p", status=3).stderr
 
 
 def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, server, origin):
@@ -141,6 +141,16 @@ def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, se
     assert "no-such-linter" in page
     assert "#&lt;b&gt;" in page
     assert "\x1b" not in page
+
+
+def test_the_report_names_an_instruction_file_that_never_arrived(study, server):
+    write(
+        study.path / "layer",
+        {"AGENTS.md": "Be brief in all of your answers.", "CLAUDE.md": "Run the linter before you stop."},
+    )
+    freeze(study, arms={"with": {"layer": {"dir": "layer"}}, "without": {"layer": "remove"}})
+    study.run("run", "p")
+    assert '"with", "CLAUDE.md" never reached the model' in study.run("report", "p").stdout
 
 
 def test_a_hosted_search_is_refused_flagged_and_no_fault(study, server):

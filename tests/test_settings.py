@@ -47,7 +47,8 @@ def test_a_prompt_that_mentions_a_status_still_asks_for_ours():
 
 
 def test_durations_and_sizes_take_units(read):
-    limits = read(PROTOCOL + "limits: {agent_seconds: 1.5h, test_seconds: 90, memory: 2 GB}").limits
+    limits = read(PROTOCOL + "limits: {agent_seconds: 1.5h, test_seconds: 90, memory: 2 GB, tokens: 1.5M}").limits
+    assert limits.tokens == read(PROTOCOL + "limits:\n  tokens: 1,500,000").limits.tokens == 1_500_000
     assert (limits.agent_seconds, limits.test_seconds, limits.memory) == (5400, 90, 2 * 1024**3)
 
 
@@ -65,6 +66,7 @@ def test_durations_and_sizes_take_units(read):
         (PROTOCOL + "limits: {agent_seconds: soon}", "expected a duration"),
         (PROTOCOL + "prompt: 'Fix {statment}'", "`{statment}` is not a placeholder"),
         (PROTOCOL + "tasks: []", "expected at least 1"),
+        (PROTOCOL + "limits: {tokens: 500.000}", "a whole number"),
         (PROTOCOL + "margin: 10", "less than 1"),
         (PROTOCOL + "alpha: nan", "`alpha`"),
         (PROTOCOL + "merged_after: 01/02/2025", "year-month-day"),

@@ -116,7 +116,7 @@ def report_step(terminal: Terminal, frozen: Frozen) -> None:
             )
         terminal.say(f"\nWrote {frozen.files.analysis / 'report.html'} and the files beside it.")
     if report.summary.pending:
-        raise Unfinished(f"{report.summary.pending} trials are pending. Run `twoarm run {frozen.files.name}`.")
+        raise Unfinished(f"{content.verdicts[0].headline} {content.verdicts[0].detail}")
 
 
 def controls_step(terminal: Terminal, study: Study, name: str, only: list[str], jobs: int) -> None:

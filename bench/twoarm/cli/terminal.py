@@ -1,5 +1,6 @@
 """All output. Text is never read as markup, and control characters never reach the terminal."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -23,6 +24,8 @@ class Terminal(Progress):
     def __init__(self) -> None:
         self.as_json = False
         self._has_document = False
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is, for a terminal that is not UTF-8
         self._out = Console(highlight=False, width=None if sys.stdout.isatty() else 160)
         self._err = Console(highlight=False, stderr=True, width=None if sys.stderr.isatty() else 160)
         self._bar: Bar | None = None

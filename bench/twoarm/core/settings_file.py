@@ -69,7 +69,8 @@ def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadInput(
             f"{path}, line {line}: not valid YAML: {error.problem}. "
-            "Indent with spaces, and put quotes around text that holds `: ` or starts with a symbol."
+            "Use plain spaces, not tabs or the no-break spaces of pasted text, and put "
+            "quotes around text that holds `: ` or starts with a symbol."
         ) from error
     except yaml.YAMLError as error:
         raise BadInput(f"{path} is not plain text ({error}). Save it as UTF-8.") from error

@@ -1,4 +1,4 @@
-"""Durations and sizes as people write them in settings."""
+"""Durations, sizes and counts as people write them in settings."""
 
 import re
 from typing import Annotated
@@ -38,5 +38,14 @@ def _bytes(value: object) -> int:
     return size
 
 
+def _count(value: object) -> int:
+    # Only a comma between groups of three, since 1,5 is one and a half in much of the world.
+    digits = re.sub(r"(?<=\d)[,_](?=\d{3}(?!\d))", "", str(value))
+    if re.fullmatch(r"\d+\.\d+", digits):
+        raise ValueError("expected a whole number, such as 500000 or 500k")
+    return _scaled(digits, {"": 1, "k": 10**3, "m": 10**6}, "a count such as 500000, 500k or 2M")
+
+
+Count = Annotated[int, BeforeValidator(_count), Field(ge=1)]
 Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=7 * 24 * 3600)]
 Bytes = Annotated[int, BeforeValidator(_bytes), Field(le=1024**5)]

@@ -64,10 +64,10 @@ def gather(
 
 
 def _exposure_flags(exposure: Exposure, files: list[FileSeen]) -> Iterator[str]:
-    own = {file.path for file in files if not file.is_foreign}
-    if exposure.has_text and not own:
+    own = [file.bytes_seen for file in files if not file.is_foreign]
+    if exposure.has_text and not any(own):
         yield "layer_not_seen"
-    elif exposure.top_instructions and own.isdisjoint(exposure.top_instructions):
+    elif not all(own):
         yield "instructions_not_seen"
     if any(file.is_truncated for file in files):
         yield "layer_truncated"

@@ -1,6 +1,5 @@
 """Which of a layer's text reached the model. It is matched by content: file names turn up without their files."""
 
-import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,21 +26,35 @@ class _Piece:
 
 class FileSeen(Record):
     path: str
+    copies: tuple[str, ...]  # other files with the same text; which of them was read cannot be told
     size: int
     bytes_seen: int
     bytes_at_start: int  # before the first tool result
     is_truncated: bool
     is_foreign: bool  # it is not in this arm's layer
 
+    @property
+    def name(self) -> str:
+        return " or ".join([self.path, *self.copies[:3]])
+
 
 class _LayerFile:
-    def __init__(self, path: str, text: str, is_foreign: bool) -> None:
-        self.path, self.is_foreign = path, is_foreign
+    def __init__(self, paths: Sequence[str], text: str, is_foreign: bool) -> None:
+        # Identical copies count once, under the name nearest the top.
+        self.path, *self.copies = sorted(set(paths), key=lambda path: (path.count("/"), path))
+        self.is_foreign = is_foreign
         self.pieces = list(_pieces(text))
         longest = max((len(piece.text) for piece in self.pieces), default=0)
         least = max(_SHORTEST, min(_DISTINCTIVE_LENGTH, longest))
         # Only these can show that a text came from this file.
         self.marks = {piece.text for piece in self.pieces if len(piece.text) >= least and _is_telling(piece)}
+
+
+def _layer_files(files: Iterable[tuple[str, str]], is_foreign: bool) -> list[_LayerFile]:
+    paths_by_text: dict[str, list[str]] = {}
+    for path, text in sorted(files):
+        paths_by_text.setdefault(text, []).append(path)
+    return [_LayerFile(paths, text, is_foreign) for text, paths in paths_by_text.items()]
 
 
 def _is_telling(piece: _Piece) -> bool:
@@ -63,12 +76,9 @@ def _pieces(text: str) -> Iterator[_Piece]:
 class Exposure:
     def __init__(self, own: Mapping[str, str], foreign: Iterable[tuple[str, str]], prompt: str) -> None:
         """Each file is a path and its text. `foreign` holds the layers that this arm should not see."""
-        # Identical copies count once, under the name nearest the top.
-        ordered = sorted(own.items(), key=lambda file: (file[0].count("/"), file[0]))
-        unique = {text: path for path, text in reversed(ordered)}
-        self._files = [_LayerFile(path, text, False) for text, path in reversed(unique.items())]
+        self._files = _layer_files(own.items(), is_foreign=False)
         own_marks = {mark for file in self._files for mark in file.marks}
-        self._files += [_LayerFile(path, text, True) for text, path in {t: p for p, t in foreign}.items()]
+        self._files += _layer_files(foreign, is_foreign=True)
         self._by_opening: dict[tuple[str, ...], set[int]] = {}
         for index, file in enumerate(self._files):
             file.marks = {mark for mark in file.marks - (own_marks if file.is_foreign else set()) if mark not in prompt}
@@ -80,13 +90,11 @@ class Exposure:
         """Whether the arm's layer has anything that could be recognised."""
         return any(file.marks for file in self._files if not file.is_foreign)
 
-    @property
-    def top_instructions(self) -> set[str]:
-        own = (file.path for file in self._files if file.marks and not file.is_foreign)
-        return {path for path in own if not posixpath.dirname(path) and path.endswith(".md")}
-
     def measure(self, transcript: Sequence[Item], elsewhere: Callable[[set[str]], set[str]]) -> list[FileSeen]:
-        """`elsewhere` picks the lines that the repository also has outside the layer. Reading those proves nothing."""
+        """The files that arrived, and the top-level instruction files that did not.
+
+        `elsewhere` picks the lines that the repository also has outside the layer. Reading those proves nothing.
+        """
         told = [(item.role, _with_unescaped(item.text)) for item in transcript if item.role not in _MODELS_OWN]
         matches = [self._marks_in(text) for _, text in told]
         read = [found for (role, _), found in zip(told, matches, strict=True) if role == "tool_result"]
@@ -104,6 +112,12 @@ class Exposure:
                     pieces = _runs_around(self._files[index], fresh, text)
                     seen.setdefault(index, set()).update(pieces)
                     at_start.setdefault(index, set()).update(() if has_started else pieces)
+        arrived = {mark for found in matches for marks in found.values() for mark in marks}
+        for index, file in enumerate(self._files):
+            # One instruction file can hide another, as CLAUDE.md hides AGENTS.md. A near copy is not missed.
+            is_instructions = not file.is_foreign and "/" not in file.path and file.path.endswith(".md")
+            if is_instructions and index not in seen and len(file.marks - arrived) > len(file.marks) / 2:
+                seen[index], at_start[index] = set(), set()
         return [_summary(self._files[index], seen[index], at_start[index]) for index in sorted(seen)]
 
     def _marks_in(self, text: str) -> dict[int, set[str]]:
@@ -142,6 +156,7 @@ def _summary(file: _LayerFile, seen: set[int], at_start: set[int]) -> FileSeen:
     body = [i for i, piece in enumerate(file.pieces) if piece.text in file.marks and not piece.is_optional]
     return FileSeen(
         path=file.path,
+        copies=tuple(file.copies),
         size=sum(piece.size for piece in file.pieces),
         bytes_seen=sum(file.pieces[position].size for position in seen),
         bytes_at_start=sum(file.pieces[position].size for position in at_start),

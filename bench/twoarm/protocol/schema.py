@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from twoarm.core.settings_file import FormatVersion, Settings
-from twoarm.core.units import Bytes, Seconds
+from twoarm.core.units import Bytes, Count, Seconds
 from twoarm.gateway.session import Retries
 from twoarm.gateway.usage import Price
 from twoarm.protocol.prompt import PLACEHOLDER
@@ -84,7 +84,7 @@ class Limits(Settings):
     output: Bytes = Resources.output
     disk: Bytes = DISK
     patch: Bytes = 64 * 1024**2
-    tokens: int | None = Field(None, ge=1)
+    tokens: Count | None = None
     spend: float | None = Field(None, gt=0)
 
     @property

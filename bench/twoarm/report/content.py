@@ -43,7 +43,7 @@ def content_of(summary: Summary, lock: Lock, evidence: Mapping[Trial, Evidence])
     return Content(
         title=f"twoarm report: {summary.protocol}",
         hypothesis=summary.hypothesis,
-        warnings=list(warnings_of(summary)),
+        warnings=list(warnings_of(summary, evidence)),
         verdicts=[_verdict(summary, each) for each in summary.comparisons] or [_progress(summary)],
         tables=tables_of(summary, evidence),
         facts=_facts(summary, lock),
@@ -58,7 +58,9 @@ def _progress(summary: Summary) -> Verdict:
     done = sum(arm.trials for arm in summary.arms.values())
     return Verdict(
         f"No verdict yet: {summary.pending} of {done + summary.pending} trials are pending.",
-        f"`twoarm run {summary.protocol}` goes on with them.",
+        "The run has reached `limits.spend`, and a higher limit needs a new protocol."
+        if summary.is_spend_exhausted
+        else f"`twoarm run {summary.protocol}` goes on with them.",
     )
 
 

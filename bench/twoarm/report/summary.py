@@ -1,5 +1,6 @@
 """summary.json: every number that a report shows."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Literal
@@ -72,6 +73,7 @@ class Summary(Record):
     statement_sources: Mapping[str, int]
     repeats: int
     pending: int
+    is_spend_exhausted: bool
     total_cost: float | None  # failed attempts included
     returned_models: Mapping[str, tuple[str, ...]]  # for each model asked for
     arms: Mapping[str, ArmSummary]
@@ -111,6 +113,7 @@ def summarise(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, trials: p
         statement_sources=Counter(task.statement_source for task in lock.tasks.values()),
         repeats=lock.repeats,
         pending=pending,
+        is_spend_exhausted=sum(use.budget_cost for use in uses) >= (lock.limits.spend or math.inf),
         total_cost=round(sum(costs), 6) if lock.prices and uses and len(costs) == len(uses) else None,
         returned_models={asked: tuple(got for each, got in pairs if each == asked) for asked, _ in pairs},
         arms=arms,

@@ -101,7 +101,7 @@ def _model_measures(agent: AgentStopped, evidence: Evidence | None) -> dict[str,
         "cost": use.cost,
         "model_calls": use.calls,
         "refused_calls": use.refused,
-        "layer_files_seen": _joined(file.path for file in evidence.files),
+        "layer_files_seen": _joined(file.name for file in evidence.files if file.bytes_seen),
         "returned_models": _joined(returned for _, returned in use.returned_models),
         "flagged_commands": _joined(f"{finding.kind}: {finding.command}" for finding in evidence.findings[:20]),
     }

@@ -55,7 +55,7 @@ def _outcomes(summary: Summary) -> Table:
         "Edited outside the reference's folders": lambda arm: share(arm.out_of_scope, arm.with_patch),
         "Median new input tokens": _metered(lambda model: number(model.median_input_tokens)),
         "Median wall time": lambda arm: duration(arm.median_agent_seconds),
-        "Searched outside for the layer": _flagged("searched_outside_for_layer"),
+        "Searched outside the workspace for the layer": _flagged("searched_outside_for_layer"),
         "Could not be checked": lambda arm: str(arm.missing),
     }
     return _by_arm("Outcomes by arm", summary, measures)
@@ -83,7 +83,7 @@ def _model_use(summary: Summary) -> Table:
         "Median tool calls": _metered(lambda model: number(model.median_tool_calls)),
         "Median output tokens": _metered(lambda model: number(model.median_output_tokens)),
         "Input read from cache": _metered(lambda m: "unknown" if m.cache_share is None else f"{m.cache_share:.0%}"),
-        "Cost": _metered(lambda model: money(model.cost)),
+        "Cost": _metered(lambda model: money(model.cost) if model.trials else "n/a"),
         "Cost per resolved trial": _metered(
             lambda m: money(m.cost_per_resolved) if m.cost is None or m.cost_per_resolved is not None else "n/a"
         ),
@@ -91,7 +91,7 @@ def _model_use(summary: Summary) -> Table:
         "Met a missing tool": _flagged("missing_tool"),
         "Met the blocked network": _flagged("blocked_network"),
         "Reached outside the workspace": _flagged("outside_workspace"),
-        "Looked for a removed layer": _flagged("looked_for_layer"),
+        "Looked anywhere for a removed layer": _flagged("looked_for_layer"),
         "Searched git history": _flagged("searched_history"),
         "Tried the network": _flagged("tried_network"),
         "Had a call refused": _flagged("call_refused"),
@@ -103,20 +103,25 @@ def _exposure(summary: Summary, evidence: Mapping[Trial, Evidence]) -> Table:
     sightings: dict[tuple[str, str], list[FileSeen]] = {}
     for trial, each in evidence.items():
         for file in each.files:
-            sightings.setdefault((trial.arm, file.path + " (not its own)" * file.is_foreign), []).append(file)
+            sightings.setdefault((trial.arm, file.name + " (not its own)" * file.is_foreign), []).append(file)
     trials = Counter(trial.arm for trial in evidence)
     rows = [
         [
             arm,
             path,
             share(sum(file.bytes_at_start > 0 for file in files), trials[arm]),
-            share(sum(file.bytes_at_start == 0 for file in files), trials[arm]),
-            f"{number(median(f.bytes_seen for f in files))} of {number(median(f.size for f in files))}",
+            share(sum(file.bytes_seen > file.bytes_at_start for file in files), trials[arm]),
+            number(median(file.bytes_at_start for file in files)),
+            number(median(file.bytes_seen for file in files)),
+            number(median(file.size for file in files)),
         ]
-        for (arm, path), files in sorted(sightings.items(), key=lambda item: -sum(f.bytes_seen for f in item[1]))
+        for (arm, path), files in sorted(sightings.items(), key=lambda item: -sum(f.size for f in item[1]))
     ]
     return _capped(
-        "Layer files that reached the model", ["Arm", "File", "At the start", "Only later", "Median bytes"], rows, 2
+        "What reached the model, by layer file (bytes are medians)",
+        ["Arm", "File", "At the start", "Later", "Bytes at the start", "In all", "Size"],
+        rows,
+        2,
     )
 
 

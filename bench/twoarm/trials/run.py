@@ -126,11 +126,11 @@ class _Run:
             is_settled = state.is_settled(self._attempts)
             if not is_settled and (watch := self._watches.get(trial.arm)):
                 watch.failed(trial, fault)
-            return f"{label}: {fault.cause} fault, {'missing' if is_settled else 'to be tried again'}", is_settled
+            return f"{label}: {'missing' if is_settled else 'to be tried again'}. {str(fault)[:200]}", is_settled
         scored = self._score(stopped)
         self._ledger.append(scored)
         outcome = {True: "resolved", False: "unresolved", None: f"missing ({scored.reason})"}[scored.resolved]
-        return f"{label}: {outcome}, agent {stopped.stop}", 1
+        return f"{label}: {outcome}, stop: {stopped.stop}", 1
 
     def _run_agent(self, trial: Trial) -> AgentStopped:
         self._raise_if_halted()
