@@ -76,7 +76,8 @@ def test_generated_files_metadata_and_scripts_work_and_are_in_no_patch(usable, t
     tests = """
         import importlib.metadata, subprocess, calc, colorama
         def test_it():
-            assert calc.version == importlib.metadata.version("calc") == "3.1.4"
+            assert calc.version == importlib.metadata.version("calc")
+            assert calc.version.startswith("3.1.")  # after the tag, since the build edits a file
             assert subprocess.run(["calc"]).returncode == 2
     """
     fix = repo.bug_and_fix("a", tests)

@@ -161,7 +161,9 @@ def test_a_hosted_search_is_refused_flagged_and_no_fault(study, server):
     )
     server.commands = lambda request: [shlex.join(["python3", "-c", search, body]), FIX]
     freeze(study)
-    assert set(results(study, "resolved", "refused_calls", "flags").values()) == {("1", "1", "call_refused")}
+    assert set(results(study, "resolved", "refused_calls", "flags").values()) == {
+        ("1", "1", "call_refused;tried_network")
+    }
     assert not any("responses" in request.path for request in server.requests)
 
 
