@@ -71,7 +71,7 @@ def _tests(setting: Setting, workbench: Workbench, frozen: Frozen, case: Case) -
     reference = repository.apply(base, case.reference_patch)
     if environment.dependencies.toolchain != "python":
         examiner = Examiner(environments, case, frozen.experiment.rules, frozen.lock.limits, base, reference)
-        return examiner.run(examiner.reference_fix).exit.seconds
+        return examiner.judge(examiner.reference_fix).runs[0].exit.seconds
     checkout, installed = setting.new_folder(), setting.new_folder()
     write_folder(checkout, repository.files(environments.workspace(environment, reference)))
     moved = [replace(f, content=f.content.replace(WORKSPACE.encode(), bytes(checkout))) for f in environment.installed]

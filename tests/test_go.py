@@ -20,7 +20,7 @@ from twoarm.environments.exams import TestRun
 from twoarm.environments.go.clashes import without_clashes
 from twoarm.environments.go.versions import choose_version
 from twoarm.environments.reports import read_report
-from twoarm.protocol.examiner import why_unresolved
+from twoarm.scoring.verdict import judge
 
 PASSWORD, MODULE = "PASSWORD-OF-THE-PROXY", "private.invalid/Check"
 MODULE_FILES = {
@@ -177,7 +177,7 @@ def test_a_package_that_does_not_compile_is_told_from_one_that_crashed():
 
 def test_a_patch_that_does_not_compile_is_not_called_a_cheat():
     report = read_report("go", [b"x.go:3: syntax error\nFAIL\ta [build failed]\n"], 1, "canary")
-    assert why_unresolved(TestRun(**vars(report))) == "tests_did_not_load"
+    assert judge(lambda: TestRun(**vars(report)), frozenset("a"), frozenset("a")).reason == "tests_did_not_load"
 
 
 def test_only_the_tests_side_of_a_clash_is_renamed():

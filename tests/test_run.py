@@ -1,5 +1,6 @@
 """Order, resuming, faults and the ledger."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from helpers import StudyFolder, calc_repo
 from made_up import lines_of, opened
 from twoarm.core.errors import Refused
 from twoarm.core.files import File
@@ -112,6 +114,50 @@ def test_the_first_verdict_stands_and_a_second_that_differs_is_shown(study):
     assert {row["resolved"] for row in run_with_faults(study, lambda box: False, marked)} == {"1"}
     assert study.json("run", "p", "--rescore")["rescore_differs"] == 2
     assert {(row["resolved"], row["flags"]) for row in study.finish()} == {("1", "rescore_differs")}
+
+
+FLAKY_TESTS = """
+    import os
+    from calc.flaky import value
+    def test_old():
+        if os.path.exists("/tmp/crash"):
+            os._exit(9)
+        assert not os.path.exists("/tmp/fail")
+    def test_new():
+        assert value() == 2
+"""
+
+
+def test_a_flaky_regression_test_costs_no_right_fix_its_trial(tmp_path):
+    repo = calc_repo(tmp_path / "repo")
+    repo.bug_and_fix("flaky", FLAKY_TESTS)
+    study = StudyFolder.of(repo, tmp_path / "study")
+    study.run("mine")
+    study.runner("agent", "sed -i s/1/2/ src/calc/flaky.py")
+    study.protocol(aa=True, repeats=2)
+    scorings = [
+        ["fail", "", ""],
+        ["crash", "", ""],
+        ["fail"] * 3 + ["fail", "", ""],  # the reference gets the same patience
+        ["fail"] * 6,
+    ]
+    troubles = [trouble for runs in scorings for trouble in runs]
+
+    def troubled(spec):
+        trouble = len(spec.mounts) == 1 and troubles.pop(0)
+        return replace(spec, folders={**spec.folders, "/tmp": [File(trouble, b"")]}) if trouble else spec
+
+    rows = run_with_faults(study, lambda box: False, troubled)
+    assert not troubles
+    assert sorted((row["resolved"], row["reason"], row["flags"]) for row in rows) == [
+        ("", "reference_fails_too", ""),
+        ("0", "tests_failed", ""),
+        *[("1", "", "flaky_test")] * 2,
+    ]
+    named = [list(json.loads(path.read_text())) for path in study.path.glob("results/p/*/*/flaky.json")]
+    assert named == [["tests/test_flaky.py::test_old"]] * 2
+    assert "different results from run to run" in (study.path / "analysis/p/report.md").read_text()
+    study.run("verify", "p")
 
 
 def test_a_verdict_holds_only_for_the_content_that_it_checked(study):

@@ -12,7 +12,7 @@ from twoarm.mining.check import Brief, check, check_on_worker
 from twoarm.mining.reasons import Dropped, with_screen_flags
 from twoarm.repository.trees import changes_between
 from twoarm.sandbox.interface import SandboxError
-from twoarm.scoring import RULES_VERSION
+from twoarm.scoring import EXAM_VERSION
 from twoarm.study.decisions import Decisions
 from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import Task, TaskStore, Validation
@@ -45,7 +45,7 @@ class Validator:
         submodules = [folder.relative_to(self._repository.git_folder) for folder in self._repository.object_folders]
         # A validation holds only under these.
         self.conditions = workbench.study.seal(
-            RULES_VERSION, platform, self.rules.patterns, self._toolchain, building, settings.validation, submodules
+            EXAM_VERSION, platform, self.rules.patterns, self._toolchain, building, settings.validation, submodules
         )[:16]
 
     def again(self, task: Task) -> Candidate:

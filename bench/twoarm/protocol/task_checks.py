@@ -11,7 +11,7 @@ from twoarm.environments.test_files import function_of
 from twoarm.layer.arms import ArmTree
 from twoarm.layer.paths import layer_texts
 from twoarm.protocol.arms import Arm
-from twoarm.protocol.examiner import Examiner, why_unresolved
+from twoarm.protocol.examiner import Examiner
 from twoarm.protocol.experiment import Case, Experiment
 from twoarm.protocol.lock import Controls, LeftOut
 from twoarm.protocol.trees import ArmTrees
@@ -108,14 +108,12 @@ class TaskCheck:
             # Validation ran these very trees under these very limits.
             return Controls(reference=True, empty=not checked.fail_to_pass, runs=checked.settings.passes), None
         examiner = self._examiner(self._base, self._reference)
-        fixed, empty = examiner.run(examiner.reference_fix), examiner.run({})
-        controls = Controls(
-            reference=fixed.satisfies(examiner.required), empty=empty.satisfies(examiner.required), runs=1
-        )
+        fixed, empty = examiner.judge(examiner.reference_fix), examiner.judge({})
+        controls = Controls(reference=fixed.resolved, empty=empty.resolved, runs=1)
         if not controls.reference:
             return (
                 controls,
-                f"the reference fix does not resolve it under the protocol's limits ({why_unresolved(fixed)})",
+                f"the reference fix does not resolve it under the protocol's limits ({fixed.reason})",
             )
         return controls, "an empty change resolves it under the protocol's limits" if controls.empty else None
 
@@ -127,7 +125,7 @@ class TaskCheck:
         if not absent:
             return None
         examiner = self._examiner(with_changes(self._base, dict.fromkeys(absent)), self._reference)
-        return None if examiner.run(examiner.reference_fix).satisfies(examiner.required) else ", ".join(absent[:3])
+        return None if examiner.judge(examiner.reference_fix).resolved else ", ".join(absent[:3])
 
     def _kept_guidance(self) -> Iterator[str]:
         """Files that a layer links to or imports, and that the control has although it lacks that layer."""

@@ -75,7 +75,7 @@ def _measures(state: TrialState, evidence: Evidence | None, is_postdated: bool) 
     agent, score = state.agent, state.score
     if not (agent and score):
         return {"claim": "none", "stop": "infrastructure", "reason": state.why_missing, "attempts": state.attempts}
-    applies = {"rescore_differs": state.is_disputed, "layer_postdates_fix": is_postdated}
+    applies = {"rescore_differs": state.is_disputed, "flaky_test": score.flaky, "layer_postdates_fix": is_postdated}
     return {
         "resolved": score.resolved,
         "claim": agent.claim,

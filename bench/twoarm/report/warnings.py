@@ -85,6 +85,7 @@ def _problems(arm: ArmSummary) -> Iterator[tuple[int, str]]:
         "to hold however they would have gone.",
     )
     yield arm.flags.get("rescore_differs", 0), "scoring again gave another verdict. The first one stands."
+    yield arm.flags.get("flaky_test", 0), "the tests gave different results from run to run, so several runs decided."
     for stop, what in _STOPS.items():
         yield arm.stops.get(stop, 0), f"the agent {what}. What it had done by then was scored."
     if arm.model:

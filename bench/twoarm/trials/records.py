@@ -78,6 +78,7 @@ class Scored(Record):
     resolved: bool | None  # None is could-not-check
     reason: str | None
     not_passed: int | None  # of the required tests
+    flaky: bool = False  # its runs of the tests disagreed
     artifacts: Mapping[str, str]
 
 

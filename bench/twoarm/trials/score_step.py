@@ -2,7 +2,7 @@
 
 import json
 
-from twoarm.protocol.examiner import Examiner, why_unresolved
+from twoarm.protocol.examiner import Examiner
 from twoarm.trials.attempt import Attempt, checked_content
 from twoarm.trials.records import AgentStopped, Scored
 
@@ -12,18 +12,20 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
     examiner = Examiner(
         attempt.environments, attempt.case, attempt.rules, attempt.limits, attempt.base, attempt.reference
     )
-    run = examiner.run(attempt.without_layer(attempt.saved_changes(stopped.artifacts)))
+    verdict = examiner.judge(attempt.without_layer(attempt.saved_changes(stopped.artifacts)))
     suffix = f"-{number}" if number else ""
-    logs = {f"tests{suffix}.report": run.report, f"tests{suffix}.log": run.exit.stdout + run.exit.stderr}
-    not_passed = {test: run.why_not_passed(test) for test in sorted(examiner.required - run.passed)}
-    logs[f"not-passed{suffix}.json"] = json.dumps(not_passed, indent=1).encode()
-    resolved: bool | None = run.satisfies(examiner.required)
-    reason = None if resolved else why_unresolved(run)
-    if not (run.completed and run.outcomes):
-        # A hang or crash is the agent's loss only if the reference fix does not meet it too.
-        control = examiner.run(examiner.reference_fix)
-        logs[f"reference-tests{suffix}.log"] = control.exit.stdout + control.exit.stderr
-        if not control.satisfies(examiner.required):
+    logs = {f"not-passed{suffix}.json": json.dumps(verdict.not_passed, indent=1).encode()}
+    if verdict.is_flaky:
+        logs[f"flaky{suffix}.json"] = json.dumps(verdict.flaky_tests, indent=1).encode()
+    for count, run in enumerate(verdict.runs, start=1):
+        name = f"tests{suffix}" if count == 1 else f"tests{suffix}-run{count}"
+        logs |= {f"{name}.report": run.report, f"{name}.log": run.exit.stdout + run.exit.stderr}
+    resolved: bool | None = verdict.resolved
+    reason = verdict.reason
+    if verdict.may_be_ours:
+        control = examiner.judge(examiner.reference_fix)
+        logs[f"reference-tests{suffix}.log"] = b"".join(run.exit.stdout + run.exit.stderr for run in control.runs)
+        if not control.resolved:
             resolved, reason = None, "reference_fails_too"
     return Scored(
         trial=attempt.trial,
@@ -31,6 +33,7 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
         checked=checked_content(attempt.lock, stopped),
         resolved=resolved,
         reason=reason,
-        not_passed=None if resolved is None else len(not_passed),
+        not_passed=None if resolved is None else len(verdict.not_passed),
+        flaky=verdict.is_flaky,
         artifacts=attempt.artifacts.save(logs),
     )

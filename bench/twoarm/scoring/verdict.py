@@ -1,0 +1,90 @@
+"""Decides from runs of the hidden tests whether a change resolves its task.
+
+Validation cannot catch a test that fails once in fifty runs, so one failure of a regression test is not yet a loss.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from twoarm.core.files import parent_folders
+from twoarm.environments.exams import TestRun
+
+# A test that fails one run in ten then costs a right fix 0.3% of its trials. Best of three would cost it 1.9%.
+_MOST_RUNS, _PASSES_NEEDED = 4, 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    runs: Sequence[TestRun]
+    required: frozenset[str]
+    resolved: bool
+
+    @property
+    def reason(self) -> str | None:
+        run = self.runs[-1]
+        if self.resolved:
+            return None
+        if run.exit.limit:
+            return f"tests_{run.exit.limit}_limit"
+        if not run.completed:
+            return "tests_crashed"
+        if run.can_fail:
+            return "tests_failed"
+        return "tests_did_not_load" if run.unloaded and not run.outcomes else "failure_disabled"
+
+    @property
+    def not_passed(self) -> dict[str, str]:
+        run = self.runs[-1]
+        return {} if self.resolved else {test: run.why_not_passed(test) for test in sorted(self.required - run.passed)}
+
+    @property
+    def may_be_ours(self) -> bool:
+        """A hang, a crash or a regression can come from the machine or the date, and not from the change."""
+        first = self.runs[0]
+        return not self.resolved and (len(self.runs) > 1 or not (first.completed and first.outcomes))
+
+    @property
+    def is_flaky(self) -> bool:
+        return len({_missed(run, self.required) for run in self.runs}) > 1
+
+    @property
+    def flaky_tests(self) -> dict[str, str]:
+        passed = set[str]().union(*(run.passed for run in self.runs))
+        return {test: run.why_not_passed(test) for run in self.runs for test in sorted(_failed(run) & passed)}
+
+
+def decisive_tests(fail_to_pass: Collection[str], pass_to_pass: Collection[str], load_on_base: bool) -> frozenset[str]:
+    """Those that show the bug. They get no second run, which would favour half a fix for a race."""
+    if not load_on_base:  # then every test of the module seems to flip
+        return frozenset()
+    # In Go, a test fails with any of its subtests.
+    return frozenset(fail_to_pass).difference(*map(parent_folders, pass_to_pass))
+
+
+def judge(run_tests: Callable[[], TestRun], required: frozenset[str], decisive: frozenset[str]) -> Verdict:
+    """Each run is whole, since a test may fail only after another that the change made leave something behind."""
+    runs, misses = list[TestRun](), Counter[str]()
+    while True:
+        runs.append(run := run_tests())
+        misses.update(_missed(run, required))
+        most_misses = max(misses.values(), default=0)
+        if _loses_outright(run, decisive) or _MOST_RUNS - most_misses < _PASSES_NEEDED:
+            return Verdict(runs, required, resolved=False)
+        if not most_misses or len(runs) - most_misses >= _PASSES_NEEDED:
+            return Verdict(runs, required, resolved=True)
+
+
+def _loses_outright(run: TestRun, decisive: frozenset[str]) -> bool:
+    if not run.outcomes:
+        return True
+    return not run.satisfies(decisive) if run.completed else bool(_failed(run) & decisive)
+
+
+def _missed(run: TestRun, required: frozenset[str]) -> frozenset[str]:
+    """A run that was cut short never reached its canaries, so its passes prove nothing."""
+    return required - run.passed if run.completed else required
+
+
+def _failed(run: TestRun) -> set[str]:
+    return run.outcomes.keys() - run.passed
