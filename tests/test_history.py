@@ -178,6 +178,10 @@ def test_a_message_with_no_content_is_empty(message):
         ("feature", ["Add a flag, also fixes a test", "Introducing flags", "[CLAUDE] feat: flags"]),
         ("refactor", ["refactor!!: a", "refactor (parser): b", "Moving the pager", "Parser cleanup"]),
         ("chore", ["Fix lint issues for CI", "Fix typos", "Testing for the pager"]),
+        ("chore", ["fix: skip a flaky export test on Arm", "Mark test_login as flaky", "Disable slow tests"]),
+        ("chore", ["Update workflows, and fix lint", "Test with Node 22", "Set up CI", "Drop old Python versions"]),
+        ("fix", ["Skip blank lines in test output", "Fix a race that made a test flaky", "Mark new options as such"]),
+        ("feature", ["Make it possible to nest groups", "Three new column types: date, time and money"]),
     ],
 )
 def test_a_change_is_a_fix_unless_its_words_say_otherwise(kind, titles):

@@ -34,6 +34,8 @@ _TIDYING = re.compile(
     r"fix\w* (the |some |a |up )?(lint\w*|typos?|spelling|mypy|pyright|flake8|docs|docstrings?|ci"
     r"|(flaky |failing )?tests?|type (hints?|annotations?))"
     r"( (issues?|errors?|warnings?|failures?))?($| (in|for|on|after)\b)"
+    r"|(skip|xfail|disabl|mark|quarantin|deflak|stabili[sz])\w* (the |some |an? )?"
+    r"((flaky|flakey|unstable|slow) (\S+ ){0,3}tests?\b|(\S+ ){1,3}as flaky)"
 )
 _REPAIRING_ADDITION = re.compile(r"add(s|ed)? .*\b(missing|guard|check|validation)\b")
 _OPENINGS = {
@@ -42,13 +44,16 @@ _OPENINGS = {
     "refactor": r"(refactor|renam|mov|simplif[yi]|clean(ed)? ?up|tidy|rework|rewrit|restructur|reorgani[sz]|streamlin|"
     r"extract|inlin|optimi[sz]|speed up|moderni[sz]|migrat)(e|e?s|e?d|ing)?\b",
     "chore": r"(bump|release|upgrade|deprecate|document|prepare|pin)(s|e?d|ing)?\b|v?\d+\.\d+\S*$|start version"
-    r"|(more |unit )?test(s|ing)? (for|of)\b"
-    r"|(drop|remove)\w* .*\b(support|deprecat\w+|unused|dead|python \d)|update\w* .*\b(dependenc\w+|docs|readme)",
+    r"|(more |unit )?test(s|ing)? (for|of|with|python)\b|(more|unit|extra) tests$"
+    r"|(drop|remove)\w* .*\b(support|deprecat\w+|unused|dead|python (\d|versions))"
+    r"|updat\w* .*\b(dependenc\w+|docs|readme|actions|workflows?|metadata$|python versions)",
 }
 _ANYWHERE = {
-    "refactor": r"\b(refactor\w*|typing|type (hints|annotations)|clean ?up$)\b",
-    "chore": r"\bdeprecated?\b",
-    "feature": r"\bsupport( for\b|$)|(\band|,) (add|implement|introduce)s? (?!(a |some |unit )?tests?)",
+    "refactor": r"\b(refactor\w*|typing|type (hints|annotations)|clean ?up$|terminology)\b",
+    "chore": r"\bdeprecated?\b|\b(travis|appveyor|azure pipelines|github actions|tox|pre-commit)\b.* (setup|config)"
+    r"|\b(set up|use|using) (ci|travis|appveyor|github actions|tox|pre-commit|pip-compile)\b",
+    "feature": r"\bsupport( for\b|$)|(\band|,) (add|implement|introduce)s? (?!(a |some |unit )?tests?)"
+    r"|^make it possible\b|^(\w+ )?new (\w+ )?(types?|options?|flags?|commands?)($|\W\W)|\bimplementation and tests",
 }
 
 
