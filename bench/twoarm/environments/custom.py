@@ -11,7 +11,7 @@ from twoarm.environments.environment import INIT_REPOSITORY, JOB, REPORTS, Depen
 from twoarm.environments.installer import ENVIRONMENT, open_installer
 from twoarm.environments.settings import CustomSettings, EnvironmentSettings
 from twoarm.environments.toolchain import Exam, Kit, Plan, Toolchain
-from twoarm.repository.patterns import IgnoreFiles, PathSet
+from twoarm.repository.patterns import IgnoreFiles, PathSet, is_ignore_file
 from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import HOME, WORKSPACE, BoxSpec, Mount
 
@@ -52,9 +52,7 @@ class Custom(Toolchain):
             return Kit([], variables)
         needed = PathSet(settings.setup_needs)
         tree = {
-            path: blob
-            for path, blob in self.base_tree(environment).items()
-            if path in needed or path.endswith(".gitignore")
+            path: blob for path, blob in self.base_tree(environment).items() if path in needed or is_ignore_file(path)
         }
         volume = f"custom-{digest(settings.setup, variables, folder, tree, self.sandbox.system.platform)[:20]}"
 
@@ -72,7 +70,7 @@ class Custom(Toolchain):
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         build_files = PathSet(settings_of(environment).build_files)
         # An agent that empties .gitignore has its build's products in its patch, where they could stand in for tests.
-        ignored = IgnoreFiles(self.repository.texts(reference, [p for p in reference if p.endswith(".gitignore")]))
+        ignored = IgnoreFiles(self.repository.texts(reference, filter(is_ignore_file, reference)))
         products = dict.fromkeys(path for path in tree if path not in reference and path in ignored)
         return products | {path: reference.get(path) for path in {*tree, *reference} if path in build_files}
 

@@ -21,6 +21,10 @@ class PathSet:
         return self._matches(path) and not self.is_exempt(path)
 
 
+def is_ignore_file(path: str) -> bool:
+    return posixpath.basename(path) == ".gitignore"
+
+
 class IgnoreFiles:
     """The paths that a tree's .gitignore files leave out."""
 

@@ -9,7 +9,7 @@ from twoarm.core.files import File, parent_folders
 from twoarm.environments.test_files import python_packages
 from twoarm.repository.git import Repository
 from twoarm.repository.listings import is_storable
-from twoarm.repository.patterns import IgnoreFiles, PathSet
+from twoarm.repository.patterns import IgnoreFiles, PathSet, is_ignore_file
 from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import WORKSPACE, Box
 
@@ -76,7 +76,7 @@ def _litter_in(box: Box, tree: Tree) -> Callable[[str], bool]:
         return f"/{path}".endswith(("/.gitignore", "/pyvenv.cfg")) and size <= _MAX_IGNORE_FILE_BYTES
 
     telling = {file.path: file.content.decode(errors="replace") for file in box.read(WORKSPACE, is_telling)}
-    ignored = IgnoreFiles({path: text for path, text in telling.items() if path.endswith(".gitignore")})
+    ignored = IgnoreFiles({path: text for path, text in telling.items() if is_ignore_file(path)})
     environments = {posixpath.dirname(path) for path in telling if path.endswith("pyvenv.cfg")}
     packages = python_packages(tree)
 
