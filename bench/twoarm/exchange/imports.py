@@ -10,10 +10,9 @@ from twoarm.core.work import exclusively, in_parallel
 from twoarm.exchange.instances import Instance
 from twoarm.mining.diffs import Diff
 from twoarm.mining.miner import ACTIVITY
-from twoarm.mining.prose import is_thin, solution_in
-from twoarm.mining.quotes import Texts, quote_in
+from twoarm.mining.quotes import Texts
 from twoarm.mining.reasons import TRANSIENT, Dropped
-from twoarm.mining.statement import is_empty
+from twoarm.mining.screen import screen_statement
 from twoarm.mining.twins import Twins
 from twoarm.mining.validate import Candidate, Validator
 from twoarm.repository.git import GitError
@@ -112,12 +111,7 @@ class Importer:
         source = {path: blob for path, blob in changes.items() if rules.is_counted(path)}
         diff = Diff("\n" + repository.diff(base, source, "--patch", "--unified=0").decode(errors="replace"))
         sides = ((base, source), (fixed, source), (fixed, changes_between(base, tested)))
-        quote = quote_in(text, diff, lambda: Texts(*(list(repository.texts(*side).values()) for side in sides)))
-        evidence = {"thin_statement": "It has only a few words."} if is_thin(text) else {}
-        if sign := f"`{quote.line}`, which the fix adds" if quote else solution_in(text):
-            evidence["statement_describes_fix"] = f"It has {sign}."
+        texts, evidence = Texts(*(list(repository.texts(*side).values()) for side in sides)), dict[str, str]()
+        rejections = list(screen_statement(text, diff, lambda: texts, evidence))
         task = task.model_copy(update={"edits": diff.edits, "evidence": evidence, "flags": tuple(sorted(evidence))})
-        candidate = Candidate(task, text, repository.diff(base, changes))
-        if is_empty(text):
-            return candidate, Dropped("empty_statement")
-        return candidate, Dropped("statement_quotes_fix", quote.line) if quote and quote.is_certain else None
+        return Candidate(task, text, repository.diff(base, changes)), next(iter(rejections), None)

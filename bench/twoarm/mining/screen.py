@@ -1,6 +1,6 @@
 """The screens: the checks of one change that need no sandbox."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from twoarm.environments.test_files import is_inside
@@ -103,15 +103,7 @@ class Screens:
             yield Dropped("too_large", f"It changes {diff.size} lines of source.")
         if revert := self._hindsight.revert_of(change, diff):
             yield Dropped("reverted", f"{revert.id} takes it back: {revert.subject}")
-        if is_empty(text):
-            yield Dropped("empty_statement")
-        quote = quote_in(text, diff, lambda: self._texts(change, source, paths))
-        if quote and quote.is_certain:
-            yield Dropped("statement_quotes_fix", quote.line)
-        elif sign := f"`{quote.line}`, which the fix adds" if quote else solution_in(text):
-            flags["statement_describes_fix"] = f"It has {sign}."
-        if is_thin(text):
-            flags["thin_statement"] = "It has only a few words."
+        yield from screen_statement(text, diff, lambda: self._texts(change, source, paths), flags)
         if second := self._hindsight.second_fix_of(change, diff):
             flags["fixed_again"] = f"{second.id}: {second.subject}"
 
@@ -121,3 +113,17 @@ class Screens:
         tests = [path for path in paths if path in self._rules.tests]
         sides = ((base, source), (fixed, source), (fixed, tests))
         return Texts(*(list(repository.texts(tree, names).values()) for tree, names in sides))
+
+
+def screen_statement(
+    text: str, diff: Diff, read_texts: Callable[[], Texts], flags: dict[str, str]
+) -> Iterator[Dropped]:
+    if is_empty(text):
+        yield Dropped("empty_statement")
+    quote = quote_in(text, diff, read_texts)
+    if quote and quote.is_certain:
+        yield Dropped("statement_quotes_fix", quote.line)
+    elif sign := f"`{quote.line}`, which the fix adds" if quote else solution_in(text):
+        flags["statement_describes_fix"] = f"It has {sign}."
+    if is_thin(text):
+        flags["thin_statement"] = "It has only a few words."
