@@ -51,6 +51,12 @@ def test_it_takes_just_these_runs(runs, resolved):
     assert (verdict.resolved, verdict.runs) == (resolved, runs)
 
 
+def test_one_odd_run_does_not_hide_why_a_change_lost():
+    regression = verdict_on([run_of("old"), run_of("old"), CUT_SHORT])
+    assert (regression.reason, list(regression.not_passed)) == ("tests_failed", ["old"])
+    assert verdict_on([CUT_SHORT, CUT_SHORT, run_of("old")]).reason == "tests_crashed"
+
+
 tests = st.sets(st.sampled_from(sorted(REQUIRED)), max_size=1)
 some_run = st.builds(
     lambda failed, absent, trouble: run_of(*failed, absent=absent, completed=trouble != 1, can_fail=trouble != 2),

@@ -18,12 +18,15 @@ _MOST_RUNS, _PASSES_NEEDED = 4, 2
 class Verdict:
     runs: Sequence[TestRun]
     required: frozenset[str]
-    resolved: bool
+    lost_in: TestRun | None  # the run that best shows why
+
+    @property
+    def resolved(self) -> bool:
+        return self.lost_in is None
 
     @property
     def reason(self) -> str | None:
-        run = self.runs[-1]
-        if self.resolved:
+        if not (run := self.lost_in):
             return None
         if run.exit.limit:
             return f"tests_{run.exit.limit}_limit"
@@ -35,8 +38,8 @@ class Verdict:
 
     @property
     def not_passed(self) -> dict[str, str]:
-        run = self.runs[-1]
-        return {} if self.resolved else {test: run.why_not_passed(test) for test in sorted(self.required - run.passed)}
+        run = self.lost_in
+        return {test: run.why_not_passed(test) for test in sorted(self.required - run.passed)} if run else {}
 
     @property
     def may_be_ours(self) -> bool:
@@ -69,10 +72,15 @@ def judge(run_tests: Callable[[], TestRun], required: frozenset[str], decisive: 
         runs.append(run := run_tests())
         misses.update(_missed(run, required))
         most_misses = max(misses.values(), default=0)
-        if _loses_outright(run, decisive) or _MOST_RUNS - most_misses < _PASSES_NEEDED:
-            return Verdict(runs, required, resolved=False)
+        if _loses_outright(run, decisive):
+            return Verdict(runs, required, lost_in=run)
+        if _MOST_RUNS - most_misses < _PASSES_NEEDED:
+            ((worst, _),) = misses.most_common(1)
+            bad = [each for each in runs if worst in _missed(each, required)]
+            mostly_whole = 2 * sum(each.completed for each in bad) > len(bad)
+            return Verdict(runs, required, lost_in=next(each for each in bad if each.completed == mostly_whole))
         if not most_misses or len(runs) - most_misses >= _PASSES_NEEDED:
-            return Verdict(runs, required, resolved=True)
+            return Verdict(runs, required, lost_in=None)
 
 
 def _loses_outright(run: TestRun, decisive: frozenset[str]) -> bool:
