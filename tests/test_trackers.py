@@ -11,6 +11,8 @@ from twoarm.core.errors import BadInput
 from twoarm.core.work import Progress
 from twoarm.forge.citations import cited_keys
 from twoarm.forge.exports import read_export
+from twoarm.forge.records import TextUnknown
+from twoarm.forge.tracker import keep_issues
 from twoarm.mining.sources import Sources
 
 BODY = 'It says "é", then\n\n  stops; always'
@@ -73,7 +75,16 @@ def test_every_tracker_gives_the_same_issue(tmp_path, name):
     assert issue.created_at == datetime.fromisoformat(f"2025-01-02T13:30{zone}")
 
 
-@pytest.mark.parametrize("cells", [("2/1/25", "13/1/25"), ("1/2/2025", "1/13/2025"), ("45659", "45670,0")])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("2/1/25", "13/1/25"),
+        ("1/2/2025", "1/13/2025"),
+        ("45659", "45670,0"),
+        ("25/1/2", "25/1/13"),
+        ("2.1.25", "13.1.25"),
+    ],
+)
 def test_the_column_shows_which_is_the_day(tmp_path, cells):
     text = "ID;Title;Description;Created\n" + "".join(f"{key};a;b;{cell}\n" for key, cell in enumerate(cells))
     assert [str(issue.created_at.date()) for issue in read_export(export(tmp_path, text))] == [
@@ -86,6 +97,10 @@ def test_the_column_shows_which_is_the_day(tmp_path, cells):
     ("content", "message"),
     [
         (JIRA.replace("02/Jan/25", "02/01/25"), "line 2: the file does not show whether `02/01/25"),
+        (JIRA.replace("02/Jan/25", "25/06/20"), "whether `25/06/20 1:30 PM` is 2020-06-25 or 2025-06-20"),
+        (JIRA.replace("02/Jan/25", "13/02/2025") + "b,APP-8,2,Bug,02/13/2025", "line 5: `02/13/2025` has its parts in"),
+        (JIRA.replace("02/Jan/25", "31/02/2025"), "is not a date"),
+        (JIRA.replace("Jan", "Mär"), "in digits or in English"),
         (JIRA.replace("02/Jan/25 1:30 PM", "12"), "line 2: `12` is not a date"),
         (JIRA.replace("APP-7", "seven"), "line 2: `seven` is not an issue's key"),
         (JIRA.replace("Description", "Notes"), "no header row"),
@@ -135,3 +150,33 @@ def test_exports_add_up_are_marked_and_never_give_an_issue_from_after_the_work(t
         ("commit", {"issue_not_used"}),
         ("tracker", {"no_edit_history", "issue_undated"}),
     ]
+
+
+@pytest.mark.parametrize("day", ["2025-03-10", "10/Mar/25", "45726"])
+def test_a_day_with_no_time_is_not_known_to_come_before_that_days_work(tmp_path, day):
+    (issue,) = read_export(export(tmp_path, f"ID,Title,Description,Created\n1,a,b,{day}\n"))
+    assert issue.as_of(datetime.fromisoformat("2025-03-11T00:00Z")) == ("a", "b")
+    with pytest.raises(TextUnknown):
+        issue.as_of(datetime.fromisoformat("2025-03-10T18:00Z"))
+
+
+def test_rich_text_keeps_all_that_it_says(tmp_path):
+    nodes = [
+        {"type": "mention", "attrs": {"id": "1", "text": "@ops"}},
+        {"type": "inlineCard", "attrs": {"url": "https://example.invalid/a"}},
+        {"type": "status", "attrs": {"text": "BLOCKED"}},
+        {"type": "date", "attrs": {"timestamp": "1735776000000"}},
+        {"type": "text", "text": "five", "marks": [{"type": "strike"}]},
+        {"type": "text", "text": "six", "marks": [{"type": "code"}, {"type": "link", "attrs": {"href": "/6"}}]},
+        {"type": "mediaInline", "attrs": {"id": "2"}},
+    ]
+    spaced = [part for node in nodes for part in (node, {"type": "text", "text": " "})]
+    issues = [{"key": "A-1", "summary": "a", "description": {"type": "doc", "content": spaced}}]
+    (issue,) = read_export(export(tmp_path, issues, "issues.json"))
+    assert issue.body == "@ops https://example.invalid/a BLOCKED 2025-01-02 ~~five~~ [`six`](/6) [attachment]"
+
+
+def test_an_export_names_the_issues_whose_text_it_replaces(tmp_path):
+    kept = tmp_path / "kept.json"
+    replaced = [keep_issues(kept, read_export(export(tmp_path, text))) for text in (JIRA, JIRA, JIRA.replace("é", "e"))]
+    assert replaced == [[], [], ["APP-7"]]

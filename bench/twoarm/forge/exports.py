@@ -12,6 +12,7 @@ from typing import Any
 from twoarm.core.errors import BadInput
 from twoarm.forge.dates import read_dates
 from twoarm.forge.records import Issue
+from twoarm.forge.rich_text import as_markdown
 
 MAX_BYTES = 200 * 1024**2
 _HEADER_WITHIN = 20  # rows
@@ -135,25 +136,5 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(_text, value))
     if isinstance(value, dict):
-        return _document(value) if value.get("type") == "doc" else _text(value.get("name", value.get("nodes")))
+        return as_markdown(value) if value.get("type") == "doc" else _text(value.get("name", value.get("nodes")))
     return "" if value is None else str(value)
-
-
-def _document(node: dict[str, Any]) -> str:
-    """Jira Cloud's rich text, as Markdown."""
-    inner = "".join(_document(child) for child in node.get("content") or () if isinstance(child, dict))
-    match node.get("type"):
-        case "text":
-            is_code = {"type": "code"} in (node.get("marks") or ())
-            return f"`{node.get('text', '')}`" if is_code else str(node.get("text", ""))
-        case "hardBreak":
-            return "\n"
-        case "codeBlock":
-            return f"```\n{inner}\n```\n\n"
-        case "listItem":
-            return f"- {inner.strip()}\n"
-        case "tableCell" | "tableHeader":
-            return f"{inner.strip()} | "
-        case "paragraph" | "heading" | "bulletList" | "orderedList" | "tableRow":
-            return f"{inner.strip()}\n\n"
-    return inner

@@ -35,7 +35,7 @@ class Issue(Record):
     def as_of(self, moment: datetime) -> tuple[str, str]:
         """The title and body. A time with no zone is read in the zone of `moment`."""
         if self.created_at and self.created_at.replace(tzinfo=self.created_at.tzinfo or moment.tzinfo) > moment:
-            raise TextUnknown(f"{self.key} was created after work on the fix began.")
+            raise TextUnknown(f"{self.key} is dated after work on the fix began.")
         later = [rename for rename in self.renames if rename.at > moment]
         title = min(later, key=lambda rename: rename.at).previous_title if later else self.title
         if not self.last_edited_at or self.last_edited_at <= moment:

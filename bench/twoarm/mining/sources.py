@@ -60,8 +60,13 @@ class Sources:
 
     def add_exports(self, paths: Sequence[Path]) -> None:
         issues = [issue for path in paths for issue in read_export(path)]
-        keep_issues(self._exported, issues)
+        replaced = keep_issues(self._exported, issues)
         self._progress.note(f"Read {counted(len(issues), 'issue')}. The study keeps them.")
+        if replaced:
+            self._progress.note(
+                f"This replaces the text of {counted(len(replaced), 'issue')}, such as {', '.join(replaced[:3])}. "
+                "Later text is likelier to tell of the fix. To go back, give the earlier export again."
+            )
         if undated := sum(not issue.created_at for issue in issues):
             self._progress.note(f"With no `Created` date, {undated} of them may have been written after the fix.")
 
