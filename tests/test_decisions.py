@@ -51,6 +51,18 @@ def test_a_screened_out_candidate_can_be_read_edited_and_accepted(usable, tmp_pa
     assert (task["status"], task["flags"]) == ("accepted", ["overruled", "statement_edited", "thin_statement"])
     assert (path.read_text(), task["evidence"]["overruled"]) == ("Allow two", "not_a_fix")
 
+    # No command takes an edit unscreened, even with no `mine` in between.
+    study.runner("agent", "true")
+    study.protocol(aa=True)
+    path.write_text("Just `return len('ab')`.")
+    for command in (["freeze", "p"], ["export", "--swe-bench"]):
+        assert "It has `return len('ab')`" in study.run(*command, status=1).stderr
+    path.write_text("The value is one and not two. The fix is to count the letters.")
+    study.run("freeze", "p")
+    assert study.json("tasks", task["id"])["flags"] == ["overruled", "statement_describes_fix", "statement_edited"]
+    path.write_text("Just `return len('ab')`.")
+    assert "statement_quotes_fix" in study.run("amend", "p", "--reason", "Clearer", status=1).stderr
+
 
 def test_a_better_statement_replaces_neither_an_edited_nor_a_frozen_one(usable, tmp_path):
     usable("auto")

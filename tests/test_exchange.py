@@ -52,9 +52,15 @@ def test_exported_instances_come_back_as_the_same_tasks(origin, study, tmp_path)
         expected = {"instance_id": "a-1", "model_name_or_path": f"scripted-p-{arm}", "model_patch": newer["patch"]}
         assert lines_of(other.path / f"exports/p-predictions/{arm}.jsonl") == [expected]
 
-    (other.path / "tasks" / tasks["a-4"]["id"] / "statement.md").write_text("The older value is one. It should be two.")
-    other.run("import", tmp_path / "in.json")
-    assert other.json("tasks", tasks["a-4"]["id"])["status"] == "accepted"
+    statement = other.path / "tasks" / tasks["a-4"]["id"] / "statement.md"
+    for text, command, reason in (
+        ("The older value is one. It should be two.", ["import", tmp_path / "in.json"], None),
+        ("It should `return int(2.0)`.", ["mine", "--limit", 1], "statement_quotes_fix"),
+        ("It should `return int(2.0)`.", ["tasks", "accept", "a-4", "--reason", "It is meant to be easy"], None),
+    ):
+        statement.write_text(text)
+        other.run(*command)
+        assert other.json("tasks", "a-4")["reason"] == reason
 
 
 def test_a_harbor_task_rewards_the_solution_and_no_cheat(origin, study, usable):

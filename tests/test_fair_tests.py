@@ -19,6 +19,7 @@ from twoarm.repository.git import Repository
         ("\x1b[91merror\x1b[0m\x1b[90m TS2554: \x1b[0mExpected 1 arguments, but got 2.", "", "a new signature"),
         ("Property '\x1b[1mfolded\x1b[0m' does not exist on type 'Text'.", "", "folded"),
         ("./a_test.go:9: invalid operation: a - 0.5 (mismatched types int and float64)", "", "a new signature"),
+        ("NameError: name 'folded' is not defined", "", "folded"),
         ("AssertionError: expected 1 argument", "", None),
     ],
 )

@@ -221,6 +221,18 @@ def test_a_later_layer_is_flagged_and_left_out_where_it_gives_the_answer_away(st
     )
 
 
+def test_a_layer_that_has_only_the_expression_of_the_fix_gives_it_away(usable, tmp_path):
+    usable("auto")
+    repo, call = calc_repo(tmp_path / "repo"), "len(dict.fromkeys(letter for letter in 'abba'))"
+    repo.bug_and_fix("a", after=f"def value():\n    return {call}\n")
+    repo.commit("docs: guide agents", {"AGENTS.md": f"We write `{call}` everywhere."})
+    study = StudyFolder.of(repo, tmp_path / "study")
+    study.run("mine")
+    study.runner("agent", "true")
+    study.protocol(arms={"with": {"layer": {"from": "HEAD"}}, "without": {"layer": "remove"}})
+    assert f"gives away `return {call}`" in study.run("freeze", "p", status=1).stderr
+
+
 def test_a_package_that_needs_a_layer_file_and_guidance_that_the_control_keeps(usable, tmp_path):
     usable("auto")
     files = {"CLAUDE.md": "@docs/rules.md", "docs/rules.md": "Rules", "src/calc/AGENTS.md": "A template"}

@@ -29,6 +29,8 @@ STATEMENTS = {
     "It should be\n\n```\n+ return total/max(len(values),_SMALLEST)\n```": "statement_quotes_fix",
     "Changed to {{total / max(len(values), _SMALLEST)}} in mean().": "statement_quotes_fix",
     "Why not `if not isinstance(values, (list, tuple))` there?": "statement_quotes_fix",
+    r"Use total / max(len(values), \_SMALLEST) there.": "statement_quotes_fix",
+    "Ask whether `not isinstance(values, (list, tuple))`.": "statement_quotes_fix",
     "It lacks _SMALLEST.": "statement_describes_fix",
     "An empty list has no mean, so zero stands in (as before)": None,
     "Try mean(list_of_nothing, strict=False) == 0": None,
@@ -50,6 +52,8 @@ def history(tmp_path_factory):
     for index, text in enumerate(STATEMENTS):
         fix(f"told{index}", TOLD + text, NEW)
     fix("short", TOLD + "Use `return total / n`.", OLD.replace("len(values)", "n"))
+    call = OLD.replace("total / len(values)", "statistics.fmean(list(values) or ['<0>'])")
+    fix("call", TOLD + "It takes statistics.fmean(list(values) or \\[\u2018&lt;0&gt;\u2019\\]).", call)
     fix("wordless", "Minor fixes (#3)")
     repo.git("revert", "--no-edit", fix("by_hash"))
     fix("by_number", "Fix by_number (#40)")
@@ -66,6 +70,12 @@ def history(tmp_path_factory):
     edit(repo, "rewritten", "Fix it for tuples", OLD.replace("len", "count"))
     fix("cited", "Fix cited (#50)")
     edit(repo, "elsewhere", "Fix a regression from #50")
+    fix("other_project", "Fix other_project\n\nCloses #60")
+    edit(repo, "elsewhere1", "Fix theirs\n\nCloses acme/other#60")
+    fix("merge_request", "Fix merge_request\n\nSee merge request acme/calc!70")
+    edit(repo, "elsewhere2", "Fix the issue with that number\n\nReverts #70")
+    fix("cited_request", "Fix cited_request\n\nSee merge request acme/calc!71")
+    edit(repo, "elsewhere3", "Fix a regression from !71")
     fix("refactored")
     edit(repo, "refactored", "Refactor the mean", OLD.replace("len", "count"))
     fix("much_later")
@@ -86,6 +96,7 @@ def test_only_the_code_of_the_fix_is_a_quote(history, index, expected):
     ("name", "reason", "is_fixed_again"),
     [
         ("short", "statement_quotes_fix", False),
+        ("call", "statement_quotes_fix", False),
         ("wordless", "empty_statement", False),
         ("by_hash", "reverted", False),
         ("by_number", "reverted", False),
@@ -94,6 +105,9 @@ def test_only_the_code_of_the_fix_is_a_quote(history, index, expected):
         ("landed_again", None, True),
         ("rewritten", None, True),
         ("cited", None, True),
+        ("cited_request", None, True),
+        ("other_project", None, False),
+        ("merge_request", None, False),
         ("moved", None, False),
         ("refactored", None, False),
         ("much_later", None, False),

@@ -9,6 +9,7 @@ from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import File, write_folder
 from twoarm.exchange.harbor import harbor_files
 from twoarm.exchange.swebench import as_text, instance_id, swebench_files
+from twoarm.mining.rewording import refuse_unfair_edits
 from twoarm.protocol.experiment import Case, load_case
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.schema import Limits
@@ -30,6 +31,7 @@ def export(workbench: Workbench, frozen: Frozen | None, form: Format, folder: Pa
         cases: list[Case] = [frozen.experiment.cases[task] for task in frozen.lock.tasks]
         rules, limits = frozen.experiment.rules, frozen.lock.limits
     else:
+        refuse_unfair_edits(workbench, store.accepted())
         cases = [load_case(store, task, task.validation) for task in store.accepted() if task.validation]
         rules, limits = workbench.study.path_rules(BuiltInPatterns()), Limits()
     if not cases:

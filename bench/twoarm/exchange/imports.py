@@ -8,20 +8,19 @@ from functools import partial
 from twoarm.core.errors import BadInput
 from twoarm.core.work import exclusively, in_parallel
 from twoarm.exchange.instances import Instance
-from twoarm.mining.diffs import Diff
 from twoarm.mining.miner import ACTIVITY
-from twoarm.mining.quotes import Texts
 from twoarm.mining.reasons import TRANSIENT, Dropped
-from twoarm.mining.screen import screen_statement
+from twoarm.mining.rewording import WORDING_REASONS, screen_wording
 from twoarm.mining.twins import Twins
 from twoarm.mining.validate import Candidate, Validator
 from twoarm.repository.git import GitError
 from twoarm.repository.trees import changes_between
+from twoarm.study.decisions import Decisions
 from twoarm.study.statements import MAX_STATEMENT_BYTES
 from twoarm.study.tasks import Task, TaskStore
 from twoarm.study.workbench import Workbench
 
-_MET_BY_REWORDING = ("empty_statement", "statement_quotes_fix", "needs_new_name")
+_MET_BY_REWORDING = (*WORDING_REASONS, "needs_new_name")
 
 
 @dataclass
@@ -107,11 +106,6 @@ class Importer:
             fixed = repository.apply(tested, instance.patch.encode(errors="surrogateescape"))
         except GitError as error:
             return Candidate(task, text, b""), Dropped("patch_does_not_apply", str(error))
-        changes = changes_between(base, fixed)
-        source = {path: blob for path, blob in changes.items() if rules.is_counted(path)}
-        diff = Diff("\n" + repository.diff(base, source, "--patch", "--unified=0").decode(errors="replace"))
-        sides = ((base, source), (fixed, source), (fixed, changes_between(base, tested)))
-        texts, evidence = Texts(*(list(repository.texts(*side).values()) for side in sides)), dict[str, str]()
-        rejections = list(screen_statement(text, diff, lambda: texts, evidence))
-        task = task.model_copy(update={"edits": diff.edits, "evidence": evidence, "flags": tuple(sorted(evidence))})
-        return Candidate(task, text, repository.diff(base, changes)), next(iter(rejections), None)
+        overruled = Decisions(self._workbench.study).overruled(task_id)
+        screened = screen_wording(repository, rules, task, text, (base, fixed), overruled)
+        return Candidate(screened.task, text, repository.diff(base, changes_between(base, fixed))), screened.dropped

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from twoarm.mining.history import Change
 from twoarm.repository.git import Repository
+from twoarm.repository.trees import Tree
 
 Lines = Mapping[str, set[str]]  # by file, without their indentation
 
@@ -93,6 +94,12 @@ def read_diffs(repository: Repository, changes: Sequence[Change], paths: Collect
     output = repository.git("diff-tree", *options, "--", *wanted, stdin=_pairs(changes), variables=_KEEP_MEMORY)
     _, *parts = re.split(r"\n([0-9a-f]{40,64})(?=\n)", "\n" + output.decode(errors="replace"))
     return dict(zip(parts[::2], map(Diff, parts[1::2]), strict=True))
+
+
+def diff_between(repository: Repository, base: Tree, fixed: Tree, paths: Iterable[str]) -> Diff:
+    """For a fix that is a patch, and no commit."""
+    patch = repository.diff(base, {path: fixed.get(path) for path in paths}, "--patch", "--unified=0")
+    return Diff("\n" + patch.decode(errors="replace"))
 
 
 def _pairs(changes: Iterable[Change]) -> bytes:

@@ -48,6 +48,7 @@ class FlipFinder:
 
     def find(self) -> Flips:
         flips = self._flips
+        self._log.append("== A runner's own counts and status may include canaries, which twoarm adds and which fail.")
         first = self._with_fix(0)
         patience = min(self._settings.test_seconds, max(HANG_SECONDS, math.ceil(HANG_FACTOR * first.exit.seconds)))
         roles = self._roles(first, patience, 0) if first.passed else {}

@@ -18,10 +18,10 @@ _ALL, _MOST = 0.9, 0.7
 _TELLING_LINE = re.compile(r"(?!#|//|/?\*|import |from )(?=.*[(=\[]).{12}")
 _REVERTED_COMMIT = re.compile(r"(?<!partially )\breverts?:? (?:commit )?([0-9a-f]{7})[0-9a-f]*\b", re.I)
 _REVERTED_NUMBER = re.compile(
-    r"^\W*(?:this )?reverts?:? (?:PR |pull request |merge request )?(?:[\w./-]+)?[#!](\d+)", re.I | re.M
+    r"^\W*(?:this )?reverts?:? (?:PR |pull request |merge request )?(?:[\w./-]+)?([#!]\d+)", re.I | re.M
 )
 _REVERTED_TITLE = re.compile(r"""^revert(?:\(.*?\))?:? ["'“]?(.+?)["'”]?(?: \(#\d+\))?$""", re.I | re.M)
-_CITED = re.compile(r"#\d+|\b[0-9a-f]{7}(?=[0-9a-f]*\b)")
+_CITED = re.compile(r"(?:(?<![\w./-])[\w.-]+/[\w./-]+)?#\d+|!\d+|\b[0-9a-f]{7}(?=[0-9a-f]*\b)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Hindsight:
                 by_line = index[file]
                 for line in lines:
                     by_line[line].append(later)
-        for name in _CITED.findall("\n".join(change.messages)) if is_fix and later.sizes else ():
+        for name in _CITED.findall("\n".join(change.messages).lower()) if is_fix and later.sizes else ():
             self._citing[name].append(later)
 
     def revert_of(self, change: Change, diff: Diff) -> Commit | None:
@@ -76,7 +76,7 @@ class Hindsight:
 
     def second_fix_of(self, change: Change, diff: Diff) -> Commit | None:
         """A fix, within 30 days, that rewrites its code, cites it, or closes the same issue."""
-        names = [change.commit.id[:7], *(f"#{number}" for number in [change.number] if number)]
+        names = [change.commit.id[:7], *filter(None, [change.number])]
         names += [key.removeprefix("/") for key in closed_issues("\n".join(change.messages), repository="/")]
         code = {file: set(filter(_TELLING_LINE.match, lines)) for file, lines in diff.added.items()}
         found = [*_hits(code, self._removing), *(later for name in names for later in self._citing.get(name, ()))]
@@ -106,12 +106,12 @@ def _reverts_by_message(oldest_first: Iterable[Change]) -> dict[str, list[Commit
         for message in (each.message for each in whole):
             if "evert" in message and not re.search(r"\bpart(ial(ly)?|ly|s? of)\b", message.partition("\n")[0], re.I):
                 # A title is used only where there is nothing more exact, since two changes may share one.
-                names = [*_REVERTED_COMMIT.findall(message), *(f"#{n}" for n in _REVERTED_NUMBER.findall(message))]
+                names = [*_REVERTED_COMMIT.findall(message), *_REVERTED_NUMBER.findall(message)]
                 for name in names or _REVERTED_TITLE.findall(message):
                     if name in known:
                         reverts[known[name]].append(commit)
         for each in whole:
             known |= dict.fromkeys([each.id[:7], each.subject, each.subject.partition(" (#")[0]], commit.id)
         if change.number:
-            known[f"#{change.number}"] = commit.id
+            known[change.number] = commit.id
     return reverts

@@ -22,7 +22,7 @@ _BRANCH_SYNC = re.compile(
     re.I,
 )
 _PULL_REQUEST = re.compile(r"^Merge pull request #(\d+)|\(#(\d+)\)$|^Merged PR (\d+)|\(pull request #(\d+)\)$")
-_MERGE_REQUEST = re.compile(r"^See merge request \S*!(\d+)", re.M)
+_MERGE_REQUEST = re.compile(r"^See merge request \S*(!\d+)", re.M)
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,11 @@ class Commit:
 
     @property
     def pull_request(self) -> str | None:
-        found = _PULL_REQUEST.search(self.subject) or _MERGE_REQUEST.search(self.message)
-        return next(filter(None, found.groups())) if found else None
+        """As it is cited. On GitLab, !7 is a merge request and #7 an issue."""
+        if found := _PULL_REQUEST.search(self.subject):
+            return "#" + next(filter(None, found.groups()))
+        found = _MERGE_REQUEST.search(self.message)
+        return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Change:
 
     @property
     def number(self) -> str | None:
-        return str(self.merged_by.number) if self.merged_by else self.commit.pull_request
+        return f"#{self.merged_by.number}" if self.merged_by else self.commit.pull_request
 
     @property
     def messages(self) -> list[str]:

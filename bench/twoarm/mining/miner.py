@@ -12,6 +12,8 @@ from twoarm.core.work import exclusively, in_parallel
 from twoarm.mining.history import Ends, ends_of
 from twoarm.mining.reasons import TRANSIENT, Dropped
 from twoarm.mining.records import Records
+from twoarm.mining.rewording import WORDING_REASONS, refuse_unfair_edits, screen_stored
+from twoarm.mining.screen import Screened
 from twoarm.mining.screening import Screening
 from twoarm.mining.sources import Sources
 from twoarm.mining.twins import Twins
@@ -62,12 +64,13 @@ class Miner:
     def mine_one(self, task: Task) -> None:
         """Screens and validates one candidate again. The caller holds the tasks folder."""
         records = Records(self._study, self.validator.conditions)
-        candidates = [self.validator.again(task)] if task.statement_source == "imported" else []
-        if not candidates:
-            sources = Sources(self._study, self._progress)
-            repository = self._workbench.repository
-            screening = Screening(self._study, repository, sources, ends_of(repository, task.commit), only_tip=True)
-            candidates = list(filter(None, map(records.take, screening)))
+        screened: Iterable[Screened]
+        if task.statement_source == "imported":
+            screened = [screen_stored(self._workbench, task)]
+        else:
+            sources, repository = Sources(self._study, self._progress), self._workbench.repository
+            screened = Screening(self._study, repository, sources, ends_of(repository, task.commit), only_tip=True)
+        candidates = list(filter(None, map(records.take, screened)))
         try:
             self._validate(candidates, records, lambda: 1, lambda _: None)
         finally:
@@ -75,34 +78,35 @@ class Miner:
 
     def refresh(self, tasks: Sequence[Task]) -> None:
         """Validates again the tasks that were accepted under another sandbox, other settings or other words."""
-        if stale := self._stale(tasks):
+        refuse_unfair_edits(self._workbench, tasks)
+        records = Records(self._study, self.validator.conditions)
+        if stale := records.stale(tasks):
             with exclusively(self._study.tasks, ACTIVITY):
-                self._validate_again(stale, Records(self._study, self.validator.conditions))
-
-    def _stale(self, tasks: Iterable[Task]) -> list[Candidate]:
-        conditions, edited = self.validator.conditions, self._store.edited() - self._store.frozen()
-        accepted = (task for task in tasks if task.status == "accepted")
-        changed = (self.validator.again(t) for t in accepted if t.conditions != conditions or t.id in edited)
-        # An edit may take out a name that the tests need.
-        return [each for each in changed if (each.task.conditions, each.task.basis) != (conditions, each.basis)]
+                screened = (screen_stored(self._workbench, task) for task in stale)
+                self._validate_again(list(filter(None, map(records.take, screened))), records)
 
     def _pass(self, screening: Screening, records: Records, limit: int | None) -> None:
         if limit is None:
             self._progress.note(f"Screening {counted(len(screening.changes), 'change')}.")
         # Whatever the limit, the tasks that are there meet the screens again, since these may know more by now.
-        unseen = {task.commit for task in records.stored.values()} & {each.commit.id for each in screening.changes}
-        stream, new, again = iter(screening), [], {}
-        while (unseen or limit is None) and (screened := next(stream, None)):
-            unseen.discard(screened.task.commit)
+        in_range = {each.commit.id for each in screening.changes}
+        unseen = {task.commit for task in records.stored.values()} & in_range
+        stream, new, again = iter(screening), list[Candidate](), list[Candidate]()
+
+        def take(screened: Screened) -> None:
             if candidate := records.take(screened):
                 stored = records.stored.get(candidate.task.id)
-                if stored and stored.status == "accepted":
-                    again[stored.id] = candidate
-                else:
-                    new.append(candidate)
-        others = self._stale(task for task in records.stored.values() if task.id not in again)
-        if again or others:
-            self._validate_again([*again.values(), *others], records)
+                (again if stored and stored.status == "accepted" else new).append(candidate)
+
+        others = [task for task in records.stored.values() if task.commit not in in_range]
+        reworded = [task for task in others if task.statement_source == "imported" and task.reason in WORDING_REASONS]
+        for task in (*records.stale(others), *reworded):
+            take(screen_stored(self._workbench, task))
+        while (unseen or limit is None) and (screened := next(stream, None)):
+            unseen.discard(screened.task.commit)
+            take(screened)
+        if again:
+            self._validate_again(again, records)
 
         accepted = sum(task.status == "accepted" for task in records.stored.values())
         if limit is None:
@@ -164,4 +168,4 @@ class Miner:
 
 
 def _news(task: Task) -> str:
-    return f"{task.commit[:8]} {task.reason or task.status}: {task.title}"
+    return f"{task.instance_id or task.commit[:8]} {task.reason or task.status}: {task.title}"

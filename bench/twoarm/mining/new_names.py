@@ -10,7 +10,7 @@ from twoarm.core.files import File
 _MISSING_AT_RUN_TIME = re.compile(
     r"(?:cannot import name|No module named|has no attribute|does not have the attribute"
     r"|unexpected keyword argument|does not provide an export named|has no exported member) '([\w.]+)'"
-    r"|([\w$]+)\)? is not (?:a function|a constructor|defined)"
+    r"|([\w$]+)[)']? is not (?:a function|a constructor|defined)"
     r"""|(?:Cannot find module|Failed to (?:resolve import|load url)) ['"]?\.[./\w-]*?(\w+)(?:\.\w+)?['" ]"""
     r"|Property '(\w+)' does not exist on type"
 )

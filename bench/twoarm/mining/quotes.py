@@ -1,7 +1,8 @@
 """Finds the fix's own code in a statement."""
 
+import html
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from twoarm.mining.diffs import Diff
@@ -14,11 +15,12 @@ _NOT_THE_FIX = re.compile(
     r"|(?:import|from|package|use|using) |(?:(?:export|async|pub) )*(?:def|class|func|fn|function|type) .*[:{(]$"
 )
 _CODE = re.compile(r"[=<>+*/%|&\[{]|\w\(|\w\.\w| - |^(?:return|raise|throw|if|elif|while|except|del|yield) ")
-_LEAD = re.compile(r"^(?:return|(?:(?:const|let|var) )?[\w.]+ :?=) ")
+_LEAD = re.compile(r"^(?:return|yield|(?:el|(?:} )?else )?if|while|(?:(?:const|let|var) )?[\w.]+(?:, \w+)* :?=) ")
 _OPERATOR = re.compile(r"""^[^"]*[\w)\]][-+*/%<>|&]+[\w(]""")
 _EXAMPLES = re.compile(r"(examples?|samples?)/")
 _TRAILING = re.compile(r"""\s+(?:#|//) [^"']*$|[;,{:]$""")
 _LONG_COMMENT = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|^\s*/\*.*?\*/', re.S | re.M)
+_EDITORS_MARKS = str.maketrans({"\\": None, **dict.fromkeys("'\u2018\u2019\u201c\u201d", '"')})
 _PRIVATE_NAME = re.compile(r"^(?:def |class |func (?:\([^)]*\) )?|function |const )?(_[A-Za-z]\w{3,}(?<!_))\s*[(=:]")
 
 
@@ -37,39 +39,54 @@ class Quote:
 
 def quote_in(statement: str, diff: Diff, read_texts: Callable[[], Texts]) -> Quote | None:
     """A line that the base or the tests also have is a traceback or a reproducer."""
-    told = _squeezed(re.sub(r"^[+>] ?", "", statement, flags=re.M))
+    statement = _as_typed(statement)
     lines = sorted(line for file, added in diff.added.items() if not _EXAMPLES.match(file) for line in added)
-    code = {_as_quoted(line, told): line for line in lines if _CODE.search(line) and not _NOT_THE_FIX.match(line)}
-    quoted = [each for each in code if len(each) >= _SHORT_LINE and each in told]
+    code = [line for line in lines if _CODE.search(line) and not _NOT_THE_FIX.match(line)]
+    quoted = {each: line for each, line in lines_in(statement, code).items() if len(each) >= _SHORT_LINE}
     names = [found[1] for line in lines if (found := _PRIVATE_NAME.match(line)) and found[1] in statement]
     if not quoted and not names:
         return None
     texts = read_texts()
-    known = _squeezed("\n".join([*texts.source_before, *texts.tests]))
-    runs = _squeezed("\n".join(_LONG_COMMENT.sub("", text) for text in texts.source_after))
-    quoted = [each for each in quoted if each not in known and each in runs and _stands_alone(each, statement)]
+    known = squeezed("\n".join([*texts.source_before, *texts.tests]))
+    runs = squeezed("\n".join(_LONG_COMMENT.sub("", text) for text in texts.source_after))
+    quoted = {each: line for each, line in quoted.items() if each not in known and each in runs}
     if not quoted:
         name = min((name for name in names if name not in known), default=None)
         return Quote(name, is_certain=False) if name else None
     longest, total = max(sorted(quoted), key=len), sum(map(len, quoted))
     is_only_names = all(re.fullmatch(r"[\w.]+", each) for each in quoted)
-    is_certain = len(longest) >= _LONG_LINE or total >= 2 * _LONG_LINE or 2 * total >= sum(map(len, code))
-    return Quote(code[longest], is_certain and not is_only_names)
+    untold = sum(map(len, {squeezed(_TRAILING.sub("", line)) for line in set(code) - set(quoted.values())}))
+    is_certain = len(longest) >= _LONG_LINE or total >= 2 * _LONG_LINE or 2 * total >= total + untold
+    return Quote(quoted[longest], is_certain and not is_only_names)
+
+
+def lines_in(text: str, lines: Iterable[str]) -> dict[str, str]:
+    """The lines of code that a text holds, each by the squeezed part of it that is there."""
+    text = _as_typed(text)
+    told = squeezed(re.sub(r"^[+>] ?", "", text, flags=re.M))
+    parts = {_as_quoted(line, told): line for line in lines}
+    return {part: line for part, line in parts.items() if part and part in told and _stands_alone(part, text)}
 
 
 def _as_quoted(line: str, told: str) -> str:
-    """People quote a formula without the `return` or the assignment in front of it."""
+    """People quote a formula or a long call without the `return`, `if` or assignment in front of it."""
     line = _TRAILING.sub("", line)
-    whole, bare = _squeezed(line), _squeezed(_LEAD.sub("", line))
+    whole, bare = squeezed(line), squeezed(_LEAD.sub("", line))
     is_formula = len(bare) >= _SHORT_FORMULA and _OPERATOR.search(bare)
-    return bare if is_formula and whole not in told and bare in told else whole
+    is_long_call = len(bare) >= _LONG_LINE and re.search(r"\w[(\[]", bare)
+    return bare if (is_formula or is_long_call) and whole not in told and bare in told else whole
 
 
-def _stands_alone(squeezed: str, statement: str) -> bool:
+def _stands_alone(part: str, statement: str) -> bool:
     """`x = limit` is not in `max = limits`."""
-    start, end = (r"\b" if re.match(r"\w", edge) else "" for edge in (squeezed[0], squeezed[-1]))
-    return bool(re.search(start + r"\s*".join(map(re.escape, squeezed)) + end, statement.replace("'", '"')))
+    start, end = (r"\b" if re.match(r"\w", edge) else "" for edge in (part[0], part[-1]))
+    return bool(re.search(start + r"\s*".join(map(re.escape, part)) + end, statement))
 
 
-def _squeezed(text: str) -> str:
-    return "".join(text.replace("'", '"').split())
+def squeezed(text: str) -> str:
+    return "".join(_as_typed(text).split())
+
+
+def _as_typed(text: str) -> str:
+    """Undoes what a rich-text editor does to code that is pasted outside a code block."""
+    return html.unescape(text).translate(_EDITORS_MARKS)

@@ -1,5 +1,7 @@
 """Keeps a study's tasks in step with what the screens find in one pass over history."""
 
+from collections.abc import Iterable
+
 from twoarm.mining.reasons import REASONS, TRANSIENT, Dropped, is_from_validation, with_screen_flags
 from twoarm.mining.screen import Screened
 from twoarm.mining.validate import Candidate
@@ -23,7 +25,7 @@ class Records:
         """Returns it if it needs validating."""
         task, dropped = screened.task, screened.dropped
         stored = self.stored.get(task.id)
-        if stored and stored.statement_source == "imported":
+        if stored and stored.instance_id and not task.instance_id:  # an import has taken this commit's id
             return None
         is_frozen = task.id in self._frozen
         if stored and is_frozen:
@@ -45,7 +47,19 @@ class Records:
         return None
 
     def candidate(self, task: Task, statement: str) -> Candidate:
-        return Candidate(task, statement, allows_new_names="needs_new_name" in self._decisions.overruled(task.id))
+        path = self._store.folder(task.id) / "reference.patch"
+        patch = path.read_bytes() if task.statement_source == "imported" else None
+        return Candidate(task, statement, patch, "needs_new_name" in self._decisions.overruled(task.id))
+
+    def stale(self, tasks: Iterable[Task]) -> list[Task]:
+        """Those accepted under other conditions or other words. An edit may take out a name that the tests need."""
+
+        def is_reworded(task: Task) -> bool:
+            basis = self.candidate(task, self._store.statement(task.id)).basis
+            return task.basis != basis and task.id not in self._frozen
+
+        accepted = (task for task in tasks if task.status == "accepted")
+        return [task for task in accepted if task.conditions != self._conditions or is_reworded(task)]
 
     def drop(self, task: Task, statement: str, dropped: Dropped) -> None:
         reason = REASONS[dropped.reason]

@@ -13,7 +13,6 @@ from twoarm.mining.reasons import Dropped, with_screen_flags
 from twoarm.repository.trees import changes_between
 from twoarm.sandbox.interface import SandboxError
 from twoarm.scoring import EXAM_VERSION
-from twoarm.study.decisions import Decisions
 from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import Task, TaskStore, Validation
 from twoarm.study.workbench import Workbench
@@ -47,15 +46,6 @@ class Validator:
         self.conditions = workbench.study.seal(
             EXAM_VERSION, platform, self.rules.patterns, self._toolchain, building, settings.validation, submodules
         )[:16]
-
-    def again(self, task: Task) -> Candidate:
-        patch = self._store.folder(task.id) / "reference.patch"
-        return Candidate(
-            task,
-            self._store.statement(task.id),
-            patch.read_bytes() if task.statement_source == "imported" else None,
-            "needs_new_name" in Decisions(self._workbench.study).overruled(task.id),
-        )
 
     def validate(self, candidate: Candidate) -> Task:
         """Saves the result. Raises as well if the next candidate would fail in the same way."""

@@ -1,6 +1,7 @@
 """A frozen protocol as it would be frozen again, keeping all that its owner has not changed."""
 
 from twoarm.mining.miner import Miner
+from twoarm.mining.rewording import refuse_unfair_edits
 from twoarm.protocol.experiment import Experiment
 from twoarm.protocol.freeze import Draft, draft_of, pin, select_tasks
 from twoarm.protocol.frozen import ProtocolFiles, locked_tasks
@@ -23,6 +24,8 @@ def redraft(
     kept = {task.id: task for task in locked_tasks(study, lock)} if platform == lock.platform else {}
     experiment = Experiment(study, protocol, pins, list(kept.values()))
     now = experiment.lock(platform, ArmTrees(experiment, workbench.repository).seals(), lock.checks, lock)
+    reworded = (name for name in kept if now.tasks[name].statement != lock.tasks[name].statement)
+    refuse_unfair_edits(workbench, [kept[name] for name in reworded])
     if not new_tasks and _checked(now) == _checked(lock):
         # Checking again could only drop a task by chance.
         return Draft.of(new, experiment, experiment.lock(platform, lock.trees, lock.checks), [])

@@ -10,6 +10,8 @@ from twoarm.core.files import parent_folders
 from twoarm.environments.test_files import function_of
 from twoarm.layer.arms import ArmTree
 from twoarm.layer.paths import layer_texts
+from twoarm.mining.diffs import diff_between
+from twoarm.mining.quotes import lines_in, squeezed
 from twoarm.protocol.arms import Arm
 from twoarm.protocol.examiner import Examiner
 from twoarm.protocol.experiment import Case, Experiment
@@ -83,18 +85,18 @@ class TaskCheck:
     def _quoted_answer(self, layer: Tree) -> str | None:
         """A line of the fix, or a hidden test's name, that the layer has and the base does not."""
         repository, rules = self._repository, self._experiment.rules
-        source = {p: blob for p, blob in changes_between(self._base, self._reference).items() if rules.is_counted(p)}
-        patch = repository.diff(self._base, source, "--patch", "--unified=0").decode(errors="replace")
-        added = {line[1:].strip() for line in patch.splitlines() if line.startswith("+") and not line.startswith("+++")}
-        names = set(map(function_of, self._case.validation.fail_to_pass))
+        source = filter(rules.is_counted, changes_between(self._base, self._reference))
+        added = diff_between(repository, self._base, self._reference, source).added.values()
         text = "\n".join(layer_texts(repository, layer).values())
-        quotes = {line for line in added if len(line) >= _SHORTEST_QUOTE and line in text}
-        quotes |= {
-            name for name in names if len(name) >= _SHORTEST_TEST_NAME and re.search(rf"\b{re.escape(name)}\b", text)
-        }
+        quotes = lines_in(text, sorted(line for lines in added for line in lines if len(line) >= _SHORTEST_QUOTE))
+        for name in set(map(function_of, self._case.validation.fail_to_pass)):
+            if len(name) >= _SHORTEST_TEST_NAME and re.search(rf"\b{re.escape(name)}\b", text):
+                quotes[squeezed(name)] = name
         for file in repository.files(self._base) if quotes else ():
-            quotes = {quote for quote in quotes if quote.encode() not in file.content}
-        return min(quotes, default=None)
+            known = squeezed(file.content.decode(errors="replace"))
+            if not (quotes := {part: line for part, line in quotes.items() if part not in known}):
+                break
+        return min(quotes.values(), default=None)
 
     def _examiner(self, base: Tree, reference: Tree) -> Examiner:
         experiment = self._experiment
