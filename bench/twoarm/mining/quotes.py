@@ -20,7 +20,6 @@ _OPERATOR = re.compile(r"""^[^"]*[\w)\]][-+*/%<>|&]+[\w(]""")
 _EXAMPLES = re.compile(r"(examples?|samples?)/")
 _TRAILING = re.compile(r"""\s+(?:#|//) [^"']*$|[;,{:]$""")
 _LONG_COMMENT = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|^\s*/\*.*?\*/', re.S | re.M)
-_EDITORS_MARKS = str.maketrans({"\\": None, **dict.fromkeys("'\u2018\u2019\u201c\u201d", '"')})
 _PRIVATE_NAME = re.compile(r"^(?:def |class |func (?:\([^)]*\) )?|function |const )?(_[A-Za-z]\w{3,}(?<!_))\s*[(=:]")
 
 
@@ -89,4 +88,7 @@ def squeezed(text: str) -> str:
 
 def _as_typed(text: str) -> str:
     """Undoes what a rich-text editor does to code that is pasted outside a code block."""
-    return html.unescape(text).translate(_EDITORS_MARKS)
+    text = html.unescape(text).replace("\\", "")
+    for mark in "'\u2018\u2019\u201c\u201d":
+        text = text.replace(mark, '"')
+    return text
