@@ -28,6 +28,26 @@ def test_dependencies_are_those_of_the_commits_date(usable, tmp_path):
     assert "pytest==7.4.4" in dependencies(study, study.mined()[fix])["packages"]
 
 
+def test_history_from_before_editable_installs(usable, tmp_path):
+    usable("auto")
+    repo = Repo(tmp_path / "repo", date="2017-05-01")
+    setup = (
+        "import setuptools; setuptools.setup(name='calc', version='0.3', packages=['calc'], package_dir={'': 'src'})"
+    )
+    repo.commit("Start", {"setup.py": setup, "src/calc/__init__.py": "", "dev-requirements.txt": "pytest==2.8.0\n"})
+    tests = """
+        import importlib.metadata, os, calc.{0}
+        def test_it():
+            assert (calc.{0}.value(), importlib.metadata.version("calc")) == (2, "0.3")
+            assert not os.path.exists("build")
+    """
+    plain = repo.bug_and_fix("a", tests.format("a"))
+    repo.commit("Pin the backend", {"pyproject.toml": '[build-system]\nrequires = ["setuptools==59.6.0", "wheel"]\n'})
+    pinned = repo.bug_and_fix("b", tests.format("b"))
+    tasks = StudyFolder.of(repo, tmp_path / "study").mined()
+    assert [(tasks[fix]["status"], tasks[fix]["detail"]) for fix in (plain, pinned)] == [("accepted", "")] * 2
+
+
 def test_tasks_with_the_same_dependencies_share_an_environment(study):
     study.protocol(aa=True)
     study.run("freeze", "p")

@@ -1,15 +1,15 @@
 """Works out a task's Python environment from its commit, with no configuration."""
 
-import posixpath
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from twoarm.core.files import File
 from twoarm.core.storage import digest
-from twoarm.environments.environment import INIT_REPOSITORY, PROJECT, Dependencies, Environment, Subject
+from twoarm.environments.environment import PROJECT, Dependencies, Environment, Subject
 from twoarm.environments.installer import ENVIRONMENT, BuildError, IndexUnreachable, Installer, open_installer
-from twoarm.environments.python.interpreters import preferences
+from twoarm.environments.python.editable import install_project
+from twoarm.environments.python.interpreters import first_usable, preferences
 from twoarm.environments.python.projects import modules_in, project_at, project_folders
 from twoarm.environments.python.requirements import Project
 from twoarm.environments.python.resolver import LockedPins, Resolver
@@ -22,9 +22,10 @@ from twoarm.repository.trees import Tree, subtree
 from twoarm.sandbox.interface import WORKSPACE, Sandbox
 
 _FIXED_TREE, _FIXED_PROJECT = "/opt/fixed", "/opt/fixed-project"
+_PYTEST = "pytest>=4.6"  # the first to run on Python 3.8
+_EDITABLE_SINCE = datetime(2022, 9, 1, tzinfo=UTC)  # setuptools learnt editable installs a month before
 # An egg-info folder lists every tracked file, and so would name a removed layer.
 _BUILD_LITTER = PathSet(["*.egg-info/", ".eggs/", "__pycache__/", "*.o", ".venv/"])
-_INSTALL_LITTER = PathSet(["/.lock", "uv_cache.json", "uv_build.json", "__pycache__/"])
 
 
 class Builder:
@@ -44,25 +45,26 @@ class Builder:
         tag = repository.nearest_tag(subject.commit)
         with open_installer(self._sandbox, folders, [], log) as installer:
             python = self._choose_python(installer, new, subject.date, settings)
-            if settings.as_of_commit:
-                installer.variables["UV_EXCLUDE_NEWER"] = subject.date.astimezone(UTC).isoformat()
-            installed = _install_project(installer, old, WORKSPACE, root, PROJECT, tag)
+            date = max(subject.date, first_usable(python)) if settings.as_of_commit else None
+            _keep_to(installer, date and max(date, _EDITABLE_SINCE))
+            installed = install_project(installer, old, WORKSPACE, root, PROJECT, tag)
             needs = old.needs(_metadata(installed))
             if old != new:
-                later = _install_project(installer, new, _FIXED_TREE, root, _FIXED_PROJECT, tag)
+                later = install_project(installer, new, _FIXED_TREE, root, _FIXED_PROJECT, tag)
                 needs = needs.joined(new.needs(_metadata(later)))
             # A sibling in this repository comes from the workspace too, never from an index.
             roots, siblings = [root], project_folders(repository, base)
             while name := next((n for n in needs.names if siblings.get(n, root) not in roots), None):
                 roots.append(siblings[name])
                 sibling = project_at(repository, base, siblings[name])
-                files = _install_project(installer, sibling, WORKSPACE, siblings[name], PROJECT, tag)
+                files = install_project(installer, sibling, WORKSPACE, siblings[name], PROJECT, tag)
                 added = [file for file in files if file not in installed]
                 needs, installed = needs.with_sibling(name, sibling.needs(_metadata(added))), [*installed, *added]
             generated = list(installer.box.read(WORKSPACE, lambda path, _: _is_generated(path, base)))
             for folder in roots:
                 _refuse_copied_source(installed, subtree(base, folder))
-            needs = replace(needs, required=(*needs.required, *settings.requirements, "pytest"))
+            needs = replace(needs, required=(*needs.required, *settings.requirements, _PYTEST))
+            _keep_to(installer, date)
             resolver = Resolver(installer, needs, self._locked_pins.setdefault(python, {}))
             dependencies = Dependencies(
                 toolchain="python",
@@ -103,25 +105,9 @@ class Builder:
         return True
 
 
-def _install_project(
-    installer: Installer, project: Project, top: str, root: str, target: str, tag: str | None
-) -> list[File]:
-    """An editable install, which points at the workspace and holds no code."""
-    if project.is_installable:
-        # Many builds take the version from the nearest tag.
-        script = (
-            f'cd "$0"\nif [ ! -d .git ]; then {INIT_REPOSITORY}[ -z "$1" ] || git tag -- "$1"; fi\nshift; exec "$@"'
-        )
-        # uv knows a cached build by its path and a timestamp, and two commits built at once can share both.
-        install = f"uv pip install --python {PYTHON} --target {target} --no-deps --no-sources --no-cache --editable"
-        try:
-            installer.run(["sh", "-ec", script, top, tag or "", *install.split(), f"./{root}"], "build the project")
-            return list(installer.box.read(target, lambda path, _: path not in _INSTALL_LITTER))
-        except BuildError as error:
-            if not project.is_application or isinstance(error, IndexUnreachable):
-                raise
-    folder = posixpath.join(WORKSPACE, root).rstrip("/")
-    return [File(f"{folder.strip('/').replace('/', '-')}.pth", f"{folder}\n{folder}/src\n".encode())]
+def _keep_to(installer: Installer, date: datetime | None) -> None:
+    if date:
+        installer.variables["UV_EXCLUDE_NEWER"] = date.astimezone(UTC).isoformat()
 
 
 def _metadata(installed: Iterable[File]) -> bytes | None:

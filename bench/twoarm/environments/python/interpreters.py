@@ -1,7 +1,7 @@
 """Which Python suits a commit. Old dependencies crash on a new interpreter, so the date decides."""
 
 from collections.abc import Iterable
-from datetime import date
+from datetime import UTC, date, datetime
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
@@ -13,6 +13,11 @@ _YEARS_OF_SUPPORT = 5
 def settled_minor(day: date) -> int:
     """The newest Python 3.N that had been out for a year. Since 3.8, 3.N is from October of 2011 + N."""
     return max(_OLDEST_MINOR, day.year - 2012 - (day.month < 10))
+
+
+def first_usable(version: str) -> datetime:
+    """When packages had caught up with this Python. An older pytest may crash on it."""
+    return datetime(2011 + Version(version).minor, 12, 1, tzinfo=UTC)
 
 
 def preferences(installed: Iterable[str], requires: str, day: date, asked: str | None) -> list[str]:
