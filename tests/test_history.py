@@ -157,7 +157,10 @@ def test_a_title_with_no_content_gives_way_to_the_branch():
     assert statement("Merges #4 (#5)", "Update changelog", "Keep blank lines").text == "Keep blank lines\n"
 
 
-@pytest.mark.parametrize("message", ["", "Fix #12", "fix bug (#3)", "Merge branch 'x'", "APP-12", "More fixes"])
+@pytest.mark.parametrize(
+    "message",
+    ["", "Fix #12", "fix bug (#3)", "Merge branch 'x'", "APP-12", "More fixes", "Fix error message", "Fix a crash"],
+)
 def test_a_message_with_no_content_is_empty(message):
     assert is_empty(statement(message).text)
 

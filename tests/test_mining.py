@@ -53,6 +53,11 @@ def test_broken():
     add("no_dependency", "import absent_package\ndef test_it():\n    pass\n")
     add("skipped", "import pytest\ndef test_old():\n    pass\n@pytest.mark.skip\ndef test_new():\n    pass\n")
     add("new_name", "from calc.new_name import helper\ndef test_it():\n    assert helper\n", after="helper = 1\n")
+    add(
+        "new_message",
+        "from calc.new_message import value\ndef test_it():\n    assert value() == 'there is no value yet'\n",
+        after="def value():\n    return 'there is no value yet'\n",
+    )
     add("import_crash", before="raise RuntimeError\n", after="def value():\n    return 2\n")
     add(
         "crash",
@@ -126,6 +131,7 @@ def test_broken():
         ("no_flip", "rejected", "no_test_flips"),
         ("always_fails", "rejected", "fails_with_fix"),
         ("new_name", "rejected", "needs_new_name"),
+        ("new_message", "rejected", "needs_new_name"),
         ("no_dependency", "error", "tests_cannot_run"),
         ("skipped", "error", "tests_cannot_run"),
         ("feature", "rejected", "not_a_fix"),

@@ -135,6 +135,7 @@ def test_a_revert_after_the_range_counts(history):
         ("It hangs.\n\n## Proposed solution\nFlush.", True),
         ("fix(pager): use `os.fsdecode` for names", True),
         ("It hangs\n```diff\n-a\n+b\n```", True),
+        ("It read past the end; now it also stops at a blank line", True),
         ("It hangs when I use `os.fsdecode`. A fix would be appreciated.", False),
         ("Steps:\n- Call `pager()` with no text", False),
         ("Raise an error for an empty name", False),

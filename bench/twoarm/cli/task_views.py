@@ -2,7 +2,7 @@
 
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.mining.funnel import Funnel, funnel_of
-from twoarm.mining.reasons import REASONS
+from twoarm.mining.reasons import REASONS, VALIDATION_FLAGS
 from twoarm.study.decisions import Decisions
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task, TaskStore
@@ -74,19 +74,22 @@ def _show_task(terminal: Terminal, store: TaskStore, task: Task, decisions: Deci
         again = "import" if task.statement_source == "imported" else "mine"
         terminal.say(f"To change its statement, write {store.folder(task.id) / 'statement.md'}, and {again} again.")
         terminal.say(f"To take it anyway: twoarm tasks accept {task.id} --reason TEXT")
+    meanings = {**VALIDATION_FLAGS, **task.evidence}
     sections = {
         "Detail": task.detail,
-        "Flags": "\n".join(": ".join(filter(None, [flag, task.evidence.get(flag)])) for flag in task.flags),
+        "Flags": "\n".join(": ".join(filter(None, [flag, meanings.get(flag)])) for flag in task.flags),
         "Decisions": "\n".join(f"{each.at.date()} {each.verdict}: {each.reason}" for each in decisions.about(task.id)),
         f"Statement (source: {task.statement_source.replace('_', ' ')})": texts["statement"],
     }
     if checked := task.validation:
         sections["Fail to pass"] = "\n".join(checked.fail_to_pass)
-        sections["Pass to pass"] = f"{len(checked.pass_to_pass)} tests in {', '.join(checked.test_files)}"
+        sections["Pass to pass"] = f"{len(checked.pass_to_pass)} tests, run for {', '.join(checked.test_files)}"
         sections["Data put back with the tests"] = "\n".join(checked.test_data)
         sections["Left out"] = "\n".join(f"{test}: {why}" for test, why in checked.left_out.items())
         needs = checked.dependencies
-        sections["Environment"] = " ".join([needs.toolchain, needs.runtime, *needs.packages])
+        sections["Environment"] = " ".join(
+            [needs.toolchain, needs.runtime, *(pin.rstrip("@") for pin in needs.packages)]
+        )
     for title, text in {**sections, "Log": texts["log"].strip()}.items():
         if text:
             terminal.say(f"\n{title}", "bold")

@@ -40,5 +40,8 @@ def toolchain_for(repository: Repository, settings: EnvironmentSettings) -> Tool
         return "custom"
     name = detect(repository, head, settings.folder) if settings.toolchain == "auto" else settings.toolchain
     if name == "custom":
-        raise BadInput(f"This project's tests do not run with pytest, go test, Vitest or Jest. {CUSTOM_ADVICE}")
+        raise BadInput(
+            f"This project's tests do not run with pytest, go test, Vitest or Jest. {CUSTOM_ADVICE} "
+            "If older commits use one of those, set `toolchain` to it."
+        )
     return name

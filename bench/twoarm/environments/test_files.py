@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from twoarm.core.files import parent_folders
@@ -20,10 +21,18 @@ _OTHERS = "*_test.go *_test.c *_test.cc *_test.cpp test_*.c test_*.cc test_*.cpp
 TEST_PATTERNS = tuple(" ".join([_ANY, _PYTHON, _LOADED_BY_PYTHON_UNASKED, _NODE, _OTHERS]).split())
 _CODE = re.compile(r".*\.(pyi?|sh|go|[cm]?[jt]sx?|vue|svelte|c|cc|cpp|h|hpp|rs|java|kt|scala|cs|rb|php|swift)")
 _TEST_FUNCTION = re.compile(r"^\s*(?:(?:async\s+)?def|func)\s+([tT]est\w*)", re.M)
+_TEST_BODY = re.compile(r"^([ \t]*)(?:(?:async\s+)?def|func)\s+([tT]est\w*).*(?:\n(?:\1[ \t)].*|[ \t]*$))*", re.M)
 
 
 def test_functions(texts: Iterable[str]) -> set[str]:
     return {name for text in texts for name in _TEST_FUNCTION.findall(text)}
+
+
+def test_bodies(texts: Mapping[str, str]) -> dict[str, str]:
+    """Each test function's text, by its name. One whose name is not unique is left out."""
+    found = [(each[2], each[0]) for text in texts.values() for each in _TEST_BODY.finditer(text)]
+    counts = Counter(name for name, _ in found)
+    return {name: body for name, body in found if counts[name] == 1}
 
 
 def function_of(test: str) -> str:

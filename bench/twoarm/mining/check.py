@@ -11,6 +11,7 @@ from twoarm.environments.installer import BuildError
 from twoarm.environments.settings import ToolchainName
 from twoarm.environments.test_files import choose_test_files, find_test_data, is_inside, test_functions, widened
 from twoarm.mining.flips import FlipFinder, Flips
+from twoarm.mining.new_messages import NewMessages
 from twoarm.mining.new_names import NewNames
 from twoarm.mining.reasons import Dropped
 from twoarm.repository.trees import changes_between
@@ -71,10 +72,11 @@ def check(environments: Environments, brief: Brief, log: list[str]) -> Passed:
 
     old_tests, new_tests = (repository.texts(tree, changed_tests) for tree in (base, reference))
     before, after = (repository.texts(tree, source) for tree in (base, reference))
+    messages = NewMessages((before, after), (old_tests, new_tests), brief.statement, repository.files(base))
     finder = FlipFinder(
         HiddenTests(environments, environment, rules, base, reference, test_files, test_data),
         test_functions(new_tests.values()) - test_functions(old_tests.values()),
-        NewNames(before, after, new_tests, brief.statement, repository.files(base), brief.allows_new_names),
+        NewNames(before, after, new_tests, brief.statement, repository.files(base), messages, brief.allows_new_names),
         settings.validation,
         log,
     )

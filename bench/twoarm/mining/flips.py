@@ -68,7 +68,9 @@ class FlipFinder:
         if "unstable" in roles.values():
             flips.flags.add("unstable_tests_left_out")
         if suspects := self._new_names.suspects() - {role.partition(": ")[2] for role in roles.values()}:
-            self._log.append(f"== Words that only the fix and its tests have: {', '.join(sorted(suspects)[:20])}")
+            self._log.append(
+                f"== Words of both the fix and its tests, and not of the statement: {', '.join(sorted(suspects)[:20])}"
+            )
             flips.flags.add("may_need_new_name")
         return flips
 
@@ -93,7 +95,7 @@ class FlipFinder:
                 roles[test] = "pass_to_pass"
             elif before.get(test) not in _FAILING:
                 roles[test] = "not_run_on_base"
-            elif name := self._new_names.missing_in(messages.get(test, "")):
+            elif name := self._new_names.missing_in(messages.get(test, ""), test):
                 roles[test] = f"needs_new_name: {name}"
             else:
                 roles[test] = "fail_to_pass"

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 from twoarm.core.files import File
+from twoarm.environments.test_files import function_of, test_bodies
+from twoarm.mining.new_messages import NewMessages
 
 # A bug can cause these too, so they count only for a name that the fix introduces.
 _MISSING_AT_RUN_TIME = re.compile(
@@ -49,6 +51,7 @@ class NewNames:
         tests: Mapping[str, str],
         statement: str,
         base: Iterable[File],
+        messages: NewMessages,
         are_allowed: bool,
     ) -> None:
         """Each mapping is from path to text. `before` and `after` hold the source files that the fix changes."""
@@ -58,9 +61,10 @@ class NewNames:
         self._files = {PurePosixPath(path).stem: path for path in after if path not in before}
         self._statement = statement
         self._base = base
+        self._messages, self._bodies = messages, test_bodies(tests)
         self._are_allowed = are_allowed
 
-    def missing_in(self, failure: str) -> str | None:
+    def missing_in(self, failure: str, test: str) -> str | None:
         failure = _COLOUR.sub("", failure)
         missing = [name for name in _found(_MISSING_AT_RUN_TIME, failure) if name in self._names]
         missing += [name for name in _found(_MISSING_AT_COMPILE_TIME, failure) if name not in self._told]
@@ -68,6 +72,8 @@ class NewNames:
         missing += ["a new signature"] * bool(_OTHER_TYPES.search(failure))
         files = (self._files[stem] for stem in _MISSING_FILE.findall(failure) if stem in self._files)
         missing += [path for path in files if PurePosixPath(path).name not in self._statement]
+        if phrase := self._messages.asked_for_in(failure, self._bodies.get(function_of(test), "")):
+            missing.append(f"the words “{phrase}”")
         return missing[0] if missing and not self._are_allowed else None
 
     def suspects(self) -> set[str]:
@@ -77,7 +83,7 @@ class NewNames:
         }
         for file in self._base if names else ():
             names = {name for name in names if name.encode() not in file.content}
-        return names
+        return names | set(sorted(self._messages.suspects)[:1])
 
 
 def _found(pattern: re.Pattern[str], text: str) -> list[str]:

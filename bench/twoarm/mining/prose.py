@@ -18,6 +18,7 @@ _SOLUTION = re.compile(
     r"|\bto (?:fix|solve|resolve|address) (?:this|it|that)\b"
     r"|\bthis (?:commit|change|patch|pr|pull request|fix) (?:\w+ly |also )?"
     r"(?:adds|changes|introduces|moves|removes|replaces|switches|updates|uses|wraps|refactors|checks)\b"
+    r"|\b(?:now (?:it|we)|(?:it|we) now) (?:also |only )?(?:call|check|use|stop|skip|pass|store|track|wrap|compare)\w*"
     r"|\bthe (?:root )?cause is\b"
     # An order that names code, in a title. Further down it is more often a step to reproduce the bug.
     r"|(?:\A(?:[^\n]*?[.:;] )?|\bshould (?:just |simply )?)[-* ]*"

@@ -44,7 +44,9 @@ REASONS = {
     "duplicate": Reason("fair", "An accepted task makes the same change.", _ACCEPT, True),
     "rejected_by_user": Reason("fair", "You rejected it.", _ACCEPT, True),
     "environment_failed": Reason(
-        "checked", "Its environment could not be built.", "The toolchain's `version`, `custom.setup`"
+        "checked",
+        "Its environment could not be built.",
+        "The toolchain's `version`, `python.as_of_commit`, `custom.setup`",
     ),
     "sandbox_failed": Reason("checked", "The sandbox failed while it was being checked.", "`sandbox`"),
     "tests_cannot_run": Reason(
@@ -59,11 +61,20 @@ REASONS = {
     "no_test_flips": Reason("accepted", "No test fails before the fix and passes after it."),
     "fails_with_fix": Reason("accepted", "Its tests fail even with the fix, offline.", "The toolchain's `version`"),
     "unstable_tests": Reason("accepted", "The tests that flip do not do so in every pass."),
-    "needs_new_name": Reason("accepted", "The tests need a name that only the fix introduces.", _REWRITE, True),
+    "needs_new_name": Reason(
+        "accepted", "The tests need a name or message that only the fix introduces.", _REWRITE, True
+    ),
 }
 # Mining again tries these again, since the cause may have passed.
 TRANSIENT = ("environment_failed", "sandbox_failed")
 
+VALIDATION_FLAGS = {
+    "hangs_on_base": "The hang is the bug, so trials get less time for their tests.",
+    "tests_do_not_load_on_base": "A test module does not load before the fix, so all its tests seem to flip.",
+    "may_need_new_name": "Its tests may ask for words that the statement lacks. The log lists them.",
+    "older_release_installed": "The test runner needs a release of the project, which is no newer than the base.",
+    "unstable_tests_left_out": "Some tests differed between passes.",
+}
 GUESSES = frozenset({"statement_describes_fix", "thin_statement", "fixed_again"})
 SOURCE_FLAGS = frozenset({"issue_not_used", "no_edit_history", "issue_undated"})
 SCREEN_FLAGS = GUESSES | SOURCE_FLAGS | {"overruled"}

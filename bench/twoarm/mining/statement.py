@@ -49,6 +49,8 @@ _HOUSEKEEPING = re.compile(
 _FILLER = re.compile(
     r"\b(?:(?:fix|updat|chang|merg|address|improv|tweak|correct|resolv)(?:e|e?s|e?d|ing)?|bug(?:fix)?e?s?|hotfix"
     r"|issues?|wip|minor|small|misc|some|more|another|various|again|oops|stuff|things?|clean ?up|pr|review|feedback"
+    r"|errors?|messages?|warnings?|exceptions?|crash(?:es)?|problems?|regressions?|failures?|behaviou?r|logic"
+    r"|handling|(?:edge|corner)[- ]cases?"
     r"|comments?|tests?|patch|backport\w*|main|master|stable|branch|from|to"
     r"|an?|the|it|this|and|for|up|\d+|(?-i:[A-Z][A-Z0-9]+-\d+))\b|[\W_]",
     re.I,

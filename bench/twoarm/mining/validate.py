@@ -12,10 +12,11 @@ from twoarm.mining.check import Brief, check, check_on_worker
 from twoarm.mining.reasons import Dropped, with_screen_flags
 from twoarm.repository.trees import changes_between
 from twoarm.sandbox.interface import SandboxError
-from twoarm.scoring import EXAM_VERSION
 from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import Task, TaskStore, Validation
 from twoarm.study.workbench import Workbench
+
+_VERSION = 2  # raise it when validation changes, so that tasks are validated again
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Validator:
         submodules = [folder.relative_to(self._repository.git_folder) for folder in self._repository.object_folders]
         # A validation holds only under these.
         self.conditions = workbench.study.seal(
-            EXAM_VERSION, platform, self.rules.patterns, self._toolchain, building, settings.validation, submodules
+            _VERSION, platform, self.rules.patterns, self._toolchain, building, settings.validation, submodules
         )[:16]
 
     def validate(self, candidate: Candidate) -> Task:
