@@ -33,6 +33,7 @@ def _enter(arguments, variables, folder):
     from twoarm.cli.main import main
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup ignores this one
     os.environ.clear()
     os.environ.update(variables)
     for descriptor, name in ((1, "stdout"), (2, "stderr")):
