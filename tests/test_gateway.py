@@ -18,10 +18,11 @@ from model_server import FINAL, KEY, ModelServer
 from twoarm.gateway.anthropic import MessagesReply
 from twoarm.gateway.calls import ModelUse, parse_calls
 from twoarm.gateway.exchange import _events
+from twoarm.gateway.failures import failure_of
 from twoarm.gateway.policy import NotAllowed, check
 from twoarm.gateway.server import Gateway
 from twoarm.gateway.session import Account, Retries, Session, Terms
-from twoarm.gateway.upstream import Upstream, failure_of
+from twoarm.gateway.upstream import Upstream
 from twoarm.gateway.usage import Price, Usage
 from twoarm.sandbox.links import accepting
 

@@ -27,6 +27,8 @@ class Report:
     # By how their tests' ids begin: what could not be loaded or was skipped whole, and why.
     unloaded: dict[str, str] = field(default_factory=dict)
     skipped_files: dict[str, str] = field(default_factory=dict)
+    # By place: failures that the runner reports and no single test carries, as of a hook or an unhandled error.
+    stray_failures: dict[str, str] = field(default_factory=dict)
     completed: bool = False  # the runner came to its own end
     can_fail: bool = False
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from twoarm.core.storage import Record
-from twoarm.gateway.upstream import Failure
+from twoarm.gateway.failures import Failure
 from twoarm.gateway.usage import Usage
 
 # `refused` never left the gateway. `abandoned` was under way when the agent stopped or hung up.

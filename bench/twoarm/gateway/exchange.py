@@ -11,9 +11,9 @@ import httpx
 
 from twoarm.gateway.calls import Call, Outcome
 from twoarm.gateway.dialect import MALFORMED, Item, Json
+from twoarm.gateway.failures import failure_of
 from twoarm.gateway.policy import Request
 from twoarm.gateway.session import Session
-from twoarm.gateway.upstream import failure_of
 from twoarm.gateway.usage import Usage
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")

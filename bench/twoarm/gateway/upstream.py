@@ -1,10 +1,9 @@
-"""The provider, proxy or local server that calls go to, and what its failures mean."""
+"""The provider, proxy or local server that calls go to."""
 
 import re
 from dataclasses import dataclass, field
 from functools import cache
 from ssl import SSLContext
-from typing import Literal
 
 import httpx
 
@@ -17,19 +16,7 @@ VENDORS: dict[Api, tuple[str, str]] = {
     "openai": ("https://api.openai.com", "OPENAI_API_KEY"),
     "gemini": ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
 }
-# `dead_key` and `fault` are the provider's side. `overflow` and `rejected` are answers to what the agent sent.
-Failure = Literal["dead_key", "fault", "overflow", "rejected"]
-
 _TIMEOUT = httpx.Timeout(600, connect=15)
-_DEAD_KEY = re.compile(
-    r"insufficient_quota|credit balance|billing_error|API_KEY_INVALID|API key (not valid|expired)"
-    r"|authentication_error|invalid_api_key|reached your specified.*usage limits",
-    re.I,
-)
-_OVERFLOW = re.compile(
-    r"context[ _](length|window|size)|prompt is too long|request_too_large|exceeds the maximum number of tokens", re.I
-)
-_AGENTS_OWN = re.compile(r"invalid_(request|prompt|image|argument)|_policy|content_filter", re.I)
 _SHORTEST_SECRET = 8
 
 
@@ -65,14 +52,3 @@ def new_client() -> httpx.Client:
 @cache
 def _certificates() -> SSLContext:
     return httpx.create_ssl_context()
-
-
-def failure_of(status: int, text: str) -> Failure:
-    """For an error response, or an error inside a response whose status was 200."""
-    if status in (401, 402, 407) or _DEAD_KEY.search(text):
-        return "dead_key"
-    if status != 429 and (status == 413 or _OVERFLOW.search(text)):
-        return "overflow"
-    if status in (400, 422) or (status == 200 and _AGENTS_OWN.search(text)):
-        return "rejected"
-    return "fault"

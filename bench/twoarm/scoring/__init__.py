@@ -2,4 +2,4 @@
 
 # Goes into every lock. Raise it with any change that could alter a verdict, a claim or a patch measure.
 # If it could alter one run of the tests, raise the version in mining/validate.py too.
-RULES_VERSION = 2
+RULES_VERSION = 3
