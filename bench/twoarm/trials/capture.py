@@ -2,7 +2,7 @@
 
 import heapq
 import posixpath
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 from twoarm.core.files import File, parent_folders
@@ -12,6 +12,7 @@ from twoarm.repository.listings import is_storable
 from twoarm.repository.patterns import IgnoreFiles, PathSet, is_ignore_file
 from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import WORKSPACE, Box
+from twoarm.trials.attempt import Attempt
 
 # What running tests and linters leaves behind, whether or not the project ignores it.
 _LITTER = PathSet(
@@ -29,6 +30,25 @@ _MAX_IGNORE_FILE_BYTES = 100_000
 class Captured:
     changes: Changes
     is_whole: bool  # False if the largest files were left out to keep within the limit
+
+
+@dataclass(frozen=True)
+class Work:
+    patch: bytes
+    flags: tuple[str, ...]
+    files: Mapping[str, bytes]  # further artifacts, by name
+
+
+def capture_work(attempt: Attempt, box: Box, workspace: Tree, is_disk_full: bool) -> Work:
+    """`workspace` is what the box began with."""
+    limit, builtin = attempt.limits.patch, attempt.arm.runner.builtin
+    if is_disk_full:
+        shed_bulk(box, limit)
+    expected = attempt.reference.keys() - attempt.base.keys()
+    captured = capture(box, attempt.repository, attempt.tree.files, workspace, expected, limit)
+    dropped = PathSet(builtin.drops if builtin else ())
+    changes = {path: blob for path, blob in captured.changes.items() if path not in dropped}
+    return Work(attempt.repository.diff(attempt.tree.files, changes), () if captured.is_whole else ("patch_limit",), {})
 
 
 def capture(
