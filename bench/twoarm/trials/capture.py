@@ -55,15 +55,13 @@ def capture(
     box: Box, repository: Repository, tree: Tree, generated: Container[str], expected: Container[str], limit: int
 ) -> Captured:
     """`expected` paths, which the reference adds, are kept even where the project ignores them."""
-    is_litter, untouched = _litter_in(box, tree), box.untouched()
+    is_litter = _litter_in(box, tree)
     present: set[str] = set()
     is_whole = True
 
     def wanted(path: str, size: int) -> bool:
         nonlocal is_whole
         present.add(path)
-        if path in untouched and (path in tree or path not in expected):
-            return False
         is_known = path in tree or path in expected
         if not is_known and (not is_storable(path) or path in generated or is_litter(path)):
             return False
