@@ -1,10 +1,11 @@
-"""Keeps other people's text from acting on a terminal or a page."""
+"""Makes other people's text safe to show or store."""
 
 import re
 
 # Control characters, direction overrides, and the stand-ins for bytes that were not text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"([\\`*_\[\]<>|#~$&@]|:(?=//)|(?<=www)\.)")
+_ADDRESS = re.compile(r"://(?:(?P<login>[^\s/]*)@)?(?P<place>[^\s?#'\"`<>]*)(?:\?[^\s#'\"`<>]*)?")
 
 
 def printable(text: str) -> str:
@@ -14,6 +15,17 @@ def printable(text: str) -> str:
 def markdown_text(text: str) -> str:
     """On one line, with nothing that Markdown would act on."""
     return _MARKDOWN.sub(r"\\\1", " ".join(printable(text).split()))
+
+
+def without_credentials(text: str) -> str:
+    """Every address loses its query and its user and password, since a token may be in any of them."""
+
+    def cleaned(address: re.Match[str]) -> str:
+        is_ssh = address["login"] and text.endswith("ssh", 0, address.start())  # whose user is needed, and no secret
+        user = address["login"].partition(":")[0] + "@" if is_ssh else ""
+        return f"://{user}{address['place']}"
+
+    return _ADDRESS.sub(cleaned, text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -199,7 +199,7 @@ class Repository:
         if not patch:
             return dict(tree)
         part = self._concerned(tree, patch) if len(tree) > _MOST_INDEXED else tree
-        with self._index(part) as index:
+        with self.index(part) as index:
             self.git("apply", "--cached", "--whitespace=nowarn", stdin=patch, variables=index)
             patched = parse_listing(self.git("ls-files", "--stage", "-z", variables=index), id_column=1)
         result = {**tree, **patched}
@@ -214,11 +214,12 @@ class Repository:
         return {path: tree[path] for path in (*paths, *in_the_way(tree, paths)) if path in tree}
 
     def _write_tree(self, files: frozenset[tuple[str, Blob]]) -> str:
-        with self._index(dict(files)) as index:
+        with self.index(dict(files)) as index:
             return self.git("write-tree", variables=index).decode().strip()
 
     @contextmanager
-    def _index(self, tree: Tree) -> Iterator[dict[str, str]]:
+    def index(self, tree: Tree) -> Iterator[dict[str, str]]:
+        """The variables under which git has the tree as its index."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             variables = {"GIT_INDEX_FILE": f"{folder}/index"}
             entries = "".join(f"{blob.mode} {blob.id}\t{path}\0" for path, blob in sorted(tree.items()))
