@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the scripted model and ledger
 
-from benchmarks import gateway, ledger, mining, trials, workspace
+from benchmarks import gateway, ledger, mining, trials
 from benchmarks.setting import Setting, Skipped
 
 ROWS = {
@@ -17,7 +17,6 @@ ROWS = {
     "trial": trials.in_bubblewrap,
     "jobs": trials.two_jobs,
     "docker": trials.in_docker,
-    "workspace": workspace.further_trial,
     "ledger": ledger.resume_and_report,
     "gateway": gateway.first_byte,
 }

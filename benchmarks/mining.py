@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from benchmarks.repositories import project
 from benchmarks.setting import Setting, beside, cost_of, seconds_of, twoarm
-from twoarm.core.cache import cache_folder, remove_tree
 from twoarm.mining.screening import screen_history
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.folder_store import FolderStore
@@ -33,7 +32,6 @@ def screen(setting: Setting) -> Iterator[str]:
 def mine(setting: Setting) -> Iterator[str]:
     first = cost_of(setting.new_study("bubblewrap"), "mine", "--limit", _TASKS, "--jobs", 2)
     # Only the package cache stays.
-    remove_tree(cache_folder("bytecode"))
     stores = [FolderStore(switch_user) for switch_user in (False, True)]
     environments = [(store, name) for store in stores for name in store.sizes() if name.startswith("env-")]
     for store, name in environments:

@@ -85,7 +85,7 @@ def _open(
     resources: Resources,
 ) -> Iterator[Furnished]:
     if environment:
-        with environments.open(environment, files, job, resources, with_git=True) as held:
+        with environments.open(environment, files, job, resources) as held:
             yield held
     else:
         with environments.sandbox.open(BoxSpec({WORKSPACE: files, JOB: job}, resources=resources)) as box:

@@ -1,5 +1,8 @@
 """What a task's environment is made from. It holds enough to build it again once the cache is gone."""
 
+import os
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,14 +17,24 @@ PROJECT = "/opt/project"
 JOB = "/opt/job"
 REPORTS = f"{JOB}/reports"
 RUNTIME = "/opt/runtime"
-# A new repository with one commit, which says nothing about the task or the arm. The settings for `add`
-# make it write one pack, not a compressed file for each object.
-INIT_REPOSITORY = """
+UNTRACKED = ".git/info/exclude"
+# Git's pathspecs for the files that a checkout converts. One list cannot say both.
+CONVERTED_FILES = ((":(attr:eol=crlf)", ":(attr:ident)"), (".", ":(exclude,attr:!working-tree-encoding)"))
+# Turns a folder of blobs into a checkout of a new repository, whose one commit says nothing about the task or the arm.
+# The settings for `add` make it write one pack, not a compressed file for each object.
+INIT_REPOSITORY = f"""
 export GIT_AUTHOR_DATE=2000-01-01T00:00:00Z GIT_COMMITTER_DATE=2000-01-01T00:00:00Z
 git -c init.defaultBranch=main init --quiet
 printf '[user]\\n\\tname = Developer\\n\\temail = developer@localhost\\n[gc]\\n\\tauto = 0\\n' >>.git/config
+mkdir -p .git/info
+echo '* !text !crlf !eol !ident !working-tree-encoding' >.git/info/attributes
 git -c core.compression=0 -c core.bigFileThreshold=1 add --all --force
+touch {UNTRACKED}
+git ls-files -z --cached --ignored --exclude-from={UNTRACKED} | git update-index -z --force-remove --stdin
 git -c maintenance.auto=false commit --quiet --allow-empty --message 'Initial commit'
+rm .git/info/attributes
+({"; ".join(f"git ls-files -z -- {shlex.join(patterns)}" for patterns in CONVERTED_FILES)}) |
+  xargs -0r sh -ec 'rm -f -- "$@"; git checkout-index --force --index -- "$@"' sh
 """
 
 
@@ -53,6 +66,12 @@ class Environment:
     generated: Sequence[File] = ()  # what the build adds to the workspace, such as _version.py
     manifests: Sequence[File] = ()  # the files that pin the dependencies. No agent sees this copy
     flags: Sequence[str] = ()  # for the task, when it has just been built
+
+    @property
+    def untracked(self) -> File:
+        """The file that keeps what the build generated out of the workspace's commit and status."""
+        patterns = (re.sub(r"[][*?\\ ]", r"\\\g<0>", file.path).replace("\n", "?") for file in self.generated)
+        return File(UNTRACKED, os.fsencode("".join(f"/{pattern}\n" for pattern in patterns)))
 
 
 @dataclass(frozen=True)

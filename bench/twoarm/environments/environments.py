@@ -1,6 +1,5 @@
 """Builds a task's environment with the right toolchain, and opens boxes that hold it."""
 
-import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,9 +7,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from twoarm.core.files import File, parent_folders
-from twoarm.core.storage import sha256
 from twoarm.environments.custom import Custom
-from twoarm.environments.environment import INIT_REPOSITORY, JOB, PROJECT, Environment
+from twoarm.environments.environment import INIT_REPOSITORY, JOB, PROJECT, UNTRACKED, Environment
 from twoarm.environments.go.toolchain import Go
 from twoarm.environments.node.toolchain import Node
 from twoarm.environments.python.toolchain import Python
@@ -21,8 +19,10 @@ from twoarm.repository.trees import Blob, Tree, with_changes
 from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Mount, Resources, Sandbox, SandboxError
 
 _SET_UP_SECONDS = 900
-# A smaller tree is quick to copy, and a copy has no overlay's quirk: see docs/sandboxes.md.
-LEAST_REUSED_FILES = 5000
+_IGNORE_THE_REST = rf"""
+git -c core.quotePath=false ls-files --others --exclude-standard --directory |
+  sed 's/[][*? ]/\\&/g; s,^,/,' >>{UNTRACKED}
+"""
 _TOOLCHAINS: dict[ToolchainName, type[Toolchain]] = {"python": Python, "go": Go, "node": Node, "custom": Custom}
 
 
@@ -69,24 +69,19 @@ class Environments:
         with_git: bool = False,
         tree: Tree | None = None,
     ) -> Iterator[Furnished]:
-        """With git, and the `tree` that the workspace's files are, a large workspace need be made only once."""
+        """The workspace's files are blobs, of which the box gets a clean checkout."""
         kit = self.ensure(environment)
         spec = BoxSpec(
-            folders={WORKSPACE: workspace, PROJECT: environment.installed, JOB: job},
+            folders={WORKSPACE: chain(workspace, [environment.untracked]), PROJECT: environment.installed, JOB: job},
             mounts=[*kit.mounts, *mounts],
             resources=resources,
             hidden_modules=environment.dependencies.modules,
         )
-        opening, script = self.sandbox.open(spec), INIT_REPOSITORY * with_git + kit.script
-        if with_git and tree and len(tree) >= LEAST_REUSED_FILES:
-            key = sha256(os.fsencode("\0".join(chain(tree, chain.from_iterable(tree.values())))))
-            opening = self.sandbox.open_prepared(spec, key, lambda box: set_up(box, INIT_REPOSITORY, {}))
-            script = kit.script
-        with opening as box:
-            set_up(box, script, kit.variables)
+        with self.sandbox.open(spec) as box:
+            set_up(box, "\n".join([f"({INIT_REPOSITORY})", f"({kit.script}\n:)", _IGNORE_THE_REST]), kit.variables)
             yield Furnished(box, kit.variables)
 
 
 def set_up(box: Box, script: str, variables: Mapping[str, str]) -> None:
-    if script and not (result := box.run(["sh", "-ec", script], _SET_UP_SECONDS, variables)).ok:
+    if not (result := box.run(["sh", "-ec", script], _SET_UP_SECONDS, variables)).ok:
         raise SandboxError(f"The workspace could not be set up:\n{result.summary()}")

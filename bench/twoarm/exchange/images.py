@@ -41,7 +41,7 @@ def image_files(workbench: Workbench, environment: Environment) -> list[File]:
     return [
         File("Dockerfile", "\n".join([recipe.start, "USER root", *variables, *steps, ""]).encode()),
         File("context/setup.sh", "\n".join([*script, ""]).encode()),
-        File("context/workspace.tar", pack(workbench.repository.files(base))),
+        File("context/workspace.tar", pack([*workbench.repository.files(base), environment.untracked])),
         File("context/installed.tar", pack(environment.installed)),
         File("context/manifests.tar", pack(environment.manifests)),
         File(f"context/{node.linker().path}", node.linker().content),

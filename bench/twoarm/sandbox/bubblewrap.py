@@ -4,14 +4,12 @@ import platform
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from twoarm.core.cache import own_folder, remove_tree
-from twoarm.core.files import File, write_folder
+from twoarm.core.files import write_folder
 from twoarm.sandbox import host
 from twoarm.sandbox.bubblewrap_box import BubblewrapBox, Launcher
 from twoarm.sandbox.confinement import Cgroups, CpuShares
@@ -29,7 +27,6 @@ from twoarm.sandbox.interface import (
     SandboxError,
     System,
 )
-from twoarm.sandbox.overlay import Lower, Lowers
 
 _ISOLATION = [
     *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--hostname", HOSTNAME),
@@ -53,7 +50,6 @@ class Bubblewrap(Sandbox):
             program, switch_user, Cgroups.find() if cgroups else None, CpuShares(), lambda: self.system
         )
         self._view = host.HostView([*private, self.store.root.parent])
-        self._lowers = Lowers()
 
     def _inspect(self) -> System:
         version = subprocess.run([self._launcher.program, "--version"], capture_output=True, text=True, check=False)
@@ -67,37 +63,8 @@ class Bubblewrap(Sandbox):
             missing_tools=[tool for tool in TOOLS if not host.has_tool(tool)],
         )
 
-    def open(self, spec: BoxSpec) -> AbstractContextManager[Box]:
-        return self._open(spec, None)
-
     @contextmanager
-    def open_prepared(self, spec: BoxSpec, key: str, prepare: Callable[[Box], None]) -> Iterator[Box]:
-        with (self._open_overlaid if self.has_overlays else super().open_prepared)(spec, key, prepare) as box:
-            yield box
-
-    @cached_property
-    def has_overlays(self) -> bool:
-        """It takes bubblewrap 0.11, and a kernel and a file system that allow them."""
-        spec = BoxSpec({WORKSPACE: [File(path, b"") for path in ("kept", "gone", "replaced/old")]})
-        with suppress(SandboxError, OSError), self._open_overlaid(spec, "probe", lambda _: None) as box:
-            worked = all(box.run(["sh", "-c", step], 60).ok for step in ("rm -r gone replaced", "mkdir replaced"))
-            return worked and [file.path for file in box.read(WORKSPACE)] == ["kept"]
-        return False
-
-    @contextmanager
-    def _open_overlaid(self, spec: BoxSpec, key: str, prepare: Callable[[Box], None]) -> Iterator[Box]:
-        def make(target: Path) -> None:
-            alone = BoxSpec({WORKSPACE: spec.writable_folders()[WORKSPACE]}, resources=spec.resources)
-            with self._open(alone, None) as box:
-                prepare(box)
-                box.move_workspace(target)
-
-        emptied = replace(spec, folders={**spec.folders, WORKSPACE: ()})
-        with self._lowers.use(key, make) as lower, self._open(emptied, lower) as box:
-            yield box
-
-    @contextmanager
-    def _open(self, spec: BoxSpec, lower: Lower | None) -> Iterator[BubblewrapBox]:
+    def open(self, spec: BoxSpec) -> Iterator[Box]:
         # A box can read its mounts' host paths, so this name says nothing about the trial.
         scratch = Path(tempfile.mkdtemp(dir=own_folder()))
         try:
@@ -108,25 +75,20 @@ class Bubblewrap(Sandbox):
                 for path, files in folders.items():
                     write_folder(sources[path], files, USER_ID if self._launcher.switch_user else None)
                 write_folder(scratch / "etc", ETC_FILES)
-                (scratch / "work").mkdir()
             except OSError as error:
                 raise SandboxError(f"The sandbox's files could not be written: {error}") from error
-            arguments = self._arguments(spec, sources, scratch, lower)
-            yield BubblewrapBox(self._launcher, arguments, sources, scratch, spec.resources, lower)
+            arguments = self._arguments(spec, sources, scratch)
+            yield BubblewrapBox(self._launcher, arguments, sources, scratch, spec.resources, None)
         finally:
             remove_tree(scratch)
 
-    def _arguments(self, spec: BoxSpec, sources: Mapping[str, Path], scratch: Path, lower: Lower | None) -> list[str]:
+    def _arguments(self, spec: BoxSpec, sources: Mapping[str, Path], scratch: Path) -> list[str]:
         with self._first_use:
             view = self._view.arguments(spec.hidden_modules)
         arguments = [*_ISOLATION, *(_MAY_SWITCH_USER if self._launcher.switch_user else _USER_NAMESPACE)]
         read_only = {mount.path for mount in spec.mounts if not mount.writable}
         for path, source in sources.items():
-            if lower and path == WORKSPACE:
-                arguments += ["--overlay-src", str(lower.root), "--overlay", str(source), str(scratch / "work"), path]
-            else:
-                arguments += [*host.make_parents(path), "--ro-bind" if path in read_only else "--bind"]
-                arguments += [str(source), path]
+            arguments += [*host.make_parents(path), "--ro-bind" if path in read_only else "--bind", str(source), path]
         arguments += view
         system_files = {name: scratch / "etc" / name for name in ("passwd", "group", "hosts")}
         if spec.network:
