@@ -54,6 +54,8 @@ def gather(
     refusals = tuple(dict.fromkeys(call.detail for call in calls if call.outcome == "refused"))
     is_measurable = exposure.has_text or not has_layer or bool(files)
     flags = {*_exposure_flags(exposure, files), *(finding.kind for finding in findings)}
+    if any(reason.endswith("is not registered") for reason in refusals):
+        flags.add("model_refused")
     observed = Observed(
         layer_bytes_seen=sum(file.bytes_seen for file in files) if is_measurable else None,
         layer_bytes_at_start=sum(file.bytes_at_start for file in files) if is_measurable else None,
