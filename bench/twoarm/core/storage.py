@@ -4,13 +4,25 @@ import hashlib
 import json
 import os
 import secrets
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_jsonable_python
 
 from twoarm.core.errors import Refused
+
+
+@dataclass(frozen=True)
+class Added:
+    """Marks a key that summary.json gained after its first release, as in `Annotated[int, Added(scoring_rules=3)]`.
+
+    Only the summary of a lock with earlier scoring rules may lack it. They date the lock, and its hash covers them.
+    """
+
+    scoring_rules: int
 
 
 class Record(BaseModel):
@@ -23,13 +35,27 @@ class Record(BaseModel):
     @classmethod
     def from_json(cls, content: bytes, source: Path) -> Self:
         try:
-            return cls.model_validate(json.loads(content))
+            return cls.model_validate(parse_json(content))
         except ValueError as error:
             raise unreadable(str(source), error) from error
 
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls.from_json(path.read_bytes(), path)
+
+
+def parse_json(content: bytes | str) -> Any:
+    """Raises ValueError for all that is unreadable, and for a repeated key, of which readers may take either value."""
+    try:
+        return json.loads(content, object_pairs_hook=_without_repeats)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(unique := dict(pairs)) < len(pairs):
+        raise ValueError(f"`{Counter(key for key, _ in pairs).most_common(1)[0][0]}` appears twice")
+    return unique
 
 
 def unreadable(source: str, error: ValueError) -> Refused:

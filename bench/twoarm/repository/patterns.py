@@ -1,7 +1,7 @@
 """Sets of paths, written as in .gitignore."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import Annotated
 
@@ -13,12 +13,18 @@ from twoarm.core.files import parent_folders
 
 class PathSet:
     def __init__(self, patterns: Iterable[str], exempt: Iterable[str] = ()) -> None:
+        self.patterns = tuple(patterns)
         # Every trial asks about every path of a tree, and the trees of one repository hardly differ.
-        self._matches = cache(GitIgnoreSpec.from_lines(patterns).match_file)
+        self._matches = cache(GitIgnoreSpec.from_lines(self.patterns).match_file)
         self.is_exempt = cache(GitIgnoreSpec.from_lines(exempt).match_file)
 
     def __contains__(self, path: str) -> bool:
         return self._matches(path) and not self.is_exempt(path)
+
+
+def unmatched(patterns: Iterable[str], paths: Collection[str]) -> list[str]:
+    """The patterns that match none of the paths."""
+    return [each for each in patterns if not any(map(PathSet([each.removeprefix("!")]).__contains__, paths))]
 
 
 def is_ignore_file(path: str) -> bool:

@@ -41,6 +41,10 @@ class DockerStore(Store):
     def _mark_complete(self, volume: str) -> None:
         self.create(volume + COMPLETE)
 
+    def stamp(self, volume: str) -> str:
+        with engine_errors("look up a volume"):
+            return str(self.client.api.inspect_volume(self.name(volume))["CreatedAt"])
+
     def remove(self, volume: str) -> None:
         for each in (volume + COMPLETE, volume):
             with engine_errors("remove a volume"), suppress(NotFound):

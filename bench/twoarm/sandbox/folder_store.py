@@ -22,6 +22,9 @@ class FolderStore(Store):
     def _mark_complete(self, volume: str) -> None:
         self.path(volume + COMPLETE).touch()
 
+    def stamp(self, volume: str) -> str:
+        return f"{self.root} {self.path(volume + COMPLETE).stat().st_mtime_ns}"
+
     def remove(self, volume: str) -> None:
         self.path(volume + COMPLETE).unlink(missing_ok=True)
         remove_tree(self.path(volume))

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -87,6 +87,14 @@ class HostView:
         for folder in self._packages.folders_to_hide(hidden_modules, also=private):
             arguments += ["--tmpfs", folder, "--remount-ro", folder]
         return arguments
+
+
+def hiding(paths: Iterable[str]) -> list[str]:
+    """The arguments that cover these paths. A folder's ends in a slash."""
+    arguments = []
+    for path in paths:
+        arguments += ["--tmpfs", path, "--remount-ro", path] if path.endswith("/") else ["--ro-bind", os.devnull, path]
+    return arguments
 
 
 def make_parents(path: str) -> list[str]:
