@@ -3,7 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from twoarm.gateway.dialect import Dialect, Item, Json, Reply, arguments_text, objects_in, text_of, tool_descriptions
+from twoarm.gateway.dialect import (
+    PROBE_TOKENS,
+    Dialect,
+    Item,
+    Json,
+    Reply,
+    arguments_text,
+    lower_limit,
+    objects_in,
+    text_of,
+    tool_descriptions,
+)
 from twoarm.gateway.usage import Usage
 
 # Tools that the client runs, and the search among the request's own tools.
@@ -35,6 +46,7 @@ class MessagesReply(Reply):
             case "message" | None:
                 self._take_message(event)
                 self.is_complete = "content" in event
+        self.has_output = bool(self._blocks or self._streamed)
 
     def _take_message(self, message: Json) -> None:
         self.model = message.get("model")
@@ -65,6 +77,7 @@ def _usage(counts: Json) -> Usage:
         cached=counts.get("cache_read_input_tokens") or 0,
         output=counts.get("output_tokens") or 0,
         cache_write=written,
+        cache_write_1h=(counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
     )
 
 
@@ -81,6 +94,11 @@ class Messages(Dialect):
         for part in objects_in([body.get("messages"), body.get("system")], skip=["input"]):
             if part.get("type") == "url":
                 yield "a file given by its address"
+
+    def cap_output(self, body: Json) -> None:
+        # The limit must exceed the budget for thinking. A lower budget would miss the cache, and so cost more.
+        budgets = [part["budget_tokens"] for part in objects_in(body.get("thinking")) if part.get("budget_tokens")]
+        lower_limit(body, "max_tokens", sum(budgets) + PROBE_TOKENS)
 
     def inputs(self, body: Json) -> Iterator[Item]:
         yield from tool_descriptions(body.get("tools"))

@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from twoarm.gateway.dialect import Dialect, Item, Json, Reply, arguments_text, objects_in, text_of, tool_descriptions
+from twoarm.gateway.dialect import (
+    PROBE_TOKENS,
+    Dialect,
+    Item,
+    Json,
+    Reply,
+    arguments_text,
+    objects_in,
+    text_of,
+    tool_descriptions,
+)
 from twoarm.gateway.usage import Usage
 
 
@@ -29,7 +39,9 @@ class GenerateReply(Reply):
         self.is_complete |= bool((event.get("promptFeedback") or {}).get("blockReason"))
         for candidate in (event.get("candidates") or [])[:1]:
             self.is_complete |= bool(candidate.get("finishReason"))
-            self._parts += (candidate.get("content") or {}).get("parts") or []
+            parts = (candidate.get("content") or {}).get("parts") or []
+            self.has_output |= any(value for part in parts for value in part.values())
+            self._parts += parts
         counts = event.get("usageMetadata") or {}
         if "promptTokenCount" in counts:
             cached = counts.get("cachedContentTokenCount", 0)
@@ -61,6 +73,12 @@ class Generate(Dialect):
             yield "cachedContent"
         if any(_field(part, "fileData") for part in objects_in(body, skip=["tools", "args", "response"])):
             yield "a file given by its address"
+
+    def cap_output(self, body: Json) -> None:
+        # Thinking counts against this limit, and an answer that reaches it is still a success.
+        config = body.pop("generation_config", None) or body.get("generationConfig") or {}
+        config.pop("max_output_tokens", None)
+        body["generationConfig"] = {**config, "maxOutputTokens": PROBE_TOKENS}
 
     def inputs(self, body: Json) -> Iterator[Item]:
         yield Item("system", text_of(_field(body, "systemInstruction")))

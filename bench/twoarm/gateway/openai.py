@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from twoarm.gateway.dialect import (
+    PROBE_TOKENS,
     Dialect,
     Item,
     Json,
@@ -12,6 +13,7 @@ from twoarm.gateway.dialect import (
     Role,
     arguments_text,
     is_remote,
+    lower_limit,
     objects_in,
     text_of,
     tool_descriptions,
@@ -28,12 +30,24 @@ def _usage(counts: Json | None, input_name: str, output_name: str) -> Usage | No
         return None
     details = counts.get(f"{input_name}_details") or {}
     cached = details.get("cached_tokens") or 0
+    # The second name in each pair is LiteLLM's.
+    written = details.get("cache_write_tokens") or details.get("cache_creation_tokens") or 0
+    lifetimes = details.get("cache_write_tokens_details") or details.get("cache_creation_token_details") or {}
     return Usage(
         input=counts[input_name] - cached,
         cached=cached,
-        output=counts[output_name],
-        cache_write=details.get("cache_write_tokens") or 0,
+        # Gemini's compatible endpoint counts thinking only in the total.
+        output=max(counts[output_name], (counts.get("total_tokens") or 0) - counts[input_name]),
+        cache_write=written,
+        cache_write_1h=lifetimes.get("ephemeral_1h_input_tokens") or 0,
+        cache_write_12h=lifetimes.get("ttl_12h_tokens") or lifetimes.get("ephemeral_12h_input_tokens") or 0,
     )
+
+
+def _cap_output(body: Json, key: str) -> None:
+    # A proxy may turn an effort into Claude's budget for thinking, which the limit has to exceed.
+    if not any(body.get(name) for name in ("reasoning", "reasoning_effort", "thinking")):
+        lower_limit(body, key, PROBE_TOKENS)
 
 
 def _role(message: Json) -> Role:
@@ -66,6 +80,7 @@ class ResponsesReply(Reply):
 
     def take(self, event: Json) -> None:
         kind = event.get("type")
+        self.has_output |= any(key in event for key in ("item", "delta", "output_index"))
         if kind == "error":
             self.error = event.get("error") or event
         elif kind == "response.output_item.done":
@@ -74,6 +89,7 @@ class ResponsesReply(Reply):
             self.model = response.get("model") or self.model
             self.error = response.get("error") or ({"code": "server_error"} if kind == "response.failed" else None)
             self._output = self._output or response.get("output") or []
+            self.has_output |= bool(self._output)
             self.is_complete = kind in ("response.completed", "response.incomplete") or (not kind and "output" in event)
             self.usage = _usage(response.get("usage"), "input_tokens", "output_tokens")
 
@@ -96,6 +112,9 @@ class Responses(Dialect):
 
     def hosted_features(self, body: Json) -> Iterator[str]:
         return _hosted_features(body, body.get("input"))
+
+    def cap_output(self, body: Json) -> None:
+        _cap_output(body, "max_output_tokens")
 
     def inputs(self, body: Json) -> Iterator[Item]:
         yield Item("system", text_of(body.get("instructions")))
@@ -121,6 +140,7 @@ class ChatReply(Reply):
         for choice in (event.get("choices") or [])[:1]:
             self.is_complete |= bool(choice.get("finish_reason")) or "message" in choice
             message = choice.get("message") or choice.get("delta") or {}
+            self.has_output |= any(value for key, value in message.items() if key != "role")
             self._text.append(text_of(message.get("content")))
             for position, call in enumerate(message.get("tool_calls") or []):
                 parts = {**(call.get("function") or call.get("custom") or {}), "id": call.get("id")}
@@ -128,6 +148,8 @@ class ChatReply(Reply):
                 joined["arguments"] += arguments_text(parts.get("arguments") or parts.get("input") or "")
                 joined |= {key: parts[key] for key in ("id", "name") if parts.get(key)}
         self.usage = _usage(event.get("usage"), "prompt_tokens", "completion_tokens") or self.usage
+        # Counts with no choice are a stream's last event. Snowflake gives no `finish_reason` before it.
+        self.is_complete |= bool(self._text and event.get("usage") and not event.get("choices"))
 
     def items(self) -> Iterator[Item]:
         yield Item("assistant", "".join(self._text))
@@ -142,6 +164,10 @@ class Chat(Dialect):
 
     def hosted_features(self, body: Json) -> Iterator[str]:
         return _hosted_features(body, body.get("messages"))
+
+    def cap_output(self, body: Json) -> None:
+        # Not `max_completion_tokens`: OpenAI's reasoning models can answer 400 on reaching it.
+        _cap_output(body, "max_tokens")
 
     def inputs(self, body: Json) -> Iterator[Item]:
         yield from tool_descriptions(body.get("tools"))

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, urlsplit
 
 from twoarm.gateway.anthropic import Messages
-from twoarm.gateway.dialect import MALFORMED, Api, Dialect, Item
+from twoarm.gateway.dialect import MALFORMED, Api, Dialect, Item, Json
 from twoarm.gateway.gemini import Generate
 from twoarm.gateway.openai import Chat, Responses
 
@@ -37,6 +37,16 @@ class Request:
     inputs: tuple[Item, ...]
     is_free: bool
     hides_usage: bool  # the agent did not ask for the counts that the response will have
+
+    def as_probe(self) -> "Request":
+        """The same call, made as cheap as it can be without the risk of a refusal."""
+        body = json.loads(self.body)
+        self.dialect.cap_output(body)
+        return replace(self, body=encoded(body))
+
+
+def encoded(body: Json) -> bytes:
+    return json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
 
 
 def check(
@@ -68,7 +78,7 @@ def check(
                 k: v for k, v in headers.items() if _HEADERS.fullmatch(k.lower()) and v.isascii() and v.isprintable()
             },
             # Written anew, so that the provider reads exactly what was checked.
-            body=json.dumps(body, separators=(",", ":"), allow_nan=False).encode(),
+            body=encoded(body),
             model=model,
             inputs=() if is_free else tuple(dialect.inputs(body)),
             is_free=is_free,

@@ -1,14 +1,18 @@
 """The provider, proxy or local server that calls go to."""
 
+import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from ssl import SSLContext
+from urllib.parse import quote, urlsplit
 
 import httpx
 
+from twoarm.gateway.credentials import CommandToken, scrubbed
 from twoarm.gateway.dialect import Api
-from twoarm.gateway.policy import Request
+from twoarm.gateway.policy import Request, encoded
 
 # Each vendor's address and the variable that usually holds its key.
 VENDORS: dict[Api, tuple[str, str]] = {
@@ -16,8 +20,12 @@ VENDORS: dict[Api, tuple[str, str]] = {
     "openai": ("https://api.openai.com", "OPENAI_API_KEY"),
     "gemini": ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
 }
+KEY_HEADERS: dict[Api, str] = {"anthropic": "x-api-key", "openai": "authorization", "gemini": "x-goog-api-key"}
 _TIMEOUT = httpx.Timeout(600, connect=15)
-_SHORTEST_SECRET = 8
+# What each API's own paths start with.
+_ROUTES: dict[Api, str] = {"anthropic": "/messages", "openai": "/responses|/chat/completions", "gemini": "/models"}
+_VERSION = r"/v\d\w*"
+_VERTEX = re.compile(r"(/projects/[^/]+/locations/[^/]+|(?P<publisher>/publishers/(anthropic|google))(/models)?)$")
 
 
 @dataclass(frozen=True)
@@ -26,23 +34,86 @@ class Upstream:
     address: str
     key_variable: str | None
     key: str | None = field(repr=False)
+    token: CommandToken | None = None  # in place of `key`
+    key_header: str | None = None  # by default, the API's own
+    # An empty header is left out, even if the agent sent it.
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    query: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # What those two took from the host's variables, and the part of it that is known to be secret.
+    host_values: frozenset[str] = field(default=frozenset(), repr=False)
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
 
     def build(self, client: httpx.Client, request: Request) -> httpx.Request:
-        base = self.address.rstrip("/")
-        # People give an address with or without its version.
-        has_version = re.search(r"/v\d\w*(/|$)", httpx.URL(base).path)
+        """Raises `NoCredential` if the key's command fails."""
+        url, query, body = _base(self.api, self.address, request.version), request.query, request.body
+        if self.api == "anthropic" and url.endswith("/publishers/anthropic"):
+            (path, body), query = _for_vertex(request), {}
+        else:
+            path = request.path
         headers = httpx.Headers({**request.headers, "content-type": "application/json", "accept-encoding": "identity"})
         if self.api == "anthropic":
             headers.setdefault("anthropic-version", "2023-06-01")
-        if self.key:
-            name = {"anthropic": "x-api-key", "openai": "authorization", "gemini": "x-goog-api-key"}[self.api]
-            headers[name] = f"Bearer {self.key}" if self.api == "openai" else self.key
-        url = f"{base}{'' if has_version else f'/{request.version}'}{request.path}"
-        return client.build_request("POST", url, params=request.query, headers=headers, content=request.body)
+        headers.update(self.headers)
+        if key := self.token.current() if self.token else self.key:
+            headers[self._key_header] = f"Bearer {key}" if self._key_header == "authorization" else key
+        filled = {name: value for name, value in headers.items() if value}
+        return client.build_request("POST", url + path, params={**query, **self.query}, headers=filled, content=body)
+
+    def renew_key(self, sent: httpx.Request) -> bool:
+        """Gets a new token after `sent` was refused, and says whether a request built now would differ."""
+        return bool(self.token and self.token.renew(sent.headers[self._key_header].removeprefix("Bearer ")))
 
     def without_key(self, data: bytes) -> bytes:
-        """Some servers quote the key in their errors. A very short one is a placeholder, and could be any word."""
-        return data.replace(self.key.encode(), b"[key]") if self.key and len(self.key) >= _SHORTEST_SECRET else data
+        """Scrubs an error. Some servers quote the key, or the whole request."""
+        return scrubbed(data, self._secrets | self.host_values)
+
+    def answer_without_key(self, data: bytes) -> bytes:
+        """Scrubs a model's answer. It keeps values such as a team's name, which the model may well write itself."""
+        return scrubbed(data, self._secrets)
+
+    @property
+    def refusal(self) -> str:
+        """In words, that it does not accept our credentials."""
+        if self.token:
+            return f"{self.address} refused the token from `key_command`"
+        if self.key_variable:
+            return f"{self.address} refused the key in {self.key_variable}"
+        if self.host_values:
+            return f"{self.address} refused the runner's `headers` or `query`"
+        return f"{self.address} wants a key, and the runner has no `key_env`"
+
+    @property
+    def _key_header(self) -> str:
+        return (self.key_header or KEY_HEADERS[self.api]).lower()
+
+    @property
+    def _secrets(self) -> frozenset[str]:
+        return self.secrets | (self.token.issued if self.token else {self.key or ""})
+
+
+def _base(api: Api, address: str, version: str) -> str:
+    """What comes before the API's own path. People give an address with or without its version."""
+    address = address.rstrip("/")
+    path = urlsplit(address).path
+    if api != "openai" and (vertex := _VERTEX.search(path)):
+        publisher = "anthropic" if api == "anthropic" else "google"
+        return address.removesuffix("/models") if vertex["publisher"] else f"{address}/publishers/{publisher}"
+    if route := re.search(f"({_ROUTES[api]})$", path):
+        return address.removesuffix(route[0])
+    # As each vendor's own client reads it: OpenAI's adds no version, so one in mid-path is the API's own.
+    complete = f"{_VERSION}(/|$)|/openai/deployments/" if api == "openai" else f"{_VERSION}$"
+    return address if re.search(complete, path) else f"{address}/{version}"
+
+
+def _for_vertex(request: Request) -> tuple[str, bytes]:
+    """The path and body of a call to Claude on Vertex, which takes the model in one and the version in the other."""
+    body = {"anthropic_version": "vertex-2023-10-16", **json.loads(request.body)}
+    if request.is_free:
+        path = "/models/count-tokens:rawPredict"
+    else:
+        del body["model"]
+        path = f"/models/{quote(request.model, safe='@')}:{'streamRawPredict' if body.get('stream') else 'rawPredict'}"
+    return path, encoded(body)
 
 
 def new_client() -> httpx.Client:
