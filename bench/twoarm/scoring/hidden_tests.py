@@ -20,7 +20,7 @@ class HiddenTests:
         base: Tree,
         reference: Tree,
         test_files: Sequence[str],
-        test_data: Sequence[str],
+        test_data: Sequence[str] = (),
     ) -> None:
         self._environments = environments
         self._environment = environment

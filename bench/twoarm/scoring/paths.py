@@ -1,5 +1,8 @@
 """Sorts a repository's paths into layer, tests, documents and the rest."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 from twoarm.core.storage import Record
 from twoarm.repository.patterns import PathSet
 
@@ -23,14 +26,36 @@ class Patterns(Record):
     exempt: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class TestPaths:
+    """The paths that are named like tests, corrected by how the project uses them."""
+
+    __test__ = False
+
+    by_name: PathSet
+    shipped: frozenset[str] = frozenset()
+    support: frozenset[str] = frozenset()
+
+    def __contains__(self, path: str) -> bool:
+        return path in self.support or (path in self.by_name and path not in self.shipped)
+
+
 class PathRules:
     def __init__(self, layer: Patterns, tests: Patterns) -> None:
         self.patterns = (layer, tests)
         self.layer = PathSet(layer.include, layer.exempt)
-        self.tests = PathSet(tests.include, tests.exempt)
+        self.tests = TestPaths(PathSet(tests.include, tests.exempt))
 
     def __reduce__(self) -> tuple[type["PathRules"], tuple[Patterns, Patterns]]:
+        """Only a study's rules are sent to a worker, which corrects them for each task."""
         return PathRules, self.patterns
+
+    def corrected(self, shipped: Iterable[str], support: Iterable[str]) -> "PathRules":
+        """The rules for one tree, in which `shipped` files are source and `support` files go with the tests."""
+        rules = PathRules(*self.patterns)
+        rules.layer = self.layer  # shared for its cache, as the tests' names are
+        rules.tests = TestPaths(self.tests.by_name, frozenset(shipped), frozenset(support))
+        return rules
 
     def is_scored(self, path: str) -> bool:
         """Whether an agent's change to this path reaches the tests."""

@@ -5,13 +5,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import pack, unpack
 from twoarm.core.storage import Record, sha256, write_durably
 from twoarm.environments.environment import Dependencies, Environment
 from twoarm.sandbox.interface import Platform
+from twoarm.scoring.paths import PathRules
 from twoarm.study.settings import ValidationSettings
 from twoarm.study.statements import StatementFile
 from twoarm.study.study import Study
@@ -31,13 +32,24 @@ class Validation(Record):
     submodules: tuple[str, ...]  # those whose files are in the base
     reference: str  # the digest of reference.patch
     test_files: tuple[str, ...]
-    test_data: tuple[str, ...]  # outside the test folders, and put back with them
+    test_data: tuple[str, ...]  # data and helpers outside the test folders, which are put back with them
+    shipped: tuple[str, ...] = Field((), exclude_if=lambda paths: not paths)  # source that is named like tests
     fail_to_pass: tuple[str, ...]
     pass_to_pass: tuple[str, ...]
     left_out: Mapping[str, str]  # test to reason
     settings: ValidationSettings
     # Set where the tests hang on the base: given longer, an empty change might pass.
     hang_seconds: int | None
+
+    def path_rules(self, rules: PathRules) -> PathRules:
+        """The study's rules, as they hold for this task."""
+        return rules.corrected(self.shipped, self.test_data)
+
+    @property
+    def hidden_tests(self) -> tuple[object, ...]:
+        """What a lock seals of the tests. Older tasks have nothing `shipped`, and keep their digests."""
+        parts = (self.test_files, self.test_data, self.fail_to_pass, self.pass_to_pass, self.hang_seconds)
+        return (*parts, self.shipped) if self.shipped else parts
 
 
 class Task(Record):
