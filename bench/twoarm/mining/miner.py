@@ -23,7 +23,7 @@ from twoarm.study.tasks import Task, TaskStore
 from twoarm.study.workbench import Workbench
 
 ACTIVITY = "mining this study"
-_SCREENS_VERSION = 2  # raise it when a screen changes, so that studies are screened again
+_SCREENS_VERSION = 3  # raise it when a screen changes, so that studies are screened again
 
 
 class _Finished(Record):

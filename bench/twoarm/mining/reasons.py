@@ -33,6 +33,11 @@ REASONS = {
         "whole", "It is part of a rebased pull request, whose last commit is the candidate."
     ),
     "unclear_base": Reason("whole", "History and its pull request disagree on where the fix begins.", _ACCEPT, True),
+    "commit_gone": Reason(
+        "whole",
+        "Its commits are no longer in the repository, whose history was rewritten.",
+        "`git fetch`, or mine again",
+    ),
     "no_source_change": Reason("tested", "It changes only tests, documents or the layer.", "`tests.exempt`"),
     "no_test_change": Reason("tested", "It changes no test.", "`tests.add`"),
     "outside_folder": Reason("tested", "It changes no test in the project's folder.", "`folder`"),
@@ -42,6 +47,7 @@ REASONS = {
     "statement_quotes_fix": Reason("fair", "Its statement holds code that the fix adds.", _REWRITE, True),
     "reverted": Reason("fair", "The fix was taken back, and did not land again.", _ACCEPT, True),
     "duplicate": Reason("fair", "An accepted task makes the same change.", _ACCEPT, True),
+    "rewritten": Reason("fair", "The same fix is a task under the commit that it had before history was rewritten."),
     "rejected_by_user": Reason("fair", "You rejected it.", _ACCEPT, True),
     "environment_failed": Reason(
         "checked",
@@ -55,7 +61,11 @@ REASONS = {
     "tests_did_not_finish": Reason(
         "checked", "Its tests hang or crash with the fix.", "`validation.test_seconds`, `validation.memory`"
     ),
-    "needs_rebuild": Reason("checked", "It changes compiled code that scoring does not build.", "`toolchain: custom`"),
+    "needs_rebuild": Reason(
+        "checked",
+        "It changes what the build makes, such as compiled code or entry points, and scoring does not build again.",
+        "`toolchain: custom`",
+    ),
     "patch_does_not_apply": Reason("accepted", "The imported patches do not apply to their base."),
     "no_tests_to_run": Reason("accepted", "No test module goes with the test files that it changes.", "`toolchain`"),
     "no_test_flips": Reason("accepted", "No test fails before the fix and passes after it."),

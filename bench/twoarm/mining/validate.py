@@ -16,7 +16,7 @@ from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import Task, TaskStore, Validation
 from twoarm.study.workbench import Workbench
 
-_VERSION = 2  # raise it when validation changes, so that tasks are validated again
+_VERSION = 3  # raise it when validation changes, so that tasks are validated again
 
 
 @dataclass(frozen=True)

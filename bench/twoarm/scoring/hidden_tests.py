@@ -1,5 +1,6 @@
 """Runs a task's hidden tests on a change. Validation and trials both come through here."""
 
+import posixpath
 from collections.abc import Collection, Sequence
 
 from twoarm.environments.environment import Environment
@@ -29,16 +30,21 @@ class HiddenTests:
         self._test_files = test_files
         self.reference_fix = changes_between(base, reference)
         self._reference = reference
-        self._put_back = {p: reference.get(p) for p in {*base, *reference} if p in rules.tests or p in test_data}
+        self._put_back = {
+            path: reference.get(path)
+            for path in {*base, *reference}
+            if path in rules.tests or path in test_data or _steers_checkout(path)
+        }
 
     def exam(self, changes: Changes, skip: Collection[str] = ()) -> Exam:
         """The tree is the base, plus the change, with the reference's tests: the same for every arm."""
-        scored = {path: blob for path, blob in changes.items() if self._rules.is_scored(path)}
+        scored = {
+            path: blob for path, blob in changes.items() if self._rules.is_scored(path) and not _steers_checkout(path)
+        }
         tree = with_changes(with_changes(self._base, scored), self._put_back)
         toolchain = self._environments.toolchain_of(self._environment)
         tree = with_changes(tree, toolchain.put_back(self._environment, tree, self._reference, self._test_files))
-        is_trusted = not changes or changes == self.reference_fix
-        return Exam(self._environment, tree, self._test_files, new_canary(), skip, is_trusted)
+        return Exam(self._environment, tree, self._test_files, new_canary(), skip)
 
     def paths_put_back(self) -> set[str]:
         toolchain = self._environments.toolchain_of(self._environment)
@@ -48,3 +54,8 @@ class HiddenTests:
         self, changes: Changes, resources: Resources, seconds: float, hash_seed: int = 0, skip: Collection[str] = ()
     ) -> TestRun:
         return run_exam(self._environments, self.exam(changes, skip), resources, seconds, hash_seed)
+
+
+def _steers_checkout(path: str) -> bool:
+    """Attributes could change the tests' own bytes as they are checked out."""
+    return posixpath.basename(path) == ".gitattributes"
