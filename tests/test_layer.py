@@ -48,6 +48,49 @@ def test_users_can_add_and_exempt_paths(tmp_path):
     assert layer_of(tmp_path, files, patterns) == {"AGENTS.md", "docs/ai/a.md"}
 
 
+VENDORED = """
+    vendor/example.org/a/AGENTS.md vendor/b/.claude/settings.json vendor/b/.github/copilot-instructions.md
+    web/node_modules/@c/d/CLAUDE.md third_party/e/docs/AGENTS.md src/app/_vendor/f/AGENTS.md api/vendor/g/AGENTS.md
+    libs/submodule/AGENTS.md libs/marked/AGENTS.md libs/marked-inside/h/.cursorrules deps/licensed/AGENTS.md
+    shop/vendor/licensed/AGENTS.md
+"""
+OWN = """
+    AGENTS.md vendor/AGENTS.md vendor/.claude/CLAUDE.md third_party/ours/AGENTS.md shop/vendor/billing/AGENTS.md
+    deps/ours/AGENTS.md libs/ours/AGENTS.md .claude/skills/a/vendor/b/AGENTS.md .claude/skills/submodule/AGENTS.md
+    .github/copilot-instructions.md vendor/linked/guide.md
+"""
+ATTRIBUTES = """
+*.md linguist-documentation
+.claude/** linguist-vendored
+.github/** linguist-vendored
+libs/marked/** -diff linguist-vendored=true
+# libs/ours/** linguist-vendored
+third_party/ours/** -linguist-vendored
+"""
+
+
+def test_a_vendored_dependencys_files_are_not_layer_and_every_arm_keeps_them(tmp_path):
+    others = ["deps/licensed/LICENSE", "shop/vendor/licensed/COPYING", "shop/vendor/models.py", "vendor/six.py"]
+    repo = Repo(tmp_path / "repo")
+    files = dict.fromkeys([*VENDORED.split(), *OWN.split(), *others], "x") | {
+        "CLAUDE.md": Link("vendor/linked/guide.md"),
+        ".gitattributes": ATTRIBUTES,
+        "libs/marked-inside/.gitattributes": "* linguist-vendored\n",
+        ".gitmodules": "".join(f'[submodule "{p}"]\n\tpath = {p}/submodule\n' for p in ("libs", ".claude/skills")),
+    }
+    commit, own = repo.commit("Start", files), {*OWN.split(), "CLAUDE.md"}
+    later = repo.commit("Hide prose from the statistics", {".gitattributes": f"*.md linguist-vendored{ATTRIBUTES}"})
+    with open_repository(repo.path) as repository:
+        tree = repository.tree(commit)
+        assert layer_at(repository, commit, DEFAULTS).keys() == own
+        assert arm_tree(repository, tree, {}, DEFAULTS).files.keys() == files.keys() - own
+        assert layer_at(repository, later, DEFAULTS).keys() >= own
+        added = PathSet([*DEFAULT_PATTERNS, "vendor/example.org/"])
+        assert find_layer(repository, tree, added).keys() == {*own, "vendor/example.org/a/AGENTS.md"}
+        # As a protocol that an earlier release froze has pinned them.
+        assert find_layer(repository, tree, PathSet(DEFAULT_PATTERNS[:-1])).keys() == {*own, *VENDORED.split()}
+
+
 def test_symlinks_join_guidance_to_the_layer_in_both_directions(tmp_path):
     layer = {
         "AGENTS.md": Link("ai/guide.md"),

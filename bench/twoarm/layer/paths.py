@@ -4,6 +4,7 @@ import posixpath
 import re
 
 from twoarm.core.files import Mode, parent_folders
+from twoarm.layer.vendored import vendored_among
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Blob, Tree
@@ -24,7 +25,10 @@ _TOOL_SETTINGS = """
     **/.github/agents **/.github/hooks **/.github/mcp.json
 """
 TOOL_FOLDERS = frozenset(_TOOL_FOLDERS.split())
-DEFAULT_PATTERNS = tuple((_INSTRUCTION_FILES + _TOOL_FOLDERS + _TOOL_SETTINGS).split())
+# The patterns before this one do not reach into a vendored dependency. Those after it, from `layer.add`, do. It stands
+# among them so that a frozen protocol pins it, and one frozen without it keeps its trees.
+_NOT_VENDORED = "!:vendored"
+DEFAULT_PATTERNS = (*(_INSTRUCTION_FILES + _TOOL_FOLDERS + _TOOL_SETTINGS).split(), _NOT_VENDORED)
 
 # A link from the layer pulls its target in only if that is guidance: source, scripts and the
 # documents written for people stay in every arm.
@@ -36,7 +40,7 @@ _LONGEST_CHAIN = 40
 
 def find_layer(repository: Repository, tree: Tree, patterns: PathSet) -> dict[str, Blob]:
     """The files that match, and what symlinks join to them in either direction."""
-    layer = {path for path in tree if path in patterns}
+    layer = {path for path in tree if path in patterns} - vendored_guidance(repository, tree, patterns)
     targets = link_targets(repository, tree)
     size = -1
     while size != len(layer):
@@ -48,6 +52,14 @@ def find_layer(repository: Repository, tree: Tree, patterns: PathSet) -> dict[st
             elif link in layer and _is_guidance(link, target, is_file=target in tree):
                 layer.update(path for path in reached if not patterns.is_exempt(path))
     return {path: tree[path] for path in sorted(layer)}
+
+
+def vendored_guidance(repository: Repository, tree: Tree, patterns: PathSet) -> set[str]:
+    """The files that would be layer, were they not a dependency's."""
+    if _NOT_VENDORED not in patterns.patterns:
+        return set()
+    added = PathSet(patterns.patterns[patterns.patterns.index(_NOT_VENDORED) + 1 :])
+    return vendored_among(repository, tree, [path for path in tree if path in patterns and path not in added], patterns)
 
 
 def _is_guidance(link: str, target: str, is_file: bool) -> bool:
