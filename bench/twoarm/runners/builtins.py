@@ -1,6 +1,8 @@
 """The built-in agents. builtin/NAME.yaml says how each is installed and started; each reads its prompt on stdin."""
 
 import json
+import operator
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
@@ -8,7 +10,9 @@ from string import Template
 from typing import Any
 
 import yaml
+from pydantic import Field
 
+from twoarm.core.errors import BadInput
 from twoarm.core.files import File
 from twoarm.core.storage import Record
 from twoarm.environments.environment import JOB
@@ -28,6 +32,16 @@ class Launch:
     files: tuple[File, ...] = ()  # under JOB
 
 
+class Family(Record):
+    """How an agent is started for some models. Each family that matches adds to `launch`, and replaces the rest."""
+
+    models: str  # a regular expression, found anywhere in the id, since proxies put their own words around it
+    launch: Mapping[str, Any] = {}
+    with_effort: dict[str, Any] | None = None
+    efforts: tuple[str, ...] | None = None
+    budgets: Mapping[str, int] = {}  # for models that take no effort: the thinking tokens that stand for each
+
+
 class BuiltIn(Record):
     name: str
     package: Package
@@ -37,17 +51,31 @@ class BuiltIn(Record):
     launch: dict[str, Any]
     with_api: Mapping[Api, dict[str, Any]] = {}
     with_effort: dict[str, Any]
+    # Keeps sub-agents and helpers on the one model, unless the protocol has `other_models`.
+    with_one_model: dict[str, Any] = Field({}, exclude_if=operator.not_)
+    families: Mapping[Api, tuple[Family, ...]] = Field({}, exclude_if=operator.not_)
 
     def at(self, release: str | None) -> "BuiltIn":
         package = self.package.model_copy(update={"release": release or self.package.release})
         return self.model_copy(update={"package": package})
 
-    def launch_for(self, api: Api, model: str, effort: str | None) -> Launch:
-        values = {"url": GATEWAY_URL, "key": PLACEHOLDER_KEY, "job": JOB, "api": api, "model": model}
+    def launch_for(self, api: Api, model: str, effort: str | None, has_other_models: bool = False) -> Launch:
+        values: dict[str, object] = {"url": GATEWAY_URL, "key": PLACEHOLDER_KEY, "job": JOB, "api": api, "model": model}
         launch = _merged(self.launch, self.with_api.get(api, {}))
+        if not has_other_models:
+            launch = _merged(launch, self.with_one_model)
+        with_effort, efforts, budgets = self.with_effort, self.efforts, dict[str, int]()
+        for family in self.families.get(api, ()):
+            if re.search(family.models, model):
+                launch = _merged(launch, family.launch)
+                with_effort = family.with_effort or with_effort
+                efforts = family.efforts or tuple(family.budgets) or efforts
+                budgets |= family.budgets
         if effort:
-            launch = _merged(launch, self.with_effort)
-            values |= {"effort": effort, "EFFORT": effort.upper()}
+            if effort not in efforts:
+                raise BadInput(f"{self.name} has no effort `{effort}` for {model}. It takes {', '.join(efforts)}.")
+            launch = _merged(launch, with_effort)
+            values |= {"effort": effort, "EFFORT": effort.upper(), "budget": budgets.get(effort)}
         launch = _filled(launch, values)
         return Launch(
             ("sh", "-c", 'exec "$@" <"$TWOARM_PROMPT_FILE"', "sh", *launch["command"]),
@@ -67,7 +95,9 @@ def _merged(base: Any, extra: Any) -> Any:
     return base + extra if isinstance(base, list) else extra
 
 
-def _filled(template: Any, values: Mapping[str, str]) -> Any:
+def _filled(template: Any, values: Mapping[str, object]) -> Any:
+    if template == "$budget":  # which stays a number
+        return values["budget"]
     if isinstance(template, dict):
         return {_filled(key, values): _filled(value, values) for key, value in template.items()}
     if isinstance(template, list):
