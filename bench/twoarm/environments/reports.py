@@ -18,6 +18,8 @@ Outcome = Literal["passed", "skipped", "failed", "error", "unfinished"]
 _BEST_TO_WORST: tuple[Outcome, ...] = ("passed", "skipped", "failed", "error", "unfinished")
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, ElementTree.ParseError)
 _LONGEST_MESSAGE = 4000
+_FAILED = ("failed", "error")
+_STATUS = "the test command's status"
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Report:
     skipped_files: dict[str, str] = field(default_factory=dict)
     # By place: failures that the runner reports and no single test carries, as of a hook or an unhandled error.
     stray_failures: dict[str, str] = field(default_factory=dict)
+    # Tests that the project marks as expected to fail, and that its runner therefore calls passed when they do.
+    known_failures: set[str] = field(default_factory=set)
     completed: bool = False  # the runner came to its own end
     can_fail: bool = False
 
@@ -38,6 +42,12 @@ class Report:
 
     def satisfies(self, required: Iterable[str]) -> bool:
         return self.completed and self.can_fail and self.passed.issuperset(required)
+
+    @property
+    def stray_places(self) -> set[str]:
+        """Where there is a stray failure, or a failed test could hide one: Go and JUnit have one status for both."""
+        failed = [test for test, outcome in self.outcomes.items() if outcome in _FAILED]
+        return {*self.stray_failures, *(_status_of(test) for test in failed), *([_STATUS] if failed else [])}
 
     def why_not_passed(self, test: str) -> str:
         unloaded = (message for place, message in self.unloaded.items() if test.startswith(place))
@@ -69,6 +79,10 @@ def read_report(toolchain: str, files: Sequence[bytes], status: int | None, cana
     return report
 
 
+def _status_of(test: str) -> str:
+    return f"{test.partition('::')[0]}::(status)"
+
+
 def _events(content: bytes) -> Iterator[Any]:
     for line in content.splitlines():
         with suppress(ValueError):  # a line cut short by a kill
@@ -80,6 +94,9 @@ def _read_pytest(content: bytes, report: Report, canary: str) -> None:
     phases: dict[str, list[str]] = {}
     for event in _events(content):
         test, phase, outcome, message = (str(event[key]) for key in ("test", "phase", "outcome", "message"))
+        if phase == "stray":
+            report.stray_failures.setdefault(test, message)
+            continue
         if phase == "collect":
             place = "" if test in ("", ".") else f"{test}::" if ".py" in test else f"{test}/"
             (report.unloaded if outcome == "failed" else report.skipped_files)[place] = message

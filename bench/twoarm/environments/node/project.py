@@ -39,7 +39,7 @@ _KINDS_OF_DEPENDENCY = ("dependencies", "devDependencies", "optionalDependencies
 
 def read_package(text: str) -> dict[str, Any]:
     """A broken file declares nothing here. The package manager reports it."""
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         if isinstance(package := json.loads(text), dict):
             return package
     return {}
