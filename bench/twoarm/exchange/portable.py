@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from twoarm.core.files import File, pack
+from twoarm.environments.checkout import checked_out
 from twoarm.environments.environment import JOB
 from twoarm.protocol.experiment import Case
 from twoarm.repository.trees import changes_between
@@ -25,21 +26,24 @@ class Portable:
 
 def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
     repository, checked, environments = workbench.repository, case.validation, workbench.environments
+    rules = checked.path_rules(rules)
     base = case.base_in(repository)
     reference = repository.apply(base, case.reference_patch)
     changes = changes_between(base, reference)
-    hidden = {path: blob for path, blob in changes.items() if path in rules.tests or path in checked.test_data}
-    tests = HiddenTests(environments, case.environment, rules, base, reference, checked.test_files, checked.test_data)
+    hidden = {path: blob for path, blob in changes.items() if path in rules.tests}
+    tests = HiddenTests(environments, case.environment, rules, base, reference, checked.test_files)
     exam, put_back = tests.exam(tests.reference_fix), tests.paths_put_back()
     plan = environments.toolchain_of(case.environment).plan(exam)
-    restored = {file.path: file for file in repository.files({p: exam.tree[p] for p in put_back if p in exam.tree})}
+    checkout = checked_out(repository, exam.tree)
+    restored = {file.path: file for file in repository.files({p: checkout[p] for p in put_back if p in checkout})}
     patterns = rules.patterns[1]
     task = {
         "toolchain": checked.dependencies.toolchain,
         "patterns": [*patterns.include, *(f"!{pattern}" for pattern in patterns.exempt)],
         "delete": sorted(put_back - exam.tree.keys()),
+        "keep": checked.shipped,
         "script": plan.script,
-        "variables": {**plan.variables, "PYTHONHASHSEED": "0"},
+        "variables": {"PYTHONHASHSEED": "0", **plan.variables},
         "seconds": (seconds := checked.hang_seconds or checked.settings.test_seconds),
         "canary": exam.canary,
         "required": [*checked.fail_to_pass, *checked.pass_to_pass],

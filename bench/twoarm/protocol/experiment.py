@@ -7,6 +7,7 @@ from twoarm import scoring, stats
 from twoarm.core.files import fingerprint
 from twoarm.environments.environment import Dependencies, Environment
 from twoarm.protocol.arms import Arm, load_arms
+from twoarm.protocol.defaults import locked_prices
 from twoarm.protocol.design import Design, plan_inputs
 from twoarm.protocol.lock import RECORDED, Checks, Lock, LockedArm, LockedCheck, LockedEnvironment, LockedTask, Pins
 from twoarm.protocol.schema import Protocol
@@ -76,7 +77,7 @@ class Experiment:
             aa=protocol.aa,
             limits=protocol.limits,
             other_models=tuple(sorted(protocol.other_models)),
-            prices=protocol.prices,
+            prices=locked_prices(protocol.prices, self.pins.defaults),
             retries=protocol.retries,
             task_selection=seal(sorted(protocol.tasks or ()), protocol.merged_after, protocol.statements),
             path_patterns=seal(self.rules.patterns),
@@ -116,9 +117,7 @@ class Experiment:
             base=seal(task.base, checked.submodules),
             statement=seal(case.statement),
             reference=seal(checked.reference),
-            hidden_tests=seal(
-                checked.test_files, checked.test_data, checked.fail_to_pass, checked.pass_to_pass, checked.hang_seconds
-            ),
+            hidden_tests=seal(*checked.hidden_tests),
             project_build=seal(checked.installed, checked.generated),
             environment=seal(checked.dependencies)[:16],
             statement_source=task.statement_source,

@@ -189,7 +189,7 @@ def read_toml(text: str) -> dict[str, Any]:
     """A broken file declares nothing here. The tool that needs it reports it."""
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         return {}
 
 

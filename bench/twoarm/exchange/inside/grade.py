@@ -13,21 +13,21 @@ from pathlib import Path
 JOB, WORKSPACE = Path("/opt/job"), Path("/workspace")
 
 
-def delete_tests(patterns: list[str], others: list[str]) -> None:
+def delete_tests(patterns: list[str], others: list[str], kept: list[str]) -> None:
     """git matches the patterns, in a new repository, since the agent may have changed the workspace's."""
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(["git", "init", "--quiet", "--bare", scratch], check=True)
         command = ["git", f"--git-dir={scratch}", "--work-tree=.", "ls-files", "-z", "--others", "--ignored"]
         command += [*(f"--exclude={pattern}" for pattern in patterns), "--", ".", ":(exclude,glob)**/node_modules/**"]
         listed = os.fsdecode(subprocess.check_output(command, cwd=WORKSPACE)).split("\0")[:-1]
-    for path in (WORKSPACE / name for name in [*listed, *others]):
+    for path in (WORKSPACE / name for name in {*listed, *others}.difference(kept)):
         if path.is_symlink() or path.is_file():
             path.unlink()
 
 
 def main() -> int:
     task = json.loads((JOB / "task.json").read_bytes())
-    delete_tests(task["patterns"], task["delete"])
+    delete_tests(task["patterns"], task["delete"], task["keep"])
     subprocess.run(
         ["tar", "-xf", JOB / "hidden.tar", "--strip-components=1", "--no-same-owner"], cwd=WORKSPACE, check=True
     )
