@@ -28,7 +28,7 @@ from twoarm.sandbox.links import accepting
 
 USER = [{"role": "user", "content": "Hello"}]
 CALLS = {
-    "messages": ("anthropic", "/v1/messages", {"model": "m", "messages": USER}),
+    "messages": ("anthropic", "/v1/messages", {"model": "m", "max_tokens": 100, "messages": USER}),
     "responses": ("openai", "/v1/responses", {"model": "m", "input": USER}),
     "chat": ("openai", "/v1/chat/completions", {"model": "m", "messages": USER}),
     "gemini": ("gemini", "/v1beta/models/m:generateContent", {"contents": [{"parts": [{"text": "Hello"}]}]}),
@@ -301,5 +301,8 @@ def test_what_an_error_means(status, text, failure):
 
 def test_counting_tokens_is_not_a_model_call(connect):
     with connect() as link:
-        assert link.client.post("/v1/messages/count_tokens", json=CALLS["messages"][2]).json()["input_tokens"] == 5
+        assert (
+            link.client.post("/v1/messages/count_tokens", json={"model": "m", "messages": USER}).json()["input_tokens"]
+            == 5
+        )
     assert link.session.calls == []

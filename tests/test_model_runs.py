@@ -24,7 +24,7 @@ while True:
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
 """
 FIX = "sed -i s/1/2/ src/calc/*er.py greeting.txt"
-PRICES = {"m": {"input": 1000, "cached": 0, "output": 0}}  # so a call costs a little over 0.1
+PRICES = {"m": {"input": 1000, "cached": 0, "output": 0, "cache_write": 1000}}  # so a call costs a little over 0.1
 
 
 def has_layer(request):

@@ -65,6 +65,15 @@ def test_commands_are_not_root_and_have_no_capabilities(sandbox):
     assert result.output.split() == ["1000", "agent", WORKSPACE, *no_capabilities]
 
 
+def test_an_open_root_keeps_new_folders_and_no_command_can_spoil_it_for_the_next(sandbox):
+    spoil = "mv /workspace /w; mv /home /h; ln -s /nowhere /home; rm /bin; mv /etc /e; chmod 0 /"
+    with sandbox.open(BoxSpec()) as box:
+        box.open_root()
+        box.run(["sh", "-c", f"mkdir ../beside; echo kept >../beside/f; {spoil}"], 30)
+        assert box.run(["/bin/sh", "-c", "cat /beside/f; id -un; cd"], 30).output == "kept\nagent\n"
+        assert list(box.read(WORKSPACE)) == []
+
+
 def test_the_system_cannot_be_written(sandbox):
     result = shell(sandbox, "for f in /x /usr/bin/x /etc/passwd /home/x; do touch $f && echo wrote $f; done")
     assert result.stdout == b""

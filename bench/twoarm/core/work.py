@@ -38,12 +38,12 @@ def raise_if_cancelled() -> None:
 
 @contextmanager
 def cancelled_by(stop: threading.Event) -> Iterator[None]:
-    """For work in a thread that `in_parallel` did not start."""
-    _worker.stop = stop
+    """For work in a thread that `in_parallel` did not start, or that its stop must not cut short."""
+    outer, _worker.stop = getattr(_worker, "stop", None), stop
     try:
         yield
     finally:
-        _worker.stop = None
+        _worker.stop = outer
 
 
 def in_parallel(

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from twoarm.core.storage import Record
 from twoarm.gateway.failures import Failure
 from twoarm.gateway.usage import Usage
@@ -46,6 +48,8 @@ class ModelUse(Record):
     cost: float | None
     budget_cost: float
     returned_models: tuple[tuple[str, str], ...]  # pairs of asked for and returned
+    # The model and the counts of each call in `usage`, so that an amendment can price them again.
+    metered: tuple[tuple[str | None, Usage], ...] | None = Field(None, exclude_if=lambda calls: calls is None)
 
     @classmethod
     def of(cls, calls: Sequence[Call]) -> "ModelUse":
@@ -63,6 +67,7 @@ class ModelUse(Record):
             is_usage_partial=is_partial,
             cost=round(sum(costs), 8) if is_known and len(costs) == len(counted) else None,
             budget_cost=round(sum(call.budget_cost for call in calls), 8),
+            metered=tuple((call.model, call.usage) for call in counted if call.usage),
             returned_models=tuple(
                 sorted({(c.model, c.returned_model) for c in answered if c.model and c.returned_model})
             ),

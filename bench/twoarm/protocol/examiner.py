@@ -15,7 +15,7 @@ class Examiner:
     ) -> None:
         checked = case.validation
         self._tests = HiddenTests(
-            environments, case.environment, rules, base, reference, checked.test_files, checked.test_data
+            environments, case.environment, checked.path_rules(rules), base, reference, checked.test_files
         )
         self._resources = limits.resources
         self._seconds = min(limits.test_seconds, checked.hang_seconds or limits.test_seconds)

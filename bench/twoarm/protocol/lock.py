@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from twoarm.core.files import File
 from twoarm.core.storage import Record
 from twoarm.core.text import counted
 from twoarm.gateway.dialect import Api
@@ -160,6 +161,8 @@ class Pins(Record):
     prompt: BuiltInPrompt = BuiltInPrompt()
     builtins: Mapping[str, BuiltIn] = Field(default_factory=load_builtins)
     defaults: Defaults = Field(default_factory=lambda: defaults_of(Protocol))
+    # By a folder's path from the study: its files as they were frozen, where copying the study has altered them.
+    folders: Mapping[str, tuple[File, ...]] = Field({}, exclude=True)
     source: str = ""  # the protocol's file, a character for each byte, which an amendment puts back
 
     @property

@@ -85,8 +85,10 @@ def control_section(summary: Summary) -> Section:
     return Section("controls", "Controls", lead)
 
 
-def deviation_section(summary: Summary) -> Section:
+def deviation_section(summary: Summary, successor: str | None = None) -> Section:
     facts = list(_deviations(summary))
+    if successor:
+        facts.append(("Amended since", f'"{successor}" has taken the place of this protocol.'))
     none = "None: no amendment, pilot or earlier run on these tasks, and no trial was retried, rescored or lost."
     return Section("deviations", "Deviations", "" if facts else none, facts=facts)
 

@@ -4,7 +4,8 @@ import base64
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib import resources as package_data
 
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import File
@@ -28,7 +29,7 @@ _FIND_COPIES = f'for name; do ls -d {AGENT}/lib/*/site-packages/"$name" {AGENT}/
 @dataclass(frozen=True)
 class AgentRun:
     exit: Exit
-    final_message: str
+    final_message: str | None  # None if its output could not be read
 
 
 class AgentBox:
@@ -98,6 +99,15 @@ def job_files(runner: Runner, prompt: str) -> list[File]:
     return [File("prompt.md", prompt.encode(errors="replace")), *runner.launch.files]
 
 
+def _following_checkouts(environment: Environment) -> Environment:
+    """So that the tests that an agent runs in a worktree see the code there."""
+    if environment.dependencies.toolchain != "python":
+        return environment
+    script = package_data.files("twoarm.environments").joinpath("inside/follow_checkout.py").read_text("utf-8")
+    hook = File("checkouts.pth", f"import sys; exec({script!r}, {{}})\n".encode())
+    return replace(environment, installed=[*environment.installed, hook])
+
+
 @contextmanager
 def open_agent_box(
     environments: Environments,
@@ -110,7 +120,9 @@ def open_agent_box(
     if runner.api:
         require_helper(environments.sandbox.system)
     mounts = runner_mounts(environments.sandbox, runner)
+    environment = _following_checkouts(environment)
     files = environments.repository.files(workspace)
     job = job_files(runner, prompt)
-    with environments.open(environment, files, job, resources, mounts, with_git=True, tree=workspace) as held:
+    with environments.open(environment, files, job, resources, mounts) as held:
+        held.box.open_root()
         yield AgentBox(held.box, runner, held.variables)

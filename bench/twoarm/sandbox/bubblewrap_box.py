@@ -10,14 +10,15 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from io import BufferedReader
+from itertools import pairwise
 from pathlib import Path
 
-from twoarm.core.cache import regain_access, size_of
+from twoarm.core.cache import regain_access, remove_tree, size_of
 from twoarm.core.files import File, Wanted, everything, read_folder
 from twoarm.sandbox import host
 from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, watchdog
@@ -25,7 +26,6 @@ from twoarm.sandbox.disk import DiskWatch
 from twoarm.sandbox.interface import (
     BASE_VARIABLES,
     USER_ID,
-    WORKSPACE,
     Exit,
     Link,
     Resources,
@@ -33,7 +33,6 @@ from twoarm.sandbox.interface import (
     System,
 )
 from twoarm.sandbox.links import accepting, helper_command
-from twoarm.sandbox.overlay import Lower, Merged
 from twoarm.sandbox.supervision import Supervisor
 
 _SWITCH_USER = ["setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
@@ -62,20 +61,18 @@ class BubblewrapBox:
         folders: Mapping[str, Path],
         scratch: Path,
         resources: Resources,
-        lower: Lower | None,
+        lower: None = None,
     ) -> None:
-        self._lower = lower
-        self._merged: Merged | None = None  # kept until the next command
         self._launcher = launcher
         self._arguments = arguments
         self._folders = folders
         self._scratch = scratch
         self._resources = resources
+        self._root = scratch / "root"
 
     def run(
         self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
     ) -> Exit:
-        self._merged = None
         try:
             return self._run(command, seconds, {**BASE_VARIABLES, "PATH": host.PATH, **variables}, link)
         except OSError as error:
@@ -130,7 +127,7 @@ class BubblewrapBox:
         hold, release = os.pipe()
         status_lines = running.enter_context(open(status_in, "rb"))  # noqa: SIM115
         running.callback(os.close, release)
-        arguments = [*self._arguments, "--json-status-fd", str(status_out), "--block-fd", str(hold)]
+        arguments = [*self._layout(), "--json-status-fd", str(status_out), "--block-fd", str(hold)]
         for name, value in variables.items():
             arguments += ["--setenv", name, value]
         switch = _SWITCH_USER if self._launcher.switch_user else []
@@ -149,6 +146,21 @@ class BubblewrapBox:
                 start_new_session=True,
             )
         return running.enter_context(process), status_lines, release
+
+    def open_root(self) -> None:
+        self._root.mkdir()
+
+    def _layout(self) -> list[str]:
+        if not self._root.exists():
+            return [*self._arguments, "--remount-ro", "/"]
+        self._root.chmod(0o1777)
+        # An option ends with its target. bubblewrap would follow a link that an earlier command left in its way.
+        targets = (word for word, following in pairwise(self._arguments) if following.startswith("--"))
+        ours = {target.split("/")[1] for target in targets if target.startswith("/")}
+        for name in ours.intersection(os.listdir(self._root)):
+            path = self._root / name
+            path.unlink() if path.is_symlink() else remove_tree(path)
+        return ["--bind", str(self._root), "/", *self._arguments]
 
     @contextmanager
     def _confined(self, pid: int) -> Iterator[Exceeded]:
@@ -170,20 +182,7 @@ class BubblewrapBox:
 
     def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
         regain_access(self._folders[folder])
-        merged = self._overlay() if folder == WORKSPACE else None
-        return merged.read(wanted) if merged else read_folder(self._folders[folder], wanted)
-
-    def untouched(self) -> Container[str]:
-        return merged.untouched if (merged := self._overlay()) else ()
-
-    def _overlay(self) -> Merged | None:
-        if self._lower and not self._merged:
-            regain_access(self._folders[WORKSPACE])
-            self._merged = Merged(self._lower, self._folders[WORKSPACE])
-        return self._merged
-
-    def move_workspace(self, target: Path) -> None:
-        self._folders[WORKSPACE].rename(target)
+        return read_folder(self._folders[folder], wanted)
 
 
 def _receive_listener(channel: socket.socket) -> socket.socket:

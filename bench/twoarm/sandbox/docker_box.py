@@ -5,7 +5,7 @@ import tarfile
 import tempfile
 import threading
 import time
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import IO
 
@@ -44,7 +44,9 @@ while read -r order folder end; do
     printf '%s%03d' "$end" $?
     continue
   fi
+  [ "$order" = open ] && chmod 1777 /
   [ "$order" = kill ] && while kill -9 -1 2>/dev/null; do :; done
+  [ "$order" = kill ] && [ ! -d /workspace ] && rm -f /workspace && mkdir -m 777 /workspace
   show memory.events memory/memory.oom_control
   printf '%65536s' '' 2>/dev/null >/etc/.room || echo 'disk full'
   show pids.events pids/pids.events
@@ -132,6 +134,10 @@ class DockerBox:
         attachment.send(b"\n")
         return RelayEnd(link, (data for is_stderr, data in attachment.frames() if not is_stderr), attachment.send)
 
+    def open_root(self) -> None:
+        with engine_errors("prepare a container"):
+            self._order("open")
+
     def _size(self) -> int:
         listed = self._api.containers(size=True, filters={"id": self._container})
         return sum(container.get("SizeRw", 0) for container in listed)
@@ -165,9 +171,6 @@ class DockerBox:
                     spool.writelines(self._api.get_archive(self._container, folder)[0])
             self._downloads[folder].seek(0)
             yield from read_tar(self._downloads[folder], wanted)
-
-    def untouched(self) -> Container[str]:
-        return ()
 
     def _pack(self, folder: str, spool: IO[bytes]) -> bool:
         """Much quicker than the engine's copy, but it fails if the image has no tar or a file is closed to others."""

@@ -3,8 +3,8 @@
 import socket
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol
@@ -69,6 +69,7 @@ class Mount:
     volume: str
     path: str
     writable: bool = False
+    hidden: tuple[str, ...] = ()  # paths in it that the box cannot read. A folder's ends in a slash
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class BoxSpec:
     folders: Mapping[str, Iterable[File]] = field(default_factory=dict)
     mounts: Sequence[Mount] = ()
     resources: Resources = Resources()
-    # The system's copies of these Python packages are hidden.
+    # The system's copies of these packages are hidden.
     hidden_modules: Sequence[str] = ()
     # Only for installing dependencies.
     network: bool = False
@@ -128,11 +129,11 @@ class Box(Protocol):
     ) -> Exit:
         """Start in the workspace. When this returns, every process of the command is dead."""
 
+    def open_root(self) -> None:
+        """Lets later commands make folders beside the workspace, as `git worktree add ../name` does."""
+
     def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
         """What one of the writable folders now holds."""
-
-    def untouched(self) -> Container[str]:
-        """Files of a prepared workspace that no command has changed. A back end that cannot tell names none."""
 
 
 @dataclass(frozen=True)
@@ -154,13 +155,6 @@ class Sandbox(ABC):
 
     @abstractmethod
     def open(self, spec: BoxSpec) -> AbstractContextManager[Box]: ...
-
-    @contextmanager
-    def open_prepared(self, spec: BoxSpec, key: str, prepare: Callable[[Box], None]) -> Iterator[Box]:
-        """`prepare` needs and changes only the workspace. A back end may reuse its result for the same key."""
-        with self.open(spec) as box:
-            prepare(box)
-            yield box
 
     @abstractmethod
     def _inspect(self) -> System: ...

@@ -9,11 +9,10 @@ from typing import Literal
 
 from twoarm.core.storage import Record, write_durably
 from twoarm.gateway.session import Account, Session, Terms
-from twoarm.repository.patterns import PathSet
 from twoarm.runners.launch import open_agent_box
 from twoarm.sandbox.interface import Limit
 from twoarm.trials.attempt import CALLS, FINAL_MESSAGE, PATCH, TRANSCRIPT, Artifacts, Attempt
-from twoarm.trials.capture import capture, shed_bulk
+from twoarm.trials.capture import capture_work
 from twoarm.trials.faults import fault_in
 from twoarm.trials.records import Stop
 from twoarm.trials.turns import Turns, take_turns
@@ -32,7 +31,8 @@ class Ending(Record):
     seconds: float
     runs: int
     checks: tuple[bool, ...]  # whether the stop check passed, each time
-    is_patch_whole: bool
+    flags: tuple[str, ...] = ()  # of how its work was found
+    is_patch_whole: bool = True  # endings with no `flags` say it here
     artifacts: dict[str, str]
 
 
@@ -59,17 +59,11 @@ def run_agent(
         turns = take_turns(agent, attempt.arm, attempt.case.statement, attempt.wording, limits.agent_seconds, session)
         run = turns.last
         try:
-            if run.exit.limit == "disk":
-                shed_bulk(agent.box, limits.patch)
-            expected = attempt.reference.keys() - attempt.base.keys()
-            captured = capture(agent.box, attempt.repository, attempt.tree.files, workspace, expected, limits.patch)
-            dropped = PathSet(runner.builtin.drops if runner.builtin else ())
-            changes = {path: blob for path, blob in captured.changes.items() if path not in dropped}
-            patch = attempt.repository.diff(attempt.tree.files, changes)
-            message = run.final_message[-_MESSAGE_CHARACTERS:].encode(errors="replace")
-            seals |= artifacts.save(
-                {PATCH: patch, FINAL_MESSAGE: message, **turns.records(), **_traffic(session)}, write
-            )
+            work = capture_work(attempt, agent.box, workspace, is_disk_full=run.exit.limit == "disk")
+            files = {PATCH: work.patch, **work.files, **turns.records(), **_traffic(session)}
+            if run.final_message is not None:
+                files[FINAL_MESSAGE] = run.final_message[-_MESSAGE_CHARACTERS:].encode(errors="replace")
+            seals |= artifacts.save(files, write)
             if session and (fault := fault_in(runner, run, session, turns.first_call)):
                 raise fault
             ending = Ending(
@@ -79,7 +73,7 @@ def run_agent(
                 seconds=round(turns.seconds, 3),
                 runs=len(turns.runs),
                 checks=tuple(check.ok for check in turns.checks),
-                is_patch_whole=captured.is_whole,
+                flags=work.flags,
                 artifacts=seals,
             )
             artifacts.save({ENDING: ending.to_json()}, write)

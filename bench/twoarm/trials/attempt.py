@@ -85,7 +85,8 @@ class Attempt:
     ) -> None:
         self.environments, self.repository = environments, environments.repository
         self.trial, self.number = trial, number
-        self.lock, self.limits, self.rules, self.wording = lock, lock.limits, rules, wording
+        self.lock, self.limits, self.wording = lock, lock.limits, wording
+        self.rules = case.validation.path_rules(rules)
         self.case, self.arm, self.artifacts = case, arm, artifacts
         self.prompt = fill(arm.steps[0].prompt, case.statement)
         self.base = case.base_in(self.repository)

@@ -59,7 +59,7 @@ class AgentStopped(Record):
     attempt: int
     stop: Stop
     exit_status: int | None
-    claim: Claim
+    claim: Claim | None  # None if the agent's output could not be read
     seconds: float
     runs: int  # of the agent: its steps, and its further turns after a stop check
     patch_lines: int

@@ -70,5 +70,5 @@ def take_turns(
     return turns
 
 
-def _end(text: str) -> str:
-    return text[-_PASSED_ON_CHARACTERS:].replace("\0", "")
+def _end(text: str | None) -> str:
+    return (text or "")[-_PASSED_ON_CHARACTERS:].replace("\0", "")
