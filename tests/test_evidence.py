@@ -1,6 +1,7 @@
 """Exposure and the audit, on transcripts written here. No command in this file is run."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twoarm.evidence.actions import actions_in
+from twoarm.evidence.alignment import Marks
 from twoarm.evidence.audit import findings_in, ran_tests_after_last_edit
 from twoarm.evidence.exposure import Exposure
 from twoarm.gateway.dialect import Item
@@ -46,6 +48,18 @@ SIZE = len(GUIDE.encode())
 )
 def test_a_file_is_recognised_however_a_tool_shows_it(read):
     assert seen({"AGENTS.md": GUIDE}, later(read)) == {"AGENTS.md": (SIZE, 0, False)}
+
+
+@given(st.sets(st.text("ab ", min_size=1, max_size=6), min_size=1), st.text("ab ", max_size=60))
+def test_one_pass_for_many_marks_finds_what_a_search_for_each_does(marks, text):
+    starts = {mark: [match.start() for match in re.finditer(mark, text)] for mark in marks if mark in text}
+    assert Marks([*marks, *(f"absent {n}" for n in range(400))]).starts_in(text) == starts
+
+
+def test_a_line_that_a_large_file_repeats_throughout_counts_where_it_was_shown():
+    rules = [f"Run the whole suite before you stop.\nRule {n} is about part {n} of the code.\n" for n in range(1000)]
+    reads = [later(rules[700]), later(rules[900])]
+    assert seen({"AGENTS.md": "".join(rules)}, *reads) == {"AGENTS.md": (2 * len(rules[700]), 0, False)}
 
 
 def test_a_file_loaded_at_the_start_counts_once_whatever_its_copies():

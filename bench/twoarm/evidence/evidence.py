@@ -6,6 +6,7 @@ from typing import Literal
 from twoarm.core.files import File
 from twoarm.core.storage import Record
 from twoarm.evidence.actions import actions_in
+from twoarm.evidence.alignment import Marks
 from twoarm.evidence.audit import Finding, findings_in, ran_tests_after_last_edit
 from twoarm.evidence.exposure import Exposure, FileSeen, PartSeen
 from twoarm.gateway.calls import Call
@@ -45,8 +46,8 @@ def gather(
     """`other_files` is the workspace less its layer. It is read only if some layer text came in a tool's result."""
 
     def elsewhere(lines: set[str]) -> set[str]:
-        encoded = {line.encode(errors="replace"): line for line in lines}
-        return {line for file in (other_files if lines else ()) for raw, line in encoded.items() if raw in file.content}
+        marks, texts = Marks(lines), (file.content.decode(errors="surrogateescape") for file in other_files)
+        return {line for text in texts for line in marks.starts_in(text)} if lines else set()
 
     files = exposure.measure(transcript, elsewhere)
     actions = actions_in(transcript)

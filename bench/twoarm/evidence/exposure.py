@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from twoarm.core.storage import Record
-from twoarm.evidence.alignment import shown
+from twoarm.evidence.alignment import Marks, shown
 from twoarm.gateway.dialect import Item
 from twoarm.layer.kinds import kind_of
 from twoarm.layer.parts import is_prose
@@ -84,10 +84,11 @@ def _is_telling(piece: _Piece) -> bool:
 
 def _pieces(text: str) -> Iterator[_Piece]:
     optional = [match.span() for match in _OPTIONAL.finditer(text)]
+    ends = [end for _, end in optional]
     for match in _PIECE.finditer(text):
         line = match[0].strip()
         described = _DESCRIPTION.fullmatch(line)
-        is_optional = any(start < match.end() and match.start() < end for start, end in optional)
+        is_optional = (at := bisect_right(ends, match.start())) < len(ends) and optional[at][0] < match.end()
         yield _Piece(described[1] if described else line, len(match[0].encode()), is_optional)
 
 
@@ -103,6 +104,7 @@ class Exposure:
             file.marks = {mark for mark in file.marks - (own_marks if file.is_foreign else set()) if mark not in prompt}
             for mark in file.marks:
                 self._by_opening.setdefault(tuple(_WORD.findall(mark)[:3]), set()).add(index)
+        self._marks = Marks(mark for file in self._files for mark in file.marks)
 
     @property
     def has_text(self) -> bool:
@@ -126,8 +128,8 @@ class Exposure:
             # Files share boilerplate, so a line is credited to the file that matches best.
             credited = set(common if role == "tool_result" else ())
             for index in sorted(found, key=lambda i: (-len(found[i]) / len(self._files[i].marks), -len(found[i]), i)):
-                if fresh := found[index] - credited:
-                    credited |= fresh
+                if fresh := {mark: starts for mark, starts in found[index].items() if mark not in credited}:
+                    credited.update(fresh)
                     pieces = shown([piece.text for piece in self._files[index].pieces], fresh, text)
                     seen.setdefault(index, set()).update(pieces)
                     at_start.setdefault(index, set()).update(() if has_started else pieces)
@@ -143,11 +145,15 @@ class Exposure:
                 seen[index], at_start[index] = set(), set()
         return [_summary(self._files[index], seen[index], at_start[index]) for index in sorted(seen)]
 
-    def _marks_in(self, text: str) -> dict[int, set[str]]:
+    def _marks_in(self, text: str) -> dict[int, dict[str, list[int]]]:
+        """By file, its marks in the text and where each starts."""
         words = _WORD.findall(text)
         openings = {tuple(words[start : start + length]) for length in (1, 2, 3) for start in range(len(words))}
         candidates = {index for opening in openings & self._by_opening.keys() for index in self._by_opening[opening]}
-        return {index: {mark for mark in self._files[index].marks if mark in text} for index in candidates}
+        starts = self._marks.starts_in(text) if candidates else {}
+        return {
+            index: {mark: starts[mark] for mark in starts.keys() & self._files[index].marks} for index in candidates
+        }
 
 
 def _with_unescaped(text: str) -> str:
