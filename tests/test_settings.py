@@ -5,8 +5,10 @@ import re
 import pytest
 
 from helpers import Link, write
-from twoarm.core.errors import BadInput
+from twoarm.core.errors import BadInput, Refused
 from twoarm.core.settings_file import read_settings
+from twoarm.layer.markdown import front_matter
+from twoarm.protocol.lock import Pins
 from twoarm.protocol.prompt import BuiltInPrompt
 from twoarm.protocol.schema import Protocol
 from twoarm.runners.definition import load_runner
@@ -40,6 +42,15 @@ def test_words_that_yaml_would_read_as_numbers_or_booleans_stay_text(read):
 )
 def test_the_way_a_file_was_saved_changes_nothing(read, content):
     assert read(content) == read(PROTOCOL)
+
+
+def test_deep_nesting_is_an_error_that_says_so(read, tmp_path):
+    deep = "[" * 2000 + "]" * 2000
+    with pytest.raises(BadInput, match="too deeply"):
+        read(f"{PROTOCOL}model: {deep}")
+    with pytest.raises(Refused, match="nested too deeply"):
+        Pins.from_json(b"[" * 200_000, tmp_path)
+    assert front_matter(f"---\nname: a\ntools: {deep}\n---\n")["name"] == "a"
 
 
 def test_a_prompt_that_mentions_a_status_still_asks_for_ours():

@@ -74,6 +74,8 @@ def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:
         ) from error
     except yaml.YAMLError as error:
         raise BadInput(f"{path} is not plain text ({error}). Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise BadInput(f"{path} nests lists or keys too deeply. Look for brackets that are not meant.") from error
     except ValidationError as error:
         raise BadInput("\n".join(_explain(path, lines, detail) for detail in error.errors())) from error
 

@@ -107,7 +107,7 @@ class _Retry(Exception):
 def _json_in(response: httpx.Response) -> Json:
     try:
         answer = response.json()
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return answer if isinstance(answer, dict) else {}
 

@@ -85,7 +85,7 @@ class _Loader:
         text = self.snapshot.text(file)
         try:
             value: object = tomllib.loads(text) if name.endswith(".toml") else _loose_json(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             self.notes.append(f"{name} cannot be parsed, so its settings are left out.")
             return None
         for key in keys:

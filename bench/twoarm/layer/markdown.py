@@ -31,7 +31,7 @@ def front_matter(text: str) -> dict[str, object]:
     block = "\n".join(split_front_matter(text)[0].rstrip().split("\n")[1:-1])
     try:
         fields = yaml.load(block, yaml.BaseLoader)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, RecursionError):
         # Descriptions often hold an unquoted `: `, which agents accept and YAML does not.
         return dict(_FIELD.findall(block))
     return fields if isinstance(fields, dict) else {}
