@@ -13,7 +13,9 @@ from timestamp_authority import Authority
 from twoarm import stats
 from twoarm.audit.verify import verify
 from twoarm.core.errors import BadInput, Refused, Unfinished
+from twoarm.core.storage import sha256
 from twoarm.protocol.paths import ProtocolPaths
+from twoarm.protocol.timestamp import read_timestamp
 from twoarm.protocol.witnesses import Wanted, add_witnesses
 from twoarm.trials.ledger import Ledger
 
@@ -164,6 +166,21 @@ def test_a_timestamp_proves_nothing_without_its_own_trust_root(done, check, auth
         check(done, posted_hash="0" * 64)
     lock, stamp = (done.path / f"protocols/p.{end}" for end in ("lock.json", "tsr"))
     assert b"OK" in authority.openssl(f"ts -verify -data {lock} -in {stamp} -CAfile root.pem")
+
+
+def test_a_timestamps_certificates_may_come_in_any_order(authority, tmp_path):
+    def certificate(name):
+        return authority.openssl(f"x509 -in {name}.pem -outform der")
+
+    (authority.folder / "lock").write_bytes(b"A lock")
+    authority.openssl("ts -query -data lock -sha256 -cert -out asked")
+    reply = authority.openssl("ts -reply -config config -queryfile asked -chain root.pem")
+    one, other = sorted(map(certificate, ("root", "signer")), key=reply.index)
+    replies = {reply, reply.replace(one + other, other + one)}
+    assert len(replies) == 2
+    for each in replies:
+        (tmp_path / "tsr").write_bytes(each)
+        assert read_timestamp(tmp_path / "tsr", sha256(b"A lock"), authority.root)
 
 
 def test_witnesses_can_be_added_later_and_a_late_timestamp_is_called_late(done, check, authority, tmp_path):

@@ -19,6 +19,8 @@ from twoarm.core.errors import BadInput, Refused, Unfinished
 from twoarm.core.storage import sha256
 
 _SECONDS, _MAX_BYTES = 30, 1024**2
+# The tags of the response, its token, the token's content, the signed data, and its certificates (RFC 3161, 5652).
+_WAY_TO_CERTIFICATES = (0x30, 0x30, 0xA0, 0x30, 0xA0)
 
 
 def request_timestamp(lock: bytes, authority: str) -> bytes:
@@ -62,12 +64,34 @@ def _post(authority: str, query: bytes) -> bytes:
 
 
 def _decoded(reply: bytes, lock_sha256: str) -> TimeStampResponse:
-    response = decode_timestamp_response(reply)
+    response = decode_timestamp_response(_with_sorted_certificates(reply))
     if response.status != PKIStatus.GRANTED:
         raise ValueError(f"the request was refused: {' '.join(response.status_string) or 'no reason given'}")
     if response.tst_info.message_imprint.message.hex() != lock_sha256:
         raise ValueError("it is for another hash")
     return response
+
+
+def _with_sorted_certificates(reply: bytes) -> bytes:
+    """DER sorts a set, and the decoder insists. Some authorities do not, and no signature covers the order."""
+    inside = reply
+    for tag in _WAY_TO_CERTIFICATES:
+        inside = next((content for whole, content in reversed(_elements(inside)) if whole[0] == tag), b"")
+    in_order = b"".join(sorted(whole for whole, _ in _elements(inside)))
+    return reply.replace(inside, in_order, 1)
+
+
+def _elements(encoded: bytes) -> list[tuple[bytes, bytes]]:
+    """Each ASN.1 value in a row, whole and without its tag and length. The decoder reports what is malformed."""
+    elements, at = [], 0
+    while at + 2 <= len(encoded):
+        start, size = at + 2, encoded[at + 1]
+        if size >= 0x80:
+            start += size - 0x80
+            size = int.from_bytes(encoded[at + 2 : start])
+        elements.append((encoded[at : start + size], encoded[start : start + size]))
+        at = start + size
+    return elements
 
 
 def _certificates(path: Path) -> list[x509.Certificate]:
