@@ -1,11 +1,20 @@
+import json
 import subprocess
 import sys
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from helpers import StudyFolder, write
 from twoarm.core.cache import cache_folder
+from twoarm.core.work import Progress
+from twoarm.sandbox import choice
+from twoarm.sandbox.bubblewrap import Bubblewrap
 from twoarm.sandbox.cleaning import sweep
+from twoarm.sandbox.docker_store import DockerStore
+from twoarm.sandbox.interface import SandboxError
 
 # Leaves a box and two volumes of 2 MB, and waits.
 USER = """
@@ -73,3 +82,66 @@ def test_only_a_dead_runs_containers_are_removed(usable, tmp_path, monkeypatch):
     for container in made[1:]:
         container.remove()
     assert left == [False, True, True]
+
+
+@pytest.fixture(params=["1.41", "1.53"])
+def engine(request, tmp_path, monkeypatch):
+    """A Docker API on loopback with one volume of ours. Like Podman, it has a new id each time."""
+    deleted = []
+    volumes = [
+        {"Name": name, "Labels": labels, "UsageData": {"Size": 5, "RefCount": 0}}
+        for name, labels in [("twoarm-a", {"twoarm": "volume"}), ("other", None)]
+    ]
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            usage = {"VolumeUsage": {"TotalSize": 10} | ({"Items": volumes} if "verbose=1" in self.path else {})}
+            answers = {
+                "version": {"ApiVersion": request.param},
+                "info": {"ID": str(uuid.uuid4()), "Name": "host", "DockerRootDir": "/data"},
+                "df": usage if request.param == "1.53" else {"Volumes": volumes},
+            }
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(answers.get(self.path.partition("?")[0].rpartition("/")[2], {})).encode())
+
+        def do_DELETE(self):
+            deleted.append(self.path.rpartition("/")[2])
+            self.do_GET()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setenv("TWOARM_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.server_port}")
+        yield deleted
+        server.shutdown()
+
+
+def test_clean_finds_its_volumes_under_old_and_new_docker_apis(engine, tmp_path):
+    assert StudyFolder(tmp_path).json("clean", "--max-size", 0)["freed_bytes"] == 5
+    assert engine == ["twoarm-a.complete", "twoarm-a"]
+
+
+def test_an_engine_whose_id_changes_is_still_one_engine(engine):
+    DockerStore().ensure("a", lambda: None)
+    assert DockerStore().last_used("a") > 0
+
+
+def test_an_ssh_address_is_refused_with_the_commands_for_a_tunnel(monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", "ssh://me@host.invalid")
+    monkeypatch.setattr("docker.from_env", None)
+    with pytest.raises(SandboxError, match="ssh -fN -L"):
+        DockerStore()
+
+
+@pytest.mark.parametrize(("switch", "remedy"), [("1", "apparmor_parser -r"), ("0", "Allow them")])
+def test_a_bubblewrap_that_apparmor_may_have_stopped_gives_the_commands(usable, tmp_path, monkeypatch, switch, remedy):
+    def check(_):
+        raise SandboxError("bwrap: setting up uid map: Permission denied")
+
+    usable("bubblewrap")
+    write(tmp_path, {"switch": f"{switch}\n"})
+    monkeypatch.setattr(choice, "_APPARMOR_SWITCH", tmp_path / "switch")
+    monkeypatch.setattr(Bubblewrap, "check", check)
+    with pytest.raises(SandboxError, match=remedy):
+        choice.open_sandbox("bubblewrap", "", [], Progress())

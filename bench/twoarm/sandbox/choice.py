@@ -13,6 +13,12 @@ from twoarm.sandbox.store import Store
 Choice = Literal["auto", "bubblewrap", "docker"]
 KINDS: tuple[Kind, ...] = ("bubblewrap", "docker")
 DEFAULT_IMAGE = "python:3.12-bookworm"
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_REMEDY = """\
+Here, as on Ubuntu 24.04, AppArmor allows them only to programs with a profile. Use Docker, or load bubblewrap's:
+  sudo apt install apparmor-profiles
+  sudo install -m 0644 /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"""
 
 
 def default_image() -> str:
@@ -46,9 +52,10 @@ def _bubblewrap(private: Sequence[Path]) -> Sandbox:
     try:
         sandbox.check()
     except SandboxError as error:
+        is_apparmor = _APPARMOR_SWITCH.is_file() and _APPARMOR_SWITCH.read_text().strip() == "1"
+        remedy = _APPARMOR_REMEDY if is_apparmor else "Allow them (see docs/sandboxes.md), or use Docker."
         raise SandboxError(
-            f"{error}\nbubblewrap needs user namespaces, which some systems and most containers switch off. "
-            "Allow them (see docs/sandboxes.md), or use Docker."
+            f"{error}\nbubblewrap needs user namespaces, which some systems and most containers switch off. {remedy}"
         ) from error
     return sandbox
 

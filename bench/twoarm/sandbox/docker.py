@@ -85,7 +85,7 @@ class Docker(Sandbox):
                 raise SandboxError(f"The image {failure}: {result.summary()}")
             return os.fsdecode(result.stdout), []
 
-        return remembered((self.store.engine["ID"], self._image.id, command), run)
+        return remembered((self._image.id, command), run)
 
     @contextmanager
     def open(self, spec: BoxSpec) -> Iterator[Box]:

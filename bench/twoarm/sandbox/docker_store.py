@@ -1,8 +1,10 @@
 """The connection to a Docker engine, and twoarm's volumes in it."""
 
+import os
 from contextlib import suppress
 
 import docker
+from docker.context import ContextAPI
 from docker.errors import DockerException, NotFound
 
 from twoarm.sandbox.docker_box import engine_errors
@@ -12,16 +14,27 @@ from twoarm.sandbox.store import COMPLETE, Store
 API_SECONDS = 300
 LABEL = "twoarm"
 _PREFIX = "twoarm-"
+_NO_SSH = (
+    "twoarm cannot reach a Docker engine at an ssh:// address. Forward its socket, and point DOCKER_HOST at that:\n"
+    '  ssh -fN -L "$HOME/docker.sock:/var/run/docker.sock" USER@HOST\n'
+    '  export DOCKER_HOST="unix://$HOME/docker.sock"'
+)
 
 
 class DockerStore(Store):
     def __init__(self) -> None:
         try:
+            # The SDK's ssh connections are no sockets, which a command's streams have to be.
+            if (os.environ.get("DOCKER_HOST") or ContextAPI.kwargs_from_context().get("base_url", "")).startswith(
+                "ssh:"
+            ):
+                raise SandboxError(_NO_SSH)
             self.client = docker.from_env(timeout=API_SECONDS, max_pool_size=64)
             self.engine = self.client.info()
         except (DockerException, OSError) as error:
             raise SandboxError(f"No Docker engine answers. Start one, or point DOCKER_HOST at it. ({error})") from error
-        super().__init__(self.engine["ID"])
+        # Not the engine's id, which Podman makes up anew for each answer.
+        super().__init__(f"{self.engine.get('Name')}:{self.engine.get('DockerRootDir')}")
 
     def name(self, volume: str) -> str:
         return _PREFIX + volume
@@ -51,8 +64,13 @@ class DockerStore(Store):
                 self.client.api.remove_volume(self.name(each))
 
     def sizes(self) -> dict[str, int]:
+        api = self.client.api
         with engine_errors("list its volumes"):
-            volumes = self.client.df()["Volumes"] or []
+            # From API 1.52 on the volumes have another place, and are listed only on request. The SDK cannot ask.
+            address = f"{api.base_url}/v{api.api_version}/system/df?type=volume&verbose=1"
+            (answer := api.get(address, timeout=API_SECONDS)).raise_for_status()
+            usage = answer.json()
+        volumes = usage.get("Volumes") or usage.get("VolumeUsage", {}).get("Items") or []
         return {
             volume["Name"].removeprefix(_PREFIX): max(0, volume["UsageData"]["Size"])
             for volume in volumes
