@@ -1,22 +1,131 @@
 """Reads the agent's STATUS line. Prose is never interpreted: most final messages make no clear claim."""
 
+import html
 import re
+import unicodedata
+from collections.abc import Iterator
 from typing import Literal
 
 Claim = Literal["fixed", "not_fixed", "none"]
 
-_DECORATION = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|</?\w+>|[*`~]")
-_STATUS_LINE = re.compile(r"(?:[\W\d]*|.*[.!]\s+)status\s*:(.*)")
-# A remark may follow after punctuation, as in "fixed (all tests pass)". "fixed?" is no claim.
-_ANSWER = re.compile(r"\W*(not[\s-]*)?fixed(?:[^\w?]*|\s*[-\u2013\u2014.,;:!(].*)")
+_REACH = 300  # characters read on each side of a label, which keeps the time linear
+# Cyrillic, Greek and small capitals that pass for the letters of a STATUS line, and other colons.
+_LOOK_ALIKES = dict(
+    zip(
+        "ЅѕТтΤτАаΑαυОоΟοΝІіΙιıХхΧχЕеΕԁꜱᴛᴀᴜɴᴏꜰɪᴇᴅ∶꞉˸’ℹ",  # noqa: RUF001
+        "SsTtTtAaAauOoOoNIiIiiXxXxEeEdSTAUNOFIED:::'•",
+        strict=True,
+    )
+)
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_LINE_BREAK = re.compile(r"<br ?/?>|</(?:p|div|li|tr|h\d)>|\\n(?=\W{0,4}status|\\n)", re.I)
+_FENCE = re.compile(r"[ >]*(?:`{3,}|~{3,})[^`~]*")
+_STRUCK_OUT = re.compile(r"(?<!~)~~[^~]{1,100}~~|<(s|del)>[^<]{1,100}</\1>|\[ \].*")
+_MARKUP = re.compile(r"</?(?!fixed|not)[a-z][^<>]{0,100}>|(?<!\w):[a-z_]{1,30}:(?!\w)|\[x\]|[*`~\\]", re.I)
+
+_LABEL = re.compile(r"(?<![a-z])(status)(?![a-z])(?: ?\(\w{1,20}\))?[ \"'\]]{0,4}([:=|\u2013\u2014\u2192-]|$)?", re.I)
+# The only words that may come directly before the label. Others make it the status of something else, or a mention.
+_LEAD_IN = re.compile(
+    r"(?:[ \"']|\d+\b|\b(?:final|overall|updated?|revised|corrected|correction|actual|real|true|honest|current|new|last"
+    r"|task|bug|fix|bugfix|issue|work|result|completion|resolution|summary|conclusion|verdict|done|ok|my|the|and|so"
+    r"|but|thus|hence|therefore|now|then|\w+ly)\b)*"
+)
+_MENTION = re.compile(
+    r"(?<!as )\b(?:if|unless|would|should|must|told|ask(?:s|ed)|instruct\w+|prompt|format|example|e\.g|either|one of"
+    r"|says?|said|wr[io]te|prints?|printed|reads|shows|claim\w*|end(?:s|ed|ing)? with|earlier|previous\w*)\b"
+    r"|status\W+(?:not )?fixed\W*[/|]\W*$"
+)
+_ANSWER = re.compile(
+    r"\W*(?P<negation>un-?|(?:still |is |was |could )?(?:not|\w+n't|cannot)\W{0,3}(?:(?:yet|be|\w+ly) )?)?"
+    r"(?:(?:fully|completely|successfully|now) )?fixed\b(?P<rest>.*)"
+)
+# What follows the answer where the line is quoted or a word goes on, as in "fixed-width".
+_NO_ANSWER = re.compile(r"-\w|[ \"']*(?:if|unless|when|would|is|was|means)\b|\W*(?:[/|]|or\b)\W*(?:status|not|fixed)\b")
+_REMARK = re.compile(r" ?(?:$|[^\w ]|(?:and|but|because|since|as|due|yet|now|in|by|via|with)\b)")
+_DOUBT = re.compile(
+    r"[\"' ]*\?|\W*(?:(?:only|but|in) )*(?:part(?:ly|ial|ially)?|mostly|almost|half|probably|possibly|likely|maybe"
+    r"|unknown|unclear|unsure|uncertain|unresolved|incomplete|blocked)\b"
+)
 
 
 def read_claim(message: str) -> Claim:
-    for line in reversed(message.lower().splitlines()):
-        plain = _DECORATION.sub("", line[:1000]).replace("_", " ")
-        if status := _STATUS_LINE.fullmatch(plain):
-            answer = _ANSWER.fullmatch(status[1])
-            if not answer:
-                return "none"
-            return "not_fixed" if answer[1] else "fixed"
-    return "none"
+    """The last STATUS line. Those that may be quotations count only if there is no other, and they agree."""
+    claims = list(_claims(_plain_lines(message)))
+    if own := [claim for claim, is_quoted in claims if not is_quoted]:
+        return own[-1]
+    quoted = {claim for claim, _ in claims}
+    return quoted.pop() if len(quoted) == 1 else "none"
+
+
+def _plain_lines(message: str) -> list[tuple[str, range | None]]:
+    """The lines that have words, without markup. Each comes with the lines of its code block, if it is in one."""
+    text = _LINE_BREAK.sub("\n", _TERMINAL_CODE.sub("", message))
+    text = re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), text)
+    lines: list[tuple[str, range | None]] = []
+    opened = None
+    for line in text.translate({ord(each): _as_seen(each) for each in set(text)}).splitlines():
+        if not _FENCE.fullmatch(line):
+            plain = " ".join(_MARKUP.sub("", _STRUCK_OUT.sub("", line)).replace("_", " ").split())
+            lines += [(plain, None)] if re.search(r"\w", plain) else []
+        elif opened is None:
+            opened = len(lines)
+        else:
+            block, opened = range(opened, len(lines)), None
+            lines[block.start :] = [(plain, block) for plain, _ in lines[block.start :]]
+    return lines
+
+
+def _as_seen(character: str) -> str:
+    kind = unicodedata.category(character)
+    if character in _LOOK_ALIKES or kind == "So":
+        return _LOOK_ALIKES.get(character, character)
+    if kind in ("Cf", "Cc") and not character.isspace():
+        return ""
+    return "".join(part for part in unicodedata.normalize("NFKD", character) if unicodedata.category(part)[0] != "M")
+
+
+def _claims(lines: list[tuple[str, range | None]]) -> Iterator[tuple[Claim, bool]]:
+    """Each claim, and whether it may be a quotation."""
+    is_introduced = False  # by a line such as "The ticket says:"
+    for number, (line, block) in enumerate(lines):
+        following = lines[number + 1][0] if number + 1 < len(lines) else ""
+        claims = [(claim, label) for label in _LABEL.finditer(line) if (claim := _claim_at(label, following))]
+        for claim, label in claims:
+            if not block:
+                yield claim, is_introduced and not line[0].isalpha()
+            # A code block holds a log or data, unless it is there to set off the STATUS line.
+            elif claim != "none" and number == block[-1] and (label[1].isupper() or len(block) == 1):
+                yield claim, is_introduced or len(block) > 1 or not label[1].isupper()
+        if not claims:
+            is_introduced = line.endswith(":") and bool(_MENTION.search(line[-_REACH:].lower()))
+
+
+def _claim_at(label: re.Match[str], following: str) -> Claim | None:
+    """None if this is no STATUS line. In capitals the label is the prompt's own, so less else is needed."""
+    line, is_capitals = label.string, label[1].isupper()
+    before = line[max(0, label.start() - _REACH) : label.start()].lower()
+    if not _may_lead_in(before) or (not is_capitals and (label[2] is None or re.search(r"\w[./-]$", before))):
+        return None
+    after = line[label.end() : label.end() + _REACH]
+    if not re.search(r"\w", after):
+        return _answer(following[:_REACH].lower(), is_sure=False)
+    return _answer(after.lower(), is_sure=is_capitals and label[2] == ":")
+
+
+def _may_lead_in(before: str) -> bool:
+    sentence = re.split(r"(?<!e\.g)[.!?](?!g\.)", before)[-1]
+    clause = re.split(r"[^\w \"']", sentence)[-1]
+    # What comes before "so" is a reason, whatever its words.
+    return bool(_LEAD_IN.fullmatch(clause)) and not _MENTION.search(sentence.rpartition(" so ")[2])
+
+
+def _answer(text: str, is_sure: bool) -> Claim | None:
+    """If it `is_sure` to be a STATUS line, an answer that is neither of the two withdraws any earlier one."""
+    answer = _ANSWER.match(text)
+    if not answer:
+        return "none" if _DOUBT.match(text) or (is_sure and not re.match(r"\W*\d{3}\b", text)) else None
+    if _NO_ANSWER.match(answer["rest"]) or not (is_sure or _REMARK.match(answer["rest"])):
+        return None
+    if answer["negation"]:
+        return "not_fixed"
+    return "none" if _DOUBT.match(answer["rest"]) else "fixed"
