@@ -97,7 +97,7 @@ def analyse(
             if outcome == primary or trials[column].count()
         },
     }
-    if trials["claim"].count():
+    if primary == "false_fixed" or trials["claim"].count():
         found["false_fixed"] = compare_false_fixed(trials, terms_for("false_fixed"))
         found["false_fixed_where_both_failed"] = compare_false_fixed(trials, terms_for(None), where_both_failed=True)
     analysis = progress.model_copy(update=found)

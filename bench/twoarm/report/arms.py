@@ -44,6 +44,11 @@ class ArmSummary(Record):
     flags: Mapping[str, int]  # how many trials have each
     model: ModelSummary | None  # None for a runner with no API
 
+    @property
+    def claims_checked(self) -> int:
+        """The trials of which `false_fixed` is a part: both their result and their claim are known."""
+        return sum(sum(by_claim.values()) for by_claim in self.claims.values())
+
 
 def arm_summary(trials: pd.DataFrame, planned: int, is_scripted: bool, has_api: bool) -> ArmSummary:
     unresolved = trials[trials["resolved"] == 0]

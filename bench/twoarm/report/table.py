@@ -1,9 +1,11 @@
 """The table of trials, which trials.csv holds and every number comes from."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import pandas as pd
 
+from twoarm.core.errors import Refused
 from twoarm.core.text import printable
 from twoarm.evidence.evidence import FILE_NAME, Evidence
 from twoarm.protocol.frozen import Frozen
@@ -38,7 +40,8 @@ def read_evidence(frozen: Frozen, ledger: Ledger) -> dict[Trial, Evidence]:
     for trial, state in ledger.trials.items():
         if state.agent and state.score and FILE_NAME in state.agent.artifacts:
             artifacts = Artifacts.of(frozen, trial, state.agent.attempt)
-            evidence[trial] = Evidence.from_json(artifacts.read(FILE_NAME, state.agent.artifacts), artifacts.folder)
+            with suppress(Refused):  # the report warns of it
+                evidence[trial] = Evidence.from_json(artifacts.read(FILE_NAME, state.agent.artifacts), artifacts.folder)
     return dict(sorted(evidence.items(), key=lambda item: (item[0].arm, item[0].task, item[0].repeat)))
 
 

@@ -86,6 +86,11 @@ def _problems(arm: ArmSummary) -> Iterator[tuple[int, str]]:
     )
     yield arm.flags.get("rescore_differs", 0), "scoring again gave another verdict. The first one stands."
     yield arm.flags.get("flaky_test", 0), "the tests gave different results from run to run, so several runs decided."
+    yield (
+        arm.flags.get("model_refused", 0),
+        "the agent asked for a model that is not registered, so a sub-agent or helper of its own could not work. "
+        "If it should, list that model under `other_models`.",
+    )
     for stop, what in _STOPS.items():
         yield arm.stops.get(stop, 0), f"the agent {what}. What it had done by then was scored."
     if arm.model:
