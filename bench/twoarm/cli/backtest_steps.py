@@ -80,15 +80,15 @@ def _trials_step(terminal: Terminal, root: Path, request: BacktestRequest, scope
     from twoarm.backtest.command import Command
     from twoarm.backtest.patches import SavedPatches, try_command, try_gate
     from twoarm.protocol.frozen import ProtocolFiles, open_frozen
-    from twoarm.study.workbench import open_workbench
+    from twoarm.study.workbench import open_history
 
     study = Study(root)
     saved = SavedPatches(open_frozen(ProtocolFiles(study, request.trials or "")))
     if request.gate:
-        with open_repository(study.repository) as repository:
+        with saved.frozen.stored_objects() if scope else open_history(study) as repository:
             result = try_gate(saved, repository, scope, terminal)
     else:
-        with open_workbench(study, terminal, saved.frozen.sandbox()) as workbench:
+        with saved.frozen.workbench(terminal) as workbench:
             result = try_command(saved, workbench, Command(request.command, request.seconds), request.jobs)
     terminal.document(result.model_dump(mode="json"))
     show_trials(terminal, result)

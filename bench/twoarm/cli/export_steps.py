@@ -29,7 +29,7 @@ def export_step(terminal: Terminal, root: Path, name: str | None, form: Format, 
     study = Study(root)
     frozen = open_frozen(ProtocolFiles(study, name)) if name else None
     folder = out or root / "exports" / (f"{frozen.files.name}-{form}" if frozen else form)
-    with open_workbench(study, terminal, frozen.sandbox() if frozen else None) as workbench:
+    with frozen.workbench(terminal) if frozen else open_workbench(study, terminal) as workbench:
         count = export(workbench, frozen, form, folder)
     terminal.document({"folder": str(folder), "count": count})
     what = counted(count, "prediction" if form == "predictions" else "task")

@@ -36,7 +36,7 @@ def pilot_step(
     terminal: Terminal, files: ProtocolFiles, tasks: int, jobs: int | None, scheduler: str | None
 ) -> Document:
     with open_workbench(files.study, terminal, scheduler=scheduler) as workbench:
-        whole, pilot = run_pilot(workbench, files, tasks, jobs := workbench.jobs(jobs, JOBS))
+        whole, pilot = run_pilot(workbench, files, tasks, jobs := workbench.jobs(jobs, JOBS), scheduler)
     lock, (discordant, pairs) = pilot.lock, disagreement(pilot)
     missing = sum(not state.score or state.score.resolved is None for state in pilot.ledger.trials.values())
     scripted = any(arm.scripted for arm in lock.arms.values())

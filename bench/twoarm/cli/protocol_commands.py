@@ -28,13 +28,11 @@ def freeze(
     from twoarm.protocol.frozen import ProtocolFiles
     from twoarm.protocol.witnesses import Wanted
     from twoarm.study.study import Study
-    from twoarm.study.workbench import open_workbench
 
     terminal: Terminal = context.obj.terminal
     files, wanted = ProtocolFiles(Study(context.obj.root), name), Wanted(timestamp, tag, posted or ())
     if wanted.is_empty or not files.lock.exists():  # a witness needs only the lock
-        with open_workbench(files.study, terminal) as workbench:
-            freeze_step(terminal, workbench, name, jobs)
+        freeze_step(terminal, files, jobs)
     witness_step(terminal, files, wanted)
 
 
@@ -85,7 +83,6 @@ def run(
     from twoarm.cli.protocol_steps import run_step
     from twoarm.protocol.frozen import ProtocolFiles, open_frozen
     from twoarm.study.study import Study
-    from twoarm.study.workbench import open_workbench
 
     terminal: Terminal = context.obj.terminal
     files = ProtocolFiles(Study(context.obj.root), name)
@@ -95,8 +92,7 @@ def run(
         terminal.document(pilot_step(terminal, files, pilot, jobs, scheduler))
         return
     frozen = open_frozen(files)
-    with open_workbench(frozen.files.study, terminal, frozen.sandbox(), scheduler) as workbench:
-        terminal.document(run_step(terminal, workbench, frozen, workbench.jobs(jobs, JOBS), rescore))
+    terminal.document(run_step(terminal, frozen, jobs, scheduler, rescore))
     terminal.say(f"Next: `twoarm report {frozen.files.name}`.")
 
 

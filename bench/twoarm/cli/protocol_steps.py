@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import asdict
 from functools import partial
 
+from twoarm.cli.app import JOBS
 from twoarm.cli.plan_steps import plan_step
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.controls.run import choose_controls, run_controls
@@ -15,8 +16,8 @@ from twoarm.protocol.freeze import draft
 from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen, read_frozen
 from twoarm.protocol.witnesses import Wanted, add_witnesses
 from twoarm.study.study import Study
-from twoarm.study.workbench import Workbench, open_workbench
-from twoarm.trials.amend import Request, amend
+from twoarm.study.workbench import open_workbench
+from twoarm.trials.amend import Request, amend, amending_workbench
 from twoarm.trials.register import FREEZING, freeze
 from twoarm.trials.required import required_trials
 from twoarm.trials.run import rescore_saved, run_pending
@@ -24,18 +25,16 @@ from twoarm.trials.run import rescore_saved, run_pending
 _STOPS = {"stop_for_difference": "for a difference", "stop_for_futility": "for futility"}
 
 
-def freeze_step(terminal: Terminal, workbench: Workbench, name: str, jobs: int, with_plan: bool = False) -> Frozen:
-    files = ProtocolFiles(workbench.study, name)
+def freeze_step(terminal: Terminal, files: ProtocolFiles, jobs: int, with_plan: bool = False) -> Frozen:
     was_frozen = files.lock.exists()
     preview = partial(plan_step, terminal, given={}, jobs=jobs) if with_plan else None
-    frozen, notes = freeze(workbench, files, jobs, preview)
+    frozen, notes = freeze(files, terminal, jobs, preview)
     _say_frozen(terminal, frozen, notes, "Already frozen" if was_frozen else "Frozen", with_power=not with_plan)
     return frozen
 
 
 def amend_step(terminal: Terminal, files: ProtocolFiles, request: Request, jobs: int) -> Frozen:
-    chosen, frozen_under = files.study.settings.sandbox, read_frozen(files)[0].platform.sandbox
-    with open_workbench(files.study, terminal, frozen_under if chosen == "auto" else chosen) as workbench:
+    with amending_workbench(files, request, terminal) as workbench:
         frozen, notes = amend(workbench, files, request, jobs)
     if amendment := frozen.lock.amendment:
         for change in amendment.changes:
@@ -90,9 +89,12 @@ def witness_step(terminal: Terminal, files: ProtocolFiles, wanted: Wanted) -> No
     terminal.say(f"{advice}: `twoarm run {files.name}`.")
 
 
-def run_step(terminal: Terminal, workbench: Workbench, frozen: Frozen, jobs: int, rescore: bool = False) -> Document:
+def run_step(
+    terminal: Terminal, frozen: Frozen, jobs: int | None, scheduler: str | None = None, rescore: bool = False
+) -> Document:
     lock = frozen.lock
-    ledger = (rescore_saved if rescore else run_pending)(workbench, frozen, jobs)
+    with frozen.workbench(terminal, scheduler) as workbench:
+        ledger = (rescore_saved if rescore else run_pending)(workbench, frozen, workbench.jobs(jobs, JOBS))
     required = required_trials(lock, ledger)
     settled = [state for trial in required.trials if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)]
     missing = Counter(state.why_missing for state in settled if state.why_missing)
@@ -123,7 +125,7 @@ def run_step(terminal: Terminal, workbench: Workbench, frozen: Frozen, jobs: int
 def controls_step(terminal: Terminal, study: Study, name: str, only: list[str], jobs: int) -> None:
     files, chosen = ProtocolFiles(study, name), choose_controls(only)
     frozen = open_frozen(files) if files.lock.exists() else None
-    with open_workbench(study, terminal, frozen.sandbox() if frozen else None) as workbench:
+    with frozen.workbench(terminal) if frozen else open_workbench(study, terminal) as workbench:
         results = run_controls(workbench, frozen or draft(workbench, files, jobs).frozen, chosen, jobs)
     rows = [[r.name, r.does, str(r.expected), str(r.seen), "ok" if r.ok else "FAILED"] for r in results]
     title = f"Tasks resolved by scripted agents, of {results[0].tasks}"

@@ -22,6 +22,7 @@ def demo(
     from twoarm.cli.protocol_steps import freeze_step, run_step
     from twoarm.cli.report_steps import report_step
     from twoarm.cli.task_steps import mine_step
+    from twoarm.protocol.frozen import ProtocolFiles
     from twoarm.sample.demo import create_sample_study
     from twoarm.study.create import PROTOCOL
     from twoarm.study.workbench import open_workbench
@@ -31,8 +32,8 @@ def demo(
     terminal.say(f"The sample study is in {study.root.resolve()}. Its agent is a script, and calls no model.")
     with open_workbench(study, terminal) as workbench:
         mine_step(terminal, workbench, "HEAD", None, jobs)
-        frozen = freeze_step(terminal, workbench, PROTOCOL, jobs)
-        run_step(terminal, workbench, frozen, jobs)
+    frozen = freeze_step(terminal, ProtocolFiles(study, PROTOCOL), jobs)
+    run_step(terminal, frozen, jobs)
     report_step(terminal, frozen)
 
 
@@ -68,16 +69,16 @@ def ablate(
     init_step(terminal, context.obj.root, repository, choices)
     files = ProtocolFiles(Study(context.obj.root), PROTOCOL)
     check_choices(files, choices)
-    with open_workbench(files.study, terminal) as workbench:
-        if not files.lock.exists():
+    if not files.lock.exists():
+        with open_workbench(files.study, terminal) as workbench:
             pin(workbench, files.read_protocol())  # a mistake should show before mining, which is slow
             mine_step(terminal, workbench, "HEAD", limit, jobs)
-        frozen = freeze_step(terminal, workbench, PROTOCOL, jobs, with_plan=True)
-        question = f"Post that hash where others can see its date. Run the {frozen.lock.trials} trials now?"
-        if not (yes or (sys.stdin.isatty() and typer.confirm(question, err=True))):
-            terminal.document({"sha256": frozen.sha256, "trials": frozen.lock.trials, "confirmed": False})
-            raise Refused(f"Nothing was run. Post the hash, then add --yes or use `twoarm run {PROTOCOL}`.")
-        run_step(terminal, workbench, frozen, jobs)
+    frozen = freeze_step(terminal, files, jobs, with_plan=True)
+    question = f"Post that hash where others can see its date. Run the {frozen.lock.trials} trials now?"
+    if not (yes or (sys.stdin.isatty() and typer.confirm(question, err=True))):
+        terminal.document({"sha256": frozen.sha256, "trials": frozen.lock.trials, "confirmed": False})
+        raise Refused(f"Nothing was run. Post the hash, then add --yes or use `twoarm run {PROTOCOL}`.")
+    run_step(terminal, frozen, jobs)
     report_step(terminal, frozen)
 
 

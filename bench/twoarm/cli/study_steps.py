@@ -26,4 +26,6 @@ def init_step(terminal: Terminal, root: Path, repository: str, choices: Choices)
         terminal.say(f"Layer: {', '.join(created.layer[:_LAYER_FILES_SHOWN])}{f' and {more} more' * (more > 0)}")
     else:
         terminal.say(f"The repository has no instruction layer. Put the files to test in {root / 'layer'}/.")
+    if created.written:
+        terminal.say("A study holds code, fixes and transcripts. Commit it only where the repository itself may go.")
     return {"study": str(root.resolve()), "written": list(map(str, created.written)), "layer": created.layer}

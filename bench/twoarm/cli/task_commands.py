@@ -29,9 +29,11 @@ def mine(
     from twoarm.cli.task_steps import end_mining, mine_step
     from twoarm.study.study import Study
     from twoarm.study.workbench import open_workbench
+    from twoarm.trials.register import store_earlier_objects
 
     terminal: Terminal = context.obj.terminal
     with open_workbench(Study(context.obj.root), terminal, scheduler=scheduler) as workbench:
+        store_earlier_objects(workbench)
         end_mining(terminal, mine_step(terminal, workbench, rev, limit, workbench.jobs(jobs, JOBS), issues or ()))
 
 

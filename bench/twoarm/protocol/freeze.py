@@ -3,10 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from twoarm.core.errors import Refused
+from twoarm.core.errors import BadInput, Refused
 from twoarm.core.storage import sha256
 from twoarm.core.work import in_parallel
+from twoarm.layer.paths import vendored_guidance
 from twoarm.mining.miner import Miner
+from twoarm.mining.twins import drop_lost
 from twoarm.protocol.experiment import Experiment
 from twoarm.protocol.frozen import Frozen, ProtocolFiles
 from twoarm.protocol.lock import Checks, LeftOut, Lock, Pins
@@ -14,6 +16,8 @@ from twoarm.protocol.schema import Protocol
 from twoarm.protocol.stop_checks import try_stop_checks
 from twoarm.protocol.task_checks import Checked, TaskCheck
 from twoarm.protocol.trees import ArmTrees
+from twoarm.repository.git import Repository
+from twoarm.repository.patterns import unmatched
 from twoarm.runners.launch import open_agent_box
 from twoarm.study.create import Choices
 from twoarm.study.tasks import Task, TaskStore
@@ -56,13 +60,19 @@ def unused_tasks(frozen: Frozen) -> list[Task]:
 def draft(workbench: Workbench, files: ProtocolFiles, jobs: int) -> Draft:
     protocol, store = files.read_protocol(), TaskStore(files.study)
     pins = pin(workbench, protocol, Pins().with_source(files.read_source()))
+    drop_lost(workbench)
     Miner(workbench, jobs).refresh(select_tasks(store, protocol))
     return draft_of(workbench, files, Experiment(files.study, protocol, pins, select_tasks(store, protocol)), jobs)
 
 
-def draft_of(workbench: Workbench, files: ProtocolFiles, experiment: Experiment, jobs: int) -> Draft:
+def draft_of(
+    workbench: Workbench, files: ProtocolFiles, experiment: Experiment, jobs: int, is_amendment: bool = False
+) -> Draft:
     trees = ArmTrees(experiment, workbench.repository)
     trees.refuse_unmatched_parts()
+    idle = trees.unmatched_patterns()
+    if "layer.add" in idle and not is_amendment:  # a study that is half run can always go on
+        _refuse_misspelt_layer(workbench.repository, idle["layer.add"])
     seals = trees.seals()
     results = _check_tasks(workbench, experiment, trees, jobs)
     guidance = sorted({path for result in results for path in result.kept_guidance})
@@ -73,10 +83,21 @@ def draft_of(workbench: Workbench, files: ProtocolFiles, experiment: Experiment,
         kept_guidance=len(guidance),
     )
     notes = [f"Left out {result.task}: {result.detail}." for result in results if result.left_out]
+    notes += [
+        f"`{pattern}` under `{key}` in study.yaml matches no file of any task or layer."
+        for key, patterns in idle.items()
+        for pattern in patterns
+    ]
     if guidance:
         notes.append(
             f"The layer links to guidance that the control keeps: {', '.join(guidance[:5])}. If that is part of what "
             "you are testing, list it under `layer.add` in study.yaml, and amend the protocol if it is frozen."
+        )
+    base = next(iter(experiment.cases.values())).base_in(workbench.repository)
+    if vendored := vendored_guidance(workbench.repository, base, experiment.rules.layer):
+        notes.append(
+            f"Every arm keeps what belongs to a vendored dependency: {', '.join(sorted(vendored)[:5])}. If that is "
+            "the project's own, list it under `layer.add` in study.yaml."
         )
     used = [result for result in results if not result.left_out]
     notes += [
@@ -88,6 +109,15 @@ def draft_of(workbench: Workbench, files: ProtocolFiles, experiment: Experiment,
     notes += try_stop_checks(workbench, experiment, trees, [experiment.cases[result.task] for result in used], jobs)
     lock = experiment.lock(workbench.sandbox.system.platform, seals, checks)
     return Draft.of(files, experiment, lock, notes)
+
+
+def _refuse_misspelt_layer(repository: Repository, patterns: list[str]) -> None:
+    """A guide that is newer than every task is in no control, so one at HEAD is no mistake."""
+    if misspelt := unmatched(patterns, repository.tree(repository.commit("HEAD"))):
+        raise BadInput(
+            f"`{misspelt[0]}` under `layer.add` in study.yaml matches no file, so the control would keep what it was "
+            "meant to name. Correct it, or take it out."
+        )
 
 
 def _check_tasks(workbench: Workbench, experiment: Experiment, trees: ArmTrees, jobs: int) -> list[Checked]:

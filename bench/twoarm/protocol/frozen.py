@@ -1,6 +1,7 @@
 """Opens a frozen protocol, and refuses it if anything that could change a result has drifted."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,16 +9,20 @@ from typing import Literal
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.settings_file import read_settings
 from twoarm.core.storage import sha256
+from twoarm.core.work import Progress
 from twoarm.protocol.defaults import Defaults, with_defaults
 from twoarm.protocol.experiment import Experiment, current_rules
 from twoarm.protocol.lock import Lock, Pins, differences
 from twoarm.protocol.paths import ProtocolPaths
 from twoarm.protocol.schema import Protocol
 from twoarm.protocol.trees import ArmTrees
+from twoarm.repository.git import Repository
 from twoarm.sandbox.interface import Kind
+from twoarm.study.create import protect_from_git
+from twoarm.study.objects import ObjectStore
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task, TaskStore
-from twoarm.study.workbench import Workbench
+from twoarm.study.workbench import Workbench, open_history, open_workbench
 
 _MOST_DIFFERENCES = 12
 
@@ -56,6 +61,41 @@ class Frozen:
             )
         return frozen
 
+    def workbench(self, progress: Progress, scheduler: str | None = None) -> AbstractContextManager[Workbench]:
+        """With the frozen sandbox and image, and with the study's own objects in place of the repository."""
+        study, sandbox = self.files.study, self.sandbox()
+        image = frozen_image(study, self.lock, self.sha256, progress)
+        return open_workbench(study, progress, sandbox, scheduler, image, self.stored_objects())
+
+    def stored_objects(self) -> AbstractContextManager[Repository]:
+        """A protocol that an earlier release froze has none, and gains them now."""
+        objects = ObjectStore(self.files.study)
+        if not (holding := objects.holding(self.sha256)):
+            with open_history(self.files.study) as repository:
+                self.store_objects(repository)
+            return self.stored_objects()
+        return objects.open(holding.hash_name)
+
+    def store_objects(self, repository: Repository) -> None:
+        """All that trials need, and what an amendment needs to check or validate a task again."""
+        study, arms = self.files.study, self.experiment.arms.values()
+        cases = [self.experiment.cases[task] for task in self.lock.tasks]
+        layers = [arm.layer_commit for arm in arms if arm.layer_commit]
+        if lost := repository.lacking([*(case.task.base for case in cases), *layers]):
+            raise Refused(
+                f"{study.repository} no longer has the commit {lost[0]}, which `{self.files.name}` needs. Fetch it, or "
+                "set `repository` in study.yaml to a clone that has it. From then on the study keeps its own copy."
+            )
+        needed = [case.task.base for case in cases]
+        for case in cases:
+            needed += repository.submodule_commits(case.task.base, case.validation.submodules).values()
+        left_out = [task for task in TaskStore(study).accepted() if task.id in self.lock.checks.left_out]
+        useful = [commit for task in (*left_out, *(case.task for case in cases)) for commit in (task.base, task.commit)]
+        folders = {arm.layer.source: arm.layer_files for arm in arms if arm.layer.source and arm.layer_files}
+        protect_from_git(study.root, folders)
+        folders |= {f"runners/{arm.runner.settings.files}": arm.runner.files for arm in arms if arm.runner.files}
+        ObjectStore(study).add(self.sha256, repository, needed, filter(None, [*layers, *useful]), folders)
+
     def check_against(self, workbench: Workbench, tasks: Iterable[str] | None = None) -> ArmTrees:
         """Checks what only the repository and the sandbox can show. Trees are slow, so `tasks` may name a few."""
         trees = ArmTrees(self.experiment, workbench.repository)
@@ -69,7 +109,8 @@ class Frozen:
         if frozen != now:
             raise Refused(
                 f"`{self.files.name}` was frozen with version {frozen} of the {kind} rules, and this twoarm has "
-                f"version {now}. Use the release that its ledger names, or {_how_to_amend(self.files)}"
+                f"version {now}. Use the release that its ledger names, or go on under the new rules, which keeps "
+                f'all that agents have done:\n  twoarm amend {self.files.name} --reason "New {kind} rules"'
             )
 
 
@@ -89,6 +130,30 @@ def read_frozen(files: ProtocolFiles) -> tuple[Lock, Pins]:
 def open_frozen(files: ProtocolFiles) -> Frozen:
     """Checks all that the study's own files show, so it needs no repository and no sandbox."""
     lock, pins = read_frozen(files)
+    try:
+        return _without_drift(files, lock, pins)
+    except Refused:
+        return _without_drift(files, lock, with_frozen_folders(files.study, pins))
+
+
+def with_frozen_folders(study: Study, pins: Pins) -> Pins:
+    """So that what a clone or a copy has done to a layer's or a runner's files is no change."""
+    return pins.model_copy(update={"folders": ObjectStore(study).unchanged_folders(pins.lock_sha256)})
+
+
+def frozen_image(study: Study, lock: Lock, lock_sha256: str, progress: Progress) -> str | Path:
+    """The lock's image, wherever its tag points now, unless the user has named another since."""
+    holding, settings = ObjectStore(study).holding(lock_sha256), study.settings
+    name = holding.image if holding else settings.image
+    is_renamed = "image" in settings.model_fields_set and settings.image != name
+    if not lock.platform.image or settings.dockerfile or is_renamed:
+        return study.image
+    from twoarm.sandbox.docker_image import at_digest
+
+    return at_digest(name, lock.platform.image, progress)
+
+
+def _without_drift(files: ProtocolFiles, lock: Lock, pins: Pins) -> Frozen:
     try:
         experiment = Experiment(files.study, files.read_protocol(pins.defaults), pins, locked_tasks(files.study, lock))
     except BadInput as error:

@@ -8,6 +8,7 @@ from twoarm.layer.parts import Layer
 from twoarm.protocol.arms import Arm
 from twoarm.protocol.experiment import Case, Experiment
 from twoarm.repository.git import Repository
+from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between
 
 
@@ -37,6 +38,21 @@ class ArmTrees:
             if unmatched and layers:
                 hint = max(layers, key=lambda layer: len(layer.pieces)).hint(unmatched[0])
                 raise BadInput(f"The arm `{name}` names {unmatched[0]}, which its layer has on no task.{hint}")
+
+    def unmatched_patterns(self) -> dict[str, list[str]]:
+        """By their key in study.yaml, the patterns that match no file of any task or layer."""
+        layer, tests = self._experiment.study.settings.layer, self._experiment.study.settings.tests
+        left = {
+            "layer.add": layer.add,
+            "layer.exempt": layer.exempt,
+            "tests.add": tests.add,
+            "tests.exempt": tests.exempt,
+        }
+        paths = {path for tree in self.replacements() for path in tree}
+        for case in self._experiment.cases.values() if any(left.values()) else ():
+            base = case.base_in(self._repository)
+            paths.update(base, self._repository.apply(base, case.reference_patch))
+        return {key: idle for key, patterns in left.items() if (idle := unmatched(patterns, paths))}
 
     def _whole(self, base: Tree, arm: str) -> ArmTree:
         return arm_tree(self._repository, base, self._replacements[arm], self._experiment.rules.layer)

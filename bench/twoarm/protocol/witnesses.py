@@ -11,6 +11,7 @@ from twoarm.protocol.paths import ProtocolPaths
 from twoarm.repository.git import as_user
 
 _LONGEST_PLACE = 500
+_LOGIN = re.compile(r"://[^\s/]*@")  # a query stays, since it may be what names the post
 
 
 class Witnesses(Record):
@@ -64,7 +65,7 @@ def add_witnesses(paths: ProtocolPaths, lock_sha256: str, wanted: Wanted) -> Wit
         return changed
 
     if wanted.posted:
-        places = (" ".join(place.split()) for place in wanted.posted)
+        places = (_LOGIN.sub("://", " ".join(place.split())) for place in wanted.posted)
         witnesses = saved(posted=tuple(dict.fromkeys([*witnesses.posted, *places])))
     if wanted.authority and not witnesses.timestamp_sha256:
         from twoarm.protocol.timestamp import read_timestamp, request_timestamp

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from twoarm.core.cache import own_folder
 from twoarm.core.errors import BadInput, Unfinished
-from twoarm.core.files import File
+from twoarm.core.files import File, read_file
 from twoarm.repository.listings import parse_listing, submodules_in
 from twoarm.repository.trees import Blob, Changes, Tree, in_the_way
 
 _MOST_INDEXED = 1000  # beyond this many files, it pays to ask git first which ones a patch names
+_LARGEST_PACK = "40m"  # forges warn of files over 50 MB
 _SCRATCH_SETTINGS = """
 [core]
     ignoreCase = false
@@ -33,25 +34,37 @@ class GitError(Unfinished):
     pass
 
 
-def as_user(directory: Path, *arguments: str) -> "subprocess.CompletedProcess[str]":
+def as_user(directory: Path, *arguments: str, variables: Mapping[str, str] = {}) -> "subprocess.CompletedProcess[str]":
     """Git with the user's settings, which finding and cloning a repository need."""
     if not shutil.which("git"):
         raise Unfinished("git is not installed. Install it and try again.")
     # A hook that starts twoarm sets these for another repository.
     misleading = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_INDEX_FILE")
-    variables = {name: value for name, value in os.environ.items() if name not in misleading}
+    variables = {name: value for name, value in {**os.environ, **variables}.items() if name not in misleading}
     command = ["git", "-C", str(directory), *arguments]
     return subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
 
 
+def is_repository(path: Path) -> bool:
+    """Whether it is the top of one."""
+    return as_user(path, "rev-parse", "--show-prefix").stdout == "\n"
+
+
 @contextmanager
-def open_repository(path: Path) -> Iterator["Repository"]:
+def open_repository(path: Path, stored: Path | None = None) -> Iterator["Repository"]:
+    """`stored` is a folder with further objects."""
     with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
-        yield Repository(path, Path(scratch))
+        yield Repository(path, Path(scratch), stored)
+
+
+@contextmanager
+def open_objects(stored: Path, hash_name: str) -> Iterator["Repository"]:
+    with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
+        yield _Objects(stored, hash_name, Path(scratch))
 
 
 class Repository:
-    def __init__(self, path: Path, scratch: Path) -> None:
+    def __init__(self, path: Path, scratch: Path, stored: Path | None = None) -> None:
         found = as_user(path, "rev-parse", "--show-object-format", "--git-common-dir", "--show-prefix")
         if found.returncode:
             raise BadInput(
@@ -80,9 +93,8 @@ class Repository:
         self.git("init", "--quiet", "--bare", "--template=", f"--object-format={self.hash_name}")
         with (scratch / "config").open("a") as config:
             config.write(_SCRATCH_SETTINGS)
-        (scratch / "objects/info/alternates").write_bytes(
-            b"".join(bytes(folder) + b"\n" for folder in self.object_folders)
-        )
+        folders = [stored.resolve(), *self.object_folders] if stored and stored.is_dir() else self.object_folders
+        (scratch / "objects/info/alternates").write_bytes(b"".join(bytes(folder) + b"\n" for folder in folders))
         if (self.git_folder / "shallow").exists():
             shutil.copy(self.git_folder / "shallow", scratch)
 
@@ -113,7 +125,42 @@ class Repository:
         return found.stdout.strip()
 
     def is_ancestor(self, commit: str, of: str) -> bool:
-        return not self.git("rev-list", "--max-count=1", commit, f"^{of}")
+        try:
+            return not self.git("rev-list", "--max-count=1", commit, f"^{of}")
+        except GitError:
+            # A study stores commits without their history, and then only their dates are left to tell.
+            return self._committed(commit) < self._committed(of) or commit == of
+
+    def _committed(self, commit: str) -> int:
+        header = self.git("cat-file", "commit", commit).partition(b"\ncommitter ")[2].partition(b"\n")[0]
+        return int(header.split()[-2])
+
+    def is_in_history(self, commit: str) -> bool:
+        """Whether any branch or tag leads to it."""
+        return bool(as_user(self.path, "for-each-ref", "--count=1", f"--contains={commit}").stdout)
+
+    def lacking(self, objects: Iterable[str]) -> list[str]:
+        rows = self.git("cat-file", "--batch-check", "--buffer", stdin=_lines(objects)).decode().splitlines()
+        return [row.removesuffix(" missing") for row in rows if row.endswith(" missing")]
+
+    def objects(self, roots: Iterable[str], whole: bool = True) -> dict[str, str]:
+        """These commits or trees and all that they hold, by id, each with its path. History is left out."""
+        roots = sorted(set(roots))
+        if not whole:
+            roots = sorted({*roots} - {*self.lacking(roots)})
+        missing = f"--missing={'error' if whole else 'allow-any'}"
+        listed = self.git("rev-list", "--objects", missing, "--stdin", stdin=_lines(f"{r}^{{tree}}" for r in roots))
+        return dict.fromkeys(roots, "") | dict(row.partition(" ")[::2] for row in os.fsdecode(listed).split("\n")[:-1])
+
+    def packs(self, objects: Mapping[str, str]) -> Iterator[File]:
+        """Each pack, then its index. The paths tell git which objects are alike."""
+        if not objects:
+            return
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            options = ["--quiet", "--compression=6", "--delta-base-offset", f"--max-pack-size={_LARGEST_PACK}"]
+            listed = _lines(f"{name} {path}" for name, path in objects.items())
+            for name in self.git("pack-objects", *options, f"{folder}/pack", stdin=listed).decode().split():
+                yield from (read_file(Path(folder), f"pack-{name}.{kind}") for kind in ("pack", "idx"))
 
     def nearest_tag(self, commit: str) -> str | None:
         found = as_user(self.path, "describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", commit)
@@ -121,19 +168,26 @@ class Repository:
 
     def tree(self, commit: str, submodules: Collection[str] = ()) -> dict[str, Blob]:
         """With the files of the submodules at those paths."""
-        files, inner_commits = self._contents(commit)
-        tree = dict(files)
-        for path, inner in inner_commits.items():
+        tree = dict(self._contents(commit)[0])
+        for path, inner in self.submodule_commits(commit, submodules).items():
+            tree |= {f"{path}/{name}": blob for name, blob in self._contents(inner)[0].items()}
+        return tree
+
+    def submodule_commits(self, commit: str, submodules: Collection[str]) -> dict[str, str]:
+        """Those of the submodules at these paths, at any depth."""
+        found = {}
+        for path, inner in self._contents(commit)[1].items() if submodules else ():
             if path in submodules:
                 nested = [name.removeprefix(f"{path}/") for name in submodules if name.startswith(f"{path}/")]
-                tree |= {f"{path}/{name}": blob for name, blob in self.tree(inner, nested).items()}
-        return tree
+                found[path] = inner
+                found |= {f"{path}/{name}": each for name, each in self.submodule_commits(inner, nested).items()}
+        return found
 
     def submodules(self, commit: str) -> dict[str, bool]:
         """Each one's path, and whether this clone has its commit."""
         found = {}
         for path, inner in self._contents(commit)[1].items():
-            found[path] = not self.git("cat-file", "--batch-check", stdin=inner.encode()).endswith(b" missing\n")
+            found[path] = not self.lacking([inner])
             found |= {f"{path}/{name}": has for name, has in self.submodules(inner).items()} if found[path] else {}
         return found
 
@@ -145,7 +199,7 @@ class Repository:
         try:
             return self.git("ls-tree", "-r", "-z", commit)
         except GitError as error:
-            raise GitError(f"{self.path} lacks the commit {commit}. Fetch it. ({error})") from error
+            raise GitError(f"The repository lacks the commit {commit}. Fetch it. ({error})") from error
 
     def files(self, tree: Tree) -> Iterator[File]:
         """Streams, so that a large tree is never in memory at once."""
@@ -165,7 +219,7 @@ class Repository:
                 for path, blob in tree.items():
                     header = process.stdout.readline().split()
                     if len(header) != 3:
-                        raise self._error(f"{self.path} lacks the content of {path}.")
+                        raise self._error(f"The repository lacks the content of {path}.")
                     yield File(path, process.stdout.read(int(header[2]) + 1)[:-1], blob.mode)
 
     def texts(self, tree: Tree, paths: Iterable[str]) -> dict[str, str]:
@@ -213,6 +267,9 @@ class Repository:
         paths = {row.split("\t", 2)[2] for row in os.fsdecode(rows).split("\0")[:-1]}
         return {path: tree[path] for path in (*paths, *in_the_way(tree, paths)) if path in tree}
 
+    def tree_id(self, tree: Tree) -> str:
+        return self._tree_id(frozenset(tree.items()))
+
     def _write_tree(self, files: frozenset[tuple[str, Blob]]) -> str:
         with self.index(dict(files)) as index:
             return self.git("write-tree", variables=index).decode().strip()
@@ -225,6 +282,21 @@ class Repository:
             entries = "".join(f"{blob.mode} {blob.id}\t{path}\0" for path, blob in sorted(tree.items()))
             self.git("update-index", "-z", "--index-info", stdin=os.fsencode(entries), variables=variables)
             yield variables
+
+
+class _Objects(Repository):
+    """A folder of objects by itself. It has no history, and no name resolves in it."""
+
+    def __init__(self, stored: Path, hash_name: str, scratch: Path) -> None:
+        as_user(scratch, "init", "--quiet", "--bare", "--template=", f"--object-format={hash_name}", "empty")
+        super().__init__(scratch / "empty", scratch, stored)
+
+    def commit(self, revision: str) -> str:
+        raise BadInput(f"`{revision}` can only be looked up in the repository. Correct `repository` in study.yaml.")
+
+
+def _lines(rows: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{row}\n" for row in rows))
 
 
 def _object_folders(git_folder: Path) -> Iterator[Path]:

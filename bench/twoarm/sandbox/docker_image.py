@@ -1,6 +1,7 @@
 """The image that Docker boxes start from: one that has a name, or one built from the study's Dockerfile."""
 
 import io
+import re
 import tarfile
 from contextlib import suppress
 from pathlib import Path
@@ -17,24 +18,48 @@ from twoarm.sandbox.docker_store import DockerStore
 from twoarm.sandbox.interface import SandboxError
 
 _MAX_CONTEXT_BYTES = 1024**3
+_TAG_BEFORE_DIGEST = re.compile(r":[\w.-]+(?=@)")  # a digest is pulled without it
 
 
 def obtain_image(store: DockerStore, source: str | Path, progress: Progress) -> Image:
     context = _context(source) if isinstance(source, Path) else []
     name = f"twoarm-built:{digest(source.name, fingerprint(context))[:20]}" if isinstance(source, Path) else source
     with engine_errors(f"look up the image {name}"), suppress(ImageNotFound):
-        return store.client.images.get(name)
+        return _local(store, name)
     if isinstance(source, Path):
         progress.note(f"Building an image from {source}.")
         return _build(store, source, context, name)
     progress.note(f"Pulling the image {name}.")
     try:
-        return store.client.images.pull(name)
+        store.client.images.pull(_TAG_BEFORE_DIGEST.sub("", name))
+        return _local(store, name)
     except (DockerException, OSError) as error:
         raise SandboxError(
             f"The engine does not have the image {name}, and could not pull it. Set `image` in "
             f"study.yaml, or TWOARM_IMAGE, to one that it has, with Python, git and make. ({error})"
         ) from error
+
+
+def at_digest(name: str, frozen: str, progress: Progress) -> str:
+    """NAME@DIGEST if that image can be had, and else the name, which may show as drift."""
+    if "@" in name or name.startswith("sha256:"):  # the user has chosen an exact one
+        return name
+    with suppress(SandboxError):
+        obtain_image(DockerStore(), f"{name}@{frozen}", progress)
+        return f"{name}@{frozen}"
+    return name
+
+
+def _local(store: DockerStore, name: str) -> Image:
+    """A digest is found under any name, and as an id: an image that came from no registry is frozen by that."""
+    if not (wanted := name.partition("@")[2]):
+        return store.client.images.get(name)
+    for row in store.client.api.images(all=True):
+        if wanted in (row["Id"], *(each.partition("@")[2] for each in row.get("RepoDigests") or ())):
+            image = store.client.images.get(row["Id"])
+            image.attrs["RepoDigests"] = [name]  # it gains another with each registry that it is pushed to
+            return image
+    raise ImageNotFound(name)
 
 
 def _context(dockerfile: Path) -> list[File]:

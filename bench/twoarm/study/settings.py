@@ -38,6 +38,7 @@ class ValidationSettings(Settings):
 class StudySettings(EnvironmentSettings):
     version: FormatVersion = 1
     repository: str
+    cloned_from: str | None = None
     github: Annotated[str, AfterValidator(checked_setting)] = "auto"
     sandbox: Choice = "auto"
     image: str = Field(default_factory=default_image)

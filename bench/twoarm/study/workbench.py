@@ -14,6 +14,8 @@ from twoarm.repository.git import Repository, open_repository
 from twoarm.sandbox.choice import Choice, open_sandbox
 from twoarm.sandbox.cleaning import sweep
 from twoarm.sandbox.interface import Sandbox
+from twoarm.study.create import restore_clone
+from twoarm.study.objects import ObjectStore
 from twoarm.study.study import Study
 
 if TYPE_CHECKING:
@@ -35,23 +37,40 @@ class Workbench:
 
 @contextmanager
 def open_workbench(
-    study: Study, progress: Progress, choice: Choice | None = None, scheduler: str | None = None
+    study: Study,
+    progress: Progress,
+    choice: Choice | None = None,
+    scheduler: str | None = None,
+    image: str | Path | None = None,
+    opening: AbstractContextManager[Repository] | None = None,
 ) -> Iterator[Workbench]:
-    with open_repository(study.repository) as repository:
-        private = [study.root, repository.path, repository.git_folder, Path(__file__).parents[1]]
-        sandbox = open_sandbox(choice or study.settings.sandbox_choice, study.image, private, progress)
+    """By default, with the sandbox, image and repository that study.yaml names."""
+    image = image or study.image
+    with opening or open_history(study) as repository:
+        private = [study.root, study.repository, repository.git_folder, Path(__file__).parents[1]]
+        sandbox = open_sandbox(choice or study.settings.sandbox_choice, image, private, progress)
         sweep([sandbox.store])
         if missing := sandbox.system.missing_tools:
             progress.note(f"The sandbox lacks {' and '.join(missing)}. That handicaps an arm whose layer asks for it.")
-        with _connect(scheduler, study, repository, sandbox) if scheduler else nullcontext() as cluster:
+        with _connect(scheduler, image, repository, sandbox) if scheduler else nullcontext() as cluster:
             yield Workbench(study, repository, sandbox, Environments(sandbox, repository), progress, cluster)
 
 
-def _connect(address: str, study: Study, repository: Repository, sandbox: Sandbox) -> AbstractContextManager["Cluster"]:
+def open_history(study: Study) -> AbstractContextManager[Repository]:
+    """The user's repository, together with the study's objects, which it may have lost."""
+    restore_clone(study)
+    objects = ObjectStore(study)
+    objects.check()
+    return open_repository(study.repository, objects.folder)
+
+
+def _connect(
+    address: str, image: str | Path, repository: Repository, sandbox: Sandbox
+) -> AbstractContextManager["Cluster"]:
     if not find_spec("distributed"):
         raise BadInput("--scheduler needs Dask. In twoarm's folder, run: pip install '.[dask]'")
-    if study.settings.dockerfile:
+    if isinstance(image, Path):
         raise BadInput("Workers would each build another image from `dockerfile`. Push it, and name it as `image`.")
     from twoarm.cluster.coordinator import connect
 
-    return connect(address, repository, sandbox.system.platform, study.settings.image)
+    return connect(address, repository, sandbox.system.platform, image)

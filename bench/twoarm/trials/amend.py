@@ -1,19 +1,23 @@
 """`twoarm amend`: freezes a changed protocol under a new name, with the results that still hold."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.storage import write_durably
 from twoarm.core.text import counted
-from twoarm.core.work import exclusively
+from twoarm.core.work import Progress, exclusively
 from twoarm.protocol.disclosures import Amendment
 from twoarm.protocol.freeze import check_runners
-from twoarm.protocol.frozen import Frozen, ProtocolFiles, read_frozen
+from twoarm.protocol.frozen import Frozen, ProtocolFiles, frozen_image, read_frozen
 from twoarm.protocol.lock import Lock, amended_settings
 from twoarm.protocol.paths import ProtocolPaths
 from twoarm.protocol.redraft import redraft
-from twoarm.study.workbench import Workbench
+from twoarm.repository.git import is_repository
+from twoarm.study.objects import ObjectStore
+from twoarm.study.workbench import Workbench, open_workbench
 from twoarm.trials.carry import Carry
 from twoarm.trials.history import Past
 from twoarm.trials.ledger import Ledger, checked_ledger
@@ -35,6 +39,19 @@ class Request:
             raise BadInput(f"--reason says why the protocol changes, in at most {_LONGEST_REASON} characters.")
 
 
+@contextmanager
+def amending_workbench(files: ProtocolFiles, request: Request, progress: Progress) -> Iterator[Workbench]:
+    """As frozen, but for what the user has changed. Only new tasks and new revisions need the repository."""
+    study, (lock, pins) = files.study, read_frozen(files)
+    objects, chosen = ObjectStore(study), study.settings.sandbox_choice
+    sandbox = lock.platform.sandbox if chosen == "auto" else chosen
+    image = frozen_image(study, lock, pins.lock_sha256, progress) if sandbox == "docker" else None
+    holding = None if request.new_tasks or is_repository(study.repository) else objects.holding(pins.lock_sha256)
+    opening = objects.open(holding.hash_name) if holding else None
+    with open_workbench(study, progress, sandbox, image=image, opening=opening) as workbench:
+        yield workbench
+
+
 def amend(workbench: Workbench, files: ProtocolFiles, request: Request, jobs: int) -> tuple[Frozen, list[str]]:
     """The edits to the parent's protocol move to the new one, and the parent's goes back to its frozen text."""
     with exclusively(files.study.protocols, FREEZING), exclusively(files.results, f"running `{files.name}`"):
@@ -49,7 +66,7 @@ def amend(workbench: Workbench, files: ProtocolFiles, request: Request, jobs: in
         check_runners(workbench, drafted.frozen.experiment)
         parent.ledger.drop_torn_line()
         write_durably(new.source, drafted.pins.source_bytes)
-        frozen = write_lock(drafted, drafted.frozen.lock.model_copy(update={"amendment": amendment}))
+        frozen = write_lock(workbench, drafted, drafted.frozen.lock.model_copy(update={"amendment": amendment}))
         write_durably(files.source, pins.source_bytes)
         with exclusively(new.results, f"running `{new.name}`"):
             carry_over(new, frozen.lock, frozen.sha256)

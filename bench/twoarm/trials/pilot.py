@@ -15,7 +15,9 @@ from twoarm.trials.ledger import Ledger
 from twoarm.trials.run import run_pending
 
 
-def run_pilot(workbench: Workbench, files: ProtocolFiles, tasks: int, jobs: int) -> tuple[Frozen, Past]:
+def run_pilot(
+    workbench: Workbench, files: ProtocolFiles, tasks: int, jobs: int, scheduler: str | None
+) -> tuple[Frozen, Past]:
     """Returns the whole protocol's draft, and the pilot.
 
     The same settings continue the last pilot. Others start a new one, which takes over the results that still hold.
@@ -39,8 +41,10 @@ def run_pilot(workbench: Workbench, files: ProtocolFiles, tasks: int, jobs: int)
                 pilot.files.ledger.unlink(missing_ok=True)  # copies, left by a crash before the lock was written
                 ledger = Ledger(pilot.files.ledger, pilot.sha256)
                 carry.write(source.paths.results, pilot.files.results, ledger)
+            pilot.store_objects(workbench.repository)
             write_durably(pilot.files.lock, content)
-        return whole, Past(pilot.files, lock, pilot.sha256, run_pending(workbench, pilot, jobs))
+        with pilot.workbench(workbench.progress, scheduler) as alone:
+            return whole, Past(pilot.files, lock, pilot.sha256, run_pending(alone, pilot, jobs))
 
 
 def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Checks]:

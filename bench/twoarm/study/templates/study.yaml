@@ -1,7 +1,8 @@
 # yaml-language-server: $$schema=schemas/study.json
+# A study is as private as its repository: it holds code, fixes and transcripts. To publish, use `twoarm export --public`.
 version: 1
 repository: $repository
-folder: $folder  # to keep to one project of a large repository
+${cloned_from}folder: $folder  # to keep to one project of a large repository
 toolchain: $toolchain  # python | go | node | custom
 sandbox: $sandbox  # auto | bubblewrap | docker
 image: $image  # for Docker, with Python, git and make; by default $$TWOARM_IMAGE, else python:3.12-bookworm
