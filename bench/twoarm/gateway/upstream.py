@@ -24,7 +24,7 @@ KEY_HEADERS: dict[Api, str] = {"anthropic": "x-api-key", "openai": "authorizatio
 _TIMEOUT = httpx.Timeout(600, connect=15)
 # What each API's own paths start with.
 _ROUTES: dict[Api, str] = {"anthropic": "/messages", "openai": "/responses|/chat/completions", "gemini": "/models"}
-_VERSION = r"/v\d\w*"
+_AZURE = re.compile(r"/openai(/deployments/[^/]+)?$")
 _VERTEX = re.compile(r"(/projects/[^/]+/locations/[^/]+|(?P<publisher>/publishers/(anthropic|google))(/models)?)$")
 
 
@@ -45,11 +45,10 @@ class Upstream:
 
     def build(self, client: httpx.Client, request: Request) -> httpx.Request:
         """Raises `NoCredential` if the key's command fails."""
-        url, query, body = _base(self.api, self.address, request.version), request.query, request.body
-        if self.api == "anthropic" and url.endswith("/publishers/anthropic"):
-            (path, body), query = _for_vertex(request), {}
-        else:
-            path = request.path
+        base, path, query, body = self._base(request.version), request.path, request.query, request.body
+        if self.api == "anthropic" and base.endswith("/publishers/anthropic"):
+            path, body = _for_vertex(request)
+            query = {}
         headers = httpx.Headers({**request.headers, "content-type": "application/json", "accept-encoding": "identity"})
         if self.api == "anthropic":
             headers.setdefault("anthropic-version", "2023-06-01")
@@ -57,7 +56,7 @@ class Upstream:
         if key := self.token.current() if self.token else self.key:
             headers[self._key_header] = f"Bearer {key}" if self._key_header == "authorization" else key
         filled = {name: value for name, value in headers.items() if value}
-        return client.build_request("POST", url + path, params={**query, **self.query}, headers=filled, content=body)
+        return client.build_request("POST", base + path, params={**query, **self.query}, headers=filled, content=body)
 
     def renew_key(self, sent: httpx.Request) -> bool:
         """Gets a new token after `sent` was refused, and says whether a request built now would differ."""
@@ -82,6 +81,21 @@ class Upstream:
             return f"{self.address} refused the runner's `headers` or `query`"
         return f"{self.address} wants a key, and the runner has no `key_env`"
 
+    def _base(self, version: str) -> str:
+        """What comes before the API's own path. People give an address with or without its version."""
+        address = self.address.rstrip("/")
+        path = urlsplit(address).path
+        if self.api != "openai" and (vertex := _VERTEX.search(path)):
+            publisher = "anthropic" if self.api == "anthropic" else "google"
+            return address.removesuffix("/models") if vertex["publisher"] else f"{address}/publishers/{publisher}"
+        if route := re.search(f"({_ROUTES[self.api]})$", path):
+            return address.removesuffix(route[0])
+        if _AZURE.search(path) and self.query.get("api-version", "")[:4].isdigit():
+            return address  # a dated API, which has its version in the query
+        # As each vendor's own client reads it. OpenAI's adds no version, so one in mid-path is the API's own.
+        has_version = re.search(r"/v\d\w*(/|$)" if self.api == "openai" else r"/v\d\w*$", path)
+        return address if has_version else f"{address}/{version}"
+
     @property
     def _key_header(self) -> str:
         return (self.key_header or KEY_HEADERS[self.api]).lower()
@@ -89,20 +103,6 @@ class Upstream:
     @property
     def _secrets(self) -> frozenset[str]:
         return self.secrets | (self.token.issued if self.token else {self.key or ""})
-
-
-def _base(api: Api, address: str, version: str) -> str:
-    """What comes before the API's own path. People give an address with or without its version."""
-    address = address.rstrip("/")
-    path = urlsplit(address).path
-    if api != "openai" and (vertex := _VERTEX.search(path)):
-        publisher = "anthropic" if api == "anthropic" else "google"
-        return address.removesuffix("/models") if vertex["publisher"] else f"{address}/publishers/{publisher}"
-    if route := re.search(f"({_ROUTES[api]})$", path):
-        return address.removesuffix(route[0])
-    # As each vendor's own client reads it: OpenAI's adds no version, so one in mid-path is the API's own.
-    complete = f"{_VERSION}(/|$)|/openai/deployments/" if api == "openai" else f"{_VERSION}$"
-    return address if re.search(complete, path) else f"{address}/{version}"
 
 
 def _for_vertex(request: Request) -> tuple[str, bytes]:

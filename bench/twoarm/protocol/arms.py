@@ -54,7 +54,9 @@ class Arm:
 
 
 def load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
-    load = cache(partial(load_runner, study.runners, builtins=pins.builtins))
+    load = cache(
+        partial(load_runner, study.runners, builtins=pins.builtins, has_other_models=bool(protocol.other_models))
+    )
 
     def arm_of(name: str, settings: ArmSettings, is_aa: bool) -> Arm:
         assert settings.layer

@@ -220,7 +220,12 @@ def _expanded(table: Mapping[str, str | None], values: Mapping[str, str]) -> dic
 
 
 def load_runner(
-    folder: Path, name: str, model: str | None, effort: str | None = None, builtins: Mapping[str, BuiltIn] | None = None
+    folder: Path,
+    name: str,
+    model: str | None,
+    effort: str | None = None,
+    builtins: Mapping[str, BuiltIn] | None = None,
+    has_other_models: bool = False,
 ) -> Runner:
     """`builtins` are the agents that a frozen protocol has pinned, which may be more or fewer than today's."""
     path, builtins = folder / f"{name}.yaml", builtins or load_builtins()
@@ -242,14 +247,12 @@ def load_runner(
         raise BadInput(
             f"The runner `{name}` needs a model. Give its full id as `model` in the protocol, or with --model."
         )
-    if effort and effort not in builtin.efforts:
-        raise BadInput(f"{builtin.name} has no effort `{effort}`. It takes {', '.join(builtin.efforts)}.")
     api = settings.api or (
         "anthropic" if model.startswith("claude") and "anthropic" in builtin.apis else builtin.apis[0]
     )
     if api not in builtin.apis:
         raise BadInput(f"{path}: `api` is {api}, but {builtin.name} speaks {' or '.join(builtin.apis)}.")
-    return Runner(name, settings, builtin, api, (), builtin.launch_for(api, model, effort))
+    return Runner(name, settings, builtin, api, (), builtin.launch_for(api, model, effort, has_other_models))
 
 
 def _custom_runner(path: Path, name: str, settings: RunnerSettings, model: str | None, effort: str | None) -> Runner:
