@@ -3,18 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from twoarm.gateway.dialect import (
-    PROBE_TOKENS,
-    Dialect,
-    Item,
-    Json,
-    Reply,
-    arguments_text,
-    lower_limit,
-    objects_in,
-    text_of,
-    tool_descriptions,
-)
+from twoarm.gateway.dialect import Dialect, Item, Json, Reply, arguments_text, objects_in, text_of, tool_descriptions
 from twoarm.gateway.usage import Usage
 
 # Tools that the client runs, and the search among the request's own tools.
@@ -95,10 +84,8 @@ class Messages(Dialect):
             if part.get("type") == "url":
                 yield "a file given by its address"
 
-    def cap_output(self, body: Json) -> None:
-        # The limit must exceed the budget for thinking. A lower budget would miss the cache, and so cost more.
-        budgets = [part["budget_tokens"] for part in objects_in(body.get("thinking")) if part.get("budget_tokens")]
-        lower_limit(body, "max_tokens", sum(budgets) + PROBE_TOKENS)
+    def plain_call(self, model: str, prompt: str) -> tuple[str, Json]:
+        return "/messages", {"model": model, "max_tokens": 64, "messages": [{"role": "user", "content": prompt}]}
 
     def inputs(self, body: Json) -> Iterator[Item]:
         yield from tool_descriptions(body.get("tools"))

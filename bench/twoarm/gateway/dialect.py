@@ -14,7 +14,6 @@ Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool_call", "tool_result"]
 # What reading JSON of an unexpected shape raises.
 MALFORMED = (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError)
-PROBE_TOKENS = 16  # the least that the Responses API takes, and proxies translate the others to it
 
 
 @dataclass(frozen=True)
@@ -63,18 +62,12 @@ class Dialect(ABC):
         """All that the request tells the model, less the model's own earlier turns."""
 
     @abstractmethod
-    def cap_output(self, body: Json) -> None:
-        """Lowers the request's limit on output, unless a server that took the request could then refuse it."""
+    def plain_call(self, model: str, prompt: str) -> tuple[str, Json]:
+        """The path and body of a call with nothing optional in it, since a server could refuse any option."""
 
     def ask_for_usage(self, body: Json) -> bool:
         """Changes the request if it would get no token counts. Says whether it did."""
         return False
-
-
-def lower_limit(body: Json, key: str, most: int) -> None:
-    """Adds no limit where there is none, since not every compatible server takes one."""
-    if isinstance(body.get(key), int):
-        body[key] = min(body[key], most)
 
 
 def objects_in(value: Any, skip: Iterable[str] = ()) -> Iterator[Json]:

@@ -4,17 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from twoarm.gateway.dialect import (
-    PROBE_TOKENS,
-    Dialect,
-    Item,
-    Json,
-    Reply,
-    arguments_text,
-    objects_in,
-    text_of,
-    tool_descriptions,
-)
+from twoarm.gateway.dialect import Dialect, Item, Json, Reply, arguments_text, objects_in, text_of, tool_descriptions
 from twoarm.gateway.usage import Usage
 
 
@@ -74,11 +64,8 @@ class Generate(Dialect):
         if any(_field(part, "fileData") for part in objects_in(body, skip=["tools", "args", "response"])):
             yield "a file given by its address"
 
-    def cap_output(self, body: Json) -> None:
-        # Thinking counts against this limit, and an answer that reaches it is still a success.
-        config = body.pop("generation_config", None) or body.get("generationConfig") or {}
-        config.pop("max_output_tokens", None)
-        body["generationConfig"] = {**config, "maxOutputTokens": PROBE_TOKENS}
+    def plain_call(self, model: str, prompt: str) -> tuple[str, Json]:
+        return f"/models/{model}:generateContent", {"contents": [{"role": "user", "parts": [{"text": prompt}]}]}
 
     def inputs(self, body: Json) -> Iterator[Item]:
         yield Item("system", text_of(_field(body, "systemInstruction")))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from twoarm.gateway.dialect import (
-    PROBE_TOKENS,
     Dialect,
     Item,
     Json,
@@ -13,7 +12,6 @@ from twoarm.gateway.dialect import (
     Role,
     arguments_text,
     is_remote,
-    lower_limit,
     objects_in,
     text_of,
     tool_descriptions,
@@ -42,12 +40,6 @@ def _usage(counts: Json | None, input_name: str, output_name: str) -> Usage | No
         cache_write_1h=lifetimes.get("ephemeral_1h_input_tokens") or 0,
         cache_write_12h=lifetimes.get("ttl_12h_tokens") or lifetimes.get("ephemeral_12h_input_tokens") or 0,
     )
-
-
-def _cap_output(body: Json, key: str) -> None:
-    # A proxy may turn an effort into Claude's budget for thinking, which the limit has to exceed.
-    if not any(body.get(name) for name in ("reasoning", "reasoning_effort", "thinking")):
-        lower_limit(body, key, PROBE_TOKENS)
 
 
 def _role(message: Json) -> Role:
@@ -113,8 +105,8 @@ class Responses(Dialect):
     def hosted_features(self, body: Json) -> Iterator[str]:
         return _hosted_features(body, body.get("input"))
 
-    def cap_output(self, body: Json) -> None:
-        _cap_output(body, "max_output_tokens")
+    def plain_call(self, model: str, prompt: str) -> tuple[str, Json]:
+        return "/responses", {"model": model, "input": [{"role": "user", "content": prompt}]}
 
     def inputs(self, body: Json) -> Iterator[Item]:
         yield Item("system", text_of(body.get("instructions")))
@@ -165,9 +157,8 @@ class Chat(Dialect):
     def hosted_features(self, body: Json) -> Iterator[str]:
         return _hosted_features(body, body.get("messages"))
 
-    def cap_output(self, body: Json) -> None:
-        # Not `max_completion_tokens`: OpenAI's reasoning models can answer 400 on reaching it.
-        _cap_output(body, "max_tokens")
+    def plain_call(self, model: str, prompt: str) -> tuple[str, Json]:
+        return "/chat/completions", {"model": model, "messages": [{"role": "user", "content": prompt}]}
 
     def inputs(self, body: Json) -> Iterator[Item]:
         yield from tool_descriptions(body.get("tools"))

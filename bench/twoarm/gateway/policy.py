@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
 from twoarm.gateway.anthropic import Messages
@@ -38,11 +38,10 @@ class Request:
     is_free: bool
     hides_usage: bool  # the agent did not ask for the counts that the response will have
 
-    def as_probe(self) -> "Request":
-        """The same call, made as cheap as it can be without the risk of a refusal."""
-        body = json.loads(self.body)
-        self.dialect.cap_output(body)
-        return replace(self, body=encoded(body))
+    def greeting(self) -> "Request":
+        """The smallest sound call to the same model, by the same API and with the same headers."""
+        path, body = self.dialect.plain_call(self.model, "Say OK.")
+        return check(self.dialect.api, (), "POST", f"/{self.version}{path}", self.headers, encoded(body))
 
 
 def encoded(body: Json) -> bytes:
