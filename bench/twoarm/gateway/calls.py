@@ -47,6 +47,8 @@ class ModelUse(Record):
     is_usage_partial: bool  # a stream ended before its final counts
     cost: float | None
     budget_cost: float
+    probes: int = 0
+    probe_cost: float = 0  # in `budget_cost`, and not in `cost`
     returned_models: tuple[tuple[str, str], ...]  # pairs of asked for and returned
     # The model and the counts of each call in `usage`, so that an amendment can price them again.
     metered: tuple[tuple[str | None, Usage], ...] | None = Field(None, exclude_if=lambda calls: calls is None)

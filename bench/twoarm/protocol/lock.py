@@ -81,6 +81,8 @@ class LockedEnvironment(Record):
     toolchain: str
     runtime: str
     packages: tuple[str, ...]
+    # By package, the digest of the hashes that its files may have. The task holds the hashes themselves.
+    hashes: Mapping[str, str] = Field(default={}, exclude_if=lambda hashes: not hashes)
 
 
 LeftOut = Literal["arms_equal", "layer_quotes_fix", "controls_failed", "layer_is_needed"]

@@ -16,7 +16,7 @@ from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.paths import ProtocolPaths
 from twoarm.trials.attempt import attempt_folder, checked_content
-from twoarm.trials.records import AgentStopped, AttemptBegan, Event, Fault, RunBegan, Scored, Trial
+from twoarm.trials.records import AgentStopped, AttemptBegan, Event, Fault, Incident, RunBegan, Scored, Trial
 
 
 class Line(Record):
@@ -84,6 +84,7 @@ class Ledger:
         self.head = lock_sha256
         self.lines: list[Line] = []
         self.runs: list[RunBegan] = []
+        self.incidents: list[Incident] = []
         self.trials: defaultdict[Trial, TrialState] = defaultdict(TrialState)
         # Text after the last newline is a write that a crash cut short. It never became a record.
         *texts, torn = (path.read_bytes() if path.exists() else b"").split(b"\n")
@@ -135,6 +136,9 @@ class Ledger:
         self._size += len(text) + 1
         if isinstance(event, RunBegan):
             self.runs.append(event)
+            return
+        if isinstance(event, Incident):
+            self.incidents.append(event)
             return
         state = self.trials[event.trial]
         state.is_open = isinstance(event, AttemptBegan)

@@ -31,6 +31,13 @@ class RunBegan(Record):
     upstreams: Mapping[str, str]  # by arm, sealed
 
 
+class Incident(Record):
+    """Something that befell the run, and not one attempt of an agent."""
+
+    kind: Literal["incident"] = "incident"
+    cause: Literal["environment_rebuilt", "reference_failed", "scoring_fault", "jobs_lowered", "run_stopped"]
+
+
 class AttemptBegan(Record):
     kind: Literal["attempt"] = "attempt"
     trial: Trial
@@ -82,4 +89,4 @@ class Scored(Record):
     artifacts: Mapping[str, str]
 
 
-Event = Annotated[RunBegan | AttemptBegan | Fault | AgentStopped | Scored, Field(discriminator="kind")]
+Event = Annotated[RunBegan | Incident | AttemptBegan | Fault | AgentStopped | Scored, Field(discriminator="kind")]
