@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic import Field
+
 from twoarm.core.files import File
 from twoarm.core.storage import Record
 from twoarm.environments.settings import CustomSettings, ToolchainName
@@ -38,6 +40,17 @@ rm .git/info/attributes
 """
 
 
+class TestCommand(Record):
+    """How the project starts its test runner."""
+
+    __test__ = False
+
+    folder: str | None = None  # in a box, if it is not the project's
+    python_options: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    variables: Mapping[str, str] = {}
+
+
 class Dependencies(Record):
     """The part that tasks can share."""
 
@@ -47,9 +60,12 @@ class Dependencies(Record):
     packages: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()  # the project's own packages, of which no other copy may be visible
     manifests: str = ""  # the digest of `Environment.manifests`
-    variables: Mapping[str, str] = {}
+    variables: Mapping[str, str] = {}  # for agents too
     before_tests: str | None = None
     custom: CustomSettings | None = None
+    # Older tasks lack these two, and their digests must not change.
+    hashes: Mapping[str, tuple[str, ...]] = Field(default={}, exclude_if=lambda hashes: not hashes)  # by package
+    command: TestCommand | None = Field(default=None, exclude_if=lambda command: not command)  # the reference's
 
     @property
     def folder(self) -> str:

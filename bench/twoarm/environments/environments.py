@@ -1,7 +1,8 @@
 """Builds a task's environment with the right toolchain, and opens boxes that hold it."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -10,10 +11,12 @@ from twoarm.core.files import File, parent_folders
 from twoarm.environments.custom import Custom
 from twoarm.environments.environment import INIT_REPOSITORY, JOB, PROJECT, UNTRACKED, Environment
 from twoarm.environments.go.toolchain import Go
+from twoarm.environments.installer import BuildError
 from twoarm.environments.node.toolchain import Node
 from twoarm.environments.python.toolchain import Python
 from twoarm.environments.settings import ToolchainName
 from twoarm.environments.toolchain import Kit, Toolchain
+from twoarm.environments.volumes import damaged_among, record_new
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Blob, Tree, with_changes
 from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Mount, Resources, Sandbox, SandboxError
@@ -37,6 +40,7 @@ class Environments:
         self.sandbox = sandbox
         self.repository = repository
         self.toolchains = {name: kind(sandbox, repository) for name, kind in _TOOLCHAINS.items()}
+        self._checking = threading.RLock()
 
     def toolchain_of(self, environment: Environment) -> Toolchain:
         return self.toolchains[environment.dependencies.toolchain]
@@ -51,7 +55,51 @@ class Environments:
         return folder
 
     def ensure(self, environment: Environment) -> Kit:
-        return self.toolchain_of(environment).kit(environment, [])
+        kit = self.toolchain_of(environment).kit(environment, [])
+        record_new(self.sandbox)
+        return kit
+
+    def check(self, environment: Environment) -> bool:
+        """Proves that the cache holds the environment as it was built, or builds it again. Returns whether it did."""
+        with self._checking:
+            is_rebuilt = self.check_volumes(lambda: self.toolchain_of(environment).kit(environment, []).mounts)
+            if not self._why_it_does_not_start(kit := self.ensure(environment)):
+                return is_rebuilt
+            for mount in kit.mounts:
+                self.sandbox.store.discard(mount.volume)
+            self.check_volumes(lambda: self.toolchain_of(environment).kit(environment, []).mounts)
+            if problem := self._why_it_does_not_start(self.ensure(environment)):
+                needs = environment.dependencies
+                raise BuildError(
+                    f"The tasks were validated on {needs.toolchain} {needs.runtime}, which does not start, even when "
+                    f"built again. If it was removed or upgraded, install that version, and run again.\n{problem}"
+                )
+            return True
+
+    def check_volumes(self, fill: Callable[[], Sequence[Mount]]) -> bool:
+        """Calls `fill` until the volumes that it names are whole. Returns whether any had to be filled again."""
+        discarded: set[str] = set()
+        with self._checking:
+            while True:
+                try:
+                    volumes, error = {mount.volume for mount in fill()}, None
+                except BuildError as failure:  # a tool that it needs may be damaged too
+                    volumes, error = self.sandbox.store.in_use, failure
+                if not (damaged := damaged_among(self.sandbox, volumes) - discarded):
+                    break
+                for volume in damaged:
+                    self.sandbox.store.discard(volume)
+                discarded |= damaged
+        if error:
+            raise error
+        return bool(discarded)
+
+    def _why_it_does_not_start(self, kit: Kit) -> str | None:
+        if not kit.probe:
+            return None
+        with self.sandbox.open(BoxSpec(mounts=kit.mounts)) as box:
+            result = box.run(["sh", "-ec", kit.probe], _SET_UP_SECONDS, kit.variables)
+        return None if result.ok else result.summary()
 
     def workspace(self, environment: Environment, tree: Tree) -> dict[str, Blob]:
         """The tree, and what the build generated where the tree has nothing."""
@@ -66,8 +114,6 @@ class Environments:
         job: Iterable[File],
         resources: Resources,
         mounts: Sequence[Mount] = (),
-        with_git: bool = False,
-        tree: Tree | None = None,
     ) -> Iterator[Furnished]:
         """The workspace's files are blobs, of which the box gets a clean checkout."""
         kit = self.ensure(environment)
@@ -78,7 +124,8 @@ class Environments:
             hidden_modules=environment.dependencies.modules,
         )
         with self.sandbox.open(spec) as box:
-            set_up(box, "\n".join([f"({INIT_REPOSITORY})", f"({kit.script}\n:)", _IGNORE_THE_REST]), kit.variables)
+            steps = filter(None, [kit.probe, INIT_REPOSITORY, kit.script, _IGNORE_THE_REST])
+            set_up(box, "".join(f"({step}\n)\n" for step in steps), kit.variables)
             yield Furnished(box, kit.variables)
 
 

@@ -30,8 +30,7 @@ def new_canary() -> str:
 
 def run_exam(environments: Environments, exam: Exam, resources: Resources, seconds: float, seed: int) -> TestRun:
     environment = exam.environment
-    toolchain = environments.toolchain_of(environment)
-    plan, cache = toolchain.plan(exam), toolchain.cache_for(exam)
+    plan = environments.toolchain_of(environment).plan(exam)
     replaced = {file.path for file in plan.overlay}
     tree = {path: blob for path, blob in environments.workspace(environment, exam.tree).items() if path not in replaced}
     # A file, since a long list of tests would not fit in one argument.
@@ -46,10 +45,9 @@ def run_exam(environments: Environments, exam: Exam, resources: Resources, secon
         return room >= 0
 
     workspace = chain(environments.repository.files(tree), plan.overlay)
-    with environments.open(environment, workspace, [*plan.job, *cache.job(), script], resources) as held:
-        variables = {**held.variables, **plan.variables, "PYTHONHASHSEED": str(seed)}
+    with environments.open(environment, workspace, [*plan.job, script], resources) as held:
+        variables = {"PYTHONHASHSEED": str(seed), **held.variables, **plan.variables}
         result = held.box.run(["sh", f"{JOB}/{script.path}"], seconds, variables)
         files = [file.content for file in sorted(held.box.read(JOB, is_report), key=lambda file: file.path)]
-        cache.keep(held.box)
     report = read_report(environment.dependencies.toolchain, files if room >= 0 else [], result.status, exam.canary)
     return TestRun(**vars(report), exit=result, report=b"\n".join(files))

@@ -16,6 +16,7 @@ from uv import find_uv_bin
 
 from twoarm.core.errors import Unfinished
 from twoarm.core.files import File, Mode
+from twoarm.core.text import without_credentials
 from twoarm.sandbox.interface import Box, BoxSpec, Exit, Mount, Resources, Sandbox
 
 ENVIRONMENT = "/opt/env"
@@ -38,6 +39,9 @@ _UNREACHABLE = re.compile(
 class BuildError(Unfinished):
     """An environment could not be built."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(without_credentials(message))
+
 
 class IndexUnreachable(BuildError):
     """No other environment will build either."""
@@ -52,7 +56,7 @@ class Installer:
     def attempt(self, command: Sequence[str]) -> Exit:
         result = self.box.run(command, STEP_SECONDS, self.variables)
         if result.output.strip():
-            self._log.append(result.output.strip())
+            self._log.append(without_credentials(result.output.strip()))
         return result
 
     def run(self, command: Sequence[str], purpose: str) -> Exit:
@@ -63,6 +67,11 @@ class Installer:
             raise IndexUnreachable(
                 f"Could not {purpose}: the package index does not answer. Check the network, or set "
                 f"UV_DEFAULT_INDEX, npm_config_registry, HTTPS_PROXY or SSL_CERT_FILE.\n{result.summary(6)}"
+            )
+        if "Hash mismatch" in result.output:
+            raise BuildError(
+                f"Could not {purpose}: the index serves another file than the one that was pinned. Use an index that "
+                f"has the original, or mine the task again.\n{result.summary()}"
             )
         undated = "upload date" in result.output or "publish time" in result.output
         remedy = "\nThe index gives no upload dates. Set `python: {as_of_commit: false}` in study.yaml."

@@ -9,7 +9,7 @@ from twoarm.environments.environment import Environment, Subject
 from twoarm.environments.settings import EnvironmentSettings
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
-from twoarm.sandbox.interface import Box, Mount, Sandbox
+from twoarm.sandbox.interface import Mount, Sandbox
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Kit:
     mounts: Sequence[Mount]
     variables: Mapping[str, str]
     script: str = ""  # run once, before anything else
+    probe: str = ""  # a line for the shell that fails unless the right runtime starts
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class Exam:
     # In the names of the tests that have to fail. If one passes, failure has been switched off.
     canary: str
     skip: Collection[str] = ()  # a toolchain that cannot skip tests runs them
-    is_trusted: bool = False  # the tree is the base's or the reference's, so no agent's code runs
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,6 @@ class Plan:
     overlay: Sequence[File] = ()  # put into the workspace, over what is there
     job: Sequence[File] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
-
-
-class ExamCache:
-    """What earlier exams left that saves this one time. This base class has nothing."""
-
-    def job(self) -> Sequence[File]:
-        return ()
-
-    def keep(self, box: Box) -> None:
-        """Called once the tests have ended."""
 
 
 class Toolchain(ABC):
@@ -70,6 +60,12 @@ class Toolchain(ABC):
     @abstractmethod
     def build(self, subject: Subject, settings: EnvironmentSettings, log: list[str]) -> Environment: ...
 
+    def rebuilt(
+        self, subject: Subject, settings: EnvironmentSettings, environment: Environment, log: list[str]
+    ) -> Environment | None:
+        """The environment with the metadata and generated files of the fix, if those differ from the base's."""
+        return None
+
     @abstractmethod
     def kit(self, environment: Environment, log: list[str]) -> Kit:
         """Fills the volumes that the cache lacks."""
@@ -80,9 +76,6 @@ class Toolchain(ABC):
 
     @abstractmethod
     def plan(self, exam: Exam) -> Plan: ...
-
-    def cache_for(self, exam: Exam) -> ExamCache:
-        return ExamCache()
 
     def base_tree(self, environment: Environment) -> Tree:
         return self.repository.tree(environment.base, environment.submodules)

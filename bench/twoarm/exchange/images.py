@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from twoarm.core.files import File, pack
@@ -12,7 +13,7 @@ from twoarm.environments.installer import ENVIRONMENT
 from twoarm.environments.node import install as node
 from twoarm.environments.node.runs import programs_path
 from twoarm.environments.python import toolchain as python
-from twoarm.environments.python.venvs import LINK_PROJECT
+from twoarm.environments.python.venvs import LINK_PROJECT, pin_lists
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.study.workbench import Workbench
 
@@ -27,6 +28,7 @@ class _Recipe:
     start: str  # the Dockerfile's first lines
     variables: dict[str, str]
     script: list[str]
+    files: Sequence[File] = ()  # for the context
 
 
 def image_files(workbench: Workbench, environment: Environment) -> list[File]:
@@ -45,6 +47,7 @@ def image_files(workbench: Workbench, environment: Environment) -> list[File]:
         File("context/installed.tar", pack(environment.installed)),
         File("context/manifests.tar", pack(environment.manifests)),
         File(f"context/{node.linker().path}", node.linker().content),
+        *(File(f"context/{file.path}", file.content) for file in recipe.files),
     ]
 
 
@@ -60,14 +63,20 @@ def _recipe(workbench: Workbench, environment: Environment) -> _Recipe:
         return f"ARG BASE={name}:{version}-bookworm\nFROM $BASE"
 
     if needs.toolchain == "python":
-        pins = shlex.join(needs.packages)
-        script = [f"python3 -m venv {ENVIRONMENT}", f"{ENVIRONMENT}/bin/python -m pip install --no-deps {pins}"]
-        script += [
+        install = f"{ENVIRONMENT}/bin/python -m pip install --no-deps --requirement {_CONTEXT}"
+        script = [
+            f"python3 -m venv {ENVIRONMENT}",
+            *(f"{install}/{file.path}" for file in pin_lists(needs)),
             shlex.join(["sh", "-ec", LINK_PROJECT, "sh", *needs.modules]),
             f"unpack installed {PROJECT}",
+            python.make_scratch(needs.variables),
             _WORKSPACE,
         ]
-        return _Recipe(official("python", needs.runtime.rpartition(".")[0]), python.variables("$PATH"), script)
+        start, variables = (
+            official("python", needs.runtime.rpartition(".")[0]),
+            python.variables(needs.variables, "$PATH"),
+        )
+        return _Recipe(start, variables, script, pin_lists(needs))
     if needs.toolchain == "go":
         root = shlex.quote(needs.root)
         download = f"for side in base fixed; do (cd /tmp/manifests/$side/{root} && go mod download); done"

@@ -78,7 +78,7 @@ class Bubblewrap(Sandbox):
             except OSError as error:
                 raise SandboxError(f"The sandbox's files could not be written: {error}") from error
             arguments = self._arguments(spec, sources, scratch)
-            yield BubblewrapBox(self._launcher, arguments, sources, scratch, spec.resources, None)
+            yield BubblewrapBox(self._launcher, arguments, sources, scratch, spec.resources)
         finally:
             remove_tree(scratch)
 
@@ -97,4 +97,4 @@ class Bubblewrap(Sandbox):
             arguments.append("--unshare-net")
         for name, source in system_files.items():
             arguments += ["--ro-bind-try", str(source), f"/etc/{name}"]
-        return [*arguments, "--remount-ro", "/", "--chdir", WORKSPACE]
+        return [*arguments, "--chdir", WORKSPACE]

@@ -10,6 +10,7 @@ from twoarm.core.cache import cache_folder, own_folder
 from twoarm.core.storage import digest
 
 COMPLETE = ".complete"  # the suffix of a volume's marker
+CONTENTS = "contents"  # the kind of note that says what a volume was filled with
 
 
 class Store(ABC):
@@ -23,6 +24,10 @@ class Store(ABC):
 
     @abstractmethod
     def _mark_complete(self, volume: str) -> None: ...
+
+    @abstractmethod
+    def stamp(self, volume: str) -> str:
+        """Differs each time that the volume is filled."""
 
     @abstractmethod
     def remove(self, volume: str) -> None: ...
@@ -39,21 +44,37 @@ class Store(ABC):
         """Call `fill` unless the volume was filled before. A half-filled one is never used."""
         if volume in self._complete:
             return
-        with FileLock(self._note(volume, "lock")):
+        with FileLock(self.note(volume, "lock")):
             if not self._is_complete(volume):
                 self.remove(volume)
+                self.note(volume, CONTENTS).unlink(missing_ok=True)
                 try:
                     fill()
                 except Exception:
                     self.remove(volume)
                     raise
                 self._mark_complete(volume)
-        self._note(volume, "used").touch()
+        self.note(volume, "used").touch()
         self._complete.add(volume)
 
+    @property
+    def in_use(self) -> set[str]:
+        """The volumes that this process has asked for."""
+        return self._complete.copy()
+
+    def holds(self, volume: str) -> bool:
+        return self._is_complete(volume)
+
+    def discard(self, volume: str) -> None:
+        """The next call of `ensure` fills it again."""
+        with FileLock(self.note(volume, "lock")):
+            self._complete.discard(volume)
+            self.remove(volume)
+
     def last_used(self, volume: str) -> float:
-        note = self._note(volume, "used")
+        note = self.note(volume, "used")
         return note.stat().st_mtime if note.exists() else 0
 
-    def _note(self, volume: str, kind: str) -> Path:
+    def note(self, volume: str, kind: str) -> Path:
+        """A file on this machine about the volume."""
         return cache_folder("locks") / f"{digest(self._place, volume)[:32]}.{kind}"

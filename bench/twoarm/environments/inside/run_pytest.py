@@ -5,136 +5,260 @@ JUnit XML would not do: it is written only at the end, and a test's id cannot be
 
 from __future__ import annotations
 
-import gc
-import hashlib
-import io
 import json
-import marshal
 import os
+import re
 import sys
-import threading
-import warnings
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Generator
 from contextlib import suppress
-from functools import partial
-from importlib.machinery import SourceFileLoader
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
-gc.disable()  # pytest's own objects last the whole run, so searching them for garbage only takes time
-import pytest  # noqa: E402
-from _pytest.assertion import rewrite  # noqa: E402
+import pytest
 
-gc.freeze()
-gc.enable()
+Wrapper = Generator[None, Any, None]
+JOB, WORKSPACE = Path(__file__).parent, Path("/workspace")
+# Every test runs, in one process, since the canaries vouch only for their own. Coverage is not measured.
+OVERRIDES = {
+    "maxfail": 0,
+    "stepwise": False,
+    "continue_on_collection_errors": True,
+    "cov_source": [],
+    "numprocesses": 0,
+    "dist": "no",
+    "distload": False,
+    "tx": [],
+}
+# These try a test again or shuffle the tests. They are taken out late, so that their options and marks stay known.
+UNWANTED_PLUGINS = {"pytest_rerunfailures", "flaky", "pytest_retry", "pytest_randomly", "random_order"}
+# These are raised in whichever test comes next, or else at the session's end.
+LATE_ERROR = re.compile(r"Pytest(Unraisable|UnhandledThread)ExceptionWarning")
 
 
-class Reporter:
-    def __init__(self, path: str, skip: list[str], canaries: str) -> None:
+class Events:
+    def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-        self._skip = set(skip)
-        self._canaries = canaries
         self._pid = os.getpid()
         # Bound now, because tests patch these.
         self._write, self._dumps, self._getpid = os.write, json.dumps, os.getpid
+        self.has_failure = False
 
-    def _emit(self, test: str, phase: str, outcome: str, message: str = "") -> None:
+    def emit(self, test: str, phase: str, outcome: str, message: str = "") -> None:
         if self._getpid() == self._pid:  # not in a child that a test forked
             event = {"test": test, "phase": phase, "outcome": outcome, "message": message[-2000:]}
             self._write(self._descriptor, (self._dumps(event) + "\n").encode())
 
-    def _is_canary(self, nodeid: str) -> bool:
-        return nodeid.partition("::")[0] == self._canaries
+
+class Overrides:
+    """What a trustworthy verdict needs changed in the project's way of running its tests."""
+
+    def __init__(self, files: list[str], options: list[str], events: Events) -> None:
+        self._files, self._options, self._events = list(files), options, events
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_load_initial_conftests(self, early_config: Any, parser: Any, args: list[str]) -> Wrapper:
+        """Loads them for one test file at a time, or a folder that skips itself or fails would end the whole run."""
+        namespace = early_config.known_args_namespace
+        override(namespace)
+        namespace.file_or_dir = [str(JOB)]  # which has none
+        if (yield).excinfo:
+            return
+        for file in list(self._files):
+            namespace.file_or_dir = [file]
+            try:
+                early_config.pytest_load_initial_conftests(early_config)
+            except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
+                self._files.remove(file)
+                is_skipped = isinstance(error, pytest.skip.Exception)
+                message = f"Skipped: {error}" if is_skipped else traceback.format_exc()
+                self._events.emit(from_top(file), "collect", "skipped" if is_skipped else "failed", message)
+                self._events.has_failure |= not is_skipped
+                print(f"{from_top(file)}: {message}", file=sys.__stderr__)
+        namespace.file_or_dir = self._files
+        # The project's command may name options of plugins that only some of its test environments have.
+        for word in parser.parse_known_and_unknown_args(args)[1]:
+            if word.startswith("-") and word in self._options and word in args:
+                args.remove(word)
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection_modifyitems(self, items: list[Any]) -> Iterator[None]:
-        # The canaries run last, when the project's code has had its chance, whatever the project deselects.
-        canaries = [item for item in items if self._is_canary(item.nodeid)]
+    def pytest_cmdline_main(self, config: Any) -> Wrapper:
+        override(config.option)
+        config.args = self._files
         yield
-        items[:] = [item for item in items if item.nodeid not in self._skip and item not in canaries] + canaries
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self, session: Any) -> Wrapper:
+        manager = session.config.pluginmanager
+        for plugin in manager.get_plugins():
+            if getattr(plugin, "__name__", type(plugin).__module__).partition(".")[0] in UNWANTED_PLUGINS:
+                manager.unregister(plugin)
+        yield
+
+
+class Reporter:
+    def __init__(self, skip: list[str], canary: str, events: Events) -> None:
+        self._skip, self._canary, self._events = set(skip), canary, events
+        self._paths: dict[str, Path] = {}  # by node id, which starts from pytest's rootdir
+        self.has_run_all = False
+
+    def _id(self, nodeid: str) -> str:
+        _, separator, name = nodeid.partition("::")
+        return from_top(self._paths[nodeid]) + separator + name if nodeid in self._paths else nodeid
+
+    def _note(self, node: Any) -> None:
+        self._paths[node.nodeid] = path_of(node)
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        self._note(collector)
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
-            self._emit(report.nodeid, "collect", report.outcome, str(report.longrepr))
+            self._events.emit(self._id(report.nodeid), "collect", report.outcome, str(report.longrepr))
+            self._events.has_failure |= report.failed
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection_modifyitems(self, session: Any, items: list[Any]) -> Wrapper:
+        """The canaries run last, when the project's code has had its chance, whatever the project deselects."""
+        items[:] = filter(is_test, items)
+        module = import_canaries(self._canary)
+        # Those in a folder meet the hooks and fixtures that its tests meet. Those apart meet none, so none skips.
+        modules = filter(None, (item.getparent(pytest.Module) for item in items))
+        folders = {path_of(each).parent: each.parent for each in modules}
+        canaries = [item for folder, parent in folders.items() for item in canaries_in(folder, parent, module)]
+        items += canaries
+        yield
+        for item in (apart := canaries_in(JOB, session, module)):
+            item.fixturenames.clear()
+        wanted = []
+        for item in items:
+            self._note(item)
+            if self._canary not in item.nodeid and self._id(item.nodeid) not in self._skip:
+                wanted.append(item)
+        for item in canaries:
+            item.own_markers.clear()
+        items[:] = wanted + canaries + apart
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: Any) -> Wrapper:
+        self.has_run_all = not (yield).excinfo
+        session.testsfailed = 0  # so that the status shows the failures that no test carries
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: Any) -> Wrapper:
+        self._note(item)  # files outside the rootdir can share node ids
+        yield
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._emit(nodeid, "start", "passed")
+        self._events.emit(self._id(nodeid), "start", "passed")
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: Any) -> None:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logreport(self, report: Any) -> Wrapper:
+        test, emit = self._id(report.nodeid), self._events.emit
         outcome = "skipped" if hasattr(report, "wasxfail") else report.outcome
+        crash = getattr(report.longrepr, "reprcrash", None)
+        message = crash.message if crash else str(report.longrepr or "")
+        if outcome == "failed" and self._canary in test:
+            report.outcome = "passed"  # or the project's hooks would take it for a real failure
+            # The fixtures of the whole module or session end after a canary.
+            if (is_late := LATE_ERROR.search(str(report.longrepr))) or report.when == "teardown":
+                emit("session" if is_late else "teardown", "stray", outcome, message)
+                self._events.has_failure = True
+                print(report.longrepr, file=sys.__stderr__)
+            if report.when == "teardown":
+                outcome = "passed"
+        elif outcome == "failed":
+            self._events.has_failure = True
+            if report.when == "teardown":
+                emit(test, "stray", outcome, message)
         # A subtest that is skipped says nothing about its test. One that fails does.
         if outcome == "failed" or not hasattr(report, "context"):
-            crash = getattr(report.longrepr, "reprcrash", None)
-            self._emit(report.nodeid, report.when, outcome, crash.message if crash else str(report.longrepr or ""))
-        if self._is_canary(report.nodeid) and outcome == "failed":
-            report.outcome = "passed"  # in the log only, where people would take it for a real failure
+            emit(test, report.when, outcome, message)
+        yield
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: Any) -> tuple[str, str, str] | None:
+        return ("", "", "") if self._canary in report.nodeid else None
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._emit(nodeid, "finish", "passed")
+        self._events.emit(self._id(nodeid), "finish", "passed")
 
 
-class Bytecode:
-    """Saves compiling a file that an earlier run compiled. It goes by content, never by size and time.
+def override(options: object) -> None:
+    vars(options).update({name: value for name, value in OVERRIDES.items() if hasattr(options, name)})
 
-    The folders lie outside the workspace, so tests see the same files with and without them.
-    """
 
-    def __init__(self, job: Path, hash_name: str) -> None:
-        self._given = {path.name: path.read_bytes() for path in job.glob("bytecode/*")}
-        self._folder = job / "compiled"
-        self._is_wanted = self._folder.is_dir()
-        self._made: dict[str, bytes] = {}
-        self._hashes = getattr(hashlib, hash_name), hashlib.sha256
+def path_of(node: Any) -> Path:
+    return Path(str(getattr(node, "path", None) or node.fspath))
 
-    def install(self) -> None:
-        compile_module, compile_test = SourceFileLoader.source_to_code, rewrite._rewrite_test
 
-        def module(loader: Any, data: Any, path: Any, *more: Any, **options: Any) -> Any:
-            work = partial(compile_module, loader, data, path, *more, **options)
-            is_plain = type(loader) is SourceFileLoader and isinstance(data, bytes) and not (more or options)
-            return self._code(path, data, "module", work) if is_plain else work()
+def from_top(path: Path | str) -> str:
+    with suppress(ValueError):
+        return str(Path(path).relative_to(WORKSPACE))
+    return str(path)
 
-        def test(path: Any, *more: Any) -> Any:
-            with io.FileIO(str(path)) as source:
-                return os.stat(path), self._code(path, source.readall(), "test", lambda: compile_test(path, *more)[1])
 
-        SourceFileLoader.source_to_code, rewrite._rewrite_test = module, test  # type: ignore[assignment,method-assign]
+def is_test(item: Any) -> bool:
+    """A linter's plugin adds items that lie in no module. The project's own kinds of item are tests."""
+    source = getattr(sys.modules.get(type(item).__module__), "__file__", None) or ""
+    return bool(item.getparent(pytest.Module)) or WORKSPACE in Path(source).parents
 
-    def _code(self, path: object, source: bytes, kind: str, work: Callable[[], Any]) -> Any:
-        blob = self._hashes[0](b"blob %d\0" % len(source) + source).hexdigest()
-        name = self._hashes[1](os.fsencode(f"{path}\0{blob}")).hexdigest() + f".{kind}"
-        with suppress(KeyError, EOFError, ValueError):  # a crash of the machine can leave an entry cut short
-            return marshal.loads(self._given[name])
-        if not self._is_wanted or threading.current_thread() is not threading.main_thread():
-            return work()
-        with warnings.catch_warnings(record=True) as raised:
-            warnings.simplefilter("always")
-            code = work()
-        if raised:  # which may be the very bug, so it has to be raised in every run
-            return work()
-        self._made[name] = marshal.dumps(code)
-        return code
 
-    def save(self) -> None:
-        with suppress(OSError):
-            for name, content in self._made.items():
-                (self._folder / name).write_bytes(content)
+def import_canaries(canary: str) -> Any:
+    name = f"test_{canary}"
+    pytest.register_assert_rewrite(name)
+    sys.path.append(str(JOB))
+    import_module(name)
+    sys.path.remove(str(JOB))
+    return sys.modules.pop(name)
+
+
+def canaries_in(folder: Path, parent: Any, module: Any) -> list[Any]:
+    """The module's tests, as if its file lay in the folder."""
+    path = folder / f"{module.__name__}.py"
+    if hasattr(parent, "path"):
+        node = pytest.Module.from_parent(parent, path=path)
+    else:  # before pytest 7
+        make: Any = getattr(pytest.Module, "from_parent", pytest.Module)
+        node = make(parent=parent, fspath=type(parent.fspath)(path))
+    node.obj = module
+
+    def items(node: Any) -> list[Any]:
+        return [node] if isinstance(node, pytest.Item) else [item for each in node.collect() for item in items(each)]
+
+    with suppress(Exception, pytest.skip.Exception):  # a folder's hook may expect more of a test module
+        return items(node)
+    return []
+
+
+def pose_as_python_m_pytest(arguments: list[str]) -> None:
+    """This comes after pytest's import, so that a file named pytest.py cannot stand in."""
+    spec: Any = find_spec("pytest.__main__" if hasattr(pytest, "__path__") else "pytest")
+    sys.modules["__main__"] = module_from_spec(spec)
+    sys.argv[:] = [spec.origin, *arguments]
+    sys.path[:] = [os.getcwd() if entry == str(JOB) else entry for entry in sys.path]
 
 
 def main() -> int:
-    with open(sys.argv[1], encoding="utf-8") as stream:
-        request = json.load(stream)
-    bytecode = Bytecode(Path(sys.argv[1]).parent, request["hash"])
-    if hasattr(rewrite, "_rewrite_test"):
-        bytecode.install()
-    # As `python -m pytest` does, but after the import, so that a file named pytest.py cannot stand in.
-    sys.path[0] = os.getcwd()
-    sys.argv[1:] = request["arguments"]
-    status = pytest.main(plugins=[Reporter(request["report"], request["skip"], request["canaries"])])
-    bytecode.save()
-    gc.freeze()
-    return int(status)
+    request = json.loads((JOB / "request.json").read_bytes())
+    files, options, events = request["files"], request["options"], Events(request["report"])
+    reporter = Reporter(request["skip"], request["canary"], events)
+    pose_as_python_m_pytest([*options, *files])
+    try:
+        status = int(pytest.main(plugins=[Overrides(files, options, events), reporter]))
+        problem = f"After the tests, pytest set its exit status to {status}." if status else ""
+    except (Exception, SystemExit):
+        if not reporter.has_run_all:
+            raise
+        problem = traceback.format_exc()
+    if not reporter.has_run_all:
+        return status
+    if problem:
+        print(problem, file=sys.stderr)
+        events.emit("session", "stray", "failed", problem)
+    return int(events.has_failure or bool(problem))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,22 @@
 """Works out a task's Python environment from its commit, with no configuration."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from twoarm.core.files import File
 from twoarm.core.storage import digest
+from twoarm.core.text import without_credentials
 from twoarm.environments.environment import PROJECT, Dependencies, Environment, Subject
 from twoarm.environments.installer import ENVIRONMENT, BuildError, IndexUnreachable, Installer, open_installer
+from twoarm.environments.python.commands import find_command
 from twoarm.environments.python.editable import install_project
 from twoarm.environments.python.interpreters import first_usable, preferences
 from twoarm.environments.python.projects import modules_in, project_at, project_folders
 from twoarm.environments.python.requirements import Project
-from twoarm.environments.python.resolver import LockedPins, Resolver
+from twoarm.environments.python.resolver import LockedPins, Pins, Resolver
 from twoarm.environments.python.venvs import PYTHON, ensure_venv, make_venv
 from twoarm.environments.settings import PythonSettings
 from twoarm.repository.git import Repository
@@ -66,18 +70,24 @@ class Builder:
             needs = replace(needs, required=(*needs.required, *settings.requirements, _PYTEST))
             _keep_to(installer, date)
             resolver = Resolver(installer, needs, self._locked_pins.setdefault(python, {}))
-            dependencies = Dependencies(
+            for_agents = find_command(repository, base, root, python)
+            unpinned = Dependencies(
                 toolchain="python",
                 runtime=python,
                 root=root,
-                packages=resolver.with_tools(log),
                 modules=tuple(sorted({name for folder in roots for name in modules_in(base, folder)})),
+                variables=_safe_for_agents(for_agents.variables) if for_agents else {},
+                command=find_command(repository, subject.fixed, root, python),
             )
-            if not self._installs(dependencies, has_fallback=bool(needs.tools), log=log):
+            dependencies, declared = (
+                _pinned(unpinned, resolver.with_tools(log)),
+                "\n".join(needs.required + needs.tools),
+            )
+            if not self._installs(dependencies, declared, has_fallback=bool(needs.tools), log=log):
                 log.append("The development tools could not be installed, so all are left out.")
-                dependencies = dependencies.model_copy(update={"packages": resolver.resolve(())})
-                ensure_venv(self._sandbox, dependencies, log)
-        return Environment(dependencies, subject.commit, subject.submodules, installed, generated)
+                dependencies = _pinned(unpinned, resolver.resolve(()))
+                self._installs(dependencies, declared, has_fallback=False, log=log)
+        return Environment(dependencies, subject.commit, subject.submodules, list(map(_public, installed)), generated)
 
     def _choose_python(self, installer: Installer, project: Project, date: datetime, settings: PythonSettings) -> str:
         installed = self._sandbox.system.pythons
@@ -92,17 +102,35 @@ class Builder:
             f"not download. The sandbox has {', '.join(installed) or 'none'}. Install one that fits."
         )
 
-    def _installs(self, dependencies: Dependencies, has_fallback: bool, log: list[str]) -> bool:
-        if has_fallback and digest(dependencies) in self._uninstallable:
+    def _installs(self, dependencies: Dependencies, declared: str, has_fallback: bool, log: list[str]) -> bool:
+        if has_fallback and digest(dependencies.runtime, dependencies.packages) in self._uninstallable:
             return False
         try:
-            ensure_venv(self._sandbox, dependencies, log)
+            ensure_venv(self._sandbox, dependencies, log, lambda: declared)
         except BuildError as error:
             if not has_fallback or isinstance(error, IndexUnreachable):
                 raise
-            self._uninstallable.add(digest(dependencies))
+            self._uninstallable.add(digest(dependencies.runtime, dependencies.packages))
             return False
         return True
+
+
+def _pinned(dependencies: Dependencies, pins: Pins) -> Dependencies:
+    hashes = {pin: hashes for pin, hashes in pins.items() if hashes}
+    return dependencies.model_copy(update={"packages": tuple(pins), "hashes": hashes})
+
+
+def _safe_for_agents(variables: Mapping[str, str]) -> dict[str, str]:
+    """An agent's program needs its own home, and its way to the model."""
+    return {name: value for name, value in variables.items() if not re.fullmatch(r"(?i)HOME|XDG_.*|.*_PROXY", name)}
+
+
+def _public(file: File) -> File:
+    """Without the password in a dependency's address."""
+    if not file.path.endswith(".dist-info/METADATA"):
+        return file
+    text = re.sub(r"(?m)^Requires-Dist:.*", lambda line: without_credentials(line[0]), os.fsdecode(file.content))
+    return replace(file, content=os.fsencode(text))
 
 
 def _keep_to(installer: Installer, date: datetime | None) -> None:

@@ -1,6 +1,5 @@
 """Tests that have to fail, in each of the ways that pytest tests do."""
 
-import posixpath
 from string import Template
 
 from twoarm.core.files import File
@@ -36,5 +35,5 @@ class Test$name(unittest.TestCase):
 """)
 
 
-def canary_file(beside: str, name: str) -> File:
-    return File(posixpath.join(posixpath.dirname(beside), f"test_{name}.py"), _MODULE.substitute(name=name).encode())
+def canary_file(name: str) -> File:
+    return File(f"test_{name}.py", _MODULE.substitute(name=name).encode())

@@ -67,18 +67,18 @@ class Needs:
 class Project:
     def __init__(self, texts: Mapping[str, str]) -> None:
         """`texts` holds the DECLARING_FILES of the project's folder."""
-        self._texts = texts
+        self.texts = texts
         self._pyproject = read_toml(texts.get("pyproject.toml", ""))
         self._poetry: dict[str, Any] = self._pyproject.get("tool", {}).get("poetry", {})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Project) and self._texts == other._texts
+        return isinstance(other, Project) and self.texts == other.texts
 
     @property
     def name(self) -> str | None:
-        in_script = re.search(r"""\bname\s*=\s*["']([\w.-]+)""", self._texts.get("setup.py", ""))
+        in_script = re.search(r"""\bname\s*=\s*["']([\w.-]+)""", self.texts.get("setup.py", ""))
         declared = self._pyproject.get("project", {}).get("name") or self._poetry.get("name")
-        declared = declared or read_ini(self._texts.get("setup.cfg", "")).get("metadata", "name", fallback="")
+        declared = declared or read_ini(self.texts.get("setup.cfg", "")).get("metadata", "name", fallback="")
         return canonicalize_name(str(declared or (in_script[1] if in_script else ""))) or None
 
     @property
@@ -87,18 +87,18 @@ class Project:
             return False
         if self._poetry.get("package-mode") is False:
             return False
-        return "setup.py" in self._texts or "build-system" in self._pyproject or "project" in self._pyproject
+        return "setup.py" in self.texts or "build-system" in self._pyproject or "project" in self._pyproject
 
     @property
     def is_application(self) -> bool:
         """It names no way to build it, so its tests may well run from the source folder alone."""
-        return "setup.py" not in self._texts and "build-system" not in self._pyproject
+        return "setup.py" not in self.texts and "build-system" not in self._pyproject
 
     @property
     def requires_python(self) -> str:
         declared = self._pyproject.get("project", {}).get("requires-python")
-        declared = declared or read_ini(self._texts.get("setup.cfg", "")).get("options", "python_requires", fallback="")
-        in_script = re.search(r"""python_requires\s*=\s*["']([^"']+)""", self._texts.get("setup.py", ""))
+        declared = declared or read_ini(self.texts.get("setup.cfg", "")).get("options", "python_requires", fallback="")
+        in_script = re.search(r"""python_requires\s*=\s*["']([^"']+)""", self.texts.get("setup.py", ""))
         poetry = str(self._poetry.get("dependencies", {}).get("python", ""))
         return str(declared or (in_script[1] if in_script else "") or _poetry_specifier(poetry))
 
@@ -157,14 +157,14 @@ class Project:
 
     def _requirement_files(self) -> Iterator[tuple[str, list[str]]]:
         def lines(path: str, seen: frozenset[str]) -> Iterator[str]:
-            for line in self._texts.get(path, "").replace("\r\n", "\n").replace("\\\n", " ").splitlines():
+            for line in self.texts.get(path, "").replace("\r\n", "\n").replace("\\\n", " ").splitlines():
                 if included := re.match(r"\s*(?:-r|--requirement)[\s=]*(\S+)", line):
                     other = posixpath.normpath(posixpath.join(posixpath.dirname(path), included[1]))
                     yield from lines(other, seen | {path}) if other not in seen else []
                 else:
                     yield re.sub(r"(^|\s)(#|--hash).*", "", line).strip()
 
-        for path in self._texts:
+        for path in self.texts:
             if path.endswith(".txt"):
                 words = set(re.split(r"[-_./]", path)) - {"requirements", "txt", "base", "main"}
                 yield "-".join(sorted(words)), list(lines(path, frozenset()))
@@ -175,12 +175,12 @@ class Project:
             if name in ("default", "hatch-test", *_TEST_GROUPS):
                 yield "dev", [*table.get("dependencies", []), *table.get("extra-dependencies", [])]
         for file, section, key in (("tox.ini", "testenv", "deps"), ("setup.cfg", "options", "tests_require")):
-            yield "dev", read_ini(self._texts.get(file, "")).get(section, key, fallback="").splitlines()
-        for listed in _TESTS_REQUIRE.findall(self._texts.get("setup.py", "")):
+            yield "dev", read_ini(self.texts.get(file, "")).get(section, key, fallback="").splitlines()
+        for listed in _TESTS_REQUIRE.findall(self.texts.get("setup.py", "")):
             yield "dev", [text for _, text in re.findall(r"""(["'])(.*?)\1""", listed)]
 
     def _locked(self) -> tuple[str, ...]:
-        locks = [read_toml(text) for path, text in self._texts.items() if path.endswith(".lock")]
+        locks = [read_toml(text) for path, text in self.texts.items() if path.endswith(".lock")]
         packages = [package for lock in locks for package in lock.get("package", []) if "version" in package]
         return tuple(sorted({f"{package['name']}=={package['version']}" for package in packages}))
 

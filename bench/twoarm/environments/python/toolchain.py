@@ -5,31 +5,32 @@ import posixpath
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from importlib.resources import files
 
 from twoarm.core.files import File
-from twoarm.core.storage import digest, sha256
-from twoarm.environments.environment import JOB, PROJECT, REPORTS, Environment, Subject
-from twoarm.environments.installer import ENVIRONMENT
+from twoarm.environments.environment import JOB, PROJECT, REPORTS, Environment, Subject, TestCommand
+from twoarm.environments.installer import ENVIRONMENT, BuildError, IndexUnreachable
 from twoarm.environments.python.build import Builder
-from twoarm.environments.python.bytecode import Bytecode
 from twoarm.environments.python.canaries import canary_file
+from twoarm.environments.python.commands import SCRATCH
 from twoarm.environments.python.projects import project_at
-from twoarm.environments.python.pytest_config import config_in, pinned_config
+from twoarm.environments.python.pytest_config import reference_config
 from twoarm.environments.python.venvs import PYTHON, ensure_venv
 from twoarm.environments.settings import EnvironmentSettings
 from twoarm.environments.test_files import test_functions
-from twoarm.environments.toolchain import Exam, ExamCache, Kit, Plan, Toolchain
-from twoarm.repository.trees import Changes, Tree
+from twoarm.environments.toolchain import Exam, Kit, Plan, Toolchain
+from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE
 
 _RUNNER = files("twoarm.environments").joinpath("inside/run_pytest.py").read_bytes()
 _TEST_MODULE = re.compile(r"test_.*\.py|.*_test\.py|tests\.py")
-_OPTIONS = (
-    *("--rootdir", WORKSPACE, "--confcutdir", WORKSPACE, "--continue-on-collection-errors", "--maxfail=0"),
-    *("-p", "no:randomly", "--tb=short", "--color=no", "-q"),
-)
+_DECLARES_BUILD = ("pyproject.toml", "setup.py", "setup.cfg")
+_PROBE = """
+version=$({python} -I -S -c 'import platform; print(platform.python_version())')
+[ "$version" = {wanted} ] || {{ echo "Python is $version, and has to be {wanted}."; exit 1; }}
+"""
 
 
 class Python(Toolchain):
@@ -56,39 +57,88 @@ class Python(Toolchain):
     def build(self, subject: Subject, settings: EnvironmentSettings, log: list[str]) -> Environment:
         return self._builder.build(subject, settings.python, log)
 
+    def rebuilt(
+        self, subject: Subject, settings: EnvironmentSettings, environment: Environment, log: list[str]
+    ) -> Environment | None:
+        changed = changes_between(subject.base, subject.fixed)
+        if not environment.generated and not any(posixpath.basename(path) in _DECLARES_BUILD for path in changed):
+            return None
+        try:
+            fixed = self.build(replace(subject, base=subject.fixed), settings, log)
+        except IndexUnreachable:
+            raise
+        except BuildError:
+            return None
+        rebuilt = replace(environment, installed=fixed.installed, generated=fixed.generated)
+        return rebuilt if rebuilt != environment else None
+
     def kit(self, environment: Environment, log: list[str]) -> Kit:
-        return Kit([ensure_venv(self.sandbox, environment.dependencies, log)], variables(self.sandbox.system.path))
+        needs = environment.dependencies
+
+        def declared() -> str:
+            if not any("://" in pin for pin in needs.packages):
+                return ""
+            return "\n".join(project_at(self.repository, self.base_tree(environment), needs.root).texts.values())
+
+        return Kit(
+            [ensure_venv(self.sandbox, needs, log, declared)],
+            variables(needs.variables, self.sandbox.system.path),
+            script=make_scratch(needs.variables),
+            probe=_PROBE.format(python=PYTHON, wanted=shlex.quote(needs.runtime)),
+        )
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
+        needs = environment.dependencies
+        command = needs.command or TestCommand()
+        # pytest also looks for its configuration from where it starts, and from the paths among its options.
+        places = (
+            posixpath.join(command.folder or needs.folder, word.split("=")[-1]) for word in (".", *command.options)
+        )
+        named = [posixpath.relpath(place, WORKSPACE) for place in places]
+        # Bytecode could stand in for a test module.
+        compiled = (path for path in tree if "__pycache__/" in path and path not in reference)
         return {
-            **dict.fromkeys(config_in(tree)),
-            **self.repository.store([pinned_config(self.repository, reference, test_files)]),
+            **dict.fromkeys(compiled),
+            **{
+                path: reference[path]
+                for path in named
+                if path in reference
+                and path.endswith((".ini", ".toml", ".cfg"))
+                and posixpath.basename(path) not in _DECLARES_BUILD
+            },
+            **reference_config(self.repository, tree, reference, [*test_files, *(f"{path}/" for path in named)]),
         }
 
     def plan(self, exam: Exam) -> Plan:
-        canaries = canary_file(exam.test_files[0], exam.canary)
-        paths = [f"{WORKSPACE}/{path}" for path in (*config_in(exam.tree), *exam.test_files, canaries.path)]
+        needs = exam.environment.dependencies
+        command = needs.command or TestCommand()
         request = {
-            "arguments": [*_OPTIONS, "-c", *paths],
+            "files": [f"{WORKSPACE}/{path}" for path in exam.test_files],
+            "options": command.options,
             "report": f"{REPORTS}/pytest.jsonl",
             "skip": sorted(exam.skip),
-            "canaries": canaries.path,
-            "hash": self.repository.hash_name,
+            "canary": exam.canary,
         }
         job = [File("run_pytest.py", _RUNNER), File("request.json", json.dumps(request).encode())]
-        folder = shlex.quote(exam.environment.dependencies.folder)
-        script = f"cd {folder} && exec {PYTHON} {JOB}/run_pytest.py {JOB}/request.json"
-        return Plan(script, [canaries], job, {"PYTHONDONTWRITEBYTECODE": "1"})
+        lines = [f"mkdir -p {SCRATCH}"] if needs.command else []
+        lines += [f"unset {name}" for name in needs.variables if name not in (*command.variables, "PATH")]
+        for name, value in command.variables.items():
+            lines.append(f"export {name}=" + '"$PATH"'.join(map(shlex.quote, value.split("$PATH"))))
+        start = shlex.join([PYTHON, *command.python_options, f"{JOB}/run_pytest.py"])
+        lines.append(f"cd {shlex.quote(command.folder or needs.folder)} && exec {start}")
+        return Plan("\n".join(lines), job=[*job, canary_file(exam.canary)])
 
-    def cache_for(self, exam: Exam) -> ExamCache:
-        config = [exam.tree[path] for path in config_in(exam.tree)]
-        setting = (self.repository.git_folder, self.sandbox.system.platform, sha256(_RUNNER))
-        return Bytecode(exam, digest(exam.environment.dependencies, config, setting))
+
+def make_scratch(of_project: Mapping[str, str]) -> str:
+    """A line for the shell, if a variable names a folder that tox would make."""
+    return f"mkdir -p {SCRATCH}" if any(posixpath.dirname(SCRATCH) in value for value in of_project.values()) else ""
 
 
-def variables(system_path: str) -> dict[str, str]:
+def variables(of_project: Mapping[str, str], system_path: str) -> dict[str, str]:
+    path = f"{PROJECT}/bin:{ENVIRONMENT}/bin:{system_path}"
     return {
-        "PATH": f"{PROJECT}/bin:{ENVIRONMENT}/bin:{system_path}",
+        "PATH": path,
+        **{name: value.replace("$PATH", path) for name, value in of_project.items()},
         "VIRTUAL_ENV": ENVIRONMENT,
         # So that a layer's `uv run pytest` works without the network.
         "UV_PROJECT_ENVIRONMENT": ENVIRONMENT,

@@ -1,0 +1,299 @@
+"""How a project runs its tests, as its task runners say. To learn from a further kind of file, add a reader."""
+
+import ast
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import dropwhile, takewhile
+from typing import Any
+
+from twoarm.environments.environment import TestCommand
+from twoarm.environments.installer import ENVIRONMENT
+from twoarm.environments.python.requirements import read_ini, read_toml
+from twoarm.repository.git import Repository
+from twoarm.repository.trees import Tree, folders_of, subtree
+from twoarm.sandbox.interface import HOME, WORKSPACE
+
+SCRATCH = "/tmp/tox/tmp"
+_UNKNOWN = "\0"  # stands for what cannot be told without running the project's code
+_TEST_NAMES = ("tests", "test", "pytest", "unit")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)", re.S)
+# The only variables that a project's files can read. The box's own PATH is put in later.
+_INHERITED = {"PATH": "$PATH", "HOME": HOME}
+
+
+@dataclass(frozen=True)
+class _Project:
+    text: Callable[[str], str]  # of a file, by its path from the project's folder; empty if there is none
+    folder: str  # in a box
+    python: str  # such as 3.12
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A tox environment, a Hatch script, a nox session or a Makefile's target."""
+
+    commands: Sequence[Sequence[str]]
+    variables: Mapping[str, str]
+    folder: str = ""
+
+
+def find_command(repository: Repository, tree: Tree, root: str, runtime: str) -> TestCommand | None:
+    """From the first job that runs pytest. Failing that, the variables of the first job that has any."""
+    inside, top = subtree(tree, root), posixpath.join(WORKSPACE, root).rstrip("/")
+    project = _Project(lambda path: repository.texts(inside, [path]).get(path, ""), top, runtime.rpartition(".")[0])
+    jobs: list[_Job] = []
+    for reader in (_tox_ini, _tox_toml, _hatch, _nox, _make):
+        # A file that its own tool would refuse says nothing.
+        with suppress(ValueError, TypeError, AttributeError, LookupError, SyntaxError, RecursionError):
+            jobs += list(reader(project))
+    commands = [command for job in jobs if (command := _pytest_command(job, top))]
+    command = next(iter(commands or [TestCommand(variables=job.variables) for job in jobs if job.variables]), None)
+    if not command:
+        return None
+    variables = {
+        name: value
+        for name, value in command.variables.items()
+        if _ASSIGNMENT.fullmatch(f"{name}=") and _UNKNOWN not in value and (name != "PATH" or "$PATH" in value)
+    }
+    is_sure = _UNKNOWN not in "".join([*command.python_options, *command.options])
+    if not is_sure or command.folder not in {None, WORKSPACE, *(f"{WORKSPACE}/{each}" for each in folders_of(tree))}:
+        command = TestCommand()
+    command = command.model_copy(update={"variables": variables})
+    return command if command != TestCommand() else None
+
+
+def _pytest_command(job: _Job, top: str) -> TestCommand | None:
+    found, folder = [], posixpath.join(top, job.folder)
+    for words in job.commands:
+        if words[:1] == ["cd"]:
+            folder = posixpath.join(folder, *words[1:2])
+        before = list(takewhile(lambda word: posixpath.basename(word) not in ("pytest", "py.test"), words))
+        launcher = [word for word in before if word != "env" and not _ASSIGNMENT.fullmatch(word)]
+        if len(before) < len(words) and (not launcher or launcher[-1] == "-m" or "run" in launcher):
+            python = list(dropwhile(lambda word: not re.fullmatch(r"(.*/)?python[\d.]*", word), launcher))
+            assigned = {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, before) if match}
+            found.append(
+                TestCommand(
+                    folder=None if (place := posixpath.normpath(folder)) == top else place,
+                    python_options=tuple(python[1 : python.index("-m")] if "-m" in python else ()),
+                    options=tuple(words[len(before) + 1 :]),
+                    variables={**job.variables, **assigned},
+                )
+            )
+    if len(found) > 1:  # they share the tests out, so what the first one deselects is still run
+        return found[0].model_copy(update={"options": _without_selection(found[0].options)})
+    return next(iter(found), None)
+
+
+def _without_selection(options: Sequence[str]) -> tuple[str, ...]:
+    pairs = zip(["", *options], options, strict=False)
+    return tuple(word for previous, word in pairs if previous not in ("-m", "-k") and word[:2] not in ("-m", "-k"))
+
+
+def _shell_commands(line: str) -> list[list[str]]:
+    words = shlex.shlex(line, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    commands: list[list[str]] = [[]]
+    for word in words:
+        if re.fullmatch(r"[;&|<>()]+", word):
+            commands.append([])
+        else:
+            commands[-1].append(word)
+    return commands
+
+
+def _filled(text: str, names: Mapping[str, str], variables: Mapping[str, str]) -> str:
+    """With what tox and Hatch put for `{name}`, `{env:NAME:default}` and `{posargs:default}`."""
+
+    def value(match: re.Match[str]) -> str:
+        name, _, rest = match[1].partition(":")
+        if name == "env":
+            variable, has_default, default = rest.partition(":")
+            if variable in variables:
+                return _filled(variables[variable], names, {k: v for k, v in variables.items() if k != variable})
+            return _INHERITED.get(variable, default if has_default else "")
+        if name in ("posargs", "args"):
+            return rest
+        return names.get(match[1].replace("_", ""), _UNKNOWN)
+
+    while (filled := re.sub(r"(?<!\\)\{([/:]|[\w\[][^{}]*)\}", value, text)) != text:
+        text = filled
+    return re.sub(r"\\([{}])", r"\1", text)
+
+
+def _all_filled(variables: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
+    return {name: _filled(f"{{env:{name}}}", names, variables) for name in variables}
+
+
+def _tox_names(project: _Project, environment: str) -> dict[str, str]:
+    return {
+        "/": "/",
+        ":": ":",
+        "envname": environment,
+        "envtmpdir": SCRATCH,
+        "homedir": HOME,
+        **dict.fromkeys(["toxinidir", "toxroot"], project.folder),
+        **dict.fromkeys(["toxworkdir", "workdir", "tempdir", "envdir", "envlogdir"], posixpath.dirname(SCRATCH)),
+        **dict.fromkeys(["envpython", "basepython"], "python"),
+        "envbindir": f"{ENVIRONMENT}/bin",
+        "envsitepackagesdir": f"{ENVIRONMENT}/lib/python{project.python}/site-packages",
+    }
+
+
+def _tox_environments(project: _Project, listed: Sequence[str]) -> list[str]:
+    """The likely names of the one that runs the tests on this Python, with the factors that the list gives it."""
+    own = [f"py{project.python.replace('.', '')}", f"py{project.python}", project.python]
+    on_python = [name.split("-") for name in listed if re.match(r"(py|3\.)[\d.]*(-|$)", name)]
+    factors = next((each for each in on_python if each[0] in own), on_python[0] if on_python else own[:1])
+    return ["-".join([factors[0] if factors[0] in own else own[0], *factors[1:]]), "-".join(factors), *_TEST_NAMES]
+
+
+def _expanded(names: str) -> list[str]:
+    """`a{1,2},b` gives a1, a2 and b."""
+    expanded = []
+    for name in re.findall(r"(?:\{[^{}]*\}|[^\s,{}])+", names):
+        if group := re.search(r"\{(.*?)\}", name):
+            expanded += _expanded(",".join(name.replace(group[0], each.strip(), 1) for each in group[1].split(",")))
+        else:
+            expanded.append(name)
+    return expanded
+
+
+def _tox_ini(project: _Project) -> Iterator[_Job]:
+    legacy = read_toml(project.text("pyproject.toml")).get("tool", {}).get("tox", {}).get("legacy_tox_ini", "")
+    ini = read_ini(project.text("tox.ini") or legacy or project.text("setup.cfg"))
+    sections = {
+        name: {key.replace("_", ""): text for key, text in ini[section].items()}
+        for section in ini.sections()
+        for name in _expanded(section)
+    }
+
+    def included(text: str) -> str:
+        def other(match: re.Match[str]) -> str:
+            return included(sections.get(match[1], {}).get(match[2].replace("_", ""), ""))
+
+        return re.sub(r"\{\[([^\]]+)\]([\w-]+)\}", other, text)
+
+    def lines(environment: str, key: str) -> Iterator[str]:
+        text = {**sections.get("testenv", {}), **sections.get(f"testenv:{environment}", {})}.get(key, "")
+        factors = {*environment.split("-"), "linux"}
+        for line in re.sub(r"\\\n", " ", included(text)).splitlines():
+            line = re.sub(r"\s#.*", "", line).strip()
+            if not (conditional := re.fullmatch(r"([\w{}.!-]+(?:, *[\w{}.!-]+)*):\s+(.*)", line)):
+                yield line
+            elif any(
+                all((factor.lstrip("!") in factors) != factor.startswith("!") for factor in condition.split("-"))
+                for condition in _expanded(conditional[1])
+            ):
+                yield conditional[2]
+
+    listed = _expanded((sections.get("tox") or sections.get("tox:tox", {})).get("envlist", ""))
+    for environment in _tox_environments(project, listed):
+        names, variables = _tox_names(project, environment), {}
+        for line in lines(environment, "setenv"):
+            assignments = _env_file(project, line[5:], names) if line.startswith("file|") else [line]
+            variables |= {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, assignments) if match}
+        commands = [
+            shlex.split(_filled(line.lstrip("-! "), names, variables)) for line in lines(environment, "commands")
+        ]
+        folder = _filled("".join(lines(environment, "changedir")), names, variables)
+        yield _Job(commands, _all_filled(variables, names), folder)
+
+
+def _env_file(project: _Project, path: str, names: Mapping[str, str]) -> list[str]:
+    place = posixpath.join(project.folder, _filled(path.strip(), names, {}))
+    return [line.strip() for line in project.text(posixpath.relpath(place, project.folder)).splitlines()]
+
+
+def _tox_toml(project: _Project) -> Iterator[_Job]:
+    tox = read_toml(project.text("pyproject.toml")).get("tool", {}).get("tox") or read_toml(project.text("tox.toml"))
+
+    def words(value: Any) -> list[str]:
+        if isinstance(value, list):
+            return [word for each in value for word in words(each)]
+        if not isinstance(value, dict):
+            return [str(value)]
+        if value.get("replace") == "env":
+            return [f"{{env:{value['name']}:{value.get('default', '')}}}"]
+        return words(value.get("default", [])) if value.get("replace") == "posargs" else [_UNKNOWN]
+
+    for environment in _tox_environments(project, words(tox.get("env_list", []))):
+        table = {**tox.get("env_run_base", {}), **tox.get("env", {}).get(environment, {})}
+        names, variables = _tox_names(project, environment), {}
+        settings = table.get("set_env", table.get("setenv", {}))
+        for setting in settings if isinstance(settings, list) else [settings]:
+            if "replace" not in setting:
+                variables |= {name: " ".join(words(value)) for name, value in setting.items()}
+        assignments = _env_file(project, variables.pop("file"), names) if "file" in variables else []
+        variables = {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, assignments) if match} | variables
+        commands = [
+            [filled for word in words(command) if (filled := _filled(word, names, variables))]
+            for command in table.get("commands", [])
+        ]
+        folder = _filled("".join(words(table.get("change_dir", table.get("changedir", "")))), names, variables)
+        yield _Job(commands, _all_filled(variables, names), folder)
+
+
+def _hatch(project: _Project) -> Iterator[_Job]:
+    hatch = read_toml(project.text("pyproject.toml")).get("tool", {}).get("hatch", {})
+    environments = {**hatch, **read_toml(project.text("hatch.toml"))}.get("envs", {})
+    names = {"root": project.folder, "root:real": project.folder, "home": HOME, "/": "/", ";": ":"}
+    for name in filter(environments.__contains__, ("hatch-test", *_TEST_NAMES, "default")):
+        tables = [environments.get("default", {}), environments[name]]
+        if name == "hatch-test":  # which inherits nothing, and has a script of its own
+            tables[0] = {"scripts": {"run": shlex.join(["pytest", *tables[1].get("extra-args", [])])}}
+        variables, scripts = ({**tables[0].get(key, {}), **tables[1].get(key, {})} for key in ("env-vars", "scripts"))
+        script = next((scripts[key] for key in (*_TEST_NAMES, "run") if key in scripts), [])
+        lines = [_filled(line, names, variables) for line in ([script] if isinstance(script, str) else script)]
+        yield _Job([words for line in lines for words in _shell_commands(line)], _all_filled(variables, names))
+
+
+def _nox(project: _Project) -> Iterator[_Job]:
+    """Reads only the statements that a session always runs."""
+
+    def text(node: ast.expr | None) -> str:
+        return str(node.value) if isinstance(node, ast.Constant) else _UNKNOWN
+
+    def table(node: ast.expr) -> dict[str, str]:
+        return (
+            dict(zip(map(text, node.keys), map(text, node.values), strict=True)) if isinstance(node, ast.Dict) else {}
+        )
+
+    for session in ast.parse(project.text("noxfile.py")).body:
+        if not (isinstance(session, ast.FunctionDef) and session.name in _TEST_NAMES):
+            continue
+        commands, variables = [], {}
+        for statement in session.body:
+            match statement:
+                case ast.Assign(targets=[ast.Subscript(value=ast.Attribute(attr="env"), slice=name)], value=value):
+                    variables[text(name)] = text(value)
+                case ast.Expr(ast.Call(func=ast.Attribute(attr="chdir" | "cd"), args=[folder])):
+                    commands.append(["cd", text(folder)])
+                case ast.Expr(ast.Call(func=ast.Attribute(attr="run"), args=arguments, keywords=keywords)):
+                    given = [table(keyword.value) for keyword in keywords if keyword.arg == "env"]
+                    words = [text(each) for each in arguments if "posargs" not in ast.unparse(each)]
+                    commands.append([*(f"{name}={value}" for each in given for name, value in each.items()), *words])
+        yield _Job(commands, variables)
+
+
+def _make(project: _Project) -> Iterator[_Job]:
+    text = re.sub(r"\\\r?\n\s*", " ", project.text("GNUmakefile") or project.text("Makefile"))
+    # What a conditional sets is not sure.
+    sure = re.sub(r"(?ms)^if(n?eq|n?def)\b.*?^endif", lambda block: block[0].replace("=", f"={_UNKNOWN}"), text)
+    values, exported = {**_INHERITED, "CURDIR": project.folder, "PWD": project.folder}, set()
+
+    def filled(line: str) -> str:
+        line = re.sub(r"\$\$?[({](\w+)[)}]", lambda match: values.get(match[1], "").replace("$", "\1"), line)
+        return line.replace("$", _UNKNOWN).replace("\1", "$")
+
+    for export, name, how, value in re.findall(r"(?m)^(export +)?(\w+) *([:?+]*)= *([^#\r\n]*)", sure):
+        values[name] = f"{values.get(name, '') if how == '+' else ''} {filled(value)}".strip()
+        exported |= {name} if export else set()
+    for target in _TEST_NAMES:
+        for recipe in re.findall(rf"(?m)^{target} *:(?!=).*\n((?:\t.*\n?)+)", text):
+            for line in recipe.splitlines():  # each has a shell of its own
+                yield _Job(_shell_commands(filled(line).lstrip("\t@-+ ")), {name: values[name] for name in exported})
