@@ -55,7 +55,13 @@ class Arm:
 
 def load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
     load = cache(
-        partial(load_runner, study.runners, builtins=pins.builtins, has_other_models=bool(protocol.other_models))
+        partial(
+            load_runner,
+            study.runners,
+            builtins=pins.builtins,
+            folders=pins.folders,
+            has_other_models=bool(protocol.other_models),
+        )
     )
 
     def arm_of(name: str, settings: ArmSettings, is_aa: bool) -> Arm:
@@ -82,7 +88,7 @@ def load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
             name=name,
             layer=settings.layer,
             layer_commit=pins.commits.get(source) if kind == "from" else None,
-            layer_files=layer_in_folder(folder) if kind == "dir" else (),
+            layer_files=(pins.folders.get(source) or layer_in_folder(folder)) if kind == "dir" else (),
             refinement=Refinement(settings.keep, settings.remove, settings.sham),
             model=model,
             effort=effort,

@@ -226,8 +226,9 @@ def load_runner(
     effort: str | None = None,
     builtins: Mapping[str, BuiltIn] | None = None,
     has_other_models: bool = False,
+    folders: Mapping[str, Sequence[File]] | None = None,
 ) -> Runner:
-    """`builtins` are the agents that a frozen protocol has pinned, which may be more or fewer than today's."""
+    """A frozen protocol gives the `builtins` and `folders` that it has pinned, which may differ from today's."""
     path, builtins = folder / f"{name}.yaml", builtins or load_builtins()
     if not path.is_file() and name not in {*builtins, *NAMES}:
         known = ", ".join(sorted({*NAMES, *(other.stem for other in folder.glob("*.yaml"))}))
@@ -236,7 +237,9 @@ def load_runner(
         )
     settings = read_settings(path, RunnerSettings) if path.is_file() else RunnerSettings()
     if settings.command and not (settings.builtin or settings.release):
-        return _custom_runner(path, name, settings, model, effort)
+        frozen = (folders or {}).get(f"runners/{settings.files}")
+        files = (frozen or _read_files(path, folder / settings.files)) if settings.files else []
+        return _custom_runner(path, settings, files, model, effort)
     agent = settings.builtin or name
     if settings.command or settings.files or agent not in {*builtins, *NAMES}:
         raise BadInput(f"{path} needs either `command`, or `builtin` with one of {', '.join(NAMES)}.")
@@ -255,10 +258,11 @@ def load_runner(
     return Runner(name, settings, builtin, api, (), builtin.launch_for(api, model, effort, has_other_models))
 
 
-def _custom_runner(path: Path, name: str, settings: RunnerSettings, model: str | None, effort: str | None) -> Runner:
+def _custom_runner(
+    path: Path, settings: RunnerSettings, files: Sequence[File], model: str | None, effort: str | None
+) -> Runner:
     if not settings.api and (unused := sorted(settings.model_fields_set & _ENDPOINT_KEYS)):
         raise BadInput(f"{path} has `{unused[0]}`, but no `api`. Set it to anthropic, openai or gemini.")
-    files = _read_files(path, path.parent / settings.files) if settings.files else []
     _check_command(path, settings.command, files)
     variables = {"TWOARM_MODEL": model, "TWOARM_EFFORT": effort}
     if settings.api:
@@ -267,7 +271,7 @@ def _custom_runner(path: Path, name: str, settings: RunnerSettings, model: str |
         variables |= {"TWOARM_MODEL_URL": GATEWAY_URL, address_variable: GATEWAY_URL + suffix}
         variables[VENDORS[settings.api][1]] = PLACEHOLDER_KEY
     launch = Launch(settings.command, {key: value for key, value in variables.items() if value})
-    return Runner(name, settings, None, settings.api, files, launch)
+    return Runner(path.stem, settings, None, settings.api, files, launch)
 
 
 def _read_files(path: Path, folder: Path) -> list[File]:
