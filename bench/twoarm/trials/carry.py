@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from twoarm.gateway.calls import ModelUse
+from twoarm.gateway.usage import Price
 from twoarm.protocol.lock import RECORDED, Lock
 from twoarm.trials.attempt import attempt_folder, checked_content
 from twoarm.trials.ledger import Ledger, Line
@@ -81,13 +82,25 @@ class Carry:
 
 
 def repriced(use: ModelUse, before: Lock, after: Lock, arm: str) -> ModelUse:
-    """Costs at two sets of prices must not be added up. `arm` is one of `after`."""
+    """An attempt's use at the prices of `after`, of which `arm` is one. Costs at two sets must not be added up."""
     models = (after.arms[arm].model or "", *after.arms[arm].step_models, *after.other_models)
-    if all(before.prices.get(model) == after.prices.get(model) for model in models):
+    called = (model for model, _ in use.metered or () if model)
+    if all(before.prices.get(model) == after.prices.get(model) for model in (*models, *called)):
         return use
-    # The counts are sums over all calls, so with several models they cannot be priced again.
-    price = None if before.other_models or len(models) > 1 else after.prices.get(models[0])
-    if not (price and use.usage):
+    if use.metered is None:
+        return _repriced_sums(use, None if before.other_models or len(models) > 1 else after.prices.get(models[0]))
+    costs = [price.of(usage) for model, usage in use.metered if (price := after.prices.get(model or ""))]
+    if not use.usage or len(costs) < len(use.metered):
+        return use.model_copy(update={"cost": None})
+    cost = round(sum(costs), 8)
+    # The budget also counts probes and estimates, which are taken to change in proportion.
+    budget_cost = round(cost * use.budget_cost / use.cost, 8) if use.cost else max(cost, use.budget_cost)
+    return use.model_copy(update={"cost": cost, "budget_cost": budget_cost})
+
+
+def _repriced_sums(use: ModelUse, price: Price | None) -> ModelUse:
+    """For records of the first release, whose sums show neither each call's model nor whether it was long."""
+    if not (price and use.usage) or price.threshold_passed(use.usage):
         return use.model_copy(update={"cost": None})
     cost = round(price.of(use.usage), 8)
     return use.model_copy(update={"cost": cost, "budget_cost": cost})
