@@ -70,31 +70,32 @@ class CommandToken:
         self._seconds = seconds
         self._token: str | None = None
         self._problem = ""
-        self._ran_at = 0.0
+        self._runs = 0
+        self._due_at = 0.0  # by the wall clock, since a token also ages while the machine sleeps
         self._lock = threading.Lock()
 
     def current(self) -> str:
-        asked_at = time.time()  # the wall clock, since a token also ages while the machine sleeps
+        runs = self._runs
         with self._lock:
-            if not self._token or asked_at - self._ran_at >= self._seconds:
+            if not self._token or time.time() >= self._due_at:
                 # Should this fail, the old token serves until the provider refuses it.
-                self._run_unless_done_since(asked_at)
+                self._run_once_after(runs)
             if not self._token:
                 raise NoCredential(f"`key_command` {self._problem}")
             return self._token
 
     def renew(self, refused: str) -> bool:
         """Replaces a token that the provider refused. False if the command only gives it again."""
-        asked_at = time.time()
+        runs = self._runs
         with self._lock:
             if self._token == refused:
-                self._run_unless_done_since(asked_at)
+                self._run_once_after(runs)
                 if self._problem:
                     self._token = None  # so that the next call says why
             return self._token != refused
 
-    def _run_unless_done_since(self, asked_at: float) -> None:
-        if self._ran_at > asked_at:
+    def _run_once_after(self, runs: int) -> None:
+        if self._runs > runs:  # another thread ran it while this one waited
             return
         try:
             token = _printed_token(self._command)
@@ -102,7 +103,8 @@ class CommandToken:
             self._token, self._problem = token, ""
         except NoCredential as error:
             self._problem = str(error)
-        self._ran_at = time.time()
+        self._runs += 1
+        self._due_at = time.time() + self._seconds
 
 
 _TOKENS: dict[tuple[str | tuple[str, ...], float], CommandToken] = {}

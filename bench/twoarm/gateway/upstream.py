@@ -24,6 +24,7 @@ KEY_HEADERS: dict[Api, str] = {"anthropic": "x-api-key", "openai": "authorizatio
 _TIMEOUT = httpx.Timeout(600, connect=15)
 # What each API's own paths start with.
 _ROUTES: dict[Api, str] = {"anthropic": "/messages", "openai": "/responses|/chat/completions", "gemini": "/models"}
+_WORD = re.compile(r"[A-Za-z]{1,15}")
 _AZURE = re.compile(r"/openai(/deployments/[^/]+)?$")
 _VERTEX = re.compile(r"(/projects/[^/]+/locations/[^/]+|(?P<publisher>/publishers/(anthropic|google))(/models)?)$")
 
@@ -67,8 +68,8 @@ class Upstream:
         return scrubbed(data, self._secrets | self.host_values)
 
     def answer_without_key(self, data: bytes) -> bytes:
-        """Scrubs a model's answer. It keeps values such as a team's name, which the model may well write itself."""
-        return scrubbed(data, self._secrets)
+        """Scrubs a model's answer. It keeps what a model may well write: a team's name, or a word used as a key."""
+        return scrubbed(data, (secret for secret in self._secrets if not _WORD.fullmatch(secret)))
 
     @property
     def refusal(self) -> str:
