@@ -37,6 +37,8 @@ def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
     checkout = checked_out(repository, exam.tree)
     restored = {file.path: file for file in repository.files({p: checkout[p] for p in put_back if p in checkout})}
     patterns = rules.patterns[1]
+    seconds = checked.hang_seconds or checked.settings.test_seconds
+    with_fix = tests.run(tests.reference_fix, checked.settings.resources, seconds)
     task = {
         "toolchain": checked.dependencies.toolchain,
         "patterns": [*patterns.include, *(f"!{pattern}" for pattern in patterns.exempt)],
@@ -44,8 +46,9 @@ def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
         "keep": checked.shipped,
         "script": plan.script,
         "variables": {"PYTHONHASHSEED": "0", **plan.variables},
-        "seconds": (seconds := checked.hang_seconds or checked.settings.test_seconds),
+        "seconds": seconds,
         "canary": exam.canary,
+        "stray_places": sorted(with_fix.stray_places),
         "required": [*checked.fail_to_pass, *checked.pass_to_pass],
     }
     job = [

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from twoarm import scoring, stats
 from twoarm.core.files import fingerprint
+from twoarm.core.storage import digest
 from twoarm.environments.environment import Dependencies, Environment
 from twoarm.protocol.arms import Arm, load_arms
 from twoarm.protocol.defaults import locked_prices
@@ -129,9 +130,12 @@ class Experiment:
 
     def _locked_environment(self, dependencies: Dependencies) -> LockedEnvironment:
         # A dependency given by its address may name a private host.
-        packages = [self.study.seal(pin) if "://" in pin else pin for pin in dependencies.packages]
+        shown = {pin: self.study.seal(pin) if "://" in pin else pin for pin in dependencies.packages}
         return LockedEnvironment(
-            toolchain=dependencies.toolchain, runtime=dependencies.runtime, packages=tuple(packages)
+            toolchain=dependencies.toolchain,
+            runtime=dependencies.runtime,
+            packages=tuple(shown.values()),
+            hashes={shown[pin]: digest(*hashes) for pin, hashes in dependencies.hashes.items()},
         )
 
 

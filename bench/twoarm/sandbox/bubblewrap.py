@@ -89,7 +89,7 @@ class Bubblewrap(Sandbox):
         read_only = {mount.path for mount in spec.mounts if not mount.writable}
         for path, source in sources.items():
             arguments += [*host.make_parents(path), "--ro-bind" if path in read_only else "--bind", str(source), path]
-        arguments += view
+        arguments += [*view, *host.hiding(path for mount in spec.mounts for path in mount.hidden)]
         system_files = {name: scratch / "etc" / name for name in ("passwd", "group", "hosts")}
         if spec.network:
             system_files |= {name: Path("/etc", name) for name in ("hosts", "resolv.conf")}

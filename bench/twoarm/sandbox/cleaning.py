@@ -10,7 +10,7 @@ from twoarm.sandbox.store import Store
 # The cache's other folders, and the names that twoarm gives to what it keeps in them.
 _SHELVES = {
     "answers": r"[0-9a-f]{32}\.(json|began)",
-    "bytecode": r"[0-9a-f]{32}",
+    "bytecode": r"[0-9a-f]{32}",  # left by earlier releases
     "mirrors": r"sha(1|256)",
     "programs": r"go-\d[\w.]*(?<!\.lock)",
 }

@@ -49,10 +49,11 @@ def main() -> int:
     print(*(f"| {line}" for line in output.decode(errors="replace").splitlines()[-200:]), sep="\n")
     files = [path.read_bytes() for path in sorted((JOB / "reports").rglob("*")) if path.is_file()]
     report = runpy.run_path(str(JOB / "reports.py"))["read_report"](task["toolchain"], files, status, task["canary"])
-    passed = report.passed if report.completed and report.can_fail else set()
+    new_strays = report.stray_failures.keys() - set(task["stray_places"])
+    passed = report.passed if report.completed and report.can_fail and not new_strays else set()
     for test in sorted(task["required"], key=lambda test: test not in passed):
         print("[PASSED]" if test in passed else "[FAILED]", " ".join(test.split()))
-    return 0 if report.satisfies(task["required"]) else 1
+    return 0 if passed.issuperset(task["required"]) else 1
 
 
 if __name__ == "__main__":
