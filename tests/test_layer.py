@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -247,3 +249,14 @@ def test_sections_join_to_the_exact_bytes_and_have_their_own_names(pieces):
     assert b"".join(section.content for section in sections) == content
     assert len({section.name for section in sections}) == len(sections)
     assert all(section.heading.encode()[:1] in section.content for section in sections if "A" in section.heading[:1])
+
+
+def test_freeze_refuses_a_guide_that_no_pattern_names_and_tells_of_other_idle_patterns(study):
+    study.configure(layer={"add": ["README.md", "docs/GIUDE.md"]})
+    assert "`docs/GIUDE.md` under `layer.add`" in study.run("freeze", "p", status=2).stderr
+    study.configure(layer={"add": ["README.md"], "exempt": ["nowhere/"]}, tests={"add": ["*.golden", "tests/"]})
+    result = study.run("freeze", "p")
+    assert re.findall(r"`(\S+)`\s+under\s+`(\S+)`", result.stdout + result.stderr) == [
+        ("nowhere/", "layer.exempt"),
+        ("*.golden", "tests.add"),
+    ]
