@@ -103,7 +103,9 @@ def engine(request, tmp_path, monkeypatch):
             }
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps(answers.get(self.path.partition("?")[0].rpartition("/")[2], {})).encode())
+            self.wfile.write(
+                json.dumps(answers.get(self.path.partition("?")[0].rpartition("/")[2], volumes[0])).encode()
+            )
 
         def do_DELETE(self):
             deleted.append(self.path.rpartition("/")[2])

@@ -2,7 +2,12 @@
 
 import json
 from contextlib import contextmanager
-from types import SimpleNamespace
+from copy import deepcopy
+from dataclasses import replace
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Annotated
 
 import pytest
 from hypothesis import example, given, settings
@@ -11,13 +16,19 @@ from hypothesis import strategies as st
 from helpers import Repo, StudyFolder, write
 from timestamp_authority import Authority
 from twoarm import stats
+from twoarm.audit.numbers import _as_written, check_report
 from twoarm.audit.verify import verify
 from twoarm.core.errors import BadInput, Refused, Unfinished
-from twoarm.core.storage import sha256
+from twoarm.core.storage import Added, sha256
+from twoarm.protocol.frozen import ProtocolFiles, open_frozen
 from twoarm.protocol.paths import ProtocolPaths
 from twoarm.protocol.timestamp import read_timestamp
 from twoarm.protocol.witnesses import Wanted, add_witnesses
-from twoarm.trials.ledger import Ledger
+from twoarm.report.summary import Summary
+from twoarm.report.write import build_report, public_report
+from twoarm.study.study import Study
+from twoarm.trials.history import Past
+from twoarm.trials.ledger import Ledger, open_ledger
 
 AGENT = "[ -f AGENTS.md ] && sed -i 's/1/2  # SECRET-PATCH/' src/calc/*er.py\necho SECRET-MESSAGE; echo 'STATUS: fixed'"
 PLACE = "https://example.invalid/posts/1"
@@ -27,11 +38,6 @@ PLACE = "https://example.invalid/posts/1"
 def authority(tmp_path_factory):
     with Authority(tmp_path_factory.mktemp("authority") / "files") as authority:
         yield authority
-
-
-def stored_report(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    return SimpleNamespace(files={str(path.relative_to(folder)): path.read_bytes() for path in paths})
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +55,8 @@ def done(mined, authority, tmp_path_factory):
     study.configure(repository="gone")
     study.run("export", "p", "--public", "--out", folder / "bundle")
     study.bundle = StudyFolder(folder / "bundle")
-    study.reports = [stored_report(each.path / "analysis/p") for each in (study, study.bundle)]
+    frozen = open_frozen(ProtocolFiles(Study(study.path), "p"))
+    study.reports = [build_report(frozen), public_report("p", frozen.lock, frozen.sha256, open_ledger(frozen))]
     return study
 
 
@@ -208,14 +215,110 @@ def test_witnesses_can_be_added_later_and_a_late_timestamp_is_called_late(done, 
     assert (late.status, late.precedes_first_trial) == ("note", False)
 
 
-def test_a_bundle_from_other_software_still_has_its_numbers_checked(done, check, monkeypatch):
-    manifest, page, summary = (done.bundle.path / n for n in ("bundle.json", PUBLIC[-1], "analysis/p/summary.json"))
-    older = json.loads(manifest.read_text()) | {"software": {"twoarm": "0.0.1"}}
-    with replaced(manifest, json.dumps(older).encode()), replaced(page, b"Drawn otherwise"):
-        assert "Do not rely on report.html" in check(done.bundle)["pages"].detail
-        with replaced(summary, summary.read_bytes().replace(b'"resolved": 0', b'"resolved": 1')):
-            with pytest.raises(Refused, match="resolved"):
-                check(done.bundle)
-            monkeypatch.setattr(stats, "RULES_VERSION", stats.RULES_VERSION + 1)
-            with pytest.raises(Unfinished, match="other analysis rules"):
-                check(done.bundle)
+@pytest.fixture
+def foreign(done, tmp_path):
+    """A copy of the bundle that names another build of twoarm."""
+    bundle = done.bundle.copy(tmp_path / "bundle")
+    edit(bundle.path / "bundle.json", software={"twoarm": "0.0.1"})
+    return bundle
+
+
+def edit(path, **values):
+    path.write_text(json.dumps(json.loads(path.read_text()) | values))
+
+
+def test_a_bundle_from_other_software_still_has_its_numbers_checked(foreign, check, monkeypatch):
+    write(foreign.path / "analysis/p", {"report.html": "Drawn otherwise", "further.md": "It helps!"})
+    assert "Do not rely on further.md, report.html" in check(foreign)["pages"].detail
+    summary = foreign.path / "analysis/p/summary.json"
+    edit(summary, tasks=2)
+    with pytest.raises(Refused, match="`tasks` as 2"):
+        check(foreign)
+    monkeypatch.setattr(stats, "RULES_VERSION", stats.RULES_VERSION + 1)
+    with pytest.raises(Unfinished, match="other analysis rules"):
+        check(foreign)
+    edit(summary, comparisons=[])
+    with pytest.raises(Refused, match=r"lacks `comparisons\.0`"):
+        check(foreign)
+
+
+def places_in(value, place=()):
+    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, child in children:
+        yield (*place, key)
+        yield from places_in(child, (*place, key))
+
+
+def test_no_part_of_a_summary_can_go_or_change_its_type_whatever_build_is_named(done, foreign):
+    past, path = Past.at(ProtocolPaths(foreign.path, "p")), foreign.path / "analysis/p/summary.json"
+    whole, report = json.loads(path.read_text()), done.reports[1]
+    for *way, key in places_in(whole):
+        value = reduce(getitem, way, whole)[key]
+        lookalike = {bool: int, int: bool, float: bool, str: list, list: str, dict: list}.get(type(value), bool)(value)
+        for change in (lambda at: at.pop(key), lambda at: at.__setitem__(key, lookalike)):  # noqa: B023
+            change(reduce(getitem, way, summary := deepcopy(whole)))
+            path.write_text(json.dumps(summary))
+            with pytest.raises(Refused, match=r"summary\.json"):
+                list(check_report(past, report, report.files))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("analysis/p/summary.json", lambda text: text.replace("{", '{"tasks": 9,', 1), "`tasks` appears twice"),
+        ("analysis/p/summary.json", lambda _: "[" * 200_000, "nested too deeply"),
+        ("analysis/p/trials.csv", lambda text: text.replace(",without,0,0,", ",without,0,1,"), "not the table"),
+        ("analysis/p/trials.csv", lambda text: text.rsplit("\n", 2)[0], "not the table"),
+        ("analysis/p/trials.csv", lambda _: None, r"trials\.csv is missing"),
+        ("analysis/p/report.md", lambda _: None, r"report\.md is missing"),
+        ("analysis/p/figure.svg", lambda _: None, r"figure\.svg is missing"),
+        ("bundle.json", lambda text: text.replace("null", '"p-v2"'), "`amended_by` as p-v2"),
+    ],
+)
+def test_naming_another_build_switches_no_other_check_off(foreign, check, name, change, message):
+    write(foreign.path, {name: change((foreign.path / name).read_text())})
+    with pytest.raises(Refused, match=message):
+        check(foreign)
+
+
+def test_only_the_summary_of_an_older_lock_may_lack_a_key_that_came_later(done, foreign):
+    past, report = Past.at(ProtocolPaths(foreign.path, "p")), done.reports[1]
+    rules = past.lock.rules["scoring"]
+
+    class Later(Summary):
+        novelty: Annotated[int, Added(scoring_rules=rules)] = 0
+
+    later = Later(**dict(report.summary))
+    report = replace(report, summary=later, files={"summary.json": later.to_json()})
+    with pytest.raises(Refused, match="lacks `novelty`"):
+        list(check_report(past, report, report.files))
+    older = past.lock.model_copy(update={"rules": {**past.lock.rules, "scoring": rules - 1}})
+    written = _as_written(later, rules - 1)
+    assert "novelty" not in written
+    (past.paths.analysis / "summary.json").write_text(json.dumps(written))
+    assert next(check_report(replace(past, lock=older), report, report.files)).status == "ok"
+
+
+def test_a_report_says_that_its_protocol_was_amended_and_an_earlier_one_still_verifies(done, origin, tmp_path):
+    study = done.copy(tmp_path / "study")
+    study.configure(repository=str(origin.repo.path))
+    source = study.path / "protocols/p.yaml"
+    source.write_text(f"{source.read_text()}margin: 0.1\n")
+    study.run("amend", "p", "--reason", "To see")
+    assert "`p-v2` has taken its place" in study.run("verify", "p").stdout
+    study.run("report", "p")
+    study.run("export", "p", "--public", "--out", tmp_path / "bundle")
+    for folder in (study, StudyFolder(tmp_path / "bundle")):
+        page = (folder.path / "analysis/p/report.md").read_text()
+        assert ("p-v2" in page, "no amendment" in page) == (True, False)
+        assert "`p-v2` has taken its place" in folder.run("verify", "p").stdout
+    edit(tmp_path / "bundle/bundle.json", amended_by=None, software={})
+    with pytest.raises(Refused, match="`amended_by` as null"):
+        list(verify(tmp_path / "bundle", "p"))
+
+
+def test_a_missing_evidence_file_is_a_warning_in_the_report(tmp_path):
+    study = StudyFolder(Path(__file__).parent / "data/study-1").copy(tmp_path / "study")
+    min(study.path.glob("results/p-v2/*/with-*/evidence.json")).unlink()
+    study.run("report", "p-v2")
+    assert "/evidence.json. The numbers come from the ledger" in (study.path / "analysis/p-v2/report.md").read_text()

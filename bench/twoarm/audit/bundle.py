@@ -9,6 +9,7 @@ from twoarm.core.release import software
 from twoarm.core.storage import write_durably
 from twoarm.core.work import exclusively
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.paths import ProtocolPaths
 from twoarm.report.write import public_report
 from twoarm.trials.history import Past
 from twoarm.trials.ledger import open_ledger
@@ -43,13 +44,15 @@ def export_public(files: ProtocolFiles, folder: Path) -> list[str]:
             for paths in (each.paths for each in lineage(past))
             for path in (paths.lock, paths.registration, paths.timestamp, paths.witnesses, paths.ledger)
         ]
+        if successor := files.amended_by(frozen.sha256):
+            copied.append(ProtocolPaths(files.root, successor).lock)
         manifest = Manifest(
             protocol=files.name,
             protocol_sha256=frozen.sha256,
-            amended_by=files.amended_by(frozen.sha256),
+            amended_by=successor,
             software=software(),
         )
-        report = public_report(files.name, past.lock, past.sha256, past.ledger)
+        report = public_report(files.name, past.lock, past.sha256, past.ledger, successor)
         contents = {
             MANIFEST: manifest.to_json(),
             "README.md": _README.format(name=files.name).encode(),

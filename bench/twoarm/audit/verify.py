@@ -22,12 +22,15 @@ from twoarm.protocol.frozen import ProtocolFiles, open_frozen, read_frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.paths import ProtocolPaths
 from twoarm.report.write import MADE_WITH, MadeWith, build_report, public_report
+from twoarm.study.objects import ObjectStore
 from twoarm.study.study import SETTINGS_FILE, Study
 from twoarm.trials.amend import parent_of
 from twoarm.trials.history import Past
 from twoarm.trials.ledger import checked_ledger
 
 _TEXT_FILES = {SUMMARY, "trials.csv", "report.md"}  # no drawing library has a part in them
+_PRIVATE_COLUMNS = ("layer_files_seen", "flagged_commands")
+_BUNDLES_SUCCESSOR_SINCE = 3  # the scoring rules of the first release to put an amending lock in the bundle
 
 
 def verify(root: Path, name: str, trust_root: Path | None = None, posted_hash: str | None = None) -> Iterator[Finding]:
@@ -46,12 +49,12 @@ def verify(root: Path, name: str, trust_root: Path | None = None, posted_hash: s
     if trust_root and not any(each.paths.timestamp.exists() for each in lineage(past)):
         raise Refused(f"A trust root was given, but there is no timestamp to check: {paths.timestamp} is missing.")
     yield from check_records(past, trust_root)
-    if successor := manifest.amended_by if manifest else paths.amended_by(lock_sha256):
+    if successor := paths.amended_by(lock_sha256):
         yield Finding(paths.name, "amended", "note", f"`{successor}` has taken its place.")
     if isinstance(paths, ProtocolFiles):
-        yield from _check_study(past, paths, is_amended=bool(successor))
+        yield from _check_study(past, paths, successor)
     elif manifest:
-        yield from _check_bundle(past, manifest)
+        yield from _check_bundle(past, manifest, successor)
 
 
 def lineage(past: Past) -> Iterator[Past]:
@@ -91,35 +94,51 @@ def _checked_lock(paths: ProtocolPaths) -> tuple[Lock, str]:
     return paths.read_lock()
 
 
-def _check_study(past: Past, files: ProtocolFiles, is_amended: bool) -> Iterator[Finding]:
+def _check_study(past: Past, files: ProtocolFiles, successor: str | None) -> Iterator[Finding]:
     try:
         frozen = open_frozen(files)
         yield Finding(files.name, "inputs", "ok", "The protocol, runners, layers and tasks are those of the lock.")
     except Refused:
-        if not is_amended:
+        if not successor:
             raise
         frozen = None
         yield Finding(files.name, "inputs", "not_checked", "The study's files have moved on with the amendment.")
+    if (objects := ObjectStore(files.study)).holding(past.sha256):
+        objects.check()
+        yield Finding(files.name, "trees", "ok", "The study holds the trees that its trials need.")
     if not any(files.analysis.glob("[!.]*")):
         yield Finding(files.name, "report", "not_checked", f"There is none. `twoarm report {files.name}` writes it.")
         return
-    expected = build_report(frozen).files if frozen else {SUMMARY: _public_files(past)[SUMMARY]}
-    made_with = files.analysis / MADE_WITH
-    yield from check_report(
-        past, expected, _may_differ(expected, MadeWith.load(made_with).software if made_with.exists() else software())
-    )
+    path = files.analysis / MADE_WITH
+    made = MadeWith.load(path) if path.exists() else MadeWith(software=software())
+    # A report from before the amendment knows of none.
+    if made.amended_by not in (None, successor):
+        raise _no_such_amendment(path, made.amended_by)
+    if frozen:
+        report = build_report(frozen, made.amended_by)
+        yield from check_report(past, report, _may_differ(report.files, made.software))
+    else:
+        report = public_report(files.name, past.lock, past.sha256, past.ledger)
+        yield from check_report(past, report, report.files, _PRIVATE_COLUMNS)
 
 
-def _check_bundle(past: Past, manifest: Manifest) -> Iterator[Finding]:
-    expected = _public_files(past)
-    yield from check_report(past, expected, _may_differ(expected, manifest.software))
+def _check_bundle(past: Past, manifest: Manifest, successor: str | None) -> Iterator[Finding]:
+    name, named = past.paths.name, manifest.amended_by
+    if named != successor:
+        if successor or past.lock.rules["scoring"] >= _BUNDLES_SUCCESSOR_SINCE:
+            raise _no_such_amendment(past.paths.root / MANIFEST, named)
+        yield Finding(
+            name, "amended", "not_checked", f"`{named}` is said to have taken its place. Its lock is not here."
+        )
+    report = public_report(name, past.lock, past.sha256, past.ledger, named)
+    yield from check_report(past, report, _may_differ(report.files, manifest.software))
+
+
+def _no_such_amendment(path: Path, named: str | None) -> Refused:
+    return Refused(f"{path} gives `amended_by` as {named or 'null'}, which the locks here do not show. Restore them.")
 
 
 def _may_differ(files: Mapping[str, bytes], written_by: Mapping[str, str]) -> set[str]:
     if written_by.get("twoarm") != software()["twoarm"]:
         return set(files)
     return set() if written_by == software() else files.keys() - _TEXT_FILES
-
-
-def _public_files(past: Past) -> Mapping[str, bytes]:
-    return public_report(past.paths.name, past.lock, past.sha256, past.ledger).files

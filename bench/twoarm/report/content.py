@@ -24,7 +24,12 @@ _NOT_PRIMARY = "Only the primary outcome gives a verdict. The others are not cor
 
 
 def study_content(
-    name: str, summary: Summary, lock: Lock, evidence: Mapping[Trial, Evidence], warnings: Sequence[str]
+    name: str,
+    summary: Summary,
+    lock: Lock,
+    evidence: Mapping[Trial, Evidence],
+    warnings: Sequence[str],
+    successor: str | None = None,
 ) -> Content:
     is_metered = any(arm.model for arm in summary.arms.values())
     outcomes, amounts = _outcome_section(summary), _amount_section(summary)
@@ -44,10 +49,12 @@ def study_content(
         ),
         study_sections.control_section(summary),
         Section("exposure", "Exposure", "" if is_metered else _NO_GATEWAY, tables=exposure * is_metered),
-        study_sections.deviation_section(summary),
+        study_sections.deviation_section(summary, successor),
         study_sections.record_section(name, summary, lock),
     ]
     standing = "Registered, then amended" if summary.amendment else "Registered"
+    if successor:
+        standing += ", and since replaced"
     warnings = [*warnings, *warnings_of(summary, evidence), *noise_warnings(summary, lock)]
     return _content(name, standing, summary, warnings, study_sections.beside_the_verdict(summary), sections)
 

@@ -1,12 +1,13 @@
 """`twoarm report`: a registered study's report, with or without its private text."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Literal
 
 from twoarm.core.release import software
 from twoarm.core.storage import Record, write_durably
 from twoarm.core.text import counted
+from twoarm.evidence.evidence import FILE_NAME as EVIDENCE
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.report.content import study_content
@@ -16,7 +17,9 @@ from twoarm.report.layer_parts import FILE_NAME, layer_parts
 from twoarm.report.pages import Report, render
 from twoarm.report.summary import summarise
 from twoarm.report.table import as_csv, read_evidence, trial_table
+from twoarm.trials.attempt import attempt_folder
 from twoarm.trials.ledger import Ledger, open_ledger
+from twoarm.trials.records import Trial
 
 MADE_WITH = "made-with.json"
 
@@ -26,35 +29,48 @@ class MadeWith(Record):
 
     format: Literal[1] = 1
     software: Mapping[str, str]
+    amended_by: str | None = None  # when the report was written
 
 
-def build_report(frozen: Frozen) -> Report:
+def build_report(frozen: Frozen, successor: str | None = None) -> Report:
     """Writes nothing. The same study always gives the same bytes."""
     lock, ledger = frozen.lock, open_ledger(frozen)
     evidence = read_evidence(frozen, ledger)
     summary, trials = summarise(lock, frozen.sha256, ledger), trial_table(lock, ledger, evidence)
     details = read_details(frozen, ledger, trials)
+    damaged = list(dict.fromkeys([*details.damaged, *_unread_evidence(frozen, ledger, evidence)]))
     analysed = set(trials[trials["analysed"] == 1]["task"])
     evidence = {trial: each for trial, each in evidence.items() if trial.task in analysed}
     warnings = [
-        f"Missing, or not what the ledger recorded: {counted(len(details.damaged), 'file')}, starting with {first}. "
+        f"Missing, or not what the ledger recorded: {counted(len(damaged), 'file')}, starting with {first}. "
         "The numbers come from the ledger, and do not change."
-        for first in details.damaged[:1]
+        for first in damaged[:1]
     ]
-    report = render(summary, study_content(frozen.files.name, summary, lock, evidence, warnings), trials, details)
+    content = study_content(frozen.files.name, summary, lock, evidence, warnings, successor)
+    report = render(summary, content, trials, details)
     return replace(report, files={**report.files, FILE_NAME: as_csv(layer_parts(evidence))}) if evidence else report
 
 
-def public_report(name: str, lock: Lock, lock_sha256: str, ledger: Ledger) -> Report:
+def _unread_evidence(frozen: Frozen, ledger: Ledger, read: Container[Trial]) -> list[str]:
+    return sorted(
+        f"results/{frozen.files.name}/{attempt_folder(trial, state.agent.attempt)}/{EVIDENCE}"
+        for trial, state in ledger.trials.items()
+        if state.agent and state.score and EVIDENCE in state.agent.artifacts and trial not in read
+    )
+
+
+def public_report(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, successor: str | None = None) -> Report:
     """It is made from the lock and the ledger alone, so it can hold no private text."""
     summary = summarise(lock, lock_sha256, ledger)
     details = Details("It is the public form, with no statements, code or agents' messages.")
-    return render(summary, study_content(name, summary, lock, {}, []), trial_table(lock, ledger, {}), details)
+    content = study_content(name, summary, lock, {}, [], successor)
+    return render(summary, content, trial_table(lock, ledger, {}), details)
 
 
 def write_report(frozen: Frozen) -> Report:
     frozen.require_rules("analysis")
-    report = build_report(frozen)
+    made = MadeWith(software=software(), amended_by=frozen.files.amended_by(frozen.sha256))
+    report = build_report(frozen, made.amended_by)
     report.save(frozen.files.analysis)
-    write_durably(frozen.files.analysis / MADE_WITH, MadeWith(software=software()).to_json())
+    write_durably(frozen.files.analysis / MADE_WITH, made.to_json())
     return report
