@@ -56,7 +56,7 @@ class DockerStore(Store):
 
     def stamp(self, volume: str) -> str:
         with engine_errors("look up a volume"):
-            return str(self.client.api.inspect_volume(self.name(volume))["CreatedAt"])
+            return str(self.client.api.inspect_volume(self.name(volume + COMPLETE))["CreatedAt"])
 
     def remove(self, volume: str) -> None:
         for each in (volume + COMPLETE, volume):
