@@ -108,6 +108,13 @@ def test_a_carried_cost_is_what_the_calls_would_have_cost_at_the_new_prices(call
     assert (carried.cost, carried.budget_cost) == pytest.approx((direct.cost, direct.budget_cost))
 
 
+def test_what_probes_cost_stays_in_the_budget():
+    before = {"m": locked(input=1)}
+    use = use_at(before, [("m", Usage(input=10**6))]).model_copy(update={"probe_cost": 0.5, "budget_cost": 1.5})
+    carried = at_new_prices(use, before, {"m": locked(input=2)})
+    assert (carried.cost, carried.probe_cost, carried.budget_cost) == (2, 1, 3)
+
+
 @pytest.mark.parametrize(("tokens", "cost"), [(100_000, 0.6), (100_001, None)])
 def test_old_sums_are_priced_again_only_if_no_call_can_have_been_long(tokens, cost):
     before = {"m": locked(input=1)}

@@ -11,7 +11,7 @@ from twoarm.gateway.usage import Price
 from twoarm.protocol.lock import RECORDED, Lock
 from twoarm.trials.attempt import attempt_folder, checked_content
 from twoarm.trials.ledger import Ledger, Line
-from twoarm.trials.records import AgentStopped, AttemptBegan, Fault, RunBegan, Scored
+from twoarm.trials.records import AgentStopped, AttemptBegan, Fault, Incident, RunBegan, Scored
 
 # Each list names what is harmless, so that a setting added later counts as affecting an agent until it is listed.
 _NOT_FOR_AGENTS: dict[str, Any] = {
@@ -54,7 +54,7 @@ class Carry:
         """With their own times. Their place in the chain is for the new ledger to give."""
         for line in self._ledger.lines:
             event = line.event
-            if isinstance(event, RunBegan):
+            if isinstance(event, RunBegan | Incident):
                 yield line
             elif event.trial in self.trials and not (isinstance(event, Scored) and event.trial in self.rescored):
                 if isinstance(event, AgentStopped | Fault) and event.model_use:
@@ -90,12 +90,13 @@ def repriced(use: ModelUse, before: Lock, after: Lock, arm: str) -> ModelUse:
     if use.metered is None:
         return _repriced_sums(use, None if before.other_models or len(models) > 1 else after.prices.get(models[0]))
     costs = [price.of(usage) for model, usage in use.metered if (price := after.prices.get(model or ""))]
-    if not use.usage or len(costs) < len(use.metered):
+    is_counted = use.usage is not None or use.cost is not None
+    if not is_counted or len(costs) < len(use.metered):
         return use.model_copy(update={"cost": None})
     cost = round(sum(costs), 8)
-    # The budget also counts probes and estimates, which are taken to change in proportion.
-    budget_cost = round(cost * use.budget_cost / use.cost, 8) if use.cost else max(cost, use.budget_cost)
-    return use.model_copy(update={"cost": cost, "budget_cost": budget_cost})
+    # Probes have no counts here, so they are taken to change in proportion.
+    probe_cost = round(use.probe_cost * cost / use.cost, 8) if use.cost else use.probe_cost
+    return use.model_copy(update={"cost": cost, "probe_cost": probe_cost, "budget_cost": round(cost + probe_cost, 8)})
 
 
 def _repriced_sums(use: ModelUse, price: Price | None) -> ModelUse:
