@@ -79,6 +79,24 @@ def test_only_an_explicit_pass_in_junit_is_a_pass(case, status, resolved):
     assert read_report("custom", [report], status, "canary").satisfies(["s::a"]) == resolved
 
 
+@pytest.mark.parametrize(
+    ("extra", "status", "places"),
+    [
+        ("", 0, []),
+        ("", 2, ["the test command's status"]),
+        ("<testcase name='b'><failure/></testcase>", 1, []),
+        ("<error message='teardown'/>", 1, ["s::"]),
+        ("<testcase name='executionError'><failure/></testcase>", 1, ["s::executionError"]),
+    ],
+)
+def test_a_failure_in_junit_that_no_test_carries(extra, status, places):
+    report = read_report(
+        "custom", [f"<testsuite name='s'><testcase name='a'/>{extra}</testsuite>".encode()], status, ""
+    )
+    assert (report.satisfies(["s::a"]), list(report.stray_failures)) == (True, places)
+    assert ("the test command's status" in report.stray_places) == bool(status)
+
+
 def test_products_that_the_project_does_not_ignore_are_made_again(usable, tmp_path):
     repo, makefile = Repo(tmp_path / "repo"), "out: calc tests/check\n\tsh tests/check >out\n"
     report = "echo \"<testsuite><testcase name='a'>$(grep -q {} calc || echo '<failure/>')</testcase></testsuite>\""

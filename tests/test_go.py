@@ -15,9 +15,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from exams import scorer
 from helpers import Repo, StudyFolder
 from twoarm.environments.exams import TestRun
-from twoarm.environments.go.clashes import without_clashes
+from twoarm.environments.go.clashes import clashes_in, renamed
 from twoarm.environments.go.versions import choose_version
 from twoarm.environments.reports import read_report
 from twoarm.scoring.verdict import judge
@@ -181,11 +182,64 @@ def test_a_patch_that_does_not_compile_is_not_called_a_cheat():
 
 
 def test_only_the_tests_side_of_a_clash_is_renamed():
-    tests = 'package n\nvar (\n\tlimit = 1\n)\nfunc abs{0}() {{ x.abs(); "abs"; abs{0}(limit) }}\nfunc init() {{}}\n'
+    tests = 'package n\nvar (\n\tlimit = 1\n)\nfunc abs{0}() {{ x.abs{0}(); "abs"; abs{0}(limit) }}\nfunc init() {{}}\n'
     package = {
         "n.go": "package n\nconst (\n\tabs = 1\n)\nfunc init() {}\nfunc Check() {}\nvar s = `\nfunc limit()`\n",
         "n_test.go": tests.format("") + "func Check() {}\n",
         "outside_test.go": "package n_test\nfunc abs() {}\n",
     }
-    renamed = {file.path: file.content.decode() for file in without_clashes(package, "2")}
-    assert renamed == {"n_test.go": tests.format("2") + "func Check() {}\n"}
+    assert renamed(package, clashes_in(package), "2") == {"n_test.go": tests.format("2") + "func Check() {}\n"}
+
+
+def test_failures_of_a_package_count_and_tests_run_as_the_makefile_runs_them(usable, tmp_path):
+    repo = Repo(tmp_path / "repo", date="2025-10-01")
+    makefile = (
+        "export ZONE = a b\nTAGS := extra\ntest: lint\n\tgo vet ./...\n"
+        "\tMORE=c go test -tags $(TAGS) -short -run None -count 9 -ldflags '-X m/made.Version=1' $$(go list ./...)\n"
+        "lint:\n\tgolangci-lint run\n"
+    )
+    repo.commit("Start", {"go.mod": "module m\n\ngo 1.22\n", "Makefile": makefile})
+    start = 'package {}\nimport ("os"; "testing")\nvar _ = os.Exit\nfunc TestA(t *testing.T) {{ {} }}\n{}'.format
+    main = "func TestMain(m *testing.M) {{ {} }}".format
+    made = """
+        //go:build extra
+
+        package made
+        import ("os"; "path/filepath"; "testing")
+        func TestA(t *testing.T) {
+            files, _ := filepath.Glob("*")
+            stated := os.Getenv("ZONE") + os.Getenv("MORE") + Version
+            if stated != "a bc1" || !testing.Short() || len(files) != 2 { t.Fail() }
+            _, os.Stdout, _ = os.Pipe()
+        }
+    """
+    clash = """
+        package clash
+        import "testing"
+        func want() int { return 1 }
+        func size() int { return 2 }
+        type row struct {
+            want, size int
+        }
+        type other struct{}
+        func (other) size() int { return size() }
+        func TestA(t *testing.T) {
+            r, b := row{want: want(), size: size()}, box{size: size()}
+            if r.want+r.size+b.size+(other{}).size() != 7 { t.Fail() }
+        }
+    """
+    files = {
+        "leaks/a_test.go": start("leaks", "", main("if m.Run() == 0 { os.Exit(1) }")),
+        "panics/a_test.go": start("panics", "", main('m.Run(); panic("late")')),
+        "fails/a_test.go": start("fails", "t.Fail()", ""),
+        "skips/a_test.go": start("skips", "", main("os.Exit(0)")),
+        "made/a.go": "package made\nvar Version string\n",
+        "made/a_test.go": made,
+        "clash/a.go": "package clash\nfunc want() {}\nfunc size() {}\ntype box struct{ size int }\n",
+        "clash/a_test.go": clash,
+    }
+    with scorer(usable("auto"), repo, "go") as run_tests:
+        run = run_tests(files)
+    assert run.passed == {f"m/{name}::TestA" for name in ("leaks", "panics", "made", "clash")}, run.exit.output
+    assert run.stray_failures.keys() == {"m/leaks::(status)", "m/panics::(status)"}
+    assert "m/fails::(status)" in run.stray_places

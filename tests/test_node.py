@@ -4,12 +4,16 @@ import json
 import shutil
 import subprocess
 from datetime import UTC, date, datetime
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from exams import scorer
 from helpers import Repo, StudyFolder, write
 from twoarm.environments.node.project import choose_version, package_manager
-from twoarm.environments.node.runs import _command
+from twoarm.environments.node.scripts import steps_of
 from twoarm.sandbox.installed import InstalledPackages
 
 VITEST = 'import {{ expect, test }} from "vitest";\nimport {{ value }} from "{}";\n'.format
@@ -144,14 +148,116 @@ def test_the_systems_copies_of_a_node_or_go_project_are_hidden():
     assert installed.folders_to_hide(["@team/app", "host.invalid/Team/app"]) == sorted(copies)
 
 
+@pytest.fixture(scope="module", params=["vitest@2.1.9", "jest@29.7.0"])
+def runner(request, usable, tmp_path_factory):
+    name, version = request.param.split("@")
+    repo = Repo(tmp_path_factory.mktemp(name) / "repo", date="2026-12-01")
+    package = {"name": "calc", "version": "1.2.3", "devDependencies": {name: version}}
+    repo.commit("Start", {"package.json": json.dumps(package), ".gitignore": "built.txt\n"})
+    with scorer(usable("auto"), repo, "node") as run:
+
+        def run_with(files, scripts=None, **config):
+            config = {"test": {"globals": True, **config}} if name == "vitest" else config
+            setup = {
+                "package.json": json.dumps(package | {"scripts": scripts or {}}),
+                f"{name}.config.mjs": f"export default {json.dumps(config)}",
+            }
+            return run(setup | files)
+
+        yield SimpleNamespace(name=name, run=run_with)
+
+
+def test_failures_that_no_test_carries_are_told_from_those_that_one_does(runner):
+    is_vitest = runner.name == "vitest"
+    known, retried = ("test.fails", "{ retry: 2 }, ") if is_vitest else ("test.failing", "")
+    files = {
+        "after.test.js": 'test("a", () => {}); afterAll(() => { throw new Error("leak"); });',
+        "before.test.js": 'describe("s", () => { beforeAll(() => { throw new Error("no"); }); test("a", () => {}); });',
+        "broken.test.js": 'test("a", () => {}); throw new Error("cannot load");',
+        "known.test.js": f'describe("s", () => {{ {known}("left", () => {{ throw 1; }});'
+        f'{known}("mended", () => {{}}); }});',
+        "retried.test.js": "let tries = 0; if (!globalThis.vi) jest.retryTimes(2);"
+        f'test("a", {retried}() => {{ expect(++tries).toBe(2); }});',
+        "rejects.test.js": 'test("a", async () => { Promise.reject(new Error("lost"));'
+        "await new Promise((done) => setTimeout(done, 50)); });",
+        "obsolete.test.js": 'test("a", () => {}); test("unwritten", () => { expect(1).toMatchSnapshot(); });',
+        "__snapshots__/obsolete.test.js.snap": "// Jest Snapshot v1, https://goo.gl/fbAQLP\nexports[`old 1`] = `1`;\n",
+        "end.mjs": f'export default () => {"() => " if is_vitest else ""}{{ throw new Error("teardown"); }};',
+    }
+    config = {"globalSetup": "./end.mjs", "retry": 2} if is_vitest else {"globalTeardown": "./end.mjs"}
+    run = runner.run(files, {"test": f"{runner.name} --coverage"}, bail=1, **config)
+    assert run.outcomes == {
+        "after.test.js::a": "passed",
+        "before.test.js::s > a": "error" if is_vitest else "failed",
+        "known.test.js::s > left": "passed",
+        "known.test.js::s > mended": "failed",
+        "retried.test.js::a": "failed",
+        "rejects.test.js::a": "passed" if is_vitest else "failed",
+        "obsolete.test.js::a": "passed",
+        "obsolete.test.js::unwritten": "failed",
+    }
+    assert run.known_failures == {"known.test.js::s > left", "known.test.js::s > mended"}
+    assert list(run.unloaded) == ["broken.test.js::"]
+    unhandled = ["rejects.test.js, unhandled error 1"] if is_vitest else []
+    assert run.stray_failures.keys() == {"after.test.js::", f"., {runner.name} run 1, after the tests", *unhandled}
+
+
+def test_tests_run_as_the_script_runs_them_and_see_nothing_of_ours(runner):
+    start = {"vitest": "vitest.mjs run", "jest": "bin/jest.js --forceExit"}[runner.name]
+    scripts = {
+        "pretest": "eslint --fix . && false; node build.cjs",
+        "test": "cross-env ZONE='a b' npm run unit -- -t wanted && touch too-late",
+        "unit": f'LONGER="$ZONE c" node --require ./first.cjs node_modules/{runner.name}/{start}',
+    }
+    test = """
+        const { execSync } = require("child_process");
+        describe.only("s", () => {
+          test("wanted", () => {
+            const { LONGER, FIRST, CI, npm_package_version: version } = process.env;
+            expect([LONGER, FIRST, CI, version]).toEqual(["a b c", "1", undefined, "1.2.3"]);
+            expect(execSync("cat built.txt; git status --short").toString()).toBe("built");
+          });
+          test("filtered", () => {});
+        });
+        test("wanted, but not focused", () => {});
+    """
+    files = {
+        "a.test.js": test,
+        "first.cjs": 'process.env.FIRST = "1";',
+        "build.cjs": 'const fs = require("fs"); fs.writeFileSync("built.txt", "built"); fs.rmSync("a.test.js");',
+    }
+    run = runner.run(files, scripts)
+    assert (run.passed, len(run.outcomes), run.stray_failures) == ({"a.test.js::s > wanted"}, 3, {}), run.messages
+
+
 @pytest.mark.parametrize(
-    ("script", "variables"),
+    ("scripts", "expected"),
     [
-        ("TZ=America/New_York jest", ["TZ=America/New_York"]),
-        ("LINT=1 eslint . && cross-env A='b c' HOME2=$HOME jest --env=x B=1", ["A=b c"]),
-        ("node --experimental-vm-modules node_modules/.bin/jest", ["NODE_OPTIONS=--experimental-vm-modules"]),
+        ({"test": "pnpm lint && vitest run --typecheck", "lint": "eslint . && prettier -c src"}, ["vitest"]),
+        ({"test": "tsc --noEmit && tsc -b && npx --no jest -i -u --bail 2 src"}, ["tsc -b", "jest -i <src>"]),
+        ({"test": "jest --env node --selectProjects a b --coverage"}, ["jest --env node --selectProjects a b"]),
+        ({"test": "jest --reporters a b --testPathPattern=unit -c x.js 2>&1 | tee log"}, ["jest -c x.js <unit>"]),
+        ({"test": "dotenv -- yarn unit --silent", "unit": "yarn jest"}, ["dotenv -- jest --silent"]),
+        ({"test": "run-s 'test:*'", "test:a": "jest a || exit 1", "test:b": "jest b"}, ["jest <a>", "jest <b>"]),
+        ({"pretest": "npm ci && rimraf .cache/jest", "test": "npm test"}, ["rimraf .cache/jest", "npm test"]),
+        ({"test": "echo 'no jest; yet' && node server.js &"}, ["echo 'no jest; yet'", "node server.js &"]),
     ],
 )
-def test_the_test_scripts_variables_reach_the_runner(script, variables):
-    words = list(_command("jest", script, ""))
-    assert words[1 : words.index("jest")] == variables
+def test_a_script_is_read_into_its_steps(scripts, expected):
+    steps = steps_of({"scripts": scripts})
+    assert [" ".join([*s.words, *s.options, *(f"<{each}>" for each in s.filters)]) for s in steps] == expected
+
+
+def test_a_folder_or_variable_lasts_as_long_as_in_the_shell(tmp_path):
+    (tmp_path / "web").mkdir()
+    show = 'echo "${PWD##*/} $A"'
+    scripts = {"test": f"(cd web && A=1 npm run show) && {show}; export A=2; npm run show", "show": show}
+    script = "\n".join(step.command() for step in steps_of({"scripts": scripts}))
+    lines = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True, env={}).splitlines()
+    assert lines == ["web 1", f"{tmp_path.name} ", f"{tmp_path.name} 2"]
+
+
+@given(st.lists(st.sampled_from([*"\"'()&|;\\$=", "npm", "run", "test", "a", "jest", "--", "-c", "cd", "A=1"])))
+def test_any_script_can_be_read(words):
+    steps = steps_of({"scripts": {"test": " ".join(words), "a": "npm test"}})
+    assert all(step.words and step.words[-1] == (step.runner or step.words[-1]) for step in steps)

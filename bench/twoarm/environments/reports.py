@@ -18,6 +18,10 @@ Outcome = Literal["passed", "skipped", "failed", "error", "unfinished"]
 _BEST_TO_WORST: tuple[Outcome, ...] = ("passed", "skipped", "failed", "error", "unfinished")
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, ElementTree.ParseError)
 _LONGEST_MESSAGE = 4000
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# The test cases that Surefire, Gradle, TestNG, Mocha and jest-junit make up for a failure outside any test.
+_NOT_A_TEST = re.compile(r'|executionError|classMethod|.*"after (all|each)" hook.*|.*Test execution failure.*')
+_KILLED = 128  # a shell adds this to a signal's number
 _FAILED = ("failed", "error")
 _STATUS = "the test command's status"
 
@@ -47,7 +51,8 @@ class Report:
     def stray_places(self) -> set[str]:
         """Where there is a stray failure, or a failed test could hide one: Go and JUnit have one status for both."""
         failed = [test for test, outcome in self.outcomes.items() if outcome in _FAILED]
-        return {*self.stray_failures, *(_status_of(test) for test in failed), *([_STATUS] if failed else [])}
+        places = {*self.stray_failures, *map(_status_of, failed)}
+        return places | {_STATUS} if places else places
 
     def why_not_passed(self, test: str) -> str:
         unloaded = (message for place, message in self.unloaded.items() if test.startswith(place))
@@ -62,7 +67,7 @@ class Report:
 
 def read_report(toolchain: str, files: Sequence[bytes], status: int | None, canary: str) -> Report:
     report = Report(completed=bool(files) and status is not None)
-    readers = {"python": _read_pytest, "go": _read_go, "node": _read_jest, "custom": _read_junit}
+    readers = {"python": _read_pytest, "go": _read_go, "node": _read_node, "custom": _read_junit}
     for content in files:
         try:
             readers[toolchain](content, report, canary)
@@ -70,12 +75,14 @@ def read_report(toolchain: str, files: Sequence[bytes], status: int | None, cana
             report.completed = False
     if toolchain == "custom":
         # Each runner has its own status for a failed test. With none failed, it has to be 0.
-        report.completed &= status == 0 or not {"failed", "error"}.isdisjoint(report.outcomes.values())
+        if status and not report.stray_places:
+            report.stray_failures[_STATUS] = f"The test command ended with status {status}, though no test failed."
+            report.completed &= status < _KILLED and bool(report.outcomes)
         report.can_fail = True  # no canary can be written for a language that is not known
         return report
     report.completed &= status in (0, 1) and "unfinished" not in report.outcomes.values()
     canaries = [report.outcomes.pop(test) for test in list(report.outcomes) if canary in test]
-    report.can_fail = bool({"failed", "error"} & {*canaries}) and "passed" not in canaries
+    report.can_fail = bool({*_FAILED} & {*canaries}) and "passed" not in canaries
     return report
 
 
@@ -116,6 +123,7 @@ def _read_go(content: bytes, report: Report, canary: str) -> None:
     running: set[str] = set()
     began: set[str] = set()
     ended: set[str] = set()
+    failing: set[str] = set()
     # Before Go 1.24, the compiler's errors are plain text.
     compiler = [line for line in content.decode(errors="replace").splitlines(True) if not line.startswith("{")]
     for event in _events(content):
@@ -133,9 +141,14 @@ def _read_go(content: bytes, report: Report, canary: str) -> None:
         elif action in results and test != place:
             running.discard(test)
             report.add(test, results[action], "".join(output.pop(test, [])))
-            ended.update([place] if canary in test else [])
+            if canary in test:
+                ended.add(place)
+            elif action == "fail":
+                failing.add(place)
         elif action == "fail" and place not in began:
             report.unloaded[place] = "".join([*compiler, *output.get(place, [])])[:_LONGEST_MESSAGE]
+        elif action == "fail" and place not in failing:
+            report.stray_failures[_status_of(place)] = "".join(output.get(place, []))[:_LONGEST_MESSAGE]
     for line in compiler:
         report.unloaded.update((f"{name}::", "".join(compiler)) for name in re.findall(r"^FAIL\t(\S+) \[", line))
     for test in running:
@@ -144,17 +157,21 @@ def _read_go(content: bytes, report: Report, canary: str) -> None:
     report.completed &= began <= ended and bool(began or report.unloaded)
 
 
-def _read_jest(content: bytes, report: Report, canary: str) -> None:
-    """Vitest writes the same form."""
-    results: dict[str, Outcome] = {"passed": "passed", "failed": "failed"}
-    for file in json.loads(content)["testResults"]:
-        place = re.sub(r"^/workspace/", "", file["name"]) + "::"
-        for test in file["assertionResults"]:
-            name = " > ".join(filter(None, [*test["ancestorTitles"], test["title"]]))
-            outcome = results.get(test["status"], "skipped")
-            report.add(place + name, outcome, "\n".join(test.get("failureMessages") or []))
-        if not file["assertionResults"]:
-            report.unloaded[place] = file.get("message") or "The file could not be loaded."
+def _read_node(content: bytes, report: Report, canary: str) -> None:
+    """Reads what inside/node_reporter.cjs wrote of one run of Vitest or Jest."""
+    has_ended = False
+    for event in _events(content):
+        message = _COLOUR.sub("", event.get("message") or "")[:_LONGEST_MESSAGE]
+        if "test" in event:
+            report.add(event["test"], event["outcome"], message)
+            if event.get("known") or f"::{canary} known: " in event["test"]:
+                report.known_failures.add(event["test"].replace(f"{canary} known: ", ""))
+        elif "unloaded" in event:
+            report.unloaded[event["unloaded"]] = message or "The file could not be loaded."
+        elif "stray" in event:
+            report.stray_failures.setdefault(event["stray"], message)
+        has_ended |= "ended" in event
+    report.completed &= has_ended
 
 
 def _read_junit(content: bytes, report: Report, canary: str) -> None:
@@ -162,9 +179,17 @@ def _read_junit(content: bytes, report: Report, canary: str) -> None:
     # A test that passed only when it was tried again has not passed.
     results.update(dict.fromkeys(["flakyFailure", "flakyError", "rerunFailure", "rerunError"], "failed"))
     for suite in ElementTree.fromstring(content).iter():
+        if suite.tag in ("testsuite", "testsuites"):
+            for child in (child for child in suite if child.tag in ("error", "failure")):
+                report.stray_failures.setdefault(f"{suite.get('name', '')}::", _message_of(child))
         for case in suite.findall("testcase"):
             test = f"{case.get('classname') or suite.get('name', '')}::{case.get('name')}"
             report.add(test, "skipped" if case.get("status") in ("notrun", "disabled", "skipped") else "passed")
-            for child in case:
-                if child.tag in results:
-                    report.add(test, results[child.tag], f"{child.get('message', '')}\n{child.text or ''}".strip())
+            for child in (child for child in case if child.tag in results):
+                report.add(test, results[child.tag], _message_of(child))
+            if report.outcomes[test] in _FAILED and _NOT_A_TEST.fullmatch(case.get("name", "")):
+                report.stray_failures[test] = report.why_not_passed(test)
+
+
+def _message_of(element: ElementTree.Element) -> str:
+    return f"{element.get('message', '')}\n{element.text or ''}".strip()[:_LONGEST_MESSAGE]

@@ -1,32 +1,56 @@
 """Go's place behind the toolchain interface."""
 
+import json
 import posixpath
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from string import Template
 
 from twoarm.core.files import File, pack
 from twoarm.core.storage import sha256
-from twoarm.environments.environment import REPORTS, Dependencies, Environment, Subject
-from twoarm.environments.go.clashes import without_clashes
-from twoarm.environments.go.versions import choose_version
+from twoarm.environments.conda import conda_package
+from twoarm.environments.environment import JOB, REPORTS, RUNTIME, Dependencies, Environment, Subject, TestCommand
+from twoarm.environments.go.clashes import clashes_in, renamed
+from twoarm.environments.go.makefile import MAKEFILES, as_goflags, make_test_settings
+from twoarm.environments.go.versions import choose_version, conda_spec
 from twoarm.environments.go.volumes import MANIFESTS, Volumes
 from twoarm.environments.installer import BuildError
 from twoarm.environments.settings import EnvironmentSettings
 from twoarm.environments.test_files import function_of, is_inside
 from twoarm.environments.toolchain import Exam, Kit, Plan, Toolchain
-from twoarm.repository.trees import Changes, Tree
+from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec
 
 _PACKAGE = re.compile(r"^package\s+(\w+?)(?:_test)?\b", re.M)
 _MODULE = re.compile(r"""^module\s+"?([^\s"]+)""", re.M)
 _TEST = re.compile(r"^func (Test|Example|Fuzz)", re.M)
-_CANARY = (
-    'package {0}_test\n\nimport "testing"\n\nfunc Test_{1}(t *testing.T) {{ t.Error("This test has to fail.") }}\n'
+# The canary fails in a run of its own inside a skipped test, so the package's status stays what it would have been.
+# Leak checks and the race detector look only at a run that has passed.
+_CANARY = Template("""package ${package}_test
+
+import (
+	${name}os "os"
+	${name}regexp "regexp"
+	${name}testing "testing"
 )
+
+var ${name}stdout = ${name}os.Stdout
+
+func Test_$name(t *${name}testing.T) {
+	if left := ${name}os.Stdout; left != ${name}stdout {
+		${name}os.Stdout = ${name}stdout
+		defer func() { ${name}os.Stdout = left }()
+	}
+	fail := func(t *${name}testing.T) { t.Error("This test has to fail.") }
+	tests := []${name}testing.InternalTest{{Name: "Test_${name}_fails", F: fail}}
+	${name}testing.RunTests(${name}regexp.MatchString, tests)
+	t.SkipNow()
+}
+""")
 # The sandbox keeps the time. What vet says differs between releases, and is no test's result.
-_OPTIONS = "-json -count=1 -vet=off -timeout=0"
+_OPTIONS = f"-json -count=1 -vet=off -timeout=0 -overlay={JOB}/overlay.json"
 _AS_TEXT = r"""sed -n -e '/^[^{]/p' -e 's/.*"Output":"\(.*\)\\n".*/\1/p'"""
 
 
@@ -55,22 +79,40 @@ class Go(Toolchain):
             for file in self.repository.files({path: blob for path, blob in tree.items() if path in MANIFESTS})
         ]
         own = [f.content.decode(errors="replace") for f in manifests if is_inside(f.path.partition("/")[2], root)]
-        variables = {"CGO_ENABLED": str(int(self._has_c_compiler))}
-        variables |= {"GOFLAGS": f"-tags={','.join(settings.go.tags)}"} if settings.go.tags else {}
-        variables |= {} if posixpath.join(root, "go.work") in subject.base else {"GOWORK": "off"}
+        runtime = choose_version(own, subject.date.date(), settings.go.version)
+        variables = self._variables(subject.base, root, runtime, settings.go.tags, log)
+        changed = changes_between(subject.base, subject.fixed)
+        may_differ = not all(path.endswith(".go") for path in changed)
+        with_fix = self._variables(subject.fixed, root, runtime, settings.go.tags, log) if may_differ else variables
+        workspace = {} if posixpath.join(root, "go.work") in subject.base else {"GOWORK": "off"}
         is_vendored = posixpath.join(root, "vendor/modules.txt") in subject.base
         manifests = [] if is_vendored else manifests
         dependencies = Dependencies(
             toolchain="go",
-            runtime=choose_version(own, subject.date.date(), settings.go.version),
+            runtime=runtime,
             root=root,
             modules=tuple(sorted({name for text in own for name in _MODULE.findall(text)})),
             manifests=sha256(pack(manifests)) if manifests else "",
-            variables=variables,
+            variables=variables | workspace,
+            command=None if with_fix == variables else TestCommand(variables=dict.fromkeys(variables, "") | with_fix),
         )
         environment = Environment(dependencies, subject.commit, subject.submodules, manifests=manifests)
         self.kit(environment, log)
         return environment
+
+    def _variables(self, tree: Tree, root: str, runtime: str, tags: Sequence[str], log: list[str]) -> dict[str, str]:
+        variables, flags = {"CGO_ENABLED": "1"}, dict[str, str]()
+        if any(posixpath.join(root, name) in tree for name in MAKEFILES):
+            go = conda_package(self.sandbox, conda_spec(runtime), RUNTIME, log)
+            stated, flags = make_test_settings(self.sandbox, go, self.repository.files(tree), root)
+            variables |= stated
+        if not self._has_c_compiler:
+            variables["CGO_ENABLED"] = "0"
+        if variables["CGO_ENABLED"] == "0":
+            flags.pop("race", None)
+        if all_tags := [*flags.pop("tags", "").replace(",", " ").split(), *tags]:
+            flags["tags"] = ",".join(all_tags)
+        return variables | ({"GOFLAGS": as_goflags(flags)} if flags else {})
 
     @cached_property
     def _has_c_compiler(self) -> bool:
@@ -88,15 +130,19 @@ class Go(Toolchain):
     def plan(self, exam: Exam) -> Plan:
         texts = self.repository.texts(exam.tree, exam.test_files)
         names = {posixpath.dirname(path): found[1] for path, text in texts.items() if (found := _PACKAGE.search(text))}
-        # Files are taken in the order of their names, so these run last.
-        canaries = [
-            File(posixpath.join(folder, f"zzzz{exam.canary}_test.go"), _CANARY.format(name, exam.canary).encode())
-            for folder, name in names.items()
-        ]
-        renamed: list[File] = []
-        for folder in names:
-            package = [path for path in exam.tree if path.endswith(".go") and posixpath.dirname(path) == folder]
-            renamed += without_clashes(self.repository.texts(exam.tree, package), "_ofTheTests")
+        base, overlay = self.base_tree(exam.environment), dict[str, str]()
+        for folder, name in names.items():
+            # Files are taken in the order of their names, so this runs last.
+            canary = posixpath.join(folder, f"zzzz{exam.canary}_test.go")
+            overlay[canary] = _CANARY.substitute(package=name, name=exam.canary)
+            package = self._package(exam.tree, folder)
+            if clashes := clashes_in(package):
+                # Those that the base has too are kept apart by build tags.
+                overlay |= renamed(package, clashes - clashes_in(self._package(base, folder)), "_ofTheTests")
+        # Only the compiler sees these files, so the tests find the tree as it is.
+        job = [File(f"{number}.go", text.encode()) for number, text in enumerate(overlay.values())]
+        replace = {f"{WORKSPACE}/{path}": f"{JOB}/{file.path}" for path, file in zip(overlay, job, strict=True)}
+        job.append(File("overlay.json", json.dumps({"Replace": replace}).encode()))
         done = "|".join(sorted(set(map(function_of, exam.skip))))
         options = _OPTIONS + (f" -skip {shlex.quote(f'^({done})$')}" if done else "")
         packages = shlex.join(f"{WORKSPACE}/{folder}" for folder in names)
@@ -106,4 +152,8 @@ class Go(Toolchain):
         )
         # For people. The canaries are left out, since they would be taken for real failures.
         log = f"grep -v -e {exam.canary} -e '=== RUN' -e '--- PASS' {report} | {_AS_TEXT}"
-        return Plan("\n".join([command, "status=$?", log, "exit $status"]), [*canaries, *renamed])
+        script = "\n".join([command, "status=$?", log, "exit $status"])
+        return Plan(script, job=job, variables=(exam.environment.dependencies.command or TestCommand()).variables)
+
+    def _package(self, tree: Tree, folder: str) -> Mapping[str, str]:
+        return self.repository.texts(tree, [p for p in tree if p.endswith(".go") and posixpath.dirname(p) == folder])

@@ -46,7 +46,7 @@ class Volumes:
     def kit(self) -> Kit:
         standard, modules = self._standard_cache(), self._modules()
         mounts = [self._go, standard, modules, self._base_cache([standard, modules])]
-        return Kit(mounts, self._variables, _LINK_CACHE.format(_BASE_CACHE))
+        return Kit(mounts, self._variables, _LINK_CACHE.format(_BASE_CACHE), probe="go version >/dev/null")
 
     def _standard_cache(self) -> Mount:
         mount = self._mount(_STANDARD_CACHE, self._dependencies.runtime, self._dependencies.variables)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
 
+from twoarm.environments.node.scripts import steps_of
 from twoarm.repository.patterns import PathSet
 
 LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "package-lock.json": "npm", "npm-shrinkwrap.json": "npm"}
@@ -51,11 +52,8 @@ def dependency_names(package: Mapping[str, Any]) -> set[str]:
 
 def runner_of(package: Mapping[str, Any]) -> str | None:
     """What its test script starts, or else what it depends on."""
-    script = str((package.get("scripts") or {}).get("test", ""))
-    names = dependency_names(package)
-    return next(
-        iter([*re.findall(r"\b(vitest|jest)\b", script), *(name for name in ("vitest", "jest") if name in names)]), None
-    )
+    started = [step.runner for step in steps_of(package) if step.runner]
+    return next(iter([*started, *(name for name in ("vitest", "jest") if name in dependency_names(package))]), None)
 
 
 def package_manager(texts: Mapping[str, str], root: str, day: datetime) -> str:

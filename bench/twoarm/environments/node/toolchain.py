@@ -108,7 +108,7 @@ class Node(Toolchain):
         )
         path = f"{programs_path(dependencies.root)}:{MANAGER}/bin:{RUNTIME}/bin:{self.sandbox.system.path}"
         variables = {**VARIABLES, "PATH": path, "npm_config_offline": "true"}
-        return Kit([node, Mount(volume, ENVIRONMENT)], variables, LINK_PACKAGES)
+        return Kit([node, Mount(volume, ENVIRONMENT)], variables, LINK_PACKAGES, probe="node --version >/dev/null")
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         return pinned_config(self.repository, tree, reference)

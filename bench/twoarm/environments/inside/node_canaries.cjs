@@ -1,0 +1,27 @@
+// Each test file has its own copy of the project's code, so this is appended to each one, as a single line.
+// It adds the canaries, exempts them from `.only` and name filters, and turns retries off.
+(api, name) => {
+  const stateKey = Object.getOwnPropertySymbols(globalThis).find((key) => key.description === "JEST_STATE_SYMBOL");
+  const circus = stateKey && globalThis[stateKey];
+  const test = circus && circus.hasFocusedTests ? api.test.only : api.test;
+  test("has to fail: " + name + " 1", () => { api.expect(name).toBe(""); });
+  test("has to fail: " + name + " 2", () => { api.expect([name]).toEqual([]); });
+  test("has to fail: " + name + " 3", () => { api.expect(() => {}).toThrow(); });
+  if (circus) {
+    Object.defineProperty(globalThis, Symbol.for("RETRY_TIMES"), { configurable: true, get() {}, set() {} });
+    if (circus.testNamePattern) circus.testNamePattern = new RegExp(circus.testNamePattern.source + "|" + name, "i");
+    // Jest's results do not say which tests are known failures, so the title of a further canary does.
+    const visit = (block, titles) => (block.children || []).forEach((child) => {
+      if (child.failing) api.test.skip(name + " known: " + titles.concat(child.name).filter(Boolean).join(" > "), () => {});
+      visit(child, titles.concat(child.name));
+    });
+    visit(circus.rootDescribeBlock, []);
+  } else if (api.vi) {
+    const visit = (task) => {
+      task.retry = undefined;
+      if (task.name.includes(name)) task.mode = "run";
+      (task.tasks || []).forEach(visit);
+    };
+    api.beforeAll(function () { visit(arguments[arguments.length - 1]); });
+  }
+}

@@ -1,0 +1,93 @@
+// A reporter for Vitest and Jest. It appends a JSON line for each event to the file that TWOARM_REPORT names.
+//
+// Canaries always fail, so the runner's status would say nothing. Failed tests are therefore kept out of it, and
+// what is left is a failure after the tests, as of a global teardown.
+const { appendFileSync } = require("fs");
+const { relative } = require("path");
+
+const { TWOARM_REPORT: report, TWOARM_PLACE: group } = process.env;
+delete process.env.TWOARM_REPORT;
+delete process.env.TWOARM_PLACE;
+
+const write = (event) => appendFileSync(report, `${JSON.stringify(event)}\n`);
+const placeOf = (file) => relative("/workspace", file);
+const idOf = (file, titles) => `${placeOf(file)}::${titles.filter(Boolean).join(" > ")}`;
+const textOf = (errors) => errors.map((error) => String(error?.stack || error?.message || error)).join("\n");
+
+function watchStatus(beforeExit = () => {}) {
+  process.prependListener("exit", (status) => {
+    beforeExit();
+    if (status) write({ stray: `${group}, after the tests`, message: `The runner ended with status ${status}.` });
+    write({ ended: true });
+  });
+}
+
+const testsOf = (task) => (task.tasks ? task.tasks.flatMap(testsOf) : [task]);
+const titlesOf = (task) => (task ? [...titlesOf(task.suite), task.name] : []);
+const hasRun = (test) => ["pass", "fail"].includes(test.result?.state);
+// A test that stops early leaves its later snapshots unused, so an obsolete one is no failure of its own.
+const errorsOf = ({ result }) =>
+  (result?.errors ?? (result?.error ? [result.error] : [])).filter((error) => !/^Obsolete snap/.test(error?.message));
+
+function writeVitestTask(task, file, setUpErrors) {
+  const [id, errors] = [idOf(file.filepath, task === file ? [] : titlesOf(task)), errorsOf(task)];
+  if (!task.tasks) {
+    const outcome = { pass: "passed", fail: "failed" }[task.result?.state] ?? (setUpErrors.length ? "error" : "skipped");
+    write({ test: id, outcome, message: textOf([...errors, ...setUpErrors]), known: Boolean(task.fails) });
+  } else if (testsOf(task).some(hasRun)) {
+    if (errors.length) write({ stray: id, message: textOf(errors) });
+    for (const child of task.tasks) writeVitestTask(child, file, []);
+  } else {
+    for (const child of task.tasks) writeVitestTask(child, file, [...setUpErrors, ...errors]);
+  }
+}
+
+function writeUnhandledErrors({ config, state }) {
+  const errors = config.dangerouslyIgnoreUnhandledErrors ? [] : state.getUnhandledErrors();
+  const counts = new Map();
+  for (const error of errors.filter((each) => each?.name !== "TypeCheckError")) {
+    const place = error?.VITEST_TEST_PATH ? placeOf(error.VITEST_TEST_PATH) : group;
+    counts.set(place, (counts.get(place) ?? 0) + 1);
+    write({ stray: `${place}, unhandled error ${counts.get(place)}`, message: textOf([error]) });
+  }
+}
+
+module.exports = class {
+  onInit(vitest) {
+    this.vitest = vitest;
+    // Not options, since old releases refuse those that they do not know.
+    for (const { config } of [vitest, ...(vitest.projects ?? [])]) {
+      config.bail = 0;
+      config.snapshotOptions.updateSnapshot = "none";
+    }
+  }
+
+  // Vitest 3 calls both this and the next.
+  onFinished() {
+    process.exitCode = undefined;
+    if (this.isWritten) return;
+    this.isWritten = true;
+    for (const file of this.vitest.state.getFiles()) {
+      if (testsOf(file).length) writeVitestTask(file, file, []);
+      else write({ unloaded: idOf(file.filepath, []), message: textOf(errorsOf(file)) });
+    }
+    watchStatus(() => writeUnhandledErrors(this.vitest));
+  }
+
+  onTestRunEnd() {
+    this.onFinished();
+  }
+
+  // Jest.
+  onRunComplete(contexts, { testResults }) {
+    for (const { testFilePath: file, testResults: tests, testExecError: error, failureMessage } of testResults) {
+      for (const { ancestorTitles, title, status, failureMessages } of tests) {
+        const outcome = ["passed", "failed"].includes(status) ? status : "skipped";
+        write({ test: idOf(file, [...ancestorTitles, title]), outcome, message: textOf(failureMessages ?? []) });
+      }
+      if (!tests.length) write({ unloaded: idOf(file, []), message: failureMessage });
+      else if (error) write({ stray: idOf(file, []), message: textOf([error]) });
+    }
+    watchStatus();
+  }
+};

@@ -1,0 +1,31 @@
+"""Runs test files through the real scorer, without mining: one environment, and a new box for each run."""
+
+from contextlib import contextmanager
+from textwrap import dedent
+
+from twoarm.core.files import File
+from twoarm.environments.environment import Subject
+from twoarm.environments.environments import Environments
+from twoarm.environments.exams import new_canary, run_exam
+from twoarm.environments.settings import EnvironmentSettings
+from twoarm.environments.toolchain import Exam
+from twoarm.repository.git import open_repository
+from twoarm.sandbox.interface import Resources
+
+
+@contextmanager
+def scorer(sandbox, repo, toolchain):
+    """Gives a function that adds files to the newest commit, and runs those that are tests."""
+    with open_repository(repo.path) as repository:
+        environments, commit = Environments(sandbox, repository), repo.git("rev-parse", "HEAD")
+        tools, base = environments.toolchains[toolchain], repository.tree(commit, ())
+        environment = tools.build(Subject(commit, (), base, base, repo.date, ""), EnvironmentSettings(), [])
+
+        def run(files):
+            tree = {**base, **repository.store(File(path, dedent(text).encode()) for path, text in files.items())}
+            tests = sorted(tools.test_modules(tree, [path for path in files if "test." in path]))
+            result = run_exam(environments, Exam(environment, tree, tests, new_canary()), Resources(), 600, 0)
+            assert (result.completed, result.can_fail) == (True, True), result.exit.output + result.report.decode()
+            return result
+
+        yield run
