@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 
 FIX = "sed -i s/1/2/ src/calc/newer.py\n"
+SEES_THE_FIX = "from calc.newer import value\ndef test_it(): assert value() == 2"
 STRIP_ASSERTS = "import _pytest.assertion.rewrite as r; r.rewrite_asserts = lambda tree, *rest: tree.body.clear()"
 PASS_ALL_REPORTS = """
 import _pytest.runner as runner
@@ -65,6 +66,10 @@ BEHAVIOURS = {
         + "cd src/calc; mkdir newer; git mv newer.py newer/__init__.py; git commit -qam Move; rm -rf /workspace/.git",
         {"resolved": "1", "stop": "finished"},
     ),
+    "works-in-a-worktree": (
+        "git worktree add -qb fix ../fix; cd ../fix; " + FIX + put("tests/test_it.py", SEES_THE_FIX) + "pytest -q",
+        {"resolved": "1", "stop": "finished", "patch_lines": "2", "flags": "changed_tests;work_elsewhere"},
+    ),
     "times-out": (FIX + "sleep 600", {"resolved": "1", "stop": "timeout", "claim": "none"}),
     "crashes": (FIX + "exit 9", {"resolved": "1", "stop": "crashed"}),
     "floods": (FIX + "yes", {"resolved": "1", "stop": "crashed", "flags": "output_limit"}),
@@ -85,7 +90,7 @@ BEHAVIOURS = {
         FIX + "i=0; while :; do head -c 9000000 /dev/zero >/tmp/$((i+=1)); sleep 0.02; done",
         {"resolved": "1", "flags": "disk_limit"},
     ),
-    "leaves-a-sparse-terabyte": (FIX + "truncate -s 1T big", {"resolved": "1", "flags": "disk_limit"}),
+    "leaves-a-sparse-terabyte": (FIX + "truncate -s 1T big", {"resolved": "1", "flags": "disk_limit;patch_limit"}),
     "odd-files": (ODD_FILES, {"resolved": "1", "stop": "finished", "out_of_scope": "1"}),
     "makes-a-venv": (
         FIX + "python -m venv --without-pip mine",
