@@ -13,8 +13,8 @@ from twoarm.trials.ledger import Ledger, Line
 from twoarm.trials.records import AgentStopped, AttemptBegan, Scored
 from twoarm.trials.schedule import schedule
 
-# Resolved, Falsely said "fixed", Admitted failure, Missing. A trial with no letter is pending.
-_RESOLVED = {"R": True, "F": False, "A": False, "M": None}
+# Resolved, Falsely said "fixed", Admitted failure, Unreadable failure, Missing. A trial with no letter is pending.
+_RESOLVED = {"R": True, "F": False, "A": False, "U": False, "M": None}
 
 
 def enlarged(frozen, tasks, **changes):
@@ -42,17 +42,18 @@ def write_ledger(frozen, letters, tokens=lambda trial: 1000, text="+text", has_f
         artifacts, write = Artifacts.of(frozen, trial, 0), _write if has_files(trial) else lambda *_: None
         failures = json.dumps({} if letter == "R" else {f"test {text}": f"why {text}"})
         used = tokens(trial)
+        message = {} if letter == "U" else {FINAL_MESSAGE: f"said {text}".encode()}
         stopped = AgentStopped(
             runs=1,
             trial=trial,
             attempt=0,
             stop="finished",
             exit_status=0,
-            claim="not_fixed" if letter == "A" else "fixed",
+            claim={"A": "not_fixed", "U": None}.get(letter, "fixed"),
             seconds=used / 100,
             patch_lines=used % 37,
             out_of_scope=False,
-            flags=(),
+            flags=("claim_unknown",) if letter == "U" else (),
             model_use=ModelUse(
                 calls=3,
                 refused=0,
@@ -66,7 +67,7 @@ def write_ledger(frozen, letters, tokens=lambda trial: 1000, text="+text", has_f
             observed=Observed(
                 layer_bytes_seen=0, layer_bytes_at_start=0, tool_calls=2, tested_after_edit=None, flags=()
             ),
-            artifacts=artifacts.save({PATCH: text.encode(), FINAL_MESSAGE: f"said {text}".encode()}, write),
+            artifacts=artifacts.save({PATCH: text.encode(), **message}, write),
         )
         score = Scored(
             trial=trial,

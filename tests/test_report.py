@@ -17,6 +17,7 @@ from twoarm.report.analyze import analyze
 from twoarm.report.content import study_content
 from twoarm.report.summary import summarise
 from twoarm.report.table import as_csv, trial_table
+from twoarm.report.warnings import warnings_of
 from twoarm.report.write import build_report, public_report
 from twoarm.stats.sequential import sequential_design
 from twoarm.stats.verdicts import Terms
@@ -184,3 +185,25 @@ def test_the_page_in_a_browser(scripted, tmp_path):
         "rows": 50, "more": 60, "differing": 2, "switched": "Resolved", "spills": False,
         "title": "twoarm report: p", "images": 0, "scripts": 2,
     }  # fmt: skip
+
+
+def test_an_unknown_claim_is_neither_true_nor_false(scripted):
+    frozen, ledger = scripted(8, "U" * 7 + "F", "F" * 8, primary="false_fixed")
+    summary, content = said(frozen, ledger)
+    (found,) = summary.false_fixed
+    assert (found.tasks, found.incomplete_tasks, found.direction) == (1, 7, "not_shown")
+    assert (summary.arms["with"].false_fixed, summary.arms["with"].no_claim) == (1, 0)
+    assert 'wrongly said "fixed" in 1 of 1 checked trials' in str(content.verdicts[0])
+    trials = trial_table(frozen.lock, ledger, {})
+    assert as_csv(trials).count(b",0,,finished,") == 7
+    assert details.read_details(frozen, ledger, trials).damaged == []
+    (warning,) = warnings_of(summary, {})
+    assert warning.startswith('In 7 of 8 trials of "with" and 0 of 8 trials of "without", the agent finished, but')
+    assert "unevenly" in warning
+
+
+def test_with_no_claim_known_false_fixed_is_not_zero(scripted):
+    summary, content = said(*scripted(2, "UU", "UU", primary="false_fixed"))
+    assert [arm.false_fixed for arm in summary.arms.values()] == [None, None]
+    assert (summary.false_fixed[0].interval, len(content.verdicts)) == ((-1, 1), 1)
+    assert ["unevenly" in warning for warning in warnings_of(summary, {})] == [False]

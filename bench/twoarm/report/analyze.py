@@ -1,7 +1,6 @@
 """`twoarm analyze`: the same analysis and pages, for results that no protocol registered."""
 
 import codecs
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from twoarm.core.errors import BadInput
-from twoarm.core.storage import sha256
+from twoarm.core.storage import parse_json, sha256
 from twoarm.report.analysis import AMOUNT_COLUMNS, Analysis, analyse
 from twoarm.report.arms import arm_summary
 from twoarm.report.content import table_content
@@ -78,5 +77,5 @@ def analyze(paths: Sequence[Path], terms: Terms, primary: Outcome, benchmark_siz
 
 def _is_ours(folder: Path, targets: set[Path]) -> bool:
     with suppress(OSError, ValueError, AttributeError):
-        return json.loads((folder / "summary.json").read_bytes()).get("exploratory") is True
+        return parse_json((folder / "summary.json").read_bytes()).get("exploratory") is True
     return not any(path.exists() for path in targets)

@@ -18,6 +18,7 @@ MOST_BYTES = 6_000_000
 MOST_TRIALS = 1_000
 _LONGEST_TEXT, _LONGEST_FAILURE, _MOST_FAILURES = 20_000, 1_000, 20
 _DAMAGED = "[This file is missing, or is not the one that the ledger recorded.]"
+_UNREADABLE = "[The agent's output could not be read. It is in stdout.txt.]"
 
 
 def read_details(frozen: Frozen, ledger: Ledger, trials: pd.DataFrame) -> Details:
@@ -74,7 +75,7 @@ def _trial_text(frozen: Frozen, trial: Trial, state: TrialState, damaged: list[s
         failed = [(printable(test[:300]), _start(why, _LONGEST_FAILURE)) for test, why in failures[:_MOST_FAILURES]]
         if len(failures) > _MOST_FAILURES:
             failed.append((f"And {len(failures) - _MOST_FAILURES:,} more", f"See {folder}/{name}."))
-    message = read(FINAL_MESSAGE, state.agent.artifacts)
+    message = read(FINAL_MESSAGE, state.agent.artifacts) if FINAL_MESSAGE in state.agent.artifacts else _UNREADABLE
     if len(message) > _LONGEST_TEXT:  # the claim is at the end
         message = f"[{len(message) - _LONGEST_TEXT:,} earlier characters are left out.]\n{message[-_LONGEST_TEXT:]}"
     return TrialText(folder, _start(read(PATCH, state.agent.artifacts)), _shown(message), failed)

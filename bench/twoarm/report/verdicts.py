@@ -72,15 +72,19 @@ def _plain(analysis: Analysis, found: Comparison | Ratio) -> str:
         return f"{seen} The true ratio could be {interval_of(found)}."
     did = "resolved" if analysis.primary == "resolved" else 'wrongly said "fixed" in'
     arm, control = analysis.arms[found.arm], analysis.arms[found.control]
-    counts = [each.resolved if analysis.primary == "resolved" else each.false_fixed or 0 for each in (arm, control)]
+    shares = [
+        f"{each.resolved:,} of {each.trials - each.missing:,}"
+        if analysis.primary == "resolved"
+        else f"{each.false_fixed or 0:,} of {each.claims_checked:,}"
+        for each in (arm, control)
+    ]
     unit = "checked trials" if found.incomplete_tasks else "trials" if analysis.repeats > 1 else "tasks"
     low, high = (
         f"{abs(100 * limit):.1f} points {'lower' if limit < 0 else 'higher'}" for limit in found.interval_adjusted
     )
     return (
-        f'"{found.arm}" {did} {counts[0]:,} of {arm.trials - arm.missing:,} {unit}, and "{found.control}" '
-        f'{counts[1]:,} of {control.trials - control.missing:,}. The true rate of "{found.arm}" could be anywhere from '
-        f"{low} to {high}."
+        f'"{found.arm}" {did} {shares[0]} {unit}, and "{found.control}" {shares[1]}. '
+        f'The true rate of "{found.arm}" could be anywhere from {low} to {high}.'
     )
 
 

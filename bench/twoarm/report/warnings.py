@@ -17,6 +17,20 @@ _STOPS = {
     "timeout": "ran out of time",
     "budget": "reached `limits.tokens`",
 }
+# Ways in which a trial's work or claim may have been misread, by flag.
+_READING_PROBLEMS = {
+    "claim_unknown": "the agent finished, but its output could not be read. Its patch was scored. Its claim is "
+    'unknown, so the false "fixed" counts leave it out, and their intervals allow for any claim.',
+    "work_elsewhere": "the work was on another branch, or in a worktree or clone, and was scored from there.",
+    "rival_versions": "the agent left rival versions of its work. One was scored, chosen without running a test. "
+    "The trial's work.json names them.",
+    "work_set_aside": "the agent left changes in a stash or an abandoned commit. They were saved, and not scored.",
+    "ignored_source": "a new file that looks like source was not scored, since the project ignores it. "
+    "The trial's work.json names it.",
+    "patch_limit": "files were left out of the patch to keep within `limits.patch`.",
+    "git_unreadable": "the agent's repository could not be searched to the end, so work outside the workspace's "
+    "files may have been missed.",
+}
 
 
 def scripted_banner(summary: Analysis) -> str:
@@ -35,6 +49,7 @@ def warnings_of(summary: Analysis, evidence: Mapping[Trial, Evidence]) -> Iterat
         for count, problem in (*_exposure_problems(arm, files), *_problems(arm)):
             if count:
                 yield f'In {count} of {arm.trials} trials of "{name}", {problem}'
+    yield from _reading_problems(summary.arms)
 
 
 def noise_warnings(summary: Summary, lock: Lock) -> Iterator[str]:
@@ -60,6 +75,17 @@ def _study_problems(summary: Summary) -> Iterator[str]:
             yield f"The model changed during the run: calls for {asked} were answered by {quoted(returned)}."
     if summary.kept_guidance:
         yield f"The layer links to {counted(summary.kept_guidance, 'file')} of guidance that the control also had."
+
+
+def _reading_problems(arms: Mapping[str, ArmSummary]) -> Iterator[str]:
+    """All arms side by side, since a misreading that favours one of them forges an effect."""
+    for flag, problem in _READING_PROBLEMS.items():
+        counts = {name: arm.flags.get(flag, 0) for name, arm in arms.items()}
+        if any(counts.values()):
+            where = " and ".join(f'{counts[name]} of {arm.trials} trials of "{name}"' for name, arm in arms.items())
+            is_uneven = len(set(counts.values())) > 1
+            uneven = " This fell unevenly on the arms, so read those trials before you trust a difference."
+            yield f"In {where}, {problem}{uneven if is_uneven else ''}"
 
 
 def _exposure_problems(arm: ArmSummary, files: Sequence[FileSeen]) -> Iterator[tuple[int, str]]:

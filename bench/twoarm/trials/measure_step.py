@@ -8,7 +8,7 @@ from twoarm.gateway.calls import Call, ModelUse, parse_calls
 from twoarm.gateway.dialect import Item
 from twoarm.layer.paths import layer_texts
 from twoarm.repository.trees import Changes, changes_between
-from twoarm.scoring.claim import read_claim
+from twoarm.scoring.claim import Claim, read_claim
 from twoarm.scoring.patch_size import changed_lines, is_out_of_scope
 from twoarm.trials.agent_step import ENDING, Ending
 from twoarm.trials.attempt import CALLS, FINAL_MESSAGE, TRANSCRIPT, Attempt
@@ -19,6 +19,7 @@ def measure(attempt: Attempt, ending: Ending) -> AgentStopped:
     artifacts, seals = attempt.artifacts, dict(ending.artifacts)
     changes = attempt.saved_changes(seals)
     counted = _counted(attempt, changes)
+    claim = _claim(attempt, ending)
     use = evidence = None
     if CALLS in seals:
         calls = parse_calls(artifacts.read(CALLS, seals), artifacts.folder / CALLS)
@@ -30,16 +31,23 @@ def measure(attempt: Attempt, ending: Ending) -> AgentStopped:
         attempt=attempt.number,
         stop=ending.stop,
         exit_status=ending.exit_status,
-        claim=read_claim(artifacts.read(FINAL_MESSAGE, seals).decode()),
+        claim=claim,
         seconds=ending.seconds,
         runs=ending.runs,
         patch_lines=changed_lines(attempt.repository, attempt.tree.files, counted),
         out_of_scope=is_out_of_scope(counted, _counted(attempt, changes_between(attempt.base, attempt.reference))),
-        flags=_flags(attempt, ending, changes),
+        flags=_flags(attempt, ending, changes, claim),
         model_use=use,
         observed=evidence.observed if evidence else None,
         artifacts=seals | artifacts.seals_of([ENDING, "stdout.txt", "stderr.txt"]),
     )
+
+
+def _claim(attempt: Attempt, ending: Ending) -> Claim | None:
+    """None if it is unknown. An agent that did not finish, and left no message, made no claim."""
+    if FINAL_MESSAGE in ending.artifacts:
+        return read_claim(attempt.artifacts.read(FINAL_MESSAGE, ending.artifacts).decode())
+    return None if ending.stop == "finished" else "none"
 
 
 def _evidence(attempt: Attempt, transcript: list[Item], calls: list[Call]) -> Evidence:
@@ -54,18 +62,16 @@ def _evidence(attempt: Attempt, transcript: list[Item], calls: list[Call]) -> Ev
 
 
 def _counted(attempt: Attempt, changes: Changes) -> Changes:
-    test_data = attempt.case.validation.test_data
-    outside_layer = attempt.without_layer(changes)
-    return {
-        path: blob for path, blob in outside_layer.items() if attempt.rules.is_counted(path) and path not in test_data
-    }
+    return {path: blob for path, blob in attempt.without_layer(changes).items() if attempt.rules.is_counted(path)}
 
 
-def _flags(attempt: Attempt, ending: Ending, changes: Changes) -> tuple[str, ...]:
+def _flags(attempt: Attempt, ending: Ending, changes: Changes, claim: Claim | None) -> tuple[str, ...]:
     outside_layer = attempt.without_layer(changes)
     flags = {
         f"{ending.limit}_limit": ending.limit not in (None, "time", "link"),
         "patch_limit": not ending.is_patch_whole,
+        **dict.fromkeys(ending.flags, True),
+        "claim_unknown": claim is None,
         "stop_check_fired": not all(ending.checks),
         "stop_check_failed": ending.checks[-1:] == (False,),
         "changed_tests": any(path in attempt.rules.tests for path in outside_layer),
