@@ -126,7 +126,7 @@ def test_an_amendment_takes_in_no_later_revision_and_no_later_task_unless_asked(
 def made_up(raised, tmp_path_factory):
     lock = opened(raised).lock
     ledger = Ledger(tmp_path_factory.mktemp("made-up") / "ledger", "lock")
-    use = ModelUse.of([Call(outcome="answered", usage=Usage(input=1000), cost=1, budget_cost=1)])
+    use = ModelUse.of([Call(outcome="answered", model="m", usage=Usage(input=1000), cost=1, budget_cost=1)])
     ledger.begin_with(line for t in schedule(lock.tasks, lock.arms, 1, 0) for line in lines_of(lock, t, True, use))
     return lock, ledger
 

@@ -1,12 +1,18 @@
 """A study that format 1 stored has to open, whole, in every later release. Never make its files again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from helpers import StudyFolder
+from helpers import StudyFolder, calc_repo
+from made_up import opened
+from model_server import ModelServer
+from test_model_runs import FIX
 from twoarm import api
+from twoarm.trials.amend import amendment_of
+from twoarm.trials.history import Past
 
 STORED = Path(__file__).parent / "data/study-1"
 HASHES = {
@@ -39,3 +45,43 @@ def test_its_public_bundle_verifies_and_a_changed_number_does_not(stored):
     summary = bundle.path / "analysis/p-v2/summary.json"
     summary.write_text(summary.read_text().replace('"wins": 2', '"wins": 1'))
     assert "wins" in bundle.run("verify", "p-v2", status=1).stderr
+
+
+@pytest.fixture
+def half_run(stored):
+    """As it was when one trial was scored, one agent had finished, one had been cut off and one was pending."""
+    for path in stored.path.glob("protocols/p-v2.*"):
+        path.unlink()
+    for name in ("results/p-v2", "results/p/t1c3bdaa492", "analysis"):
+        shutil.rmtree(stored.path / name)
+    ledger = stored.path / "results/p/ledger.jsonl"
+    ledger.write_bytes(b"".join(ledger.read_bytes().splitlines(keepends=True)[:7]))
+    return stored
+
+
+def test_locking_it_again_changes_only_the_rules_and_carries_every_result(half_run):
+    frozen = opened(half_run, "p")
+    again = frozen.experiment.lock(frozen.lock.platform, frozen.lock.trees, frozen.lock.checks)
+    amendment = amendment_of(Past.at(frozen.files), again, "New rules", False)
+    assert (amendment.results, amendment.carried) == (2, 2)
+    assert all(change.startswith("twoarm's rules") for change in amendment.changes)
+
+
+def test_half_run_it_is_finished_without_paying_again(half_run, usable, tmp_path):
+    frozen, system = opened(half_run, "p"), usable("bubblewrap").system
+    runtimes = {each.runtime for each in frozen.lock.environments.values()}
+    if system.platform != frozen.lock.platform or not runtimes <= system.pythons.keys():
+        pytest.skip(f"It was frozen on {frozen.lock.platform.system} with Python {', '.join(runtimes)}.")
+    repo = calc_repo(tmp_path / "calc", {"AGENTS.md": "# Values\n\nEvery value in this project is meant to be two.\n"})
+    for name in ("older", "newer"):
+        repo.bug_and_fix(name)
+    with ModelServer(lambda request: [FIX] if "meant to be two" in request.text else []) as server:
+        half_run.gateway_runner("api", server, command=["python3", "/runner/agent.py"], files="api", api="openai")
+        assert 'twoarm amend p --reason "New scoring rules"' in half_run.run("run", "p", status=1).stderr
+        shutil.rmtree(repo.path)
+        half_run.run("amend", "p", "--reason", "New scoring rules")
+        rows = half_run.finish("p-v2")
+    assert sorted((row["arm"], row["resolved"]) for row in rows) == [("with", "1")] * 2 + [("without", "0")] * 2
+    assert {"value of newer" in request.text for request in server.requests} == {True}
+    half_run.run("verify", "p", "--sha256", HASHES["p"])
+    half_run.run("verify", "p-v2")

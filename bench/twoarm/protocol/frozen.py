@@ -79,22 +79,21 @@ class Frozen:
     def store_objects(self, repository: Repository) -> None:
         """All that trials need, and what an amendment needs to check or validate a task again."""
         study, arms = self.files.study, self.experiment.arms.values()
-        cases = [self.experiment.cases[task] for task in self.lock.tasks]
+        tasks = [self.experiment.cases[task].task for task in self.lock.tasks]
         layers = [arm.layer_commit for arm in arms if arm.layer_commit]
-        if lost := repository.lacking([*(case.task.base for case in cases), *layers]):
+        if lost := repository.lacking([*(task.base for task in tasks), *layers]):
             raise Refused(
                 f"{study.repository} no longer has the commit {lost[0]}, which `{self.files.name}` needs. Fetch it, or "
                 "set `repository` in study.yaml to a clone that has it. From then on the study keeps its own copy."
             )
-        needed = [case.task.base for case in cases]
-        for case in cases:
-            needed += repository.submodule_commits(case.task.base, case.validation.submodules).values()
-        left_out = [task for task in TaskStore(study).accepted() if task.id in self.lock.checks.left_out]
-        useful = [commit for task in (*left_out, *(case.task for case in cases)) for commit in (task.base, task.commit)]
+        needed = [commit for task in tasks for commit in _with_submodules(repository, task, task.base)]
+        tasks += [task for task in TaskStore(study).accepted() if task.id in self.lock.checks.left_out]
+        sides = ((task, side) for task in tasks for side in (task.base, task.commit) if side)
+        useful = [*layers, *(commit for task, side in sides for commit in _with_submodules(repository, task, side))]
         folders = {arm.layer.source: arm.layer_files for arm in arms if arm.layer.source and arm.layer_files}
         protect_from_git(study.root, folders)
         folders |= {f"runners/{arm.runner.settings.files}": arm.runner.files for arm in arms if arm.runner.files}
-        ObjectStore(study).add(self.sha256, repository, needed, filter(None, [*layers, *useful]), folders)
+        ObjectStore(study).add(self.sha256, repository, needed, useful, folders)
 
     def check_against(self, workbench: Workbench, tasks: Iterable[str] | None = None) -> ArmTrees:
         """Checks what only the repository and the sandbox can show. Trees are slow, so `tasks` may name a few."""
@@ -165,6 +164,12 @@ def _without_drift(files: ProtocolFiles, lock: Lock, pins: Pins) -> Frozen:
 def locked_tasks(study: Study, lock: Lock) -> list[Task]:
     store = TaskStore(study)
     return [task for name, locked in lock.tasks.items() if (task := store.under(name, locked.conditions))]
+
+
+def _with_submodules(repository: Repository, task: Task, commit: str) -> list[str]:
+    paths = task.validation.submodules if task.validation else ()
+    inner = repository.submodule_commits(commit, paths) if paths and not repository.lacking([commit]) else {}
+    return [commit, *inner.values()]
 
 
 def _how_to_amend(files: ProtocolFiles) -> str:

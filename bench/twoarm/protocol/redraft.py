@@ -38,14 +38,17 @@ def redraft(
         if new_tasks or now.task_selection != lock.task_selection:
             return [kept.get(task.id, task) for task in select_tasks(store, protocol)]
         known = {*lock.tasks, *lock.checks.left_out} - kept.keys()
-        others = [task for task in store.accepted() if task.id in known]
-        lost = lost_among(others, workbench.repository)
-        return [*kept.values(), *(task for task in others if task not in lost)]
+        tasks = [task for task in store.accepted() if task.id in known]
+        lost = lost_among(tasks, workbench.repository)
+        return [*kept.values(), *(task for task in tasks if task not in lost)]
 
     if new_tasks:
         drop_lost(workbench)
-    if unchecked := [task for task in chosen() if task.id not in kept]:
-        Miner(workbench, jobs).refresh(unchecked)
+    others = [task for task in chosen() if task.id not in kept]
+    if workbench.repository.has_history or platform != lock.platform:
+        Miner(workbench, jobs).refresh(others)
+    else:
+        refuse_unfair_edits(workbench, others)
     return draft_of(workbench, new, Experiment(study, protocol, pins, chosen()), jobs, is_amendment=True)
 
 

@@ -64,6 +64,8 @@ def open_objects(stored: Path, hash_name: str) -> Iterator["Repository"]:
 
 
 class Repository:
+    has_history = True
+
     def __init__(self, path: Path, scratch: Path, stored: Path | None = None) -> None:
         found = as_user(path, "rev-parse", "--show-object-format", "--git-common-dir", "--show-prefix")
         if found.returncode:
@@ -286,6 +288,8 @@ class Repository:
 
 class _Objects(Repository):
     """A folder of objects by itself. It has no history, and no name resolves in it."""
+
+    has_history = False
 
     def __init__(self, stored: Path, hash_name: str, scratch: Path) -> None:
         as_user(scratch, "init", "--quiet", "--bare", "--template=", f"--object-format={hash_name}", "empty")

@@ -151,7 +151,11 @@ def restore_clone(study: Study) -> None:
     if study.settings.cloned_from and not study.repository.exists():
         _clone(study.repository, study.settings.cloned_from)
     elif study.settings.repository == _CLONE and study.repository.is_dir():
-        (study.repository / "refs").mkdir(exist_ok=True)
+        _put_back_folders(study.repository)
+
+
+def _put_back_folders(clone: Path) -> None:
+    (clone / "refs").mkdir(exist_ok=True)
 
 
 def _clone(target: Path, url: str) -> Path:
@@ -162,6 +166,7 @@ def _clone(target: Path, url: str) -> Path:
         if without_credentials(as_user(target.parent, *origin).stdout.strip()) != address:
             raise Refused(f"{target} is a clone of another repository. Use a new folder.")
         as_user(target.parent, *origin, address)  # an earlier release kept the credentials
+        _put_back_folders(target)
         return target
     # Git records the address that it is given, and not what it has rewritten that to.
     rewriting = [f"--config-env=url.{url}.insteadOf=TWOARM_ADDRESS"] if url != address else []

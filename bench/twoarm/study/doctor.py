@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from twoarm.environments.installer import open_installer
 from twoarm.repository.git import as_user, open_repository
 from twoarm.sandbox.choice import KINDS, default_image, open_sandbox
 from twoarm.sandbox.interface import BoxSpec, Kind, Sandbox
+from twoarm.study.objects import ObjectStore
 from twoarm.study.study import SETTINGS_FILE, Study
 
 
@@ -27,7 +28,8 @@ def examine(root: Path, progress: Progress, further: Callable[[Sandbox], Iterabl
     yield _check("git", lambda: as_user(Path(), "--version").stdout.strip())
     study = Study(root) if (root / SETTINGS_FILE).exists() else None
     if study:
-        yield _check("repository", partial(_describe_repository, study))
+        found = _check("repository", partial(_describe_repository, study))
+        yield replace(found, required=not ObjectStore(study).folder.exists())  # what is frozen runs without it
     choice = study.settings.sandbox_choice if study else "auto"
     image = study.image if study else default_image()
     kinds: tuple[Kind, ...] = KINDS if choice == "auto" else (choice,)

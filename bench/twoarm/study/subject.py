@@ -4,6 +4,7 @@ from pathlib import Path
 
 from twoarm.core.errors import BadInput
 from twoarm.repository.git import as_user
+from twoarm.study.create import restore_clone
 from twoarm.study.study import SETTINGS_FILE, Study
 
 
@@ -16,6 +17,7 @@ def find_subject(root: Path, named: Path | None) -> tuple[Path, Study | None]:
             raise BadInput(f"{named} is not a folder. Name the top folder of a git clone.")
         return path, study if study and study.repository.resolve() == path.resolve() else None
     if study:
+        restore_clone(study)
         return study.repository, study
     found = as_user(root, "rev-parse", "--show-cdup")
     if found.returncode:
