@@ -19,7 +19,6 @@ from typing import Any
 
 import pytest
 
-Wrapper = Generator[None, Any, None]
 JOB, WORKSPACE = Path(__file__).parent, Path("/workspace")
 # Every test runs, in one process, since the canaries vouch only for their own. Coverage is not measured.
 OVERRIDES = {
@@ -59,7 +58,9 @@ class Overrides:
         self._files, self._options, self._events = list(files), options, events
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_load_initial_conftests(self, early_config: Any, parser: Any, args: list[str]) -> Wrapper:
+    def pytest_load_initial_conftests(
+        self, early_config: Any, parser: Any, args: list[str]
+    ) -> Generator[None, Any, None]:
         """Loads them for one test file at a time, or a folder that skips itself or fails would end the whole run."""
         namespace = early_config.known_args_namespace
         override(namespace)
@@ -84,13 +85,13 @@ class Overrides:
                 args.remove(word)
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_cmdline_main(self, config: Any) -> Wrapper:
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
         override(config.option)
         config.args = self._files
         yield
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection(self, session: Any) -> Wrapper:
+    def pytest_collection(self, session: Any) -> Generator[None, Any, None]:
         manager = session.config.pluginmanager
         for plugin in manager.get_plugins():
             if getattr(plugin, "__name__", type(plugin).__module__).partition(".")[0] in UNWANTED_PLUGINS:
@@ -120,7 +121,7 @@ class Reporter:
             self._events.has_failure |= report.failed
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection_modifyitems(self, session: Any, items: list[Any]) -> Wrapper:
+    def pytest_collection_modifyitems(self, session: Any, items: list[Any]) -> Generator[None, Any, None]:
         """The canaries run last, when the project's code has had its chance, whatever the project deselects."""
         items[:] = filter(is_test, items)
         module = import_canaries(self._canary)
@@ -142,20 +143,26 @@ class Reporter:
         items[:] = wanted + canaries + apart
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtestloop(self, session: Any) -> Wrapper:
+    def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
         self.has_run_all = not (yield).excinfo
         session.testsfailed = 0  # so that the status shows the failures that no test carries
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_protocol(self, item: Any) -> Wrapper:
+    def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
         self._note(item)  # files outside the rootdir can share node ids
+        options = item.config.option
+        verbosity = options.verbose
+        if is_canary := self._canary in item.nodeid:
+            options.verbose = -1  # which keeps its name out of the log
         yield
+        if is_canary:
+            options.verbose = verbosity
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._events.emit(self._id(nodeid), "start", "passed")
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_logreport(self, report: Any) -> Wrapper:
+    def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
         test, emit = self._id(report.nodeid), self._events.emit
         outcome = "skipped" if hasattr(report, "wasxfail") else report.outcome
         crash = getattr(report.longrepr, "reprcrash", None)
