@@ -1,5 +1,7 @@
 """Workspaces are what `git clone` gives, and a converted file is no change."""
 
+from dataclasses import replace
+
 import pytest
 
 from helpers import Link, Repo
@@ -18,6 +20,7 @@ ATTRIBUTES = """
     *.ps1 text working-tree-encoding=UTF-16LE-BOM eol=crlf
     *.bin filter=lfs -text
 """
+CUSTOM = Environment(Dependencies(toolchain="custom", custom=CustomSettings(test="true")), "", ())
 
 
 def wide(text):
@@ -42,14 +45,20 @@ def outside_git(path, size):
 def test_a_workspace_is_a_clean_clone_with_one_commit_that_lacks_what_the_build_made(kind, usable, cloned):
     repository, tree, clone = cloned
     environments, generated = Environments(usable(kind), repository), File("d/made [1].py", b"")
-    dependencies = Dependencies(toolchain="custom", custom=CustomSettings(test="true"))
-    environment = Environment(dependencies, "", (), generated=[generated])
+    environment = replace(CUSTOM, generated=[generated])
     files = repository.files(environments.workspace(environment, tree))
     with environments.open(environment, files, [], Resources()) as held:
         assert set(held.box.read(WORKSPACE, outside_git)) == {*clone, generated}
         seen = held.box.run(["sh", "-c", "git status --short; git log --format=%T"], 60).output
     assert seen == repository.git("rev-parse", f"{repository.commit('HEAD')}^{{tree}}").decode()
     assert set(repository.files(checked_out(repository, tree))) == clone
+
+
+def test_no_file_of_an_agents_keeps_the_scorers_box_from_opening(usable, cloned):
+    repository, tree, _ = cloned
+    odd = repository.store([File("a.ps1", b"\xff not UTF-8"), File("GIT~1/a.bat", b"\n"), File("-x\n.bat", b"\n")])
+    with Environments(usable("auto"), repository).open(CUSTOM, repository.files(tree | odd), [], Resources()) as held:
+        assert {file.path for file in held.box.read(WORKSPACE, outside_git)} == {*tree, *odd}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """pytest runs as the project runs it, and shows the tests nothing of twoarm's."""
 
 import json
+from dataclasses import replace
 from textwrap import dedent
 
 import pytest
@@ -114,12 +115,15 @@ def project(usable, tmp_path_factory):
         case = load_case(store, task, task.validation)
         base, rules = case.base_in(repository), workbench.study.path_rules(BuiltInPatterns())
         reference = repository.apply(base, case.reference_patch)
-        hidden = HiddenTests(
-            workbench.environments, case.environment, rules, base, reference, task.validation.test_files
-        )
 
-        def run(files):
+        def run(files, **changed):
+            environment = replace(
+                case.environment, dependencies=case.environment.dependencies.model_copy(update=changed)
+            )
             changes = repository.store(File(path, text.encode()) for path, text in files.items())
+            hidden = HiddenTests(
+                workbench.environments, environment, rules, base, reference, task.validation.test_files
+            )
             return hidden.run(changes, Resources(), 120)
 
         yield study, task.validation, run
@@ -162,6 +166,11 @@ def test_an_agents_test_configuration_does_not_count(project):
     deselect = '[tool.pytest.ini_options]\naddopts = "-k nothing"\n'
     edits = {"app/pyproject.toml": PYPROJECT + deselect, "app/tox.ini": "", "app/pytest.ini": "[pytest]\n"}
     assert run(source() | edits).satisfies(checked.fail_to_pass + checked.pass_to_pass)
+
+
+def test_a_task_of_an_earlier_release_keeps_the_ids_that_it_was_frozen_with(project):
+    passed = project[2](source(), hashes={}, command=None, variables={}).passed
+    assert {f"{A}test_value", f"{A}flake-8"} <= passed, passed
 
 
 @pytest.fixture(scope="module")
@@ -274,6 +283,7 @@ test: lint
         ),
         ({"tox.ini": "[testenv]\nsetenv = A=a\ncommands = python -m unittest"}, None, (), {"A": "a"}),
         ({"tox.ini": "[testenv]\ncommands =\n pytest -q -m a\n pytest -m 'not a'"}, None, ("-q",), {}),
+        ({"Makefile": "test:\n\tA=a uv run --with pytest pytest -q -m a\n\tpytest -m b\n"}, None, ("-q",), {"A": "a"}),
         ({"tox.toml": TOX_TOML}, "/workspace/tests", (f"--basetemp={SCRATCH}", "-q"), {"A": "/workspace/a", "B": "b"}),
         ({"pyproject.toml": HATCH}, None, ("-W", "error", "tests"), {"A": "/workspace/a", "B": "b"}),
         ({"noxfile.py": NOX}, None, ("-q",), {"A": "a", "B": "b"}),

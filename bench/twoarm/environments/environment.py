@@ -30,7 +30,7 @@ git -c init.defaultBranch=main init --quiet
 printf '[user]\\n\\tname = Developer\\n\\temail = developer@localhost\\n[gc]\\n\\tauto = 0\\n' >>.git/config
 mkdir -p .git/info
 echo '* !text !crlf !eol !ident !working-tree-encoding' >.git/info/attributes
-git -c core.compression=0 -c core.bigFileThreshold=1 add --all --force
+git -c core.protectNTFS=false -c core.compression=0 -c core.bigFileThreshold=1 add --all --force
 touch {UNTRACKED}
 git ls-files -z --cached --ignored --exclude-from={UNTRACKED} | git update-index -z --force-remove --stdin
 git -c maintenance.auto=false commit --quiet --allow-empty --message 'Initial commit'

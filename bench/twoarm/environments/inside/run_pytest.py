@@ -100,8 +100,8 @@ class Overrides:
 
 
 class Reporter:
-    def __init__(self, skip: list[str], canary: str, events: Events) -> None:
-        self._skip, self._canary, self._events = set(skip), canary, events
+    def __init__(self, skip: list[str], canary: str, lint: bool, events: Events) -> None:
+        self._skip, self._canary, self._lint, self._events = set(skip), canary, lint, events
         self._paths: dict[str, Path] = {}  # by node id, which starts from pytest's rootdir
         self.has_run_all = False
 
@@ -123,7 +123,7 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection_modifyitems(self, session: Any, items: list[Any]) -> Generator[None, Any, None]:
         """The canaries run last, when the project's code has had its chance, whatever the project deselects."""
-        items[:] = filter(is_test, items)
+        items[:] = [item for item in items if self._lint or is_test(item)]
         module = import_canaries(self._canary)
         # Those in a folder meet the hooks and fixtures that its tests meet. Those apart meet none, so none skips.
         modules = filter(None, (item.getparent(pytest.Module) for item in items))
@@ -251,7 +251,7 @@ def pose_as_python_m_pytest(arguments: list[str]) -> None:
 def main() -> int:
     request = json.loads((JOB / "request.json").read_bytes())
     files, options, events = request["files"], request["options"], Events(request["report"])
-    reporter = Reporter(request["skip"], request["canary"], events)
+    reporter = Reporter(request["skip"], request["canary"], request["lint"], events)
     pose_as_python_m_pytest([*options, *files])
     try:
         status = int(pytest.main(plugins=[Overrides(files, options, events), reporter]))

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, pairwise
 from typing import Any
 
 from twoarm.environments.environment import TestCommand
@@ -71,7 +71,7 @@ def _pytest_command(job: _Job, top: str) -> TestCommand | None:
     for words in job.commands:
         if words[:1] == ["cd"]:
             folder = posixpath.join(folder, *words[1:2])
-        before = list(takewhile(lambda word: posixpath.basename(word) not in ("pytest", "py.test"), words))
+        before = words[: _place_of_pytest(words)]
         launcher = [word for word in before if word != "env" and not _ASSIGNMENT.fullmatch(word)]
         if len(before) < len(words) and (not launcher or launcher[-1] == "-m" or "run" in launcher):
             python = list(dropwhile(lambda word: not re.fullmatch(r"(.*/)?python[\d.]*", word), launcher))
@@ -89,8 +89,15 @@ def _pytest_command(job: _Job, top: str) -> TestCommand | None:
     return next(iter(found), None)
 
 
+def _place_of_pytest(words: Sequence[str]) -> int:
+    for place, (previous, word) in enumerate(pairwise(["", *words])):
+        if posixpath.basename(word) in ("pytest", "py.test") and previous not in ("--with", "--group", "--extra"):
+            return place
+    return len(words)
+
+
 def _without_selection(options: Sequence[str]) -> tuple[str, ...]:
-    pairs = zip(["", *options], options, strict=False)
+    pairs = pairwise(["", *options])
     return tuple(word for previous, word in pairs if previous not in ("-m", "-k") and word[:2] not in ("-m", "-k"))
 
 
@@ -295,5 +302,7 @@ def _make(project: _Project) -> Iterator[_Job]:
         exported |= {name} if export else set()
     for target in _TEST_NAMES:
         for recipe in re.findall(rf"(?m)^{target} *:(?!=).*\n((?:\t.*\n?)+)", text):
+            commands = []
             for line in recipe.splitlines():  # each has a shell of its own
-                yield _Job(_shell_commands(filled(line).lstrip("\t@-+ ")), {name: values[name] for name in exported})
+                commands += [["cd", project.folder], *_shell_commands(filled(line).lstrip("\t@-+ "))]
+            yield _Job(commands, {name: values[name] for name in exported})

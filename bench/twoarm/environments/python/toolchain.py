@@ -112,9 +112,12 @@ class Python(Toolchain):
     def plan(self, exam: Exam) -> Plan:
         needs = exam.environment.dependencies
         command = needs.command or TestCommand()
+        # A task from before pins had hashes was validated from the repository's top, and may require a linter's items.
+        is_older = not needs.hashes
         request = {
             "files": [f"{WORKSPACE}/{path}" for path in exam.test_files],
-            "options": command.options,
+            "options": ("--rootdir", WORKSPACE, "--confcutdir", WORKSPACE) if is_older else command.options,
+            "lint": is_older,
             "report": f"{REPORTS}/pytest.jsonl",
             "skip": sorted(exam.skip),
             "canary": exam.canary,
