@@ -45,6 +45,7 @@ def test_a_damaged_environment_is_built_again_and_no_box_opens_without_its_inter
     assert environments.check(environment)
     with environments.open(environment, [], [], Resources()) as held:
         assert held.box.run(["python", "-c", "from iniconfig import IniConfig"], 60, held.variables).ok
+    assert environments.rebuilds == 2
     sandbox.store.discard(mount.volume)
 
 

@@ -40,6 +40,7 @@ class Environments:
         self.sandbox = sandbox
         self.repository = repository
         self.toolchains = {name: kind(sandbox, repository) for name, kind in _TOOLCHAINS.items()}
+        self.rebuilds = 0  # how often a check has found something damaged
         self._checking = threading.RLock()
 
     def toolchain_of(self, environment: Environment) -> Toolchain:
@@ -61,13 +62,16 @@ class Environments:
 
     def check(self, environment: Environment) -> bool:
         """Proves that the cache holds the environment as it was built, or builds it again. Returns whether it did."""
+
+        def fill() -> Sequence[Mount]:
+            return self.toolchain_of(environment).kit(environment, []).mounts
+
         with self._checking:
-            is_rebuilt = self.check_volumes(lambda: self.toolchain_of(environment).kit(environment, []).mounts)
-            if not self._why_it_does_not_start(kit := self.ensure(environment)):
+            is_rebuilt = self.check_volumes(fill)
+            if not self._why_it_does_not_start(self.ensure(environment)):
                 return is_rebuilt
-            for mount in kit.mounts:
-                self.sandbox.store.discard(mount.volume)
-            self.check_volumes(lambda: self.toolchain_of(environment).kit(environment, []).mounts)
+            self._discard({mount.volume for mount in fill()})
+            self.check_volumes(fill)
             if problem := self._why_it_does_not_start(self.ensure(environment)):
                 needs = environment.dependencies
                 raise BuildError(
@@ -87,12 +91,16 @@ class Environments:
                     volumes, error = self.sandbox.store.in_use, failure
                 if not (damaged := damaged_among(self.sandbox, volumes) - discarded):
                     break
-                for volume in damaged:
-                    self.sandbox.store.discard(volume)
+                self._discard(damaged)
                 discarded |= damaged
         if error:
             raise error
         return bool(discarded)
+
+    def _discard(self, volumes: Iterable[str]) -> None:
+        self.rebuilds += 1
+        for volume in volumes:
+            self.sandbox.store.discard(volume)
 
     def _why_it_does_not_start(self, kit: Kit) -> str | None:
         if not kit.probe:
