@@ -124,4 +124,7 @@ def _problems(arm: ArmSummary) -> Iterator[tuple[int, str]]:
             arm.model.unknown_usage,
             "the provider gave no token counts. Medians leave them out, and intervals allow for any amount.",
         )
-        yield arm.flags.get("usage_partial", 0), "a call ended before its final counts, so tokens and cost are too low."
+        yield (
+            arm.flags.get("usage_partial", 0),
+            "a call ended before its final counts, so tokens are too low and cost is partly an estimate.",
+        )

@@ -18,11 +18,11 @@ WORKSPACE = "/workspace"
 
 class CheckoutFinder:
     def __init__(self, checkout: str) -> None:
-        self.checkout = checkout
+        from importlib.util import spec_from_file_location  # once it is installed, an import would come back to it
+
+        self.checkout, self.spec_of = checkout, spec_from_file_location
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        from importlib.util import spec_from_file_location
-
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         spec = next(filter(None, (each.find_spec(name, path) for each in later if hasattr(each, "find_spec"))), None)
         if not (spec and spec.origin and spec.origin.startswith(WORKSPACE + "/")):
@@ -32,7 +32,7 @@ class CheckoutFinder:
             return spec
         # What the build generated lies only in the workspace, so a package's folder there comes second.
         folders = spec.submodule_search_locations and [os.path.dirname(twin), *spec.submodule_search_locations]
-        return spec_from_file_location(name, twin, submodule_search_locations=folders)
+        return self.spec_of(name, twin, submodule_search_locations=folders)
 
 
 folder = os.path.realpath("/proc/self/cwd")
