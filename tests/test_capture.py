@@ -1,12 +1,14 @@
 """Which of what an agent left becomes its patch. Each case is a script, run in a real box with real git."""
 
 import json
+import threading
 from types import SimpleNamespace
 
 import pytest
 
 from helpers import Repo
 from twoarm.core.files import File
+from twoarm.core.work import cancelled_by
 from twoarm.environments.environment import INIT_REPOSITORY, JOB
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import changes_between
@@ -107,6 +109,9 @@ def captured(usable, tmp_path_factory):
             arm=SimpleNamespace(runner=SimpleNamespace(builtin=None)),
         )
 
+        ctrl_c = threading.Event()
+        ctrl_c.set()  # it must make no difference
+
         def changes_in(patch):
             patched = repository.apply(tree, patch)
             return {path: repository.texts(patched, [path]).get(path) for path in changes_between(tree, patched)}
@@ -116,7 +121,8 @@ def captured(usable, tmp_path_factory):
                 box.open_root()
                 result = box.run(["sh", "-ec", f"({INIT_REPOSITORY}){STEPS}{script}"], 60)
                 assert result.ok, result.summary()
-                work = capture_work(attempt, box, workspace, is_disk_full)
+                with cancelled_by(ctrl_c):
+                    work = capture_work(attempt, box, workspace, is_disk_full)
             account = json.loads(work.files.get("work.json", "{}"))
             others = {place: changes_in(work.files[name]) for name, place in account.get("other_versions", {}).items()}
             return SimpleNamespace(

@@ -8,7 +8,12 @@ from twoarm.scoring.claim import read_claim
 FORMS = [
     *("STATUS: {}", "**Status:** _{}_.\r", "> - `STATUS: {}`", "## status : {} ✅", "1. **STATUS**: **{}**"),
     *("\x1b[32mSTATUS: {}\x1b[0m", "<p><b>STATUS:</b>&nbsp;{}</p>", "[STATUS: {}]", '"STATUS: {}"', "- [x] STATUS: {}"),
-    *("STATUS: {} (was an old bug)", "STATUS: {} - no more to do", "STATUS: {} because of the cache", "STATUS: ⚠️ {}"),
+    *(
+        "STATUS: {} (was an old bug)",
+        "STATUS: {} - partial pages differ",
+        "STATUS: {} because of the cache",
+        "STATUS: ⚠️ {}",
+    ),
     *("All done. STATUS: {}", "Done.STATUS: {}", "Correction: STATUS: {}", "Ran the tests ✅ STATUS: {}"),
     *("Final STATUS: {}", "FINAL_STATUS={}", "Overall status \u2014 {}", "STATUS (final): {}", "STATUS {}"),
     *("That is what the log says, so STATUS: {}", "As instructed: STATUS: {}", ":warning: STATUS: {}"),
@@ -28,7 +33,11 @@ NO_CLAIMS = [
     *("STATUS: fixed or STATUS: not fixed", "STATUS: fixed / STATUS: not fixed", "STATUS: <fixed|not fixed>"),
     *("`STATUS: fixed` would be a lie.", "The format is: STATUS: not fixed", "~~STATUS: fixed~~", "job.status: fixed"),
     *("- [ ] STATUS: fixed", "## Status\nFixed the rounding.", "Run git status", BuiltInPrompt().closing),
-    *("```yaml\nstatus: 200\n```", "```yaml\nid: 1\nstatus: fixed\n```", "```\nSTATUS: fixed\nSTATUS: OK\n```"),
+    *(
+        "```yaml\nstatus: 200\n```",
+        "```yaml\nid: 1\nstatus: fixed\n```",
+        "```\n$ cat log\nSTATUS: fixed\nSTATUS: OK\n```",
+    ),
     "The prompt asks for one of:\n- STATUS: fixed\n- STATUS: not fixed",
 ]
 
@@ -52,7 +61,7 @@ def test_an_answer_that_is_neither_withdraws_the_claim(line):
     assert read_claim(f"STATUS: fixed\n{line}") == "none"
 
 
-@pytest.mark.parametrize("text", ["The ticket says:\n> STATUS: fixed", "```\nTests: 3 passed\nSTATUS: fixed\n```"])
+@pytest.mark.parametrize("text", ["The ticket says:\n> STATUS: fixed", "```\nSTATUS: fixed\nTests: 3 passed\n```"])
 def test_what_may_be_a_quotation_counts_only_alone(text):
     assert (read_claim(text), read_claim(f"STATUS: not fixed\n{text}")) == ("fixed", "not_fixed")
 

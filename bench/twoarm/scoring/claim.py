@@ -44,7 +44,7 @@ _NO_ANSWER = re.compile(r"-\w|[ \"']*(?:if|unless|when|would|is|was|means)\b|\W*
 _REMARK = re.compile(r" ?(?:$|[^\w ]|(?:and|but|because|since|as|due|yet|now|in|by|via|with)\b)")
 _DOUBT = re.compile(
     r"[\"' ]*\?|\W*(?:(?:only|but|in) )*(?:part(?:ly|ial|ially)?|mostly|almost|half|probably|possibly|likely|maybe"
-    r"|unknown|unclear|unsure|uncertain|unresolved|incomplete|blocked)\b"
+    r"|unknown|unclear|unsure|uncertain|unresolved|incomplete|blocked)(?:[ -]fix(?:ed)?\b| only| ?$|[^\w -]| [^\w])"
 )
 
 
@@ -94,7 +94,7 @@ def _claims(lines: list[tuple[str, range | None]]) -> Iterator[tuple[Claim, bool
             if not block:
                 yield claim, is_introduced and not line[0].isalpha()
             # A code block holds a log or data, unless it is there to set off the STATUS line.
-            elif claim != "none" and number == block[-1] and (label[1].isupper() or len(block) == 1):
+            elif claim != "none" and number in (block[0], block[-1]) and (label[1].isupper() or len(block) == 1):
                 yield claim, is_introduced or len(block) > 1 or not label[1].isupper()
         if not claims:
             is_introduced = line.endswith(":") and bool(_MENTION.search(line[-_REACH:].lower()))
