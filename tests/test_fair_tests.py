@@ -1,16 +1,46 @@
 """What the hidden tests may ask of an agent, and which files come with them."""
 
+import ast
+import re
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from helpers import Repo, StudyFolder
 from twoarm.core.files import File
-from twoarm.environments.test_files import find_test_data
-from twoarm.mining.new_messages import NewMessages
+from twoarm.environments.test_files import choose_test_files, find_test_data
+from twoarm.environments.test_files import test_definitions as definitions_in
+from twoarm.mining.answers import answer_in_base
+from twoarm.mining.fix import Fix, Versions, versions
 from twoarm.mining.new_names import NewNames
+from twoarm.mining.private_details import variants
 from twoarm.mining.prose import solution_in
+from twoarm.mining.reported_bug import ReportedBug
+from twoarm.mining.usage import Usage, sorted_by_use
 from twoarm.repository.git import Repository
+from twoarm.repository.trees import changes_between
+from twoarm.scoring.paths import PathRules, Patterns
+from twoarm.study.settings import PathChoice
+from twoarm.study.study import BuiltInPatterns
 
-NO_MESSAGES = NewMessages(({}, {}), ({}, {}), "", [])
+RULES = PathRules(Patterns(include=("AGENTS.md",), exempt=()), Patterns(include=BuiltInPatterns().tests, exempt=()))
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    return Repository(Repo(tmp_path_factory.mktemp("fair") / "repo").path, tmp_path_factory.mktemp("scratch"))
+
+
+def tree_of(repository, files):
+    return repository.store(File(path, text.encode()) for path, text in files.items())
+
+
+def fix_of(repository, before, changes, statement=""):
+    base, reference = tree_of(repository, before), tree_of(repository, before | changes)
+    changed = changes_between(base, reference)
+    sides = (filter(RULES.is_counted, changed), (path for path in changed if path in RULES.tests))
+    return Fix(repository, base, reference, statement, *(versions(repository, base, reference, s) for s in sides))
 
 
 @pytest.mark.parametrize(
@@ -29,17 +59,14 @@ NO_MESSAGES = NewMessages(({}, {}), ({}, {}), "", [])
 )
 def test_what_only_the_fix_has_is_told_from_the_bug(failure, statement, missing):
     after = {"old.c": "folded", "src/ascii.c": ""}
-    names = NewNames({"old.c": ""}, after, {"t": "folded"}, statement, [], NO_MESSAGES, are_allowed=False)
-    assert names.missing_in(failure, "t::test_it") == missing
+    assert NewNames(Versions({"old.c": ""}, after), {"t": "folded"}, statement).missing_in(failure) == missing
 
 
-def test_a_file_that_the_product_reads_is_never_test_data(tmp_path, tmp_path_factory):
+def test_a_file_that_the_product_reads_is_never_test_data():
     data = ["src/main/resources/a.txt", "app/resources/b.txt", "conf/messages.properties", "cases/d.txt", "x/e.txt"]
     test = 'open("src/main/resources/a.txt", "test/resources/name.txt", "messages.properties", f"cases/{n}", "e.txt")'
-    repo = Repo(tmp_path / "repo")
-    commit = repo.commit("Start", {**dict.fromkeys(data, "x"), "tests/t.py": test, "app.py": 'bundle("messages")'})
-    repository = Repository(repo.path, tmp_path_factory.mktemp("scratch"))
-    assert find_test_data(repository, repository.tree(commit), data, ["tests/t.py"], ["app.py"]) == data[-2:]
+    found = find_test_data(dict.fromkeys(data), [*data, "tests/t.py"], {"tests/t.py": test}, ['bundle("messages")'])
+    assert found == data[-2:]
 
 
 def test_a_trackers_resolution_heading_describes_the_fix():
@@ -55,39 +82,211 @@ def test_a_mistyped_folder_is_named(origin, tmp_path):
 
 def test_a_word_in_comments_is_no_new_name():
     after, tests = {"a.py": "strict = 1  # the mantissa"}, {"t.py": "# mantissa\nf(strict=1)"}
-    assert NewNames({"a.py": ""}, after, tests, "", [], NO_MESSAGES, are_allowed=False).suspects() == {"strict"}
+    assert NewNames(Versions({"a.py": ""}, after), tests, "").shared() == {"strict"}
 
 
-RAISING = 'raise ValueError(f"{name} was given more than once")'
-MATCHING = """
-def test_words():
-    with raises(ValueError, match="given more than once"):
-
-        parse()
-def test_kind():
-    with raises(ValueError):
-        parse()
-"""
+PYTHON = {
+    "src/app/__init__.py": "",
+    "src/app/core.py": "",
+    "tests/test_core.py": "from app import core\nfrom helpers import make\ndef test_it():\n    pass\n",
+    "tests/helpers.py": "",
+    "tests/conftest.py": "",
+}
+USES_FAKES = {"src/app/fakes.py": "def printer():\n    pass\n", "tests/conftest.py": "import app.fakes"}
+GO = {"a.go": 'import (\n"testing"\n"x.invalid/m/testing"\n)', "a_test.go": 'import "x.invalid/m/internal/testutil"'}
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "tests", "statement", "unfair", "is_suspect"),
+    ("files", "shipped", "helpers"),
     [
-        ("", RAISING, MATCHING, "", ["test_words"], True),
-        ("", RAISING, MATCHING, "It should say 'x was Given more than once'.", [], False),
-        ('raise KeyError("given more than once!")', RAISING, MATCHING, "", [], True),
-        ("", f"pass  # {RAISING}", MATCHING, "", [], False),
-        ("", RAISING, 'def test_kind():\n    """Not given more than once."""', "", [], False),
-        ("", RAISING, 'it("is given more than once", () => {})', "", [], False),
-        ("", 'sql = "ON DELETE SET NULL"', 'def test_words():\n    same("a ON DELETE SET NULL")', "", [], False),
+        (
+            {"src/app/core.py": "from . import (\n  a,\n  ab_test,\n)", "src/app/ab_test.py": "def test_x(): 1"},
+            ["src/app/ab_test.py"],
+            [],
+        ),
+        (
+            {"src/app/cli.py": "def main():\n    import app.test_utils", "src/app/test_utils.py": ""},
+            ["src/app/test_utils.py"],
+            [],
+        ),
+        ({"src/app/core.py": 'load("app.ab_test:run")', "src/app/ab_test.py": ""}, ["src/app/ab_test.py"], []),
+        (
+            {
+                "src/app/core.py": "import testing",
+                "testing/__init__.py": "from .b import c",
+                "testing/b.py": "",
+                "testing/a.txt": "",
+                "testing/conftest.py": "",
+            },
+            ["testing/__init__.py", "testing/a.txt", "testing/b.py"],
+            [],
+        ),
+        ({"benchmarks/b.py": "from tests.helpers import make", "noxfile.py": "import tests.helpers"}, [], []),
+        (
+            {"src/app/core.py": "import helpers, conftest, tests.conftest\ndef check():\n    import tests.helpers"},
+            [],
+            [],
+        ),
+        (USES_FAKES, [], ["src/app/fakes.py"]),
+        (USES_FAKES | {"README.md": "Use `app.fakes`."}, [], []),
+        (USES_FAKES | {"tests/test_fakes.py": "def test_it():\n    pass"}, [], []),
+        (USES_FAKES | {"src/app/core.py": "from .fakes import printer"}, [], []),
+        (
+            GO | {"testing/t.go": "", "testing/t_test.go": "func TestIt() {}", "internal/testutil/u.go": ""},
+            ["testing/t.go"],
+            ["internal/testutil/u.go"],
+        ),
+        (
+            {
+                "src/index.ts": 'export {\n a,\n} from "./api.spec.js"\n// import "../test/setup"',
+                "src/api.spec.ts": "",
+                "test/setup.ts": "",
+                "src/test-utils.ts": "",
+                "test/a.test.ts": 'import "../src"\nconst u = require("@/test-utils")',
+            },
+            ["src/api.spec.ts"],
+            ["src/test-utils.ts"],
+        ),
+        (
+            {
+                "tests/check.c": '#include "../lib/a.h"',
+                "lib/a.h": "",
+                "lib/a.c": '#include "ab_test.h"',
+                "lib/ab_test.h": "",
+                "lib/ab_test.c": "",
+            },
+            ["lib/ab_test.c"],
+            [],
+        ),
     ],
 )
-def test_only_a_test_that_asks_for_made_up_words_is_unfair(before, after, tests, statement, unfair, is_suspect):
-    source, base = ({"a.py": before}, {"a.py": after}), [File("a.py", before.encode())]
-    messages = NewMessages(source, ({}, {"t.py": tests}), statement, base)
-    names = NewNames(*source, {"t.py": tests}, statement, base, messages, are_allowed=False)
-    assert [
-        test for test in ("test_words", "test_kind") if names.missing_in("DID NOT RAISE", f"t.py::{test}")
-    ] == unfair
-    assert bool(messages.suspects) == is_suspect
-    assert bool(names.missing_in('Expected: "x was given more than once"', "t.js::it")) == bool(unfair)
+def test_who_imports_a_file_tells_test_from_source(repository, files, shipped, helpers):
+    tree = tree_of(repository, PYTHON | files)
+    found = sorted_by_use(Usage(repository, tree, RULES, PathChoice()), tree, ["src/app/core.py"], "")
+    assert list(map(sorted, found)) == [shipped, helpers]
+
+
+def test_a_helper_that_the_statement_speaks_of_is_source(repository):
+    tree = tree_of(repository, PYTHON | USES_FAKES)
+    usage = Usage(repository, tree, RULES, PathChoice())
+    assert sorted_by_use(usage, tree, ["src/app/core.py"], "printer() jams") == (set(), set())
+
+
+@pytest.mark.parametrize(
+    ("changed", "reader", "text"),
+    [
+        ("tests/cases/new.json", "tests/test_a.py", "(HERE / 'cases').iterdir()"),
+        ("tests/new.yaml", "tests/test_a.py", "HERE.glob('*.yaml')"),
+        ("tests/cases/new.py", "tests/test_a.py", "glob('tests/cases/*')"),
+        ("tests/__snapshots__/test_a.ambr", "tests/test_a.py", ""),
+        ("tests/table.py", "tests/test_imports.py", ""),
+        ("a/testdata/new.txt", "a/a_test.go", "loadAll()"),
+        ("test/fixtures/new/in.md", "test/a.test.ts", "readdirSync(join(dir, `fixtures`))"),
+    ],
+)
+def test_an_unchanged_module_that_reads_a_changed_file_runs_too(changed, reader, text):
+    modules = {"other/test_changed.py": "", "other/test_not.py": "", reader: text}
+    chosen = choose_test_files(modules, ["other/test_changed.py", changed], {"tests/test_imports.py": [changed]})
+    assert set(chosen) == {"other/test_changed.py", reader}
+
+
+@pytest.mark.parametrize(
+    ("text", "run_as"),
+    [
+        ("@fixture\ndef test_data():\n    pass\n\n@mark(\n  1)\ndef test_a(\n    x,\n):\n    END\n", "Case::test_a[1]"),
+        ("func testAll() {}\nfunc TestMain() {}\nfunc (s *S) TestA() {\n\tEND\n}\n", "TestSuite/TestA/sub"),
+        ('describe("a", () => {\n  it.skip("isn\'t odd", () => {\n    END\n  })\n})', "a > isn't odd"),
+        ('test.each([\n  [f("x")],\n])("adds %i to $b", () => {\n  END\n})', "adds 1 to two"),
+        ("  @Test\n  void rounds() {\n    END\n  }\n", "rounds()"),
+    ],
+)
+def test_a_test_is_found_where_it_is_written(text, run_as):
+    (found,) = definitions_in("t", text)
+    assert "END" in found.text
+    assert found.is_run_as(run_as)
+    assert not found.is_run_as("test_another")
+
+
+RAISING = 'raise ValueError(f"{name} was given more than once")'
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "statement", "reworded"),
+    [
+        ("", RAISING, "", 'raise ValueError(f"{name} blah blah blah blah blah")'),
+        ("", RAISING, "Say it is given more than once.", 'raise ValueError(f"{name} blah given more than once")'),
+        ("", 'msg = (\n  "size must be set\\n")', "Size must never be set", 'msg = (\n  "size must blah be set\\n")'),
+        ("", 'raise KeyError("empty")', "", 'raise KeyError("blah")'),
+        ("", 'return "more than %(n)s"', "", 'return "blah blah %(n)s"'),
+        ("", RAISING, "It should say 'x was Given more than once'.", None),
+        ('raise KeyError("was given more than once!")', RAISING, "", None),
+        (RAISING, f"{RAISING}\n{RAISING}", "", None),
+        ("", f"pass  # {RAISING}", "", None),
+        ("", 'def fail():\n    """It is given more than once."""', "", None),
+        ("", 'sql = "ON DELETE SET NULL"', "", None),
+        ("", 'raise_if("more than once" in text, error == "more than twice")', "", None),
+        ("", 'run("git status")', "", None),
+    ],
+)
+def test_only_made_up_wording_is_reworded(repository, before, after, statement, reworded):
+    fix = fix_of(repository, {"a.py": before}, {"a.py": after}, statement)
+    found = variants(fix, {"tests/golden.txt": "given more than once"}, fix.source.after)
+    assert [variant.texts["a.py"] for variant in found] == ([reworded] if reworded else [])
+
+
+def test_a_message_that_the_base_words_in_two_ways_cannot_be_copied(repository):
+    both = 'fail("n must be at least one")\nfail("n must be at least 1")\n'
+    fix = fix_of(repository, {"a.py": both}, {"a.py": both + 'fail("n must be at least one")'})
+    assert [variant.detail for variant in variants(fix, {}, {})] == ["the words “n must be at least one”"]
+
+
+@given(
+    st.lists(st.sampled_from(["bad", "size", " ", " ", "{size!r:>{n}}", "{{", "}}", "\\n", "\\x41", "'", '\\"', "%s"]))
+)
+def test_rewording_keeps_the_code_and_its_values(repository, pieces):
+    code = f'raise ValueError(f"{"".join(pieces)}")'
+    fix = fix_of(repository, {}, {"a.py": code})
+
+    def shape(text):
+        return re.findall(r"id='\w+'", ast.dump(ast.parse(text)))
+
+    assert all(shape(variant.texts["a.py"]) == shape(code) for variant in variants(fix, {}, {}))
+
+
+LINE = "return math.ceil(rows / size) if rows else 0"
+BUGGY = "def pages(rows, size):\n    return rows // size\n"
+
+
+@pytest.mark.parametrize(
+    ("others", "is_certain"),
+    [
+        ({"CHANGELOG.md": "It is `math.ceil(rows / size) if rows else 0` now."}, True),
+        ({"patches/next.patch": f"-    return rows // size\n+    {LINE}\n"}, True),
+        ({"AGENTS.md": f"Write `{LINE}`."}, True),
+        ({"b.py": f"# TODO: {LINE}\n"}, True),
+        ({"dist/bundle.py": f"def p(rows, size): {LINE}\n"}, True),
+        ({"generated/a.py": f"# Generated\ndef pages(rows, size):\n    {LINE}\n"}, True),
+        ({"b.py": f"def sheets(rows, size):\n    {LINE}\n", "README.md": LINE}, None),
+        ({"CHANGELOG.md": "pages() counts rows / size, and the last page."}, None),
+    ],
+)
+def test_a_base_that_holds_the_fix_is_told_from_one_that_shares_a_line(repository, others, is_certain):
+    fixed = f"def pages(rows, size):\n    {LINE}\n"
+    answer = answer_in_base(fix_of(repository, {"a.py": BUGGY, **others}, {"a.py": fixed}))
+    assert (answer and answer.is_certain) == is_certain
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "after", "test"),
+    [
+        ("tests/t.py", "@mark.xfail(\n  reason='a')\n{}", "def test_a():\n    assert f()\n", "tests/t.py::test_a"),
+        ("a_test.go", 'func TestA() {{\n\tt.Skip("a")\n\tf()\n}}', "func TestA() {\n\tf()\n}", "m::TestA"),
+        ("a.test.js", 'it.skip("adds", () => {{\n  f()\n}})', 'it("adds", () => {\n  f()\n})', "a.test.js::adds"),
+    ],
+)
+def test_a_hidden_test_that_the_base_has_marked_is_noticed(repository, path, before, after, test):
+    def marked(old):
+        return ReportedBug(fix_of(repository, {path: old}, {path: after}), {}).marked_in_base([test])
+
+    assert marked(before.format(after)) == [test]
+    assert marked(before.format(after).replace("f()", "g()")) == []

@@ -2,14 +2,17 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from twoarm.environments.exams import TestRun
 from twoarm.environments.reports import Outcome
-from twoarm.environments.test_files import function_of
+from twoarm.mining.fix import Fix
 from twoarm.mining.new_names import NewNames
+from twoarm.mining.private_details import Variant
 from twoarm.mining.reasons import Dropped
+from twoarm.mining.reported_bug import ReportedBug, Unproven
+from twoarm.repository.trees import Changes
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.settings import ValidationSettings
 
@@ -17,6 +20,7 @@ from twoarm.study.settings import ValidationSettings
 HANG_SECONDS, HANG_FACTOR = 10, 5
 _MOST_RESTARTS = 4
 _FAILING = ("failed", "error", "unfinished")
+_NEVER_RAN = "The runner never ran it. An option, a marker or a build tag may leave it out."
 _MISSING_SOFTWARE = re.compile(r"ModuleNotFoundError|ImportError|PackageNotFoundError|Cannot find (module|package)")
 
 
@@ -33,46 +37,76 @@ class FlipFinder:
     def __init__(
         self,
         tests: HiddenTests,
-        new_tests: Collection[str],
-        new_names: NewNames,
+        fix: Fix,
+        bug: ReportedBug,
         settings: ValidationSettings,
         log: list[str],
+        allows_new_names: bool,
     ) -> None:
-        self._tests = tests
-        self._new_tests = new_tests
-        self._new_names = new_names
+        self._tests, self._fix, self._bug = tests, fix, bug
+        self._new_names = NewNames(fix.source, fix.tests.after, fix.statement)
+        self._allows_new_names = allows_new_names
         self._settings = settings
         self._resources = settings.resources
         self._log = log
         self._flips = Flips()
+        self._patience = settings.test_seconds
+        self.passed_with_fix: set[str] = set()
 
-    def find(self) -> Flips:
+    def find(self, variants: Iterable[Variant]) -> Flips:
         flips = self._flips
         self._log.append("== A runner's own counts and status may include canaries, which twoarm adds and which fail.")
         first = self._with_fix(0)
-        patience = min(self._settings.test_seconds, max(HANG_SECONDS, math.ceil(HANG_FACTOR * first.exit.seconds)))
-        roles = self._roles(first, patience, 0) if first.passed else {}
-        if "fail_to_pass" not in roles.values():
-            raise self._why_nothing_flips(first, roles)
+        self.passed_with_fix = first.passed
+        self._patience = min(self._patience, max(HANG_SECONDS, math.ceil(HANG_FACTOR * first.exit.seconds)))
+        roles = self._roles(first, 0)
+        unfair = self._unfair(variants, roles) if _flipping(roles) and not self._allows_new_names else {}
+        if not _flipping(roles | unfair):
+            raise self._why_nothing_flips(first, roles | unfair)
         # Each pass has another hash seed, so that tests which lean on the order of a set show up.
         for seed in range(1, self._settings.passes):
-            again = self._roles(self._with_fix(seed), patience, seed)
+            again = self._roles(self._with_fix(seed), seed)
             roles = {test: roles[test] if roles.get(test) == again.get(test) else "unstable" for test in roles | again}
+        roles |= unfair
+        if not _flipping(roles):
+            raise Dropped("unstable_tests", _listed([t for t, role in roles.items() if role == "unstable"]))
+        if doubt := self._bug.doubt(roles, lambda changes: self._with_other_fix("without a part of the fix", changes)):
+            finding = f"The tests that flip pass without the change to {doubt.part}"
+            raise _why_unproven(first, doubt.tests[0], finding) if doubt.tests else Dropped("other_tests_flip", finding)
+
         for test, role in roles.items():
             if role in ("fail_to_pass", "pass_to_pass"):
                 (flips.fail_to_pass if role == "fail_to_pass" else flips.pass_to_pass).add(test)
             else:
                 flips.left_out[test] = role
-        if not flips.fail_to_pass:
-            raise Dropped("unstable_tests", _listed([t for t, role in roles.items() if role == "unstable"]))
         if "unstable" in roles.values():
             flips.flags.add("unstable_tests_left_out")
-        if suspects := self._new_names.suspects() - {role.partition(": ")[2] for role in roles.values()}:
-            self._log.append(
-                f"== Words of both the fix and its tests, and not of the statement: {', '.join(sorted(suspects)[:20])}"
-            )
-            flips.flags.add("may_need_new_name")
+        if suspects := self._fix.not_in_base(self._new_names.shared()) - set(_needed_names(roles)):
+            self._flag("may_need_new_name", "Words of both the fix and its tests, and not of the statement", suspects)
+        if marked := self._bug.marked_in_base(flips.fail_to_pass):
+            self._flag("tests_in_base", "Tests that the base has, marked as skipped or failing", marked)
         return flips
+
+    def _flag(self, flag: str, meaning: str, evidence: Iterable[str]) -> None:
+        self._log.append(f"== {meaning}: {', '.join(sorted(evidence)[:20])}")
+        self._flips.flags.add(flag)
+
+    def _unfair(self, variants: Iterable[Variant], roles: Mapping[str, str]) -> dict[str, str]:
+        """The new roles of the flipping tests that the same fix fails, once it has other words or names."""
+        unfair = {}
+        for variant in variants:
+            run = self._with_other_fix(f"with the fix, but without {variant.detail}", self._fix.edited(variant.texts))
+            for test in _flipping(roles) - run.passed:
+                if test in run.outcomes or variant.may_not_load:
+                    unfair[test] = f"needs_new_name: {variant.detail}"
+                else:  # the rewording itself broke the build, and so shows nothing
+                    self._flips.flags.add("may_need_new_name")
+        return unfair
+
+    def _with_other_fix(self, label: str, changes: Changes) -> TestRun:
+        run = self._tests.run({**self._tests.reference_fix, **changes}, self._resources, 2 * self._patience)
+        self._record(label, run)
+        return run
 
     def _with_fix(self, seed: int) -> TestRun:
         run = self._tests.run(self._tests.reference_fix, self._resources, self._settings.test_seconds, seed)
@@ -84,33 +118,35 @@ class FlipFinder:
             raise Dropped("tests_cannot_run" if never_began else "tests_did_not_finish", run.exit.summary())
         return run
 
-    def _roles(self, fixed: TestRun, patience: int, seed: int) -> dict[str, str]:
+    def _roles(self, fixed: TestRun, seed: int) -> dict[str, str]:
         """For each test that ran with the fix: what it is good for, or why it is left out."""
-        before, messages = self._on_base(fixed, patience, seed)
+        before, messages = self._on_base(fixed, seed) if fixed.passed else ({}, {})
         roles = {}
         for test, after in fixed.outcomes.items():
-            if after != "passed":
+            if test in fixed.known_failures:
+                roles[test] = "known_failure"
+            elif after != "passed":
                 roles[test] = "skipped_with_fix" if after == "skipped" else "fails_with_fix"
             elif before.get(test) == "passed":
                 roles[test] = "pass_to_pass"
             elif before.get(test) not in _FAILING:
                 roles[test] = "not_run_on_base"
-            elif name := self._new_names.missing_in(messages.get(test, ""), test):
+            elif not self._allows_new_names and (name := self._new_names.missing_in(messages.get(test, ""))):
                 roles[test] = f"needs_new_name: {name}"
             else:
                 roles[test] = "fail_to_pass"
         return roles
 
-    def _on_base(self, fixed: TestRun, patience: int, seed: int) -> tuple[dict[str, Outcome], dict[str, str]]:
+    def _on_base(self, fixed: TestRun, seed: int) -> tuple[dict[str, Outcome], dict[str, str]]:
         """The hang or crash may be the bug, so the tests after it are run in a new box."""
         outcomes: dict[str, Outcome] = {}
         messages: dict[str, str] = {}
         for _ in range(1 + _MOST_RESTARTS):
             # Twice what a trial gets, so that an empty change cannot scrape through there.
-            run = self._tests.run({}, self._resources, 2 * patience, seed, skip=outcomes)
+            run = self._tests.run({}, self._resources, 2 * self._patience, seed, skip=outcomes)
             self._record(f"on the base, pass {seed + 1}", run)
             if run.exit.limit == "time":
-                self._flips.hang_seconds = patience
+                self._flips.hang_seconds = self._patience
                 self._flips.flags.add("hangs_on_base")
             nothing_loaded = not (run.completed or run.outcomes or run.unloaded or outcomes)
             for place, message in ({"": run.exit.output[-8000:]} if nothing_loaded else run.unloaded).items():
@@ -124,18 +160,14 @@ class FlipFinder:
         return outcomes, messages
 
     def _why_nothing_flips(self, fixed: TestRun, roles: Mapping[str, str]) -> Dropped:
-        if names := sorted({role.partition(": ")[2] for role in roles.values() if role.startswith("needs_new_name")}):
+        if names := _needed_names(roles):
             return Dropped("needs_new_name", ", ".join(names))
         for place, message in {**fixed.skipped_files, **fixed.unloaded}.items():
             return Dropped("tests_cannot_run", f"{place.rstrip(':')}:\n{message[-800:]}")
-        not_passed = {test: outcome for test, outcome in fixed.outcomes.items() if outcome != "passed"}
-        for test, outcome in not_passed.items():
-            message = fixed.messages.get(test, "")
-            is_new = function_of(test) in self._new_tests
-            if outcome == "error" or _MISSING_SOFTWARE.search(message) or (outcome == "skipped" and is_new):
-                return Dropped("tests_cannot_run", f"{test}:\n{message[-800:]}")
-        if failed := [test for test, outcome in not_passed.items() if outcome == "failed"]:
-            return Dropped("fails_with_fix", _listed(failed))
+        for test in self._bug.unproven(roles):
+            return _why_unproven(fixed, test)
+        if failed := [test for test, role in roles.items() if role == "fails_with_fix"]:
+            return _why_unproven(fixed, Unproven(min(failed), "", "fails_with_fix"))
         return Dropped("no_test_flips") if fixed.passed else Dropped("tests_cannot_run", fixed.exit.summary())
 
     def _record(self, label: str, run: TestRun) -> None:
@@ -143,5 +175,32 @@ class FlipFinder:
         self._log.append(f"{heading} in {run.exit.seconds:.1f} s\n{run.exit.summary(lines=25)}")
 
 
-def _listed(tests: list[str]) -> str:
+def _flipping(roles: Mapping[str, str]) -> set[str]:
+    return {test for test, role in roles.items() if role == "fail_to_pass"}
+
+
+def _needed_names(roles: Mapping[str, str]) -> list[str]:
+    return sorted({role.partition(": ")[2] for role in roles.values() if role.startswith("needs_new_name")})
+
+
+def _why_unproven(fixed: TestRun, test: Unproven, finding: str = "") -> Dropped:
+    """What a test lacks, as the runner tells it."""
+    if test.role.startswith("needs_new_name"):
+        reason, why = "needs_new_name", f"It needs {test.role.partition(': ')[2]}."
+    elif test.role == "not_run":
+        places = {**fixed.skipped_files, **fixed.unloaded}
+        own = (message for place, message in places.items() if test.name.startswith(place))
+        reason, why = "tests_cannot_run", next(own, None) or next(iter(places.values()), _NEVER_RAN)
+    elif test.role == "unstable":
+        reason, why = "unstable_tests", "It differs between passes."
+    elif test.role == "not_run_on_base":
+        reason, why = "tests_cannot_run", "It does not run before the fix."
+    else:
+        why = fixed.why_not_passed(test.name)
+        has_failed = fixed.outcomes[test.name] in ("failed", "passed") and not _MISSING_SOFTWARE.search(why)
+        reason = "fails_with_fix" if has_failed else "tests_cannot_run"
+    return Dropped(reason, f"{finding}\n{test.name.rstrip(':')}:\n{why[-800:]}".strip())
+
+
+def _listed(tests: Sequence[str]) -> str:
     return "\n".join(sorted(tests)[:10])

@@ -16,7 +16,7 @@ from twoarm.mining.rewording import WORDING_REASONS, refuse_unfair_edits, screen
 from twoarm.mining.screen import Screened
 from twoarm.mining.screening import Screening
 from twoarm.mining.sources import Sources
-from twoarm.mining.twins import Twins
+from twoarm.mining.twins import Twins, drop_lost
 from twoarm.mining.validate import Candidate, Validator
 from twoarm.study.decisions import Decisions
 from twoarm.study.tasks import Task, TaskStore
@@ -47,6 +47,7 @@ class Miner:
         ends = ends_of(self._workbench.repository, revisions)
         sources, finished = Sources(self._study, self._progress), self._study.tasks / "finished.json"
         with exclusively(self._study.tasks, ACTIVITY):
+            drop_lost(self._workbench)
             if exports:
                 sources.add_exports(exports)
             sources.say_what_is_missing()
@@ -142,7 +143,7 @@ class Miner:
 
         # What the user rejected must not come back as its backport.
         standing = (t for t in records.stored.values() if t.status == "accepted" or t.reason == "rejected_by_user")
-        twins = Twins(task for task in standing if not may_repeat(task))
+        twins = Twins((task for task in standing if not may_repeat(task)), self._workbench.repository)
 
         def works() -> Iterator[Callable[[], Task]]:
             for candidate in candidates:
@@ -151,8 +152,8 @@ class Miner:
                 yield validate if may_repeat(task) else twins.unless_duplicate(task, validate)
 
         def record(task: Task) -> None:
-            if task.reason == "duplicate":
-                records.drop(task, statements[task.id], Dropped("duplicate", task.detail))
+            if task.reason in ("duplicate", "rewritten"):
+                records.drop(task, statements[task.id], Dropped(task.reason, task.detail))
             else:
                 records.validated(task)
             done(task)

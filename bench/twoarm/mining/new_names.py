@@ -1,12 +1,10 @@
 """Spots tests that fail on the base only for want of a name that the fix made up. No agent could guess it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from twoarm.core.files import File
-from twoarm.environments.test_files import function_of, test_bodies
-from twoarm.mining.new_messages import NewMessages
+from twoarm.mining.fix import Versions, names_in, without_comments
 
 # A bug can cause these too, so they count only for a name that the fix introduces.
 _MISSING_AT_RUN_TIME = re.compile(
@@ -44,55 +42,38 @@ _SHORTEST_SUSPECT = 4
 
 
 class NewNames:
-    def __init__(
-        self,
-        before: Mapping[str, str],
-        after: Mapping[str, str],
-        tests: Mapping[str, str],
-        statement: str,
-        base: Iterable[File],
-        messages: NewMessages,
-        are_allowed: bool,
-    ) -> None:
-        """Each mapping is from path to text. `before` and `after` hold the source files that the fix changes."""
-        self._told = _words({"": statement})
-        self._names = (_words(after) - _words(before) - self._told) & _words(tests)
-        self._in_code = _words(_uncommented(after)) & _words(_uncommented(tests))
-        self._files = {PurePosixPath(path).stem: path for path in after if path not in before}
+    def __init__(self, source: Versions, tests: Mapping[str, str], statement: str) -> None:
+        """`source` holds the files that the fix changes, and `tests` its tests' text, by path."""
+        self._told = names_in(statement)
+        self._names = (_words(source.after) - _words(source.before) - self._told) & _words(tests)
+        self._in_code = _words_of_code(source.after) & _words_of_code(tests)
+        self._files = {PurePosixPath(path).stem: path for path in source.after if path not in source.before}
         self._statement = statement
-        self._base = base
-        self._messages, self._bodies = messages, test_bodies(tests)
-        self._are_allowed = are_allowed
 
-    def missing_in(self, failure: str, test: str) -> str | None:
+    def missing_in(self, failure: str) -> str | None:
         failure = _COLOUR.sub("", failure)
         missing = [name for name in _found(_MISSING_AT_RUN_TIME, failure) if name in self._names]
         missing += [name for name in _found(_MISSING_AT_COMPILE_TIME, failure) if name not in self._told]
         missing += [f"the new signature of {name}" for name in _found(_OTHER_SIGNATURE, failure)]
-        missing += ["a new signature"] * bool(_OTHER_TYPES.search(failure))
+        missing += ["a new signature"] if _OTHER_TYPES.search(failure) else []
         files = (self._files[stem] for stem in _MISSING_FILE.findall(failure) if stem in self._files)
         missing += [path for path in files if PurePosixPath(path).name not in self._statement]
-        if phrase := self._messages.asked_for_in(failure, self._bodies.get(function_of(test), "")):
-            missing.append(f"the words “{phrase}”")
-        return missing[0] if missing and not self._are_allowed else None
+        return missing[0] if missing else None
 
-    def suspects(self) -> set[str]:
-        """Words that the fix and its tests share, and that are nowhere in the base: a new option, or a message."""
-        names = {
+    def shared(self) -> set[str]:
+        """New words that the fix and its tests share, such as an option."""
+        return {
             name for name in self._names & self._in_code if len(name) >= _SHORTEST_SUSPECT and not name[0].isdigit()
         }
-        for file in self._base if names else ():
-            names = {name for name in names if name.encode() not in file.content}
-        return names | set(sorted(self._messages.suspects)[:1])
 
 
 def _found(pattern: re.Pattern[str], text: str) -> list[str]:
     return [re.split(r"[./]", "".join(groups))[-1] for groups in pattern.findall(text)]
 
 
-def _uncommented(texts: Mapping[str, str]) -> dict[str, str]:
-    return {path: re.sub(r"(?m)(^|\s)(#|//) .*", "", text) for path, text in texts.items()}
+def _words_of_code(texts: Mapping[str, str]) -> set[str]:
+    return _words({path: without_comments(path, text) for path, text in texts.items()})
 
 
 def _words(texts: Mapping[str, str]) -> set[str]:
-    return {word for path, text in texts.items() for word in re.findall(r"\w+", f"{path} {text}")}
+    return names_in(*texts, *texts.values())

@@ -40,7 +40,7 @@ def quote_in(statement: str, diff: Diff, read_texts: Callable[[], Texts]) -> Quo
     """A line that the base or the tests also have is a traceback or a reproducer."""
     statement = _as_typed(statement)
     lines = sorted(line for file, added in diff.added.items() if not _EXAMPLES.match(file) for line in added)
-    code = [line for line in lines if _CODE.search(line) and not _NOT_THE_FIX.match(line)]
+    code = code_among(lines)
     quoted = {each: line for each, line in lines_in(statement, code).items() if len(each) >= _SHORT_LINE}
     names = [found[1] for line in lines if (found := _PRIVATE_NAME.match(line)) and found[1] in statement]
     if not quoted and not names:
@@ -59,6 +59,16 @@ def quote_in(statement: str, diff: Diff, read_texts: Callable[[], Texts]) -> Quo
     return Quote(quoted[longest], is_certain and not is_only_names)
 
 
+def code_among(lines: Iterable[str]) -> list[str]:
+    """The lines that tell how a fix works."""
+    return [line for line in lines if _CODE.search(line) and not _NOT_THE_FIX.match(line)]
+
+
+def core_of(line: str) -> str:
+    """A line without the `return`, `if` or assignment in front of it, and without what trails it."""
+    return _LEAD.sub("", _TRAILING.sub("", line))
+
+
 def lines_in(text: str, lines: Iterable[str]) -> dict[str, str]:
     """The lines of code that a text holds, each by the squeezed part of it that is there."""
     text = _as_typed(text)
@@ -68,9 +78,8 @@ def lines_in(text: str, lines: Iterable[str]) -> dict[str, str]:
 
 
 def _as_quoted(line: str, told: str) -> str:
-    """People quote a formula or a long call without the `return`, `if` or assignment in front of it."""
-    line = _TRAILING.sub("", line)
-    whole, bare = squeezed(line), squeezed(_LEAD.sub("", line))
+    """People quote a formula or a long call by its core alone."""
+    whole, bare = squeezed(_TRAILING.sub("", line)), squeezed(core_of(line))
     is_formula = len(bare) >= _SHORT_FORMULA and _OPERATOR.search(bare)
     is_long_call = len(bare) >= _LONG_LINE and re.search(r"\w[(\[]", bare)
     return bare if (is_formula or is_long_call) and whole not in told and bare in told else whole

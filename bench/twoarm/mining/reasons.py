@@ -56,7 +56,9 @@ REASONS = {
     ),
     "sandbox_failed": Reason("checked", "The sandbox failed while it was being checked.", "`sandbox`"),
     "tests_cannot_run": Reason(
-        "checked", "Its tests do not load or are skipped, even with the fix.", "`python.requirements`, `custom.setup`"
+        "checked",
+        "The tests of its bug do not load, are skipped or are left out, even with the fix.",
+        "`python.requirements`, `go.tags`, `custom.setup`",
     ),
     "tests_did_not_finish": Reason(
         "checked", "Its tests hang or crash with the fix.", "`validation.test_seconds`, `validation.memory`"
@@ -69,6 +71,13 @@ REASONS = {
     "patch_does_not_apply": Reason("accepted", "The imported patches do not apply to their base."),
     "no_tests_to_run": Reason("accepted", "No test module goes with the test files that it changes.", "`toolchain`"),
     "no_test_flips": Reason("accepted", "No test fails before the fix and passes after it."),
+    "other_tests_flip": Reason(
+        "accepted", "The tests that flip check another change than the one it reports.", _REWRITE
+    ),
+    "fix_in_test_helper": Reason(
+        "accepted", "A file that looks like a test helper may hold a part of the fix.", "`tests.add`, `tests.exempt`"
+    ),
+    "base_holds_fix": Reason("accepted", "A document, comment or copy in its base has the fix's code.", _ACCEPT, True),
     "fails_with_fix": Reason("accepted", "Its tests fail even with the fix, offline.", "The toolchain's `version`"),
     "unstable_tests": Reason("accepted", "The tests that flip do not do so in every pass."),
     "needs_new_name": Reason(
@@ -82,9 +91,13 @@ VALIDATION_FLAGS = {
     "hangs_on_base": "The hang is the bug, so trials get less time for their tests.",
     "tests_do_not_load_on_base": "A test module does not load before the fix, so all its tests seem to flip.",
     "may_need_new_name": "Its tests may ask for words that the statement lacks. The log lists them.",
+    "base_may_hold_fix": "A file of its base has some of the fix's code. The log names it.",
+    "tests_in_base": "Its base already has tests that flip, marked as skipped or failing. The log names them.",
     "older_release_installed": "The test runner needs a release of the project, which is no newer than the base.",
     "unstable_tests_left_out": "Some tests differed between passes.",
 }
+# What a user may overrule, and only validation shows.
+VALIDATION_SCREENS = frozenset({"needs_new_name", "base_holds_fix"})
 GUESSES = frozenset({"statement_describes_fix", "thin_statement", "fixed_again"})
 SOURCE_FLAGS = frozenset({"issue_not_used", "no_edit_history", "issue_undated"})
 SCREEN_FLAGS = GUESSES | SOURCE_FLAGS | {"overruled"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from twoarm.mining.reasons import REASONS, TRANSIENT, Dropped, is_from_validation, with_screen_flags
+from twoarm.mining.reasons import REASONS, TRANSIENT, VALIDATION_SCREENS, Dropped, is_from_validation, with_screen_flags
 from twoarm.mining.screen import Screened
 from twoarm.mining.validate import Candidate
 from twoarm.study.decisions import Decisions
@@ -49,7 +49,7 @@ class Records:
     def candidate(self, task: Task, statement: str) -> Candidate:
         path = self._store.folder(task.id) / "reference.patch"
         patch = path.read_bytes() if task.statement_source == "imported" else None
-        return Candidate(task, statement, patch, "needs_new_name" in self._decisions.overruled(task.id))
+        return Candidate(task, statement, patch, VALIDATION_SCREENS & self._decisions.overruled(task.id))
 
     def stale(self, tasks: Iterable[Task]) -> list[Task]:
         """Those accepted under other conditions or other words. An edit may take out a name that the tests need."""

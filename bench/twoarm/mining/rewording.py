@@ -44,6 +44,7 @@ def screen_stored(workbench: Workbench, task: Task) -> Screened:
     base = repository.tree(task.base, task.validation.submodules if task.validation else ())
     fixed = repository.apply(base, (store.folder(task.id) / "reference.patch").read_bytes())
     rules, overruled = study.path_rules(BuiltInPatterns()), Decisions(study).overruled(task.id)
+    rules = task.validation.path_rules(rules) if task.validation else rules
     return screen_wording(repository, rules, task, store.statement(task.id), (base, fixed), overruled)
 
 

@@ -9,7 +9,7 @@ from twoarm.mining.hindsight import Hindsight
 from twoarm.mining.history import Change
 from twoarm.mining.prose import is_thin, solution_in
 from twoarm.mining.quotes import Texts, quote_in
-from twoarm.mining.reasons import SOURCE_FLAGS, Dropped
+from twoarm.mining.reasons import SOURCE_FLAGS, VALIDATION_SCREENS, Dropped
 from twoarm.mining.sources import Account
 from twoarm.mining.statement import is_empty
 from twoarm.repository.git import Repository
@@ -63,7 +63,7 @@ class Screens:
             text, source = self._store.statement(task_id), kept.statement_source
             evidence = {flag: why for flag, why in kept.evidence.items() if flag in SOURCE_FLAGS}
         overruled = self._decisions.overruled(task_id)
-        raised = {"duplicate", "needs_new_name"}  # only validation shows these
+        raised = {"duplicate", *VALIDATION_SCREENS}  # only validation shows these
         dropped = self.shape(change, paths)
         for found in () if dropped else self._rejections(change, account.kind, text, paths, diff, evidence):
             if found.reason not in overruled:

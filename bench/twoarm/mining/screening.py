@@ -12,6 +12,7 @@ from twoarm.mining.history import Change, Ends, ends_of, joined, list_changes
 from twoarm.mining.pull_requests import PullRequests
 from twoarm.mining.screen import Screened, Screens
 from twoarm.mining.sources import Account, Sources
+from twoarm.mining.usage import Usage
 from twoarm.repository.git import Repository
 from twoarm.study.study import BuiltInPatterns, Study
 
@@ -36,7 +37,10 @@ class Screening:
         self, study: Study, repository: Repository, sources: Sources, ends: Ends, only_tip: bool = False
     ) -> None:
         self._repository, self._sources = repository, sources
-        self._rules = study.path_rules(BuiltInPatterns())
+        by_name = study.path_rules(BuiltInPatterns())
+        # The newest tree speaks for all of history. Validation asks each candidate's own.
+        usage = Usage(repository, repository.tree(ends.tip), by_name, study.settings.tests)
+        self._rules = by_name.corrected(usage.shipped(), ())
         changes = list_changes(repository, ends.tip, ends.excluded)
         self.changes = [change for change in changes if not only_tip or change.commit.id == ends.tip]
         self._wanted = {change.commit.id for change in self.changes}

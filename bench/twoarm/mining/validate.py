@@ -24,12 +24,12 @@ class Candidate:
     task: Task
     statement: str
     patch: bytes | None = None  # for a fix that is not a commit of the repository
-    allows_new_names: bool = False  # the user has overruled `needs_new_name`
+    overruled: frozenset[str] = frozenset()  # of validation's own screens
 
     @property
     def basis(self) -> str:
         """What a validation rests on, beyond its conditions. The statement decides which new names are known."""
-        return digest(self.task.base, self.statement.strip(), self.allows_new_names)[:16]
+        return digest(self.task.base, self.statement.strip(), sorted(self.overruled))[:16]
 
 
 class Validator:
@@ -98,7 +98,7 @@ class Validator:
 
     def _check(self, candidate: Candidate, submodules: list[str], patch: bytes, log: list[str]) -> Task:
         task, cluster = candidate.task, self._workbench.cluster
-        fix = (task.base, submodules, patch, task.merged_at, candidate.statement, candidate.allows_new_names)
+        fix = (task.base, submodules, patch, task.merged_at, candidate.statement, candidate.overruled)
         brief = Brief(*fix, self._toolchain, self._settings, self.rules)
         if cluster:
             # Nothing here is paid for, so a lost worker's candidate simply goes to another.
@@ -120,6 +120,7 @@ class Validator:
             reference=sha256(patch),
             test_files=tuple(passed.test_files),
             test_data=tuple(passed.test_data),
+            shipped=tuple(passed.shipped),
             fail_to_pass=tuple(sorted(flips.fail_to_pass)),
             pass_to_pass=tuple(sorted(flips.pass_to_pass)),
             left_out=flips.left_out,

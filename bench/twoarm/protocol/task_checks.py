@@ -40,6 +40,7 @@ class TaskCheck:
     def __init__(self, workbench: Workbench, experiment: Experiment, trees: ArmTrees, case: Case) -> None:
         self._workbench, self._repository = workbench, workbench.repository
         self._experiment, self._protocol, self._case = experiment, experiment.protocol, case
+        self._rules = case.validation.path_rules(experiment.rules)
         self._base = case.base_in(self._repository)
         self._reference = self._repository.apply(self._base, case.reference_patch)
         self._trees = {name: trees.of(self._base, name) for name in experiment.arms}
@@ -84,8 +85,8 @@ class TaskCheck:
 
     def _quoted_answer(self, layer: Tree) -> str | None:
         """A line of the fix, or a hidden test's name, that the layer has and the base does not."""
-        repository, rules = self._repository, self._experiment.rules
-        source = filter(rules.is_counted, changes_between(self._base, self._reference))
+        repository = self._repository
+        source = filter(self._rules.is_counted, changes_between(self._base, self._reference))
         added = diff_between(repository, self._base, self._reference, source).added.values()
         text = "\n".join(layer_texts(repository, layer).values())
         quotes = lines_in(text, sorted(line for lines in added for line in lines if len(line) >= _SHORTEST_QUOTE))
@@ -123,7 +124,7 @@ class TaskCheck:
         """A package may ship a file with a layer's name, and not work without it."""
         packages = {posixpath.dirname(path) for path in self._base if path.endswith(("/__init__.py", ".go"))} - {""}
         absent = [p for p in tree.base_layer if p not in tree.layer and not packages.isdisjoint(parent_folders(p))]
-        absent = [path for path in absent if path not in self._experiment.rules.tests]
+        absent = [path for path in absent if path not in self._rules.tests]
         if not absent:
             return None
         examiner = self._examiner(with_changes(self._base, dict.fromkeys(absent)), self._reference)

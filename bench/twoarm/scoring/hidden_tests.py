@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 from twoarm.environments.environment import Environment
 from twoarm.environments.environments import Environments
 from twoarm.environments.exams import TestRun, new_canary, run_exam
+from twoarm.environments.imports import Imports, reached
+from twoarm.environments.test_files import CODE, LOADED_UNASKED
 from twoarm.environments.toolchain import Exam
 from twoarm.repository.trees import Changes, Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Resources
@@ -21,7 +23,6 @@ class HiddenTests:
         base: Tree,
         reference: Tree,
         test_files: Sequence[str],
-        test_data: Sequence[str] = (),
     ) -> None:
         self._environments = environments
         self._environment = environment
@@ -31,9 +32,7 @@ class HiddenTests:
         self.reference_fix = changes_between(base, reference)
         self._reference = reference
         self._put_back = {
-            path: reference.get(path)
-            for path in {*base, *reference}
-            if path in rules.tests or path in test_data or _steers_checkout(path)
+            path: reference.get(path) for path in {*base, *reference} if path in rules.tests or _steers_checkout(path)
         }
 
     def exam(self, changes: Changes, skip: Collection[str] = ()) -> Exam:
@@ -41,10 +40,25 @@ class HiddenTests:
         scored = {
             path: blob for path, blob in changes.items() if self._rules.is_scored(path) and not _steers_checkout(path)
         }
-        tree = with_changes(with_changes(self._base, scored), self._put_back)
+        tree = with_changes(with_changes(self._base, scored | self._new_source(changes, scored)), self._put_back)
         toolchain = self._environments.toolchain_of(self._environment)
         tree = with_changes(tree, toolchain.put_back(self._environment, tree, self._reference, self._test_files))
         return Exam(self._environment, tree, self._test_files, new_canary(), skip)
+
+    def _new_source(self, changes: Changes, scored: Changes) -> Changes:
+        """The change's new files that are named like tests, but lie beside source and are imported by its own."""
+        new = {path for path, blob in changes.items() if blob and path in self._rules.tests}
+        new = {path for path in new - self._put_back.keys() if path not in LOADED_UNASKED and CODE.fullmatch(path)}
+        if not new:
+            return {}
+        tree = with_changes(self._base, changes)
+        source = (path for path in self._reference if self._rules.is_counted(path) and CODE.fullmatch(path))
+        folders = set(map(posixpath.dirname, source))
+        new = {path for path in new if posixpath.dirname(path) in folders}
+        code = self._environments.repository.texts(tree, filter(CODE.fullmatch, [*scored, *new])) if new else {}
+        imports = Imports(tree, self._rules.tests)
+        used = reached(code.keys() - new, lambda path: imports.of(path, code[path]) & new)
+        return {path: changes[path] for path in used & new}
 
     def paths_put_back(self) -> set[str]:
         toolchain = self._environments.toolchain_of(self._environment)

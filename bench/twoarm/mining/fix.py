@@ -1,0 +1,107 @@
+"""A reference fix as text, and how code and prose are cut into comments, strings and words."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from twoarm.core.files import File
+from twoarm.repository.git import Repository
+from twoarm.repository.trees import Changes, Tree
+
+_QUOTED = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+_LONG = r"""\"\"\".*?\"\"\"|'''.*?'''"""
+_WITH_HASHES = re.compile(
+    rf"(?P<comment>#[^\n]*|(?:\A|(?<=[:\n]\n)|(?<=[:\n]\r\n))\s*[rR]?(?:{_LONG}))|(?:\b[a-zA-Z]{{1,2}})?(?P<string>{_LONG}|{_QUOTED})",
+    re.S,
+)
+_WITH_SLASHES = re.compile(rf"(?P<comment>//[^\n]*|/\*.*?\*/)|(?P<string>`(?:\\.|[^`\\])*`|{_QUOTED})", re.S)
+_HAS_HASH_COMMENTS = (".py", ".pyi", ".sh", ".rb", ".toml", ".yaml", ".yml", ".cfg", ".po")
+
+
+class Hunk(NamedTuple):
+    """Lines that a change replaces, as slices of the two versions' lines."""
+
+    old: slice
+    new: slice
+
+
+@dataclass(frozen=True)
+class Versions:
+    """Some files' text before and after a change, by path. A file that one side lacks is not in it."""
+
+    before: Mapping[str, str]
+    after: Mapping[str, str]
+
+    def lines(self, path: str) -> tuple[list[str], list[str]]:
+        return self.before.get(path, "").splitlines(True), self.after.get(path, "").splitlines(True)
+
+    def hunks(self, path: str) -> list[Hunk]:
+        steps = SequenceMatcher(None, *self.lines(path)).get_opcodes()
+        return [Hunk(slice(a, b), slice(c, d)) for kind, a, b, c, d in steps if kind != "equal"]
+
+    def added(self, path: str) -> str:
+        new = self.lines(path)[1]
+        return "".join(line for hunk in self.hunks(path) for line in new[hunk.new])
+
+
+@dataclass(frozen=True)
+class Fix:
+    repository: Repository
+    base: Tree
+    reference: Tree
+    statement: str
+    source: Versions  # the files that it changes
+    tests: Versions
+
+    def edited(self, texts: Mapping[str, str]) -> Changes:
+        """Changes that give these files this text."""
+        modes = {**self.base, **self.reference}
+        return self.repository.store(File(path, text.encode(), modes[path].mode) for path, text in texts.items())
+
+    def not_in_base(self, texts: Iterable[str]) -> set[str]:
+        """Those that no file of the base holds."""
+        left = set(texts)
+        for file in self.repository.files(self.base) if left else ():
+            if not (left := {text for text in left if text.encode() not in file.content}):
+                break
+        return left
+
+
+def versions(repository: Repository, base: Tree, reference: Tree, paths: Iterable[str]) -> Versions:
+    paths = list(paths)
+    return Versions(repository.texts(base, paths), repository.texts(reference, paths))
+
+
+def strings(path: str, code: str) -> Iterator[re.Match[str]]:
+    """The string literals. Each has its quotes and text in the group `string`."""
+    return (found for found in _lexer(path).finditer(code) if found["string"])
+
+
+def without_comments(path: str, code: str) -> str:
+    """Docstrings go too. What is left keeps its place."""
+    return _lexer(path).sub(lambda found: found[0] if found["string"] else _blank(found[0]), code)
+
+
+def without_text(path: str, code: str) -> str:
+    """With neither comments nor strings. What is left keeps its place."""
+    return _lexer(path).sub(lambda found: _blank(found[0]), code)
+
+
+def names_in(*texts: str) -> set[str]:
+    return {name for text in texts for name in re.findall(r"\w+", text)}
+
+
+def stems(text: str) -> list[str]:
+    """The words of prose or of names, in order, such that `lastPages` and `last page` are alike."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", re.sub(r"\\[nt]", " ", text))
+    return [re.sub(r"(?<=...)(?:ing|ed|es|e|(?<!s)s)$", "", word.lower()) for word in words]
+
+
+def _lexer(path: str) -> re.Pattern[str]:
+    return _WITH_HASHES if path.endswith(_HAS_HASH_COMMENTS) else _WITH_SLASHES
+
+
+def _blank(text: str) -> str:
+    return re.sub(r"[^\n]", " ", text)
