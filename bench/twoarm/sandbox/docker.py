@@ -1,14 +1,15 @@
 """Boxes made with Docker. Everything passes through the engine's API, so the engine may be anywhere."""
 
+import json
 import os
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from docker.types import LogConfig
+from docker.types import LogConfig, Mount
 
 from twoarm.core.cache import own_folder
 from twoarm.core.files import add_to_tar
@@ -17,7 +18,7 @@ from twoarm.sandbox.docker_box import KEEPER, DockerBox, engine_errors
 from twoarm.sandbox.docker_image import obtain_image
 from twoarm.sandbox.docker_store import API_SECONDS, LABEL, DockerStore
 from twoarm.sandbox.docker_stream import Attachment
-from twoarm.sandbox.installed import DESCRIBE_PYTHON, TOOLS, InstalledPackages, find_command, system_name
+from twoarm.sandbox.installed import DESCRIBE_PYTHON, TOOLS, InstalledPackages, find_command, survey_in, system_name
 from twoarm.sandbox.interface import (
     ETC_FILES,
     HOSTNAME,
@@ -51,7 +52,14 @@ class Docker(Sandbox):
         self._image = obtain_image(self.store, image, progress)
 
     def _inspect(self) -> System:
-        survey = self._ask(["sh", "-c", _SURVEY, "sh", DESCRIBE_PYTHON, *TOOLS], "lacks a shell or basic commands")
+        command = ["sh", "-c", _SURVEY, "sh", DESCRIBE_PYTHON, *TOOLS]
+
+        def describe(box: Box) -> str:
+            if not (result := box.run(command, 600)).ok:
+                raise SandboxError(f"The image lacks a shell or basic commands: {result.summary()}")
+            return os.fsdecode(result.stdout)
+
+        survey = self._ask(command, describe)
         rows = [line.partition(" ")[::2] for line in survey.splitlines()]
         facts = dict(rows)
         # A registry's digest, unlike an image's id, is the same on every engine and can be pulled.
@@ -72,18 +80,15 @@ class Docker(Sandbox):
 
     @cached_property
     def _packages(self) -> InstalledPackages:
-        # Status 1 means that some folders were unreadable, and those are closed to every box.
-        return InstalledPackages(os.fsencode(self._ask(find_command(["/"]), "could not be searched", (0, 1))))
+        command = find_command(["/"])
+        return InstalledPackages(self._ask(command, lambda box: json.dumps(survey_in(box, command))))
 
-    def _ask(self, command: Sequence[str], failure: str, statuses: Sequence[int] = (0,)) -> str:
+    def _ask(self, command: Sequence[str], answer: Callable[[Box], str]) -> str:
         """An image's id is a digest of its content, so an answer about it holds for good."""
 
         def run() -> tuple[str, list[str]]:
             with self._open(BoxSpec(), hidden=[]) as box:
-                result = box.run(command, 600)
-            if result.status not in statuses:
-                raise SandboxError(f"The image {failure}: {result.summary()}")
-            return os.fsdecode(result.stdout), []
+                return answer(box), []
 
         return remembered((self._image.id, command), run)
 
@@ -92,8 +97,8 @@ class Docker(Sandbox):
         if not (self.store.engine.get("MemoryLimit") and self.store.engine.get("PidsLimit")):
             raise SandboxError("This Docker engine cannot limit memory and processes. Enable its cgroups.")
         with self._first_use:
-            hidden = self._packages.folders_to_hide(spec.hidden_modules)
-        with self._open(spec, hidden) as box:
+            hidden = self._packages.to_hide(spec.hidden_modules)
+        with self._open(spec, [*hidden, *(path for mount in spec.mounts for path in mount.hidden)]) as box:
             yield box
 
     @contextmanager
@@ -132,7 +137,8 @@ class Docker(Sandbox):
             pids_limit=resources.processes,
             nano_cpus=min(resources.cpus, self.store.engine["NCPU"]) * 10**9 if resources.cpus else None,
             binds=[f"{self.store.name(m.volume)}:{m.path}:{'rw' if m.writable else 'ro'},nocopy" for m in spec.mounts],
-            tmpfs=dict.fromkeys(hidden, "ro"),
+            tmpfs={path.rstrip("/"): "ro" for path in hidden if path.endswith("/")},
+            mounts=[Mount(path, "/dev/null", "bind", read_only=True) for path in hidden if not path.endswith("/")],
             log_config=LogConfig(type="none"),
         )
         created = api.create_container(

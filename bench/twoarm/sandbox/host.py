@@ -1,16 +1,19 @@
 """The part of this machine that a bubblewrap box may see: system programs and Python interpreters."""
 
 import glob
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from twoarm.sandbox.installed import DESCRIBE_PYTHON, InstalledPackages, find_command
+from twoarm.core.files import File
+from twoarm.sandbox.installed import DESCRIBE_PYTHON, InstalledPackages, find_command, survey
 from twoarm.sandbox.memo import remembered
 
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -63,11 +66,10 @@ class HostView:
                 [*command, "-o", "-type", "d", "-printf", "%p/\\0"], capture_output=True, check=False
             )
             paths = os.fsdecode(listing.stdout).split("\0")[:-1]
-            # Python writes to its own folders all the time, and puts no package there.
-            folders = [p for p in paths if p.endswith("/") and not p.endswith("/__pycache__/")]
-            return "".join(f"{p}\0" for p in paths if not p.endswith("/")), folders
+            packages = survey([path for path in paths if not path.endswith("/")], _readable)
+            return json.dumps(packages), [path for path in paths if path.endswith("/")]
 
-        return InstalledPackages(os.fsencode(remembered(command, search)))
+        return InstalledPackages(remembered(command, search))
 
     def arguments(self, hidden_modules: Sequence[str]) -> list[str]:
         if (key := tuple(hidden_modules)) not in self._arguments:
@@ -83,10 +85,14 @@ class HostView:
             arguments += ["--symlink", os.readlink(link), str(link)]
         for path in filter(Path.exists, visible):
             arguments += [*make_parents(str(path)), "--ro-bind", str(path), str(path)]
-        private = [str(p) for p in self._private if p.is_dir() and any(map(p.is_relative_to, self._folders))]
-        for folder in self._packages.folders_to_hide(hidden_modules, also=private):
-            arguments += ["--tmpfs", folder, "--remount-ro", folder]
-        return arguments
+        private = [f"{p}/" for p in self._private if p.is_dir() and any(map(p.is_relative_to, self._folders))]
+        return [*arguments, *hiding(self._packages.to_hide(hidden_modules, also=private))]
+
+
+def _readable(paths: Iterable[str]) -> Iterator[File]:
+    for path in paths:
+        with suppress(OSError):
+            yield File(path, Path(path).read_bytes())
 
 
 def hiding(paths: Iterable[str]) -> list[str]:
