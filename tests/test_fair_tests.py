@@ -127,6 +127,15 @@ GO = {"a.go": 'import (\n"testing"\n"x.invalid/m/testing"\n)', "a_test.go": 'imp
             [],
             [],
         ),
+        (
+            {
+                "src/app/core.py": 'open(HERE / "test/a.json")  # b.json',
+                "src/app/test/a.json": "",
+                "src/app/test/b.json": "",
+            },
+            ["src/app/test/a.json"],
+            [],
+        ),
         (USES_FAKES, [], ["src/app/fakes.py"]),
         (USES_FAKES | {"README.md": "Use `app.fakes`."}, [], []),
         (USES_FAKES | {"tests/test_fakes.py": "def test_it():\n    pass"}, [], []),
@@ -164,6 +173,11 @@ def test_who_imports_a_file_tells_test_from_source(repository, files, shipped, h
     tree = tree_of(repository, PYTHON | files)
     found = sorted_by_use(Usage(repository, tree, RULES, PathChoice()), tree, ["src/app/core.py"], "")
     assert list(map(sorted, found)) == [shipped, helpers]
+
+
+def test_a_library_of_mocks_is_no_test_helper(repository):
+    tree = tree_of(repository, {"mock/a.py": "", "mock/b.py": "", "tests/test_it.py": "from mock import a, b"})
+    assert sorted_by_use(Usage(repository, tree, RULES, PathChoice()), tree, ["mock/a.py"], "") == (set(), set())
 
 
 def test_a_helper_that_the_statement_speaks_of_is_source(repository):
@@ -232,6 +246,12 @@ def test_only_made_up_wording_is_reworded(repository, before, after, statement, 
     fix = fix_of(repository, {"a.py": before}, {"a.py": after}, statement)
     found = variants(fix, {"tests/golden.txt": "given more than once"}, fix.source.after)
     assert [variant.texts["a.py"] for variant in found] == ([reworded] if reworded else [])
+
+
+def test_a_catalogue_is_reworded_but_not_its_keys_or_settings(repository):
+    fix = fix_of(repository, {}, {"en.yaml": "is strict: true\nempty: no rows\n"})
+    (variant,) = variants(fix, {"tests/t.py": "is_strict(True) == 'no rows'"}, {})
+    assert variant.texts == {"en.yaml": "is strict: true\nempty: blah blah\n"}
 
 
 def test_a_message_that_the_base_words_in_two_ways_cannot_be_copied(repository):

@@ -72,12 +72,10 @@ class SavedPatches:
         self.cases = [frozen.experiment.cases[task] for task in sorted({trial.task for trial in settled})]
 
     def of(self, case: Case, repository: Repository, trees: ArmTrees) -> Iterator[_Patch]:
-        base, tests = case.base_in(repository), self.frozen.experiment.rules.tests
+        base, tests = case.base_in(repository), case.validation.path_rules(self.frozen.experiment.rules).tests
         fix = changes_between(base, repository.apply(base, case.reference_patch))
         # The fix's own tests are the hidden ones.
-        shown = {
-            path: blob for path, blob in fix.items() if path not in tests and path not in case.validation.test_data
-        }
+        shown = {path: blob for path, blob in fix.items() if path not in tests}
         yield _Patch("reference", None, None, base, with_changes(base, shown))
         for trial, (agent, resolved) in self._scored.items():
             if trial.task == case.task.id:

@@ -84,7 +84,8 @@ def _show_task(terminal: Terminal, store: TaskStore, task: Task, decisions: Deci
     if checked := task.validation:
         sections["Fail to pass"] = "\n".join(checked.fail_to_pass)
         sections["Pass to pass"] = f"{len(checked.pass_to_pass)} tests, run for {', '.join(checked.test_files)}"
-        sections["Data put back with the tests"] = "\n".join(checked.test_data)
+        sections["Data and helpers put back with the tests"] = "\n".join(checked.test_data)
+        sections["Source that is named like tests"] = "\n".join(checked.shipped)
         sections["Left out"] = "\n".join(f"{test}: {why}" for test, why in checked.left_out.items())
         needs = checked.dependencies
         sections["Environment"] = " ".join(

@@ -11,18 +11,19 @@ from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Tree
 
 _ANY = "tests/ test/ /testing/ testdata/ __snapshots__/"
-_PYTHON = "test_*.py *_test.py tests.py conftest.py tox.ini pytest.toml .pytest.toml pytest.ini .pytest.ini"
+_PYTHON = "test_*.py *_test.py tests.py"
+_PYTEST = "conftest.py tox.ini pytest.toml .pytest.toml pytest.ini .pytest.ini"
 _LOADED_BY_PYTHON_UNASKED = "sitecustomize sitecustomize.* usercustomize usercustomize.* *.dist-info/ *.egg-info/"
 _NODE = """
     __tests__/ __mocks__/ __fixtures__/ *.test.[jt]s *.test.[cm][jt]s *.test.[jt]sx *.test-d.ts *.spec.[jt]s
     *.spec.[cm][jt]s *.spec.[jt]sx vitest.* jest.config.* jest.setup.* setupTests.*
 """
 _OTHERS = "*_test.go *_test.c *_test.cc *_test.cpp test_*.c test_*.cc test_*.cpp *_test.rb *_spec.rb *.Tests/"
-TEST_PATTERNS = tuple(" ".join([_ANY, _PYTHON, _LOADED_BY_PYTHON_UNASKED, _NODE, _OTHERS]).split())
+TEST_PATTERNS = tuple(" ".join([_ANY, _PYTHON, _PYTEST, _LOADED_BY_PYTHON_UNASKED, _NODE, _OTHERS]).split())
 # What a test runner or an interpreter loads by its name alone, so that no import can make it source.
 LOADED_UNASKED = PathSet(
     f"""
-    {_LOADED_BY_PYTHON_UNASKED} conftest.py *.ini *.toml *_test.go vitest.* jest.* setupTests.*
+    {_LOADED_BY_PYTHON_UNASKED} {_PYTEST} *_test.go vitest.* jest.* setupTests.*
     __tests__/ __mocks__/ __fixtures__/ __snapshots__/
     """.split()
 )
@@ -86,7 +87,7 @@ def choose_test_files(
         readers = [module for module, text in modules.items() if _reads(module, text, path)]
         importers = [module for module in modules if path in imported.get(module, ())]
         chosen.update(readers, importers if len(importers) <= _MOST_IMPORTERS else ())
-        is_data = not CODE.fullmatch(path) and path not in LOADED_UNASKED and path not in modules
+        is_data = not CODE.fullmatch(path) and posixpath.basename(path) not in LOADED_UNASKED and path not in modules
         if is_data and not readers and not importers:  # a helper or a hook finds it for them
             chosen.update(_nearby(modules, path))
     return sorted(chosen or {module for path in support for module in _nearby(modules, path)})

@@ -16,7 +16,7 @@ Lines = Mapping[str, set[str]]  # by file, without their indentation
 _SIGNS = (re.compile(r"\n\+(.*)"), re.compile(r"\n-(.*)"))
 # Otherwise git spends a third of its time giving memory back to the system and asking for it again.
 _KEEP_MEMORY = {"MALLOC_TOP_PAD_": str(64 * 1024**2)}
-_GENERATED = (".lock", "-lock.json", "-lock.yaml", "go.sum", "go.work.sum")
+GENERATED = (".lock", "-lock.json", "-lock.yaml", "go.sum", "go.work.sum")
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def changed_paths(repository: Repository, changes: Iterable[Change]) -> dict[str
 
 def read_diffs(repository: Repository, changes: Sequence[Change], paths: Collection[str]) -> dict[str, Diff]:
     """Each commit with its edits to these paths. Lock files are left out, since nobody wrote them."""
-    wanted = [f":(literal){path}" for path in paths if not path.endswith(_GENERATED)]
+    wanted = [f":(literal){path}" for path in paths if not path.endswith(GENERATED)]
     if not changes or not wanted:
         return {}
     options = ("--stdin", "-r", "--always", "--patch", "--unified=0", "--find-renames")

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from twoarm.core.files import File
+from twoarm.mining.diffs import GENERATED
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
 
@@ -33,13 +34,16 @@ class Versions:
 
     before: Mapping[str, str]
     after: Mapping[str, str]
+    _hunks: dict[str, list[Hunk]] = field(default_factory=dict)
 
     def lines(self, path: str) -> tuple[list[str], list[str]]:
         return self.before.get(path, "").splitlines(True), self.after.get(path, "").splitlines(True)
 
     def hunks(self, path: str) -> list[Hunk]:
-        steps = SequenceMatcher(None, *self.lines(path)).get_opcodes()
-        return [Hunk(slice(a, b), slice(c, d)) for kind, a, b, c, d in steps if kind != "equal"]
+        if path not in self._hunks:
+            steps = SequenceMatcher(None, *self.lines(path)).get_opcodes()
+            self._hunks[path] = [Hunk(slice(a, b), slice(c, d)) for kind, a, b, c, d in steps if kind != "equal"]
+        return self._hunks[path]
 
     def added(self, path: str) -> str:
         new = self.lines(path)[1]
@@ -61,16 +65,18 @@ class Fix:
         return self.repository.store(File(path, text.encode(), modes[path].mode) for path, text in texts.items())
 
     def not_in_base(self, texts: Iterable[str]) -> set[str]:
-        """Those that no file of the base holds."""
+        """The names or phrases that no file of the base holds."""
         left = set(texts)
         for file in self.repository.files(self.base) if left else ():
-            if not (left := {text for text in left if text.encode() not in file.content}):
+            held = (text for text in left if text.encode() in file.content)
+            left -= {text for text in held if re.search(rb"(?<!\w)%b(?!\w)" % re.escape(text.encode()), file.content)}
+            if not left:
                 break
         return left
 
 
 def versions(repository: Repository, base: Tree, reference: Tree, paths: Iterable[str]) -> Versions:
-    paths = list(paths)
+    paths = [path for path in paths if not path.endswith(GENERATED)]
     return Versions(repository.texts(base, paths), repository.texts(reference, paths))
 
 
@@ -104,4 +110,4 @@ def _lexer(path: str) -> re.Pattern[str]:
 
 
 def _blank(text: str) -> str:
-    return re.sub(r"[^\n]", " ", text)
+    return re.sub(r"\S", " ", text)

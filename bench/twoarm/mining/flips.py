@@ -1,6 +1,7 @@
 """Runs a candidate's tests before and after its fix, through the real scorer, to see which ones flip."""
 
 import math
+import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -188,9 +189,10 @@ def _why_unproven(fixed: TestRun, test: Unproven, finding: str = "") -> Dropped:
     if test.role.startswith("needs_new_name"):
         reason, why = "needs_new_name", f"It needs {test.role.partition(': ')[2]}."
     elif test.role == "not_run":
-        places = {**fixed.skipped_files, **fixed.unloaded}
-        own = (message for place, message in places.items() if test.name.startswith(place))
-        reason, why = "tests_cannot_run", next(own, None) or next(iter(places.values()), _NEVER_RAN)
+        folder, places = posixpath.dirname(test.name.partition("::")[0]), {**fixed.skipped_files, **fixed.unloaded}
+        # Go's places are packages.
+        own = (why for place, why in places.items() if test.name.startswith(place) or place.endswith(f"{folder}::"))
+        reason, why = "tests_cannot_run", next(own, _NEVER_RAN)
     elif test.role == "unstable":
         reason, why = "unstable_tests", "It differs between passes."
     elif test.role == "not_run_on_base":

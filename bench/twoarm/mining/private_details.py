@@ -20,6 +20,7 @@ _NOT_WORDING = re.compile(
 )
 _WORD = re.compile(r"(?<![\w./@-])[A-Za-z][a-z]*(?![\w=(/]|\.\w)")
 _PROSE = re.compile(r"[A-Za-z][a-z]*[,:;.]? +[a-z]{2,}\b")
+_VALUE = re.compile(r"^(?:[^\n:=]*[:=] |msg\w+ )?(.+)", re.M)  # a line, less its key
 # By the code just before a string: it is told to a person, it is all that an error says, or it is matched or run.
 _TELLS = re.compile(r"raise|throw|err|exception|panic|warn|\blog|print|echo|fail|msg|message|reason|hint", re.I)
 _IS_ERROR = re.compile(r"(?:Error|Errorf|Exception|errors\.New|panic)$")
@@ -66,7 +67,7 @@ class _Message(NamedTuple):
 
     @property
     def fragments(self) -> list[str]:
-        return _NOT_WORDING.split(self.text)[::2]
+        return [part.strip() for part in _NOT_WORDING.split(self.text)[::2] if _WORD.search(part)]
 
 
 def _reworded(fix: Fix, tests: str) -> Variant | None:
@@ -83,12 +84,10 @@ def _reworded(fix: Fix, tests: str) -> Variant | None:
 
     added = [each for each in new if gained[each.text] > 0 and _reword(each.text, known) != each.text]
     added = [each for each in added if each.is_told or pinned(each)]
-    made_up = fix.not_in_base(fragment.strip() for each in added for fragment in each.fragments)
+    made_up = fix.not_in_base(fragment for each in added for fragment in each.fragments)
     old_texts = {each.text for each in old}
     added = [
-        each
-        for each in added
-        if not made_up.isdisjoint(map(str.strip, each.fragments)) or _is_worded_two_ways(each.text, old_texts)
+        each for each in added if not made_up.isdisjoint(each.fragments) or _is_worded_two_ways(each.text, old_texts)
     ]
     if not added:
         return None
@@ -100,9 +99,8 @@ def _reworded(fix: Fix, tests: str) -> Variant | None:
 
 def _messages(path: str, text: str) -> Iterator[_Message]:
     if not CODE.fullmatch(path):  # a template or a catalogue
-        yield from (
-            _Message(path, line.start(), line[0], False) for line in re.finditer(r"(?<=[:=>]).+|^.+", text, re.M)
-        )
+        values = () if path.endswith(".sql") else _VALUE.finditer(text)
+        yield from (_Message(path, each.start(1), each[1], False) for each in values if _PROSE.search(each[1]))
         return
     code = without_text(path, text)
     for found in strings(path, text):

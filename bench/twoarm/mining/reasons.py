@@ -93,7 +93,7 @@ VALIDATION_FLAGS = {
     "may_need_new_name": "Its tests may ask for words that the statement lacks. The log lists them.",
     "base_may_hold_fix": "A file of its base has some of the fix's code. The log names it.",
     "tests_in_base": "Its base already has tests that flip, marked as skipped or failing. The log names them.",
-    "older_release_installed": "The test runner needs a release of the project, which is no newer than the base.",
+    "older_release_installed": "The tests or their tools need a copy of the project, which is no newer than the base.",
     "unstable_tests_left_out": "Some tests differed between passes.",
 }
 # What a user may overrule, and only validation shows.

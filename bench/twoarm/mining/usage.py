@@ -8,6 +8,7 @@ from functools import cached_property
 from twoarm.core.files import parent_folders
 from twoarm.environments.imports import Imports, reached
 from twoarm.environments.test_files import CODE, LOADED_UNASKED, test_definitions
+from twoarm.mining.fix import without_comments
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Tree
@@ -40,11 +41,20 @@ class Usage:
         return self._imported[path]
 
     def shipped(self, changed: Collection[str] = ()) -> set[str]:
-        """Files named like tests that the product imports, with the data of a test folder that has no tests."""
-        found = {path for path in self._product(changed) if path in self.rules.tests}
-        folders = {self._test_folder(path) for path in found} - {""} - self._suites
-        data = (path for path in self._paths if path not in self.code and self._may_be_source(path))
-        return found | {path for path in data if self._test_folder(path) in folders}
+        """Files named like tests that the product imports or opens."""
+        product = self._product(changed)
+        found = {path for path in product if path in self.rules.tests}
+        data: dict[str, list[str]] = {}
+        for path in self._paths:
+            if path not in self.code and path in self.rules.tests and self._may_be_source(path):
+                data.setdefault(self._test_folder(path), []).append(path)
+        with_code = set(map(self._test_folder, found))
+        for folder in data.keys() - self._suites - {""}:
+            readers = (path for path in product & self._used_by_tests if path in self.code)
+            name = re.compile(rf"""["'/ ]{re.escape(posixpath.basename(folder))}["'/]""")
+            opened = "".join(_opening(path, self.code[path]) for path in readers if name.search(self.code[path]))
+            found.update(path for path in data[folder] if folder in with_code or posixpath.basename(path) in opened)
+        return found
 
     def helpers(self, changed: Collection[str]) -> set[str]:
         """Code beside the product that only tests import, and whose name says that it serves them.
@@ -129,8 +139,11 @@ def sorted_by_use(usage: Usage, base: Tree, changed: Collection[str], statement:
         if (path in changed or path not in usage.rules.tests)
         and (_is_named_in(statement, path) or not spoken_of.isdisjoint(_DEFINED.findall(usage.code[path])))
     }
-    if not any(path in shipped or (usage.rules.is_counted(path) and path not in helpers) for path in changed):
-        reported |= helpers.intersection(changed)
+    fixed = {path for path in changed if path in shipped or (usage.rules.is_counted(path) and path not in helpers)}
+    fixed = fixed | reported if fixed else reported | helpers.intersection(changed)
+    # The product may itself be a library of mocks.
+    homes = tuple(f"{f}/" for path in fixed for f in parent_folders(path) if _NAMED_LIKE_SUPPORT.search(f"{f}/"))
+    reported = {path for path in helpers if path in fixed or path.startswith(homes)}
     return shipped | {path for path in reported if path in usage.rules.tests}, helpers - reported
 
 
@@ -139,6 +152,11 @@ def _is_named_in(text: str, path: str) -> bool:
     return bool(re.search(r"\b" + "[./]".join(map(re.escape, _module(path)[-2:])) + r"\b", text)) or (
         posixpath.basename(path) in text
     )
+
+
+def _opening(path: str, code: str) -> str:
+    """The part of some code that can name a file for it to open. A Go program carries those that it embeds."""
+    return "".join(re.findall("//go:embed.*", code)) if path.endswith(".go") else without_comments(path, code)
 
 
 def _module(path: str) -> list[str]:

@@ -9,7 +9,7 @@ from twoarm.environments.exams import TestRun, new_canary, run_exam
 from twoarm.environments.imports import Imports, reached
 from twoarm.environments.test_files import CODE, LOADED_UNASKED
 from twoarm.environments.toolchain import Exam
-from twoarm.repository.trees import Changes, Tree, changes_between, with_changes
+from twoarm.repository.trees import Blob, Changes, Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Resources
 from twoarm.scoring.paths import PathRules
 
@@ -45,7 +45,7 @@ class HiddenTests:
         tree = with_changes(tree, toolchain.put_back(self._environment, tree, self._reference, self._test_files))
         return Exam(self._environment, tree, self._test_files, new_canary(), skip)
 
-    def _new_source(self, changes: Changes, scored: Changes) -> Changes:
+    def _new_source(self, changes: Changes, scored: Changes) -> dict[str, Blob | None]:
         """The change's new files that are named like tests, but lie beside source and are imported by its own."""
         new = {path for path, blob in changes.items() if blob and path in self._rules.tests}
         new = {path for path in new - self._put_back.keys() if path not in LOADED_UNASKED and CODE.fullmatch(path)}

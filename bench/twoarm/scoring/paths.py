@@ -36,8 +36,8 @@ class TestPaths:
     shipped: frozenset[str] = frozenset()
     support: frozenset[str] = frozenset()
 
-    def __contains__(self, path: str) -> bool:
-        return path in self.support or (path in self.by_name and path not in self.shipped)
+    def __contains__(self, path: object) -> bool:
+        return path in self.support or (str(path) in self.by_name and path not in self.shipped)
 
 
 class PathRules:
