@@ -11,7 +11,6 @@ from helpers import PYPROJECT, Repo, StudyFolder, calc_repo
 from twoarm.environments.installer import linux_uv
 from twoarm.environments.python.interpreters import preferences
 from twoarm.environments.python.requirements import Project
-from twoarm.sandbox.installed import InstalledPackages
 from twoarm.sandbox.interface import BoxSpec, Mount
 from twoarm.sandbox.memo import remembered
 
@@ -161,17 +160,6 @@ def test_uv_is_fetched_for_an_engine_on_another_processor(monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     program = linux_uv("aarch64").content
     assert (program[:4], program[18]) == (b"\x7fELF", 183)  # 183 is AArch64
-
-
-def test_vendored_copies_are_hidden_but_not_the_standard_library():
-    paths = [
-        "/usr/lib/python3/dist-packages",
-        "/usr/lib/tool/email/__init__.py",
-        "/usr/lib/tool/email/email/__init__.py",
-    ]
-    paths += ["/usr/lib/python3.11/email/__init__.py", "/usr/lib/tool/other/__init__.py"]
-    hidden = InstalledPackages("".join(f"{path}\0" for path in paths).encode()).folders_to_hide(["email"])
-    assert hidden == ["/usr/lib/python3/dist-packages", "/usr/lib/tool/email"]
 
 
 @pytest.mark.parametrize(

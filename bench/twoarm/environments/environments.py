@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from twoarm.core.files import File, parent_folders
+from twoarm.environments.copies import Copies
 from twoarm.environments.custom import Custom
 from twoarm.environments.environment import INIT_REPOSITORY, JOB, PROJECT, UNTRACKED, Environment
 from twoarm.environments.go.toolchain import Go
@@ -40,6 +41,7 @@ class Environments:
         self.sandbox = sandbox
         self.repository = repository
         self.toolchains = {name: kind(sandbox, repository) for name, kind in _TOOLCHAINS.items()}
+        self.copies = Copies(self)
         self.rebuilds = 0  # how often a check has found something damaged
         self._checking = threading.RLock()
 
@@ -122,12 +124,13 @@ class Environments:
         job: Iterable[File],
         resources: Resources,
         mounts: Sequence[Mount] = (),
+        shown: Sequence[str] | None = None,  # copies of the project; by default, those that the tests need
     ) -> Iterator[Furnished]:
         """The workspace's files are blobs, of which the box gets a clean checkout."""
         kit = self.ensure(environment)
         spec = BoxSpec(
             folders={WORKSPACE: chain(workspace, [environment.untracked]), PROJECT: environment.installed, JOB: job},
-            mounts=[*kit.mounts, *mounts],
+            mounts=[*self.copies.hidden(environment, kit.mounts, shown), *mounts],
             resources=resources,
             hidden_modules=environment.dependencies.modules,
         )
