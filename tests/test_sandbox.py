@@ -100,7 +100,7 @@ class Shouter:
     """A link that answers in capitals."""
 
     def __init__(self, paused=0, ends=False):
-        self.paused_seconds, self.wants_end = lambda: paused, lambda: ends
+        self.excused_seconds, self.wants_end = lambda: paused, lambda: ends
 
     def serve(self, connection):
         while data := connection.recv(65536):

@@ -30,9 +30,14 @@ class Cancelled(Exception):
 _worker = threading.local()
 
 
-def raise_if_cancelled() -> None:
+def is_cancelled(within: float = 0) -> bool:
+    """Whether the work has been stopped, or is within so many seconds."""
     stop: threading.Event | None = getattr(_worker, "stop", None)
-    if stop and stop.is_set():
+    return bool(stop and stop.wait(within))
+
+
+def raise_if_cancelled(within: float = 0) -> None:
+    if is_cancelled(within):
         raise Cancelled
 
 

@@ -27,12 +27,14 @@ from twoarm.sandbox.interface import (
     BASE_VARIABLES,
     USER_ID,
     Exit,
+    Killed,
     Link,
     Resources,
     SandboxError,
     System,
 )
 from twoarm.sandbox.links import accepting, helper_command
+from twoarm.sandbox.load import CpuWait, Sample, lines_of_tree
 from twoarm.sandbox.supervision import Supervisor
 
 _SWITCH_USER = ["setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
@@ -61,7 +63,6 @@ class BubblewrapBox:
         folders: Mapping[str, Path],
         scratch: Path,
         resources: Resources,
-        lower: None = None,
     ) -> None:
         self._launcher = launcher
         self._arguments = arguments
@@ -102,21 +103,27 @@ class BubblewrapBox:
             running.callback(os.close, ended)
             # If set-up fails, the box's first process is never started or is soon gone.
             if started := status_lines.readline():
-                with (
-                    suppress(ProcessLookupError, ConnectionError),
-                    self._confined(json.loads(started)["child-pid"]) as exceeded,
-                ):
+                pid = json.loads(started)["child-pid"]
+
+                def sample() -> Sample:
+                    return Sample.of(lines_of_tree(pid))
+
+                with suppress(ProcessLookupError, ConnectionError), self._confined(pid) as exceeded:
                     os.write(release, b"\n")
                     ours.recv(1)
+                    cpu = CpuWait(len(os.sched_getaffinity(pid)), sample())
+                    supervisor.start()
                     ours.sendall(b"\n")
                     if link:
                         running.enter_context(accepting(_receive_listener(ours), link))
-                    limit = supervisor.watch(partial(_is_readable, ended), exceeded, disk)
+                    limit = supervisor.watch(partial(_is_readable, ended), exceeded, disk, cpu, sample)
             process.wait()
             statuses = [json.loads(line).get("exit-code") for line in status_lines]
         result = supervisor.exit(next((status for status in statuses if status is not None), None), limit)
         if result.status is None and not result.limit:
-            raise SandboxError(f"bubblewrap failed: {result.output[-500:].strip() or 'it was killed'}")
+            if process.returncode < 0:
+                raise Killed(f"bubblewrap was ended from outside, by signal {-process.returncode}.")
+            raise SandboxError(f"bubblewrap failed: {result.output[-500:].strip()}")
         return result
 
     def _start(

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from twoarm.core.cache import own_folder
-from twoarm.sandbox.interface import Limit, Resources
-from twoarm.sandbox.supervision import limit_hits
+from twoarm.sandbox.interface import Limit, OutOfMemory, Resources
+from twoarm.sandbox.supervision import CGROUP_FILES, cgroup_counts, cgroup_limit
 
 Exceeded = Callable[[], Limit | None]
 _ROOT = Path("/sys/fs/cgroup")
@@ -56,13 +56,14 @@ class Cgroups:
         name = f"{own_folder().name}-{secrets.token_hex(4)}"
         memory, processes = self.memory / name, self.processes / name
         if memory == processes:
-            limit, swap, events = "memory.max", "memory.swap.max", "memory.events"
+            limit, swap = "memory.max", "memory.swap.max"
         else:
-            limit, swap, events = "memory.limit_in_bytes", "memory.swappiness", "memory.oom_control"
+            limit, swap = "memory.limit_in_bytes", "memory.swappiness"
 
         def exceeded() -> Limit | None:
-            hits = limit_hits((memory / events).read_text(), (processes / "pids.events").read_text())
-            return next((limit for limit, count in hits.items() if count), None)
+            paths = filter(Path.exists, (folder / name for folder in {memory, processes} for name in CGROUP_FILES))
+            lines = (f"{path.name} {line}" for path in paths for line in path.read_text().splitlines())
+            return cgroup_limit(cgroup_counts(lines), {}, resources.memory)
 
         with ExitStack() as cleanup:
             for folder in {memory, processes}:
@@ -100,11 +101,18 @@ def watchdog(pid: int, resources: Resources) -> Iterator[Exceeded]:
                 amount += measure(process)
         return amount
 
+    kills, alive = _kills_for_memory(), set[psutil.Process]()
+
     def exceeded() -> Limit | None:
-        try:
+        nonlocal kills, alive
+        processes = []
+        with suppress(psutil.Error):
             processes = psutil.Process(pid).children(recursive=True)
-        except psutil.Error:
-            return None
+        # With no cgroup to ask, a kill is taken to have been in this box if one of its processes went at that moment.
+        earlier, kills = kills, _kills_for_memory()
+        if kills > earlier and (not processes or alive.difference(processes)):
+            raise OutOfMemory
+        alive = set(processes)
         if total(processes, psutil.Process.num_threads) > resources.processes:
             return "processes"
         # RSS is quick to read but counts shared pages many times, so PSS has to confirm it.
@@ -113,6 +121,12 @@ def watchdog(pid: int, resources: Resources) -> Iterator[Exceeded]:
         return "memory" if total(processes, _proportional_size) > resources.memory else None
 
     yield exceeded
+
+
+def _kills_for_memory() -> int:
+    """How many processes the kernel has killed since the machine started, because memory ran out."""
+    rows = (line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+    return sum(int(count) for name, count in rows if name == "oom_kill")
 
 
 def _proportional_size(process: psutil.Process) -> int:

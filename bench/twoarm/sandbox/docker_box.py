@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from typing import IO
 
 import docker
@@ -20,6 +21,7 @@ from twoarm.sandbox.interface import (
     USER_ID,
     WORKSPACE,
     Exit,
+    Killed,
     Limit,
     Link,
     Resources,
@@ -27,16 +29,24 @@ from twoarm.sandbox.interface import (
     SandboxError,
 )
 from twoarm.sandbox.links import RelayEnd, helper_command
-from twoarm.sandbox.supervision import Supervisor, limit_hits
+from twoarm.sandbox.load import CpuWait, Sample
+from twoarm.sandbox.supervision import CGROUP_FILES, Supervisor, cgroup_counts, cgroup_limit
 
 # The container's main process. It belongs to root, so commands cannot touch it. It counts and kills with
 # shell built-ins, so that works when no process can be started. When twoarm dies its input closes,
 # which ends and removes the container.
 KEEPER = """
 show() {
-  for file; do [ -r $file ] && while read -r line; do echo "$line"; done <$file; done
-  echo ---
+  for file in $1 ${1%%.*}/$1; do [ -r $file ] && while read -r line; do echo "$1 $line"; done <$file; done
 }
+sample() {
+  read -r line </proc/stat && echo "machine $line"
+  for process in /proc/[0-9]*; do
+    [ $process != /proc/$$ ] && read -r line <$process/stat || continue
+    printf 'process %s\\n' "${line##*) }"
+    for thread in $process/task/*; do read -r line <$thread/schedstat && echo "thread ${thread##*/} $line"; done
+  done
+} 2>/dev/null
 cd /sys/fs/cgroup
 while read -r order folder end; do
   if [ "$order" = pack ]; then
@@ -47,11 +57,12 @@ while read -r order folder end; do
   [ "$order" = open ] && chmod 1777 /
   [ "$order" = kill ] && while kill -9 -1 2>/dev/null; do :; done
   [ "$order" = kill ] && [ ! -d /workspace ] && rm -f /workspace && mkdir -m 777 /workspace
-  show memory.events memory/memory.oom_control
+  for name in FILES; do show $name; done
+  sample
   printf '%65536s' '' 2>/dev/null >/etc/.room || echo 'disk full'
-  show pids.events pids/pids.events
+  echo ---
 done
-"""
+""".replace("FILES", " ".join(CGROUP_FILES))
 _NOBODY = 65534
 _DAY = 24 * 3600
 
@@ -74,7 +85,7 @@ class DockerBox:
         self._container = container
         self._keeper = keeper
         self._resources = resources
-        self._is_disk_full = False
+        self._state: list[str] = []  # the keeper's last reply
         self._downloads: dict[str, IO[bytes]] = {}  # kept until the next command
 
     def close(self) -> None:
@@ -86,26 +97,28 @@ class DockerBox:
     ) -> Exit:
         with engine_errors("run a command"), ExitStack() as running:
             self.close()
-            earlier_hits = self._order("count")
-            disk = DiskWatch(self._resources.disk, self._size, lambda: self._is_disk_full)
+            earlier = cgroup_counts(self._order("count"))
+            cpus = _processors(self._api)
+            cpu = CpuWait(min(self._resources.cpus or cpus, cpus), Sample.of(self._state))
+            disk = DiskWatch(self._resources.disk, self._size, lambda: "disk full" in self._state)
             relay = self._start_relay(link, running) if link else None
 
             def exceeded() -> Limit | None:
-                hits = self._order("count")
-                limit = next((limit for limit in hits if hits[limit] > earlier_hits[limit]), None)
+                limit = cgroup_limit(cgroup_counts(self._order("count")), earlier, self._resources.memory)
                 if relay and not relay.is_alive and not limit:
                     raise ConnectionError("the relay to the model gateway was lost")
                 return limit
 
-            # Ends the command even if this machine drops off the network without a word. A link can pause the clock.
-            backstop = ["timeout", "-s", "KILL", str(int(seconds) + (_DAY if link else 60))]
+            # Ends the command even if this machine drops off the network without a word. Its clock can stand still.
+            backstop = ["timeout", "-s", "KILL", str(int(seconds) + _DAY)]
             execution, attachment = self._start([*backstop, *command], USER_ID, variables, running)
             supervisor = Supervisor(seconds, self._resources.output, link)
             drained = threading.Event()
             threading.Thread(target=_pump, args=(attachment, supervisor, drained), daemon=True).start()
+            supervisor.start()
             attachment.send(b"\n")
             try:
-                limit = supervisor.watch(drained.wait, exceeded, disk)
+                limit = supervisor.watch(drained.wait, exceeded, disk, cpu, lambda: Sample.of(self._state))
                 status = None if limit else self._status(execution)
             finally:
                 self._order("kill")
@@ -150,16 +163,15 @@ class DockerBox:
             time.sleep(0.05)
         raise ConnectionError("the connection to a running command was lost")
 
-    def _order(self, order: str) -> dict[Limit, int]:
+    def _order(self, order: str) -> list[str]:
         self._keeper.send(f"{order}\n".encode())
-        reply = ""
+        reply = b""
         for _, data in self._keeper.frames():
-            reply += data.decode()
-            if reply.count("---\n") == 2:
-                memory_events, process_events, _ = reply.split("---\n")
-                self._is_disk_full = "disk full" in process_events
-                return limit_hits(memory_events, process_events)
-        raise ConnectionError("the container was stopped from outside")
+            reply += data
+            if reply.endswith(b"\n---\n"):
+                self._state = reply.decode(errors="replace").split("\n")
+                return self._state
+        raise Killed("The container was stopped from outside.")
 
     def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
         with engine_errors("copy files out of a container"):
@@ -181,7 +193,12 @@ class DockerBox:
             tail = (tail + data)[-len(end) - 3 :]
             if tail.startswith(end.encode()) and len(tail) == len(end) + 3:
                 return tail.endswith(b"000")
-        raise ConnectionError("the container was stopped from outside")
+        raise Killed("The container was stopped from outside.")
+
+
+@cache
+def _processors(api: docker.APIClient) -> int:
+    return int(api.info()["NCPU"])
 
 
 def _pump(attachment: Attachment, supervisor: Supervisor, drained: threading.Event) -> None:

@@ -42,6 +42,15 @@ class SandboxError(Unfinished):
     """The sandbox itself failed. A command that fails inside it is an `Exit`."""
 
 
+class Killed(SandboxError):
+    """Something outside twoarm ended the box. Nothing inside it can."""
+
+
+class OutOfMemory(SandboxError):
+    def __str__(self) -> str:
+        return "The machine ran out of memory before the box reached its own limit. Free some, or use fewer --jobs."
+
+
 class Platform(Record):
     """What about a sandbox can change a result."""
 
@@ -94,7 +103,9 @@ class Exit:
     limit: Limit | None
     stdout: bytes
     stderr: bytes
-    seconds: float
+    seconds: float  # that count against its limit
+    paused_seconds: float = 0  # while twoarm was stopped
+    waited_seconds: float = 0  # for a processor that others were using
 
     @property
     def ok(self) -> bool:
@@ -115,8 +126,8 @@ class Link(Protocol):
     def serve(self, connection: socket.socket) -> None:
         """Called in a thread of its own for each connection."""
 
-    def paused_seconds(self) -> float:
-        """Time so far that does not count against the command."""
+    def excused_seconds(self) -> float:
+        """Time so far that does not count against the command. Called often, and only until the command is ended."""
 
     def wants_end(self) -> bool: ...
 

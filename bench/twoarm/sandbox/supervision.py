@@ -1,25 +1,32 @@
 """Watches a running command and says which limit, if any, ends it."""
 
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
+from twoarm.core import clock
 from twoarm.core.work import raise_if_cancelled
 from twoarm.sandbox.disk import DiskWatch
-from twoarm.sandbox.interface import Exit, Limit, Link
+from twoarm.sandbox.interface import Exit, Limit, Link, OutOfMemory
+from twoarm.sandbox.load import CpuWait, Sample
 
 POLL_SECONDS = 0.2
+_SHORTEST_POLL_SECONDS = 0.02
+_CATCH_UP_SECONDS = 1
 
 
 class Supervisor:
+    """Its clock leaves out pauses of twoarm, waits for a busy processor, and what the link excuses."""
+
     def __init__(self, seconds: float, output_limit: int, link: Link | None) -> None:
         self._link = link
-        self._started = time.monotonic()
         self._seconds = seconds
-        self._elapsed = 0.0
+        self._started = self._paused_before = self._elapsed = self._paused = self._waited = 0.0
         self._room = output_limit
         self._streams = (bytearray(), bytearray())
         self._lock = threading.Lock()
+
+    def start(self) -> None:
+        self._started, self._paused_before = clock.now(), clock.paused_seconds()
 
     def record(self, is_stderr: bool, data: bytes) -> None:
         with self._lock:
@@ -27,13 +34,27 @@ class Supervisor:
             self._room -= len(data)
 
     def watch(
-        self, ended_within: Callable[[float], bool], exceeded: Callable[[], Limit | None], disk: DiskWatch
+        self,
+        ended_within: Callable[[float], bool],
+        exceeded: Callable[[], Limit | None],
+        disk: DiskWatch,
+        cpu: CpuWait,
+        sample: Callable[[], Sample],
     ) -> Limit | None:
         """Returns once the command has ended or has to be ended."""
         while True:
-            ended = ended_within(min(POLL_SECONDS, max(0, self._seconds - self._elapsed)))
-            self._elapsed = time.monotonic() - self._started - (self._link.paused_seconds() if self._link else 0)
-            limit = exceeded() or ("disk" if disk.is_exceeded(ended) else None)
+            ended = ended_within(min(POLL_SECONDS, max(_SHORTEST_POLL_SECONDS, self._seconds - self._elapsed)))
+            clock.catch_up(_CATCH_UP_SECONDS)
+            self._paused = clock.paused_seconds() - self._paused_before
+            passed = clock.now() - self._started + self._paused
+            limit = exceeded()
+            if not ended and (taken := sample()).threads:
+                cpu.add(passed, taken)
+            self._waited = cpu.waited(passed)
+            # A box goes on while twoarm is stopped, and what it computes then is its own time.
+            own = min(passed, max(passed - self._paused - self._waited, cpu.worked))
+            self._elapsed = max(0, own - (self._link.excused_seconds() if self._link else 0))
+            limit = limit or ("disk" if disk.is_exceeded(ended) else None)
             if limit or ended:
                 return limit
             if self._link and self._link.wants_end():
@@ -47,13 +68,25 @@ class Supervisor:
     def exit(self, status: int | None, limit: Limit | None) -> Exit:
         limit = limit or ("output" if self._room < 0 else None)
         stdout, stderr = map(bytes, self._streams)
-        return Exit(None if limit else status, limit, stdout, stderr, self._elapsed)
+        return Exit(None if limit else status, limit, stdout, stderr, self._elapsed, self._paused, self._waited)
 
 
-def limit_hits(memory_events: str, process_events: str) -> dict[Limit, int]:
-    """How often a cgroup's limits were hit, from its event files (version 1 or 2)."""
+# Of both versions of cgroups, each under its controller's folder in version 1.
+CGROUP_FILES = ("memory.events", "memory.oom_control", "memory.max_usage_in_bytes", "pids.events")
+_NEARLY = 0.98
 
-    def count(events: str, name: str) -> int:
-        return sum(int(line.split()[1]) for line in events.splitlines() if line.startswith(f"{name} "))
 
-    return {"memory": count(memory_events, "oom_kill"), "processes": count(process_events, "max")}
+def cgroup_counts(lines: Iterable[str]) -> dict[str, int]:
+    """From the lines of CGROUP_FILES, each after its file's name."""
+    rows = (line.rpartition(" ") for line in lines if line.startswith(CGROUP_FILES))
+    return {name: int(count) for name, _, count in rows}
+
+
+def cgroup_limit(counts: Mapping[str, int], earlier: Mapping[str, int], memory: int) -> Limit | None:
+    """The limit that was hit since `earlier`. The kernel counts a kill alike whoever's memory ran out."""
+    risen = {name for name, count in counts.items() if count > earlier.get(name, 0)}
+    if risen & {"memory.events oom_kill", "memory.oom_control oom_kill"}:
+        if counts.get("memory.events oom") or counts.get("memory.max_usage_in_bytes", 0) >= _NEARLY * memory:
+            return "memory"
+        raise OutOfMemory
+    return "processes" if "pids.events max" in risen else None
