@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import pairwise
 from types import SimpleNamespace
@@ -18,12 +19,13 @@ from model_server import FINAL, KEY, ModelServer
 from twoarm.gateway.anthropic import MessagesReply
 from twoarm.gateway.calls import ModelUse, parse_calls
 from twoarm.gateway.exchange import _events
-from twoarm.gateway.failures import failure_of
+from twoarm.gateway.failures import failure_of, retry_after
 from twoarm.gateway.policy import NotAllowed, check
 from twoarm.gateway.server import Gateway
 from twoarm.gateway.session import Account, Retries, Session, Terms
 from twoarm.gateway.upstream import Upstream
 from twoarm.gateway.usage import Price, Usage
+from twoarm.sandbox.interface import Exit
 from twoarm.sandbox.links import accepting
 
 USER = [{"role": "user", "content": "Hello"}]
@@ -65,7 +67,7 @@ def connect(tmp_path):
                     session=session,
                     gateway=gateway,
                 )
-            gateway.close(60)
+            gateway.close(None, 60)
 
     return connected
 
@@ -257,8 +259,8 @@ def test_a_rate_limit_is_waited_out_off_the_agents_clock(connect):
     with connect(fault=lambda request: limited if request.number == 0 else None) as link:
         assert link.ask(stream=True).status_code == 200
     assert outcomes(link) == ["fault", "answered"]
-    assert link.gateway.paused_seconds() >= 1.2
-    assert (link.session.faults_in_a_row(), ModelUse.of(link.session.calls).usage.output) == ([], 15)
+    assert link.gateway.excused_seconds() >= 1.2
+    assert ModelUse.of(link.session.calls).usage.output == 15
 
 
 @pytest.mark.parametrize("fault", [(500, {}), (529, {}), (200, "<html>")])
@@ -269,14 +271,172 @@ def test_a_lasting_fault_ends_the_attempt(connect, fault):
     assert outcomes(link) == ["fault", "fault"]
 
 
+FINISHED, CRASHED, TIMED_OUT = (Exit(*ending, b"", b"", 1) for ending in ((0, None), (1, None), (None, "time")))
+OWN, BUDGET = (400, {"error": {"message": "Bad block"}}), (422, {"error": {"message": "Das Budget ist leer"}})
+PRICES = {"m": Price(input=1e6, cached=0, output=0, cache_write=1e6)}  # so a call costs its input tokens
+
+
+def blame(link, ending, limit=60):
+    """Whose fault it is if the agent ends now."""
+    link.gateway.close(ending, limit)
+    return link.gateway.unanswered.cause if link.gateway.unanswered else "agent"
+
+
+def at(*faults):
+    """The provider's faults, by the number of the request."""
+    return lambda request: faults[request.number] if request.number < len(faults) else None
+
+
+def slow(seconds):
+    return lambda request: time.sleep(seconds(request))
+
+
+@pytest.mark.parametrize("asks_again", [False, True])
 @pytest.mark.parametrize("name", CALLS)
-def test_a_dropped_stream_is_a_fault_unless_the_agent_asks_again(connect, name):
-    with connect(name, fault=lambda request: "drop" if request.number == 0 else None) as link:
+def test_a_stream_dropped_in_mid_answer_is_a_fault_unless_the_agent_asks_again(connect, name, asks_again):
+    def drop():
+        if len(sent) == {"messages": 2, "responses": 1}.get(name, 0):
+            raise ConnectionError
+        sent.append(1)
+
+    sent = []
+    with connect(name, fault=at(drop)) as link:
         with pytest.raises(httpx.RemoteProtocolError):
             link.ask(stream=True)
-        assert len(link.session.faults_in_a_row()) == 1
-        link.ask(stream=True)
-    assert (link.session.faults_in_a_row(), ModelUse.of(link.session.calls).is_usage_partial) == ([], True)
+        if asks_again:
+            link.ask(stream=True)
+        assert blame(link, CRASHED) == ("agent" if asks_again else "provider")
+    assert ModelUse.of(link.session.calls).is_usage_partial
+
+
+@pytest.mark.parametrize("name", ["messages", "responses"])
+def test_a_stream_dropped_before_any_output_is_tried_again_unseen(connect, name):
+    with connect(name, fault=at("drop")) as link:
+        text = link.ask(stream=True).text
+    assert text.count("event: message_start") + text.count("event: response.created") == 1
+    assert outcomes(link) == ["fault", "answered"]
+
+
+def test_a_rate_limit_inside_a_stream_is_waited_out_and_costs_nothing(connect):
+    error = {"code": "rate_limit_exceeded", "message": "Please try again in 0.7s."}
+    events = [{"type": "response.created", "response": {}}, {"type": "response.failed", "response": {"error": error}}]
+    with connect("responses", fault=at(events, events)) as link:
+        text = link.ask(stream=True).text
+        assert link.gateway.excused_seconds() >= 1.4
+    assert ("response.completed" in text, "response.failed" in text) == (True, False)
+    assert [call.budget_tokens > 0 for call in link.session.calls] == [False, False, True]
+
+
+def test_a_rate_limit_outlasts_the_patience_for_other_faults_and_the_clients_time_out(connect):
+    until = time.monotonic() + 5
+    with connect(fault=lambda request: (429, {}) if time.monotonic() < until else None) as link:
+        assert link.ask(timeout=3).status_code == 200
+        assert blame(link, CRASHED) == "agent"
+
+
+@pytest.mark.parametrize(
+    ("headers", "text", "seconds"),
+    [
+        ({"retry-after": "3600"}, "", 3600),
+        ({"retry-after-ms": "1500", "retry-after": "2"}, "", 1.5),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, "", 0),
+        ({"retry-after": "soon"}, '{"retryDelay": "41s"}', 41),
+    ],
+)
+def test_how_long_a_provider_asks_us_to_wait(headers, text, seconds):
+    assert retry_after(headers, text) == seconds
+
+
+def test_a_refusal_is_the_agents_only_while_a_request_that_worked_still_does(connect):
+    with connect(terms={"prices": PRICES}, fault=at(None, OWN, None, OWN, OWN)) as link:
+        assert [link.ask().status_code for _ in range(3)] == [200, 400, 400]
+        assert blame(link, CRASHED) == "agent"
+    use = ModelUse.of(link.session.calls)
+    assert (use.probes, use.calls, use.usage.input, use.cost) == (1, 1, 107, 107)
+    assert link.session.account.spent == use.budget_cost == 107 + use.probe_cost == 107 + 109
+
+
+@pytest.mark.parametrize("refusals", [1, 3])
+def test_a_refusal_that_passes_by_itself_never_reaches_the_agent(connect, refusals):
+    with connect(fault=at(None, *[BUDGET] * refusals)) as link:
+        assert [link.ask().status_code for _ in range(2)] == [200, 200]
+
+
+@pytest.mark.parametrize("refusal", [BUDGET, (400, {"error": "Over the context window of your team's plan"})])
+def test_a_provider_that_refuses_what_it_answered_before_stops_the_run(connect, refusal):
+    with connect(terms={"retries": Retries(calls=2)}, fault=lambda request: request.number and refusal) as link:
+        link.ask(), link.ask()
+    assert link.session.ending == "dead_key"
+    assert "now refuses a request that it answered before" in link.session.account.dead_key
+
+
+def test_an_error_that_only_quotes_the_words_of_a_dead_key_stops_nothing(connect):
+    quoting = (400, {"error": "Bad tool result: invalid_api_key"})
+    with connect(fault=at(None, quoting, None, quoting)) as link:
+        assert [link.ask().status_code for _ in range(2)] == [200, 400]
+        assert (blame(link, CRASHED), link.session.account.halt) == ("agent", None)
+
+
+@pytest.mark.parametrize(("goes_on", "cause"), [(False, "runner"), (True, "agent")])
+def test_a_rejected_first_call_is_a_fault_unless_the_agent_adapts(connect, goes_on, cause):
+    with connect(fault=at(OWN)) as link:
+        assert link.ask().status_code == 400
+        if goes_on:
+            link.ask()
+        assert blame(link, CRASHED) == cause
+
+
+@pytest.mark.parametrize(("patience", "cause"), [(1.5, "provider"), (0.1, "agent")])
+def test_an_agent_that_gives_up_on_a_silent_provider_is_not_to_blame(connect, patience, cause):
+    with connect(fault=slow(lambda request: 2.5 * (request.number == 1))) as link:
+        link.ask()
+        with pytest.raises(httpx.ReadTimeout):
+            link.ask(timeout=patience)
+        assert blame(link, CRASHED) == cause
+
+
+def test_a_call_that_the_agent_gave_up_on_is_off_its_clock_paid_for_and_not_sent_again(connect):
+    with connect(terms={"prices": PRICES}, fault=slow(lambda request: 2.5 * (request.number == 0))) as link:
+        with pytest.raises(httpx.ReadTimeout):
+            link.ask(timeout=1.5)
+        link.ask()
+        assert link.gateway.excused_seconds() >= 1.4
+        assert blame(link, FINISHED) == "agent"
+    use = ModelUse.of(link.session.calls)
+    assert (len(link.server.requests), use.is_usage_partial) == (2, False)
+    assert use.cost == link.server.sent()["input_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "cause", "probes"),
+    [
+        (lambda request: 1.2, "agent", 0),  # a slow model
+        (lambda request: 2.5 * ("hard" in request.text), "agent", 1),  # one long thought, as long when asked again
+        (lambda request: 2.5 * (request.number == 1), "provider", 2),  # a stall
+    ],
+)
+def test_time_that_ran_out_in_a_silence_is_the_agents_only_if_the_model_was_thinking(connect, seconds, cause, probes):
+    hard = {**CALLS["messages"][2], "system": "hard"}
+    with connect(fault=slow(seconds)) as link, ThreadPoolExecutor() as pool:
+        link.ask()
+        pool.submit(link.client.post, "/v1/messages", json=hard)
+        wait_until(lambda: len(link.server.requests) == 2)
+        assert blame(link, TIMED_OUT) == cause
+    assert ModelUse.of(link.session.calls).probes == probes
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_a_long_silence_is_off_the_clock_only_if_a_probe_meets_it_too(connect, monkeypatch, is_down):
+    monkeypatch.setattr("twoarm.gateway.unanswered._LEAST_PROBED", 0.3)
+    monkeypatch.setattr("twoarm.gateway.probes._LEAST_SILENCE", 1)
+    slow_requests = (1, 2) if is_down else (1,)
+    fault = slow(lambda request: 3 * (request.number in slow_requests))
+    with connect(fault=fault) as link, ThreadPoolExecutor() as pool:
+        link.ask()
+        call = pool.submit(link.ask)
+        while not wait([call], 0.05).done:
+            excused = link.gateway.excused_seconds()
+        assert (excused > 2.5, len(link.server.requests)) == (is_down, 3)
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,9 @@ def test_a_dead_key_stops_the_run_with_one_message_and_costs_no_attempt(study, s
 
 def test_an_outage_stops_the_run_and_it_resumes_at_another_address(study, server):
     server.fault = lambda request: (503, {"error": {"message": "Down"}})
-    freeze(study, repeats=3)
+    freeze(study, repeats=3, retries={"calls": 2, "attempts": 1})
     assert "3 attempts in a row" in study.run("run", "p", "--jobs", 1, status=3).stderr
-    assert len(server.requests) == 6
+    assert len(server.requests) == 9  # each attempt: two tries and a probe
     with ModelServer(server.commands) as moved:
         study.gateway_runner("api", moved, command=["python3", "/runner/agent.py"], files="api", api="openai")
         assert study.json("run", "p")["missing"] == 0

@@ -24,8 +24,11 @@ class Call(Record):
     returned_model: str | None = None
     seconds: float = 0
     usage: Usage | None = None
+    estimate: Usage | None = None  # from the bytes sent and received, where the model read it and gave no counts
+    is_whole: bool = False  # the answer came to its end, even if the agent had gone by then
+    is_probe: bool = False  # sent by the gateway, to see whether the provider works
     cost: float | None = None
-    # What budgets count. Where the provider gave no counts, these are estimates from the bytes sent and received.
+    # What budgets count.
     budget_tokens: int = 0
     budget_cost: float = 0
 
@@ -50,26 +53,29 @@ class ModelUse(Record):
     probes: int = 0
     probe_cost: float = 0  # in `budget_cost`, and not in `cost`
     returned_models: tuple[tuple[str, str], ...]  # pairs of asked for and returned
-    # The model and the counts of each call in `usage`, so that an amendment can price them again.
+    # The model and the counts of each call in `cost`, so that an amendment can price them again.
     metered: tuple[tuple[str | None, Usage], ...] | None = Field(None, exclude_if=lambda calls: calls is None)
 
     @classmethod
     def of(cls, calls: Sequence[Call]) -> "ModelUse":
-        answered = [call for call in calls if call.outcome == "answered"]
-        counted = [call for call in calls if call.usage or call.outcome == "answered"]
+        probes, own = [call for call in calls if call.is_probe], [call for call in calls if not call.is_probe]
+        answered = [call for call in own if call.outcome == "answered"]
+        counted = [call for call in own if call.usage or call.outcome == "answered"]
+        paid = [call for call in own if call.usage or call.estimate or call.outcome == "answered"]
         usages = [call.usage for call in counted if call.usage]
-        costs = [call.cost for call in counted if call.cost is not None]
-        is_partial = any(call.budget_tokens and call.outcome != "answered" for call in calls)
-        is_known = bool(counted) or not is_partial
+        costs = [call.cost for call in paid if call.cost is not None]
+        is_partial = any(c.budget_tokens and c.outcome != "answered" and not (c.is_whole and c.usage) for c in own)
         return cls(
             calls=len(answered),
-            refused=sum(call.outcome == "refused" for call in calls),
-            faults=sum(call.outcome in ("fault", "dead_key") for call in calls),
-            usage=Usage.sum(usages) if is_known and len(usages) == len(counted) else None,
+            refused=sum(call.outcome == "refused" for call in own),
+            faults=sum(call.outcome in ("fault", "dead_key") for call in own),
+            usage=Usage.sum(usages) if (counted or not is_partial) and len(usages) == len(counted) else None,
             is_usage_partial=is_partial,
-            cost=round(sum(costs), 8) if is_known and len(costs) == len(counted) else None,
+            cost=round(sum(costs), 8) if (paid or not is_partial) and len(costs) == len(paid) else None,
+            probes=len(probes),
+            probe_cost=round(sum(call.budget_cost for call in probes), 8),
             budget_cost=round(sum(call.budget_cost for call in calls), 8),
-            metered=tuple((call.model, call.usage) for call in counted if call.usage),
+            metered=tuple((call.model, used) for call in paid if (used := call.usage or call.estimate)),
             returned_models=tuple(
                 sorted({(c.model, c.returned_model) for c in answered if c.model and c.returned_model})
             ),

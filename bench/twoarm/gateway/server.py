@@ -1,25 +1,27 @@
-"""The HTTP server that an agent takes for its provider."""
+"""The gateway for one run of an agent: carries its calls, and waits out the provider's faults."""
 
-import json
+import random
 import socket
-import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
 
-from tenacity import RetryCallState, Retrying, retry_if_exception_type
-
+from twoarm.core import clock
+from twoarm.core.work import is_cancelled, raise_if_cancelled
 from twoarm.gateway.calls import Call
-from twoarm.gateway.exchange import Downstream, Exchange, Retryable
+from twoarm.gateway.downstream import Caller, Connection
+from twoarm.gateway.exchange import Exchange
+from twoarm.gateway.failures import is_rate_limit
 from twoarm.gateway.policy import NotAllowed, Request, check
-from twoarm.gateway.session import Session
+from twoarm.gateway.probes import Probes
+from twoarm.gateway.session import FAULT_PATIENCE, POLL_SECONDS, Session
+from twoarm.gateway.unanswered import CallWatch, Unanswered
 from twoarm.gateway.upstream import new_client
+from twoarm.sandbox.interface import Exit
 
-MAX_REQUEST_BYTES = 64 * 1024**2
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 60
-# Before its first answer an attempt has nothing to lose, so an outage shows sooner.
-_TRIES_BEFORE_ANY_ANSWER = 4
+# All in seconds.
+_FIRST_WAIT, _LONGEST_WAIT = 0.5, 15
+_RATE_LIMIT_PATIENCE, _ANNOUNCED_PATIENCE = 15 * 60, 24 * 3600
+_SHORT_PATIENCE = 3  # an attempt with no answer yet has nothing to lose, and a refusal does not pass by itself
+_DRAIN = 20  # for the counts of calls that are still under way at the end
 _MOST_REFUSALS_RECORDED = 1000
 
 
@@ -28,158 +30,199 @@ class Gateway:
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        # Known once it is closed.
+        self.unanswered: Unanswered | None = None
+        self.is_outage = False  # the provider did not answer a probe either
         self._client = new_client()
-        self._under_way: set[Exchange] = set()
+        self._probes = Probes(session, self._client)
+        self._watch = CallWatch(session, self._probes)
+        self._faults = 0  # in a row
+        self._failing_since: dict[float, float] = {}  # by the patience that each kind of fault gets
+        self._own_errors: set[str] = set()  # those that a probe has shown to be about what the agent sent
         self._refusals = 0
-        self._closed = threading.Event()
-        self._paused_before = session.clock.paused_seconds()
+        self._excused_before = session.excused_seconds()
 
     def serve(self, connection: socket.socket) -> None:
-        _Handler(connection, self)
+        Connection(connection, self._answer)
 
-    def paused_seconds(self) -> float:
-        return self.session.clock.paused_seconds() - self._paused_before
+    def excused_seconds(self) -> float:
+        self._watch.look()
+        return self.session.excused_seconds() - self._excused_before
 
     def wants_end(self) -> bool:
-        session = self.session
-        if session.account.dead_key and not session.ending:
-            session.ending = "dead_key"
-        return session.ending is not None
+        return self.session.ending is not None
 
-    def close(self, longest_silence: float) -> None:
-        """A call that had been silent for longer than this is the provider's fault."""
+    def close(self, ending: Exit | None, time_limit: float) -> None:
+        """`ending` is None if the run was cut short, and then nothing is waited for."""
+        watch = self._watch
+        if ending and not ending.limit:  # or it was we who closed the agent's connections
+            watch.look()
         with self.session.lock:
-            self._closed.set()
-            for exchange in self._under_way:
-                silence = time.monotonic() - exchange.last_heard
-                exchange.settle(f"no answer for {silence:.0f} seconds" if silence > longest_silence else None)
-        self._client.close()
-
-    def answer(self, method: str, target: str, headers: Mapping[str, str], body: bytes, agent: Downstream) -> None:
-        session, terms = self.session, self.session.terms
+            watch.ended_at, tries = clock.now(), dict(watch.under_way)
+            awaited = [exchange for caller, exchange in tries.items() if not (exchange.call or caller.has_left)]
         try:
-            request = check(terms.upstream.api, terms.models, method, target, headers, body)
-        except NotAllowed as refusal:
-            self.refuse(agent, str(refusal))
-            return
-        retrying = Retrying(
-            retry=retry_if_exception_type(Retryable),
-            stop=self._is_hopeless,
-            wait=_wait,
-            sleep=self._wait_off_the_clock,
-            retry_error_callback=lambda _: _send_error(agent, 503, "the provider keeps failing"),
-        )
-        retrying(self._try, request, agent)
-        if len(session.faults_in_a_row()) >= self._tries():
-            session.ending = session.ending or "provider"
-
-    def refuse(self, agent: Downstream, reason: str) -> None:
-        with self.session.lock:
-            self._refusals += 1
-            if self._refusals <= _MOST_REFUSALS_RECORDED and not self._closed.is_set():
-                self.session.record(Call(outcome="refused", detail=reason))
-        _send_error(agent, 403, reason)
-
-    def _try(self, request: Request, agent: Downstream) -> None:
-        exchange = Exchange(self.session, request)
-        with self.session.lock:
-            if is_admitted := self.session.admit() and not self._closed.is_set():
-                self._under_way.add(exchange)
-        if not is_admitted:
-            _send_error(agent, 402, "this trial may make no more model calls")
-            return
-        try:
-            with suppress(RuntimeError):  # the client was closed in the meantime
-                exchange.carry(self._client, agent)
+            if not ending:
+                return
+            if ending.limit == "time":
+                watch.examine_timeout(awaited, time_limit)
+                raise_if_cancelled()
+            if ending.limit in (None, "time", "link"):
+                self.unanswered = watch.never_got_past(ending.ok)
+            if self.unanswered and self.unanswered.cause != "paused" and self.session.ending in (None, "provider"):
+                self.is_outage = not self._probes.ask_again(self.unanswered.exchange.request).is_answered
+            else:
+                _drain([*tries.values(), *self._probes.sent])
         finally:
-            with self.session.lock:
-                self._under_way.discard(exchange)
+            for exchange in (*tries.values(), *self._probes.sent):
+                exchange.settle("abandoned")
+            self._client.close()
 
-    def _tries(self) -> int:
-        tries = self.session.terms.retries.calls
-        has_answer = any(call.outcome == "answered" for call in self.session.calls)
-        return tries if has_answer else min(tries, _TRIES_BEFORE_ANY_ANSWER)
+    def _answer(self, caller: Caller) -> None:
+        session, terms, watch = self.session, self.session.terms, self._watch
+        try:
+            if caller.body is None:
+                raise NotAllowed("the request is malformed, or larger than 64 MB")
+            request = check(terms.upstream.api, terms.models, caller.method, caller.target, caller.headers, caller.body)
+        except NotAllowed as refusal:
+            with session.lock:
+                self._refusals += 1
+                if self._refusals <= _MOST_REFUSALS_RECORDED and watch.is_running:
+                    session.record(Call(outcome="refused", detail=str(refusal)))
+            caller.send_error(403, str(refusal))
+            return
+        watch.look()
+        if (last := watch.never_got_past(False)) and last.exchange.request.body == request.body:
+            session.excuse(last.at, clock.now())  # the agent's own wait before it asked again
+        try:
+            self._carry(request, caller)
+        finally:
+            with session.lock:
+                watch.under_way.pop(caller, None)
 
-    def _is_hopeless(self, state: RetryCallState) -> bool:
-        return state.attempt_number >= self._tries()
+    def _carry(self, request: Request, caller: Caller) -> None:
+        """Tries a call until it is answered, or its error is shown to be the agent's, or there is no hope."""
+        session, may_renew, provider_works = self.session, True, False
+        while exchange := self._try(request, caller):
+            failed, error = exchange, exchange.error
+            if may_renew and exchange.sent and error and error.status in (401, 403):
+                may_renew = False
+                with session.waiting(exchange.started):
+                    if session.terms.upstream.renew_key(exchange.sent):
+                        continue
+            if error and self._goes_to_the_agent(exchange, provider_works):
+                error.pass_on(caller)
+                return
+            if exchange.is_refusal and request.model in session.worked:
+                with session.waiting(exchange.started):
+                    failed = self._probes.ask_again(request)
+                # The call is sent once more, since the provider may only just have recovered.
+                if provider_works := failed.is_answered:
+                    continue
+            provider_works = False
+            if not self._wait_out(exchange, failed, caller):
+                return
 
-    def _wait_off_the_clock(self, seconds: float) -> None:
-        """Or the arm that uses more tokens, and so meets more rate limits, would lose."""
-        self.session.clock.pause(time.monotonic(), time.monotonic() + seconds)
-        self._closed.wait(seconds)
+    def _try(self, request: Request, caller: Caller) -> Exchange | None:
+        """Gives the try only if it failed, and there is still somebody to answer."""
+        session, watch = self.session, self._watch
+        exchange = Exchange(session, request, caller)
+        if exchange.listener():
+            with session.lock:
+                if not (watch.is_running and session.admit()):
+                    caller.send_error(402, "this trial may make no more model calls")
+                    return None
+                watch.under_way[caller] = exchange
+            exchange.carry(self._client, lambda: self._went_on(exchange))
+        if exchange.is_unheard:
+            with session.lock:
+                watch.hung_up(caller, exchange, exchange.silence)
+        has_failed = exchange.outcome not in ("answered", "abandoned")
+        return exchange if has_failed and watch.is_running and not caller.has_left else None
 
+    def _went_on(self, exchange: Exchange) -> None:
+        if not exchange.request.is_free:
+            self._watch.went_on(exchange)
+            self._faults, self._failing_since = 0, {}
 
-def _wait(state: RetryCallState) -> float:
-    fault = state.outcome.exception() if state.outcome else None
-    asked = fault.retry_after if isinstance(fault, Retryable) else 0
-    return min(_LONGEST_WAIT_SECONDS, max(asked, _FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1)))
+    def _goes_to_the_agent(self, exchange: Exchange, provider_works: bool) -> bool:
+        """Whether an error is an answer to what the agent sent, as far as a probe could tell."""
+        request, call = exchange.request, exchange.call
+        assert call
+        if request.is_free:  # many proxies cannot count tokens
+            return call.outcome != "dead_key" and not is_rate_limit(call.status, call.detail)
+        if not exchange.is_refusal:
+            return False
+        if provider_works or exchange.has_sent_output or call.detail in self._own_errors:
+            self._own_errors.add(call.detail)
+        elif request.model in self.session.worked or call.outcome == "dead_key":
+            return False
+        elif call.outcome == "rejected":
+            # Some agents find out in this way what the provider supports, and go on.
+            self._watch.note(exchange, "runner", f"rejected the first call: {call.summary}")
+            return True
+        self._went_on(exchange)
+        return True
 
-
-def _send_error(agent: Downstream, status: int, reason: str) -> None:
-    """In a shape that all three vendors' clients read."""
-    error = {"type": "permission_error", "code": status, "message": f"twoarm's gateway: {reason}."}
-    agent.send_whole(status, "application/json", json.dumps({"type": "error", "error": error}).encode())
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def __init__(self, connection: socket.socket, gateway: Gateway) -> None:
-        self._gateway = gateway
-        super().__init__(connection, ("", 0), None)  # type: ignore[arg-type]
-
-    def do_POST(self) -> None:
-        if "upgrade" in self.headers and "websocket" in self.headers["upgrade"].lower():
-            # The answer on which clients fall back to plain HTTP at once.
-            _send_error(self, 426, "websockets are not supported")
-        elif (body := self._read_body()) is None:
-            self.close_connection = True
-            self._gateway.refuse(self, "the request is malformed, or larger than 64 MB")
+    def _wait_out(self, exchange: Exchange, failed: Exchange, caller: Caller) -> bool:
+        """Says whether to try again. `failed` is the try itself, or the probe that failed after it."""
+        session, upstream = self.session, self.session.terms.upstream
+        why = failed.call.summary if failed.call else "no answer to a probe"
+        self._watch.note(exchange, "provider", why)
+        self._faults += 1
+        is_hopeless = failed.outcome == "dead_key" or self._is_hopeless(failed)
+        if is_hopeless and (failed.outcome == "dead_key" or failed.is_refusal):
+            refusal = f"{upstream.address} now refuses a request that it answered before"
+            session.account.refuse_key(f"{upstream.refusal if failed.outcome == 'dead_key' else refusal}: {why}")
+            session.ending = session.ending or "dead_key"
+        elif is_hopeless:
+            session.ending = session.ending or "provider"
+        with session.waiting(exchange.started):
+            if not (is_hopeless or exchange.has_sent_output):
+                return self._wait(failed, caller, why)
+        # Too late to try again unseen. The agent may ask again; if it gives up, the attempt is a fault.
+        if exchange.error and (exchange.has_sent_output or session.ending == "dead_key"):
+            exchange.error.pass_on(caller)
+        elif exchange.has_sent_output:
+            caller.is_cut_off = True
         else:
-            self._gateway.answer(self.command, self.path, dict(self.headers), body, self)
+            caller.send_error(503, "the provider keeps failing")
+        return False
 
-    do_GET = do_PUT = do_PATCH = do_DELETE = do_CONNECT = do_OPTIONS = do_POST
-
-    def do_HEAD(self) -> None:
-        """Clients send this to warm up a connection."""
-        self.send_whole(200, "text/plain", b"")
-
-    def _read_body(self) -> bytes | None:
-        with suppress(ValueError):
-            if self.headers.get("transfer-encoding", "").lower() != "chunked":
-                size = int(self.headers.get("content-length", 0))
-                return self.rfile.read(size) if 0 <= size <= MAX_REQUEST_BYTES else None
-            body = bytearray()
-            while 0 <= (size := int(self.rfile.readline(100).partition(b";")[0], 16)) <= MAX_REQUEST_BYTES - len(body):
-                body += self.rfile.read(size)
-                self.rfile.readline(100)
-                if not size:
-                    return bytes(body)
-        return None
-
-    def send_whole(self, status: int, content_type: str, body: bytes) -> None:
-        self._send_head(status, content_type, "content-length", str(len(body)))
-        self.wfile.write(body)
-
-    def start_stream(self, content_type: str) -> None:
-        self._send_head(200, content_type, "transfer-encoding", "chunked")
-
-    def send_part(self, data: bytes) -> None:
-        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
-
-    def end_stream(self, is_whole: bool) -> None:
-        if is_whole:
-            self.send_part(b"")
+    def _is_hopeless(self, failed: Exchange) -> bool:
+        session, asked = self.session, failed.error.retry_after if failed.error else 0
+        if tries := session.terms.retries.calls:
+            return self._faults >= tries or asked > _ANNOUNCED_PATIENCE
+        # While the provider answers other trials, a rate limit has not stopped us for good.
+        source = (session.terms.upstream.address, failed.request.model)
+        restarted_at = 0.0
+        if asked > FAULT_PATIENCE:
+            patience = _ANNOUNCED_PATIENCE
+        elif failed.call and is_rate_limit(failed.call.status, failed.call.detail):
+            patience, restarted_at = _RATE_LIMIT_PATIENCE, session.account.answered_at.get(source, 0)
         else:
-            self.close_connection = True
+            patience = FAULT_PATIENCE if (session.worked or asked) and not failed.is_refusal else _SHORT_PATIENCE
+        since = max(self._failing_since.setdefault(patience, clock.now()), restarted_at)
+        return clock.now() + asked - since > patience
 
-    def _send_head(self, status: int, content_type: str, framing: str, value: str) -> None:
-        self.send_response_only(status)
-        self.send_header("content-type", content_type)
-        self.send_header(framing, value)
-        if status >= 400:
-            self.send_header("x-should-retry", "false")
-        self.end_headers()
+    def _wait(self, failed: Exchange, caller: Caller, why: str) -> bool:
+        """Says whether the agent is still there. Calls that were refused together do not all come back together."""
+        backoff = min(_LONGEST_WAIT, _FIRST_WAIT * 2 ** min(self._faults - 1, 10)) * random.uniform(0.8, 1)
+        seconds = max(backoff, failed.error.retry_after if failed.error else 0)
+        if seconds > _SHORT_PATIENCE:
+            address = self.session.terms.upstream.address
+            self.session.account.say_why_waiting(f"Waiting for {address}, off the agents' clocks: {why[:200]}")
+        end = clock.now() + seconds
+        while self._watch.is_running and not self.session.ending and not caller.has_hung_up():
+            if clock.now() >= end:
+                return True
+            caller.keep_waiting()
+            time.sleep(POLL_SECONDS)
+        return False
 
-    def log_message(self, format: str, *args: object) -> None:
-        """Requests are recorded by the session."""
+
+def _drain(exchanges: list[Exchange]) -> None:
+    """Every call that was sent is paid for, and only its answer says how much."""
+    end = clock.now() + _DRAIN
+    while any(not exchange.call for exchange in exchanges) and clock.now() < end:
+        if is_cancelled(within=POLL_SECONDS):
+            return

@@ -1,7 +1,6 @@
 """Runs an agent in a box, with its prompt and its way to a model."""
 
 import base64
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from twoarm.environments.environment import JOB, Environment
 from twoarm.environments.environments import Environments
 from twoarm.gateway.server import Gateway
 from twoarm.gateway.session import Session
+from twoarm.gateway.unanswered import Unanswered
 from twoarm.repository.trees import Tree
 from twoarm.runners.definition import RUNNER_FOLDER, Runner
 from twoarm.runners.final_message import final_message
@@ -30,6 +30,8 @@ _FIND_COPIES = f'for name; do ls -d {AGENT}/lib/*/site-packages/"$name" {AGENT}/
 class AgentRun:
     exit: Exit
     final_message: str | None  # None if its output could not be read
+    unanswered: Unanswered | None = None  # the call that it never got past
+    is_outage: bool = False  # the provider did not answer a probe after that either
 
 
 class AgentBox:
@@ -53,19 +55,23 @@ class AgentBox:
     def run_check(self, command: str, seconds: float) -> Exit:
         return self.box.run(["sh", "-c", f"exec 2>&1\n{command}"], seconds, self._task_variables)
 
-    def run(self, seconds: float, session: Session | None) -> AgentRun:
+    def run(self, seconds: float, session: Session | None, used: float = 0) -> AgentRun:
+        """Earlier runs have `used` some of its `seconds`."""
         gateway, result = Gateway(session) if session else None, None
         try:
-            result = self.box.run(self._runner.launch.command, seconds, self._variables, gateway)
+            result = self.box.run(self._runner.launch.command, max(0, seconds - used), self._variables, gateway)
         finally:
             if gateway:
-                # An agent that ran out of time while the provider was silent did not lose by itself.
-                gateway.close(longest_silence=seconds / 2 if result and result.limit == "time" else math.inf)
+                gateway.close(result, seconds)
+        if not gateway:
+            return AgentRun(result, self._final_message(result))
+        return AgentRun(result, self._final_message(result), gateway.unanswered, gateway.is_outage)
+
+    def _final_message(self, result: Exit) -> str | None:
         if not self._runner.builtin:
-            return AgentRun(result, result.stdout.decode(errors="replace"))
+            return result.stdout.decode(errors="replace")
         outputs = self.box.read(JOB, lambda path, size: path == _OUTPUT_FILE and size <= _MAX_OUTPUT_FILE_BYTES)
-        output_file = b"".join(file.content for file in outputs)
-        return AgentRun(result, final_message(self._runner.builtin.name, result.stdout, output_file))
+        return final_message(self._runner.builtin.name, result.stdout, b"".join(file.content for file in outputs))
 
     def check(self, project_modules: Sequence[str]) -> None:
         runner, program = self._runner, self._runner.launch.command[0]
