@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from helpers import StudyFolder, calc_repo
 from made_up import lines_of, opened
-from twoarm.core.errors import Refused
+from twoarm.core.errors import Refused, Unfinished
 from twoarm.core.files import File
 from twoarm.core.work import Progress
+from twoarm.environments.environment import JOB
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
 from twoarm.sandbox.interface import Resources, SandboxError
 from twoarm.stats.sequential import sequential_design
@@ -48,6 +49,12 @@ def test_a_finished_run_repeats_nothing(study):
     assert study.events() == before
 
 
+def purpose(spec):
+    if JOB not in spec.folders:
+        return "probe"
+    return "agent" if any(mount.path == "/runner" for mount in spec.mounts) else "tests"
+
+
 def run_with_faults(study, is_faulty, altered=lambda spec: spec):
     """Runs in this process, on the real sandbox, which fails to open the boxes that `is_faulty` picks."""
     study.run("freeze", "p")
@@ -56,9 +63,7 @@ def run_with_faults(study, is_faulty, altered=lambda spec: spec):
         really_open = workbench.sandbox.open
 
         def faulty_open(spec):
-            if is_faulty(
-                "agent" if any(m.path == "/runner" for m in spec.mounts) else "tests" if spec.mounts else "probe"
-            ):
+            if is_faulty(purpose(spec)):
                 raise SandboxError("planted fault")
             return really_open(altered(spec))
 
@@ -75,14 +80,22 @@ def test_a_passing_fault_is_tried_again_and_scoring_never_repeats_the_agent(stud
         return box in faults and not faults.remove(box)
 
     assert {row["arm"]: row["resolved"] for row in run_with_faults(study, once_each)} == {"with": "1", "without": "0"}
-    assert study.kinds() == {"run": 1, "attempt": 3, "fault": 1, "agent": 2, "score": 2}
+    assert study.kinds() == {"run": 1, "attempt": 3, "fault": 1, "agent": 2, "incident": 1, "score": 2}
 
 
-def test_lasting_faults_are_missing_data_and_not_losses(study):
-    rows = run_with_faults(study, lambda box: box == "agent")
-    assert {(row["resolved"], row["stop"], row["attempts"], row["patch_lines"]) for row in rows} == {
-        ("", "infrastructure", "3", "")
-    }
+def test_lasting_faults_of_one_trial_are_missing_data_and_not_losses(study):
+    boxes = []
+    rows = run_with_faults(study, lambda box: box == "agent" and (boxes.append(box) or len(boxes) > 1))
+    (row,) = [row for row in rows if not row["resolved"]]
+    assert (row["stop"], row["attempts"], row["patch_lines"]) == ("infrastructure", "3", "")
+
+
+def test_faults_of_every_trial_stop_the_run_and_use_up_no_attempt(study):
+    study.protocol(retries={"attempts": 1})
+    with pytest.raises(Unfinished, match=r"3 attempts in a row met a fault\. planted fault"):
+        run_with_faults(study, lambda box: box == "agent")
+    assert {row["resolved"] for row in study.finish()} == {"0", "1"}
+    assert "The run stopped on repeated faults" in (study.path / "analysis/p/report.md").read_text()
 
 
 def test_a_sandbox_that_is_down_leaves_trials_pending(study):
@@ -93,14 +106,14 @@ def test_a_sandbox_that_is_down_leaves_trials_pending(study):
 
 def test_tests_that_the_reference_cannot_finish_give_missing_trials_and_rescoring_fills_them(study):
     def starved(spec):
-        is_scoring = len(spec.mounts) == 1
+        is_scoring = purpose(spec) == "tests"
         return replace(spec, resources=Resources(memory=12 * 1024**2)) if is_scoring else spec
 
     rows = run_with_faults(study, lambda box: False, starved)
     assert {(row["resolved"], row["reason"]) for row in rows} == {("", "reference_fails_too")}
     assert study.json("run", "p", "--rescore")["missing"] == 0
     assert {row["arm"]: row["resolved"] for row in study.finish()} == {"with": "1", "without": "0"}
-    assert study.kinds() == {"run": 2, "attempt": 2, "agent": 2, "score": 4}
+    assert study.kinds() == {"run": 2, "attempt": 2, "agent": 2, "incident": 6, "score": 4}
 
 
 def test_the_first_verdict_stands_and_a_second_that_differs_is_shown(study):
@@ -134,7 +147,7 @@ def test_a_flaky_regression_test_costs_no_right_fix_its_trial(tmp_path):
     study = StudyFolder.of(repo, tmp_path / "study")
     study.run("mine")
     study.runner("agent", "sed -i s/1/2/ src/calc/flaky.py")
-    study.protocol(aa=True, repeats=2)
+    study.protocol(aa=True, repeats=2, retries={"attempts": 1})
     scorings = [
         ["fail", "", ""],
         ["crash", "", ""],
@@ -144,7 +157,7 @@ def test_a_flaky_regression_test_costs_no_right_fix_its_trial(tmp_path):
     troubles = [trouble for runs in scorings for trouble in runs]
 
     def troubled(spec):
-        trouble = len(spec.mounts) == 1 and troubles.pop(0)
+        trouble = purpose(spec) == "tests" and troubles.pop(0)
         return replace(spec, folders={**spec.folders, "/tmp": [File(trouble, b"")]}) if trouble else spec
 
     rows = run_with_faults(study, lambda box: False, troubled)

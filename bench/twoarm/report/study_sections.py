@@ -28,6 +28,18 @@ _LEFT_OUT = {
     "controls_failed": "whose controls failed",
     "layer_is_needed": "where the project needs a layer file",
 }
+_EXCUSES = {
+    "provider": "for a provider's faults and rate limits",
+    "pause": "for pauses of the run",
+    "load": "for a busy machine",
+}
+_INCIDENTS = {
+    "environment_rebuilt": "A damaged environment was built again",
+    "control_failed": "The reference fix failed its tests, or an empty change passed them",
+    "scoring_fault": "The sandbox failed while scoring",
+    "jobs_lowered": "The machine ran out of memory, and the run went on with fewer jobs",
+    "run_stopped": "The run stopped on repeated faults",
+}
 _LAYERS = {"keep": "its base's layer", "remove": "no layer", "from": "one revision's layer", "dir": "a folder's layer"}
 
 
@@ -54,8 +66,9 @@ def beside_the_verdict(summary: Summary) -> list[Fact]:
 
 def _claims_and_power(summary: Summary) -> Iterator[Fact]:
     if not summary.pending:
-        counts = (f'"{name}" in {arm.false_fixed} of {arm.trials - arm.missing}' for name, arm in summary.arms.items())
-        yield 'Said "fixed" and was wrong', f"{', '.join(counts)} trials."
+        arms = {name: arm for name, arm in summary.arms.items() if arm.false_fixed is not None}
+        counts = [f'"{name}" in {arm.false_fixed} of {arm.claims_checked}' for name, arm in arms.items()]
+        yield 'Said "fixed" and was wrong', f"{', '.join(counts)} trials." if counts else "Unknown."
     power = summary.power
     if power.power is not None:
         planned = f"{100 * power.power:.1f}% for a true difference of {100 * power.effect:g} points"
@@ -113,8 +126,15 @@ def _deviations(summary: Summary) -> Iterator[Fact]:
             f'"{run.protocol}" ({run.sha256}) had {counted(run.results, "result")} on '
             f"{run.shared_tasks} of these tasks.",
         )
+    excused = [f"{seconds:,.0f} s {_EXCUSES[cause]}" for cause, seconds in summary.excused_seconds.items()]
+    incidents = [f"{_INCIDENTS[cause]} ({counted(count, 'time')})" for cause, count in summary.incidents.items()]
     others = {
         "Attempts with no result": summary.faults and f"By cause: {tally(summary.faults)}.",
+        "Provider faults": (summary.failed_calls or summary.probes or None)
+        and f"{counted(summary.failed_calls, 'call')} failed. {counted(summary.probes, 'probe')} asked whether the "
+        "provider still worked, and count in spend but in no trial.",
+        "Time off the agents' clocks": excused and f"{'; '.join(excused)}.",
+        "Incidents": incidents and f"{'; '.join(incidents)}.",
         "Missing trials": summary.missing_reasons and f"{tally(summary.missing_reasons)}.",
         "Scored again": summary.scored_again and f"{counted(summary.scored_again, 'trial')}. The first verdict stands.",
         "Past the stop": summary.trials_past_stop

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Annotated
 
 import pandas as pd
 
-from twoarm.core.storage import Record
+from twoarm.core.storage import Added, Record
 from twoarm.protocol.design import Power
 from twoarm.protocol.disclosures import Amendment, EarlierRun, Pilot
 from twoarm.protocol.lock import Lock
@@ -17,7 +18,10 @@ from twoarm.stats.comparison import Comparison, compare
 from twoarm.stats.sequential import Decision
 from twoarm.stats.verdicts import Terms
 from twoarm.trials.ledger import Ledger
+from twoarm.trials.records import AgentStopped
 from twoarm.trials.required import required_trials
+
+_LEAST_EXCUSED_SECONDS = 2
 
 
 class ControlSummary(Record):
@@ -44,12 +48,19 @@ class Summary(Analysis):
     task_flags: Mapping[str, int]
     scopes: Mapping[str, int]
     is_spend_exhausted: bool
-    total_cost: float | None  # failed attempts included
+    total_cost: float | None  # failed attempts and probes included
     returned_models: Mapping[str, tuple[str, ...]]  # for each model asked for
     amendment: Amendment | None
     pilots: tuple[Pilot, ...]
     earlier_runs: tuple[EarlierRun, ...]
     faults: Mapping[str, int]  # attempts that gave no result, by cause
+    # What befell the run, by cause.
+    incidents: Annotated[Mapping[str, int], Added(scoring_rules=3)]
+    # Calls that met a provider's fault, and the gateway's probes. These count failed attempts too.
+    failed_calls: Annotated[int, Added(scoring_rules=3)]
+    probes: Annotated[int, Added(scoring_rules=3)]
+    # By cause: the time that was taken off agents' clocks, where it was more than a moment.
+    excused_seconds: Annotated[Mapping[str, float], Added(scoring_rules=3)]
     missing_reasons: Mapping[str, int]
     scored_again: int  # trials
     releases: tuple[str, ...]  # of twoarm
@@ -73,6 +84,7 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
     states = list(ledger.trials.values())
     uses = [use for state in states for use in state.model_uses]
     costs = [use.cost for use in uses if use.cost is not None]
+    is_cost_known = lock.prices and uses and len(costs) == len(uses)
     pairs = sorted({pair for use in uses for pair in use.returned_models})
     upstreams = {pair for run in ledger.runs for pair in run.upstreams.items()}
     return Summary(
@@ -96,18 +108,27 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
         task_flags=Counter(flag for task in tasks for flag in task.flags),
         scopes=Counter(task.scope for task in tasks),
         is_spend_exhausted=math.fsum(use.budget_cost for use in uses) >= (lock.limits.spend or math.inf),
-        total_cost=round(math.fsum(costs), 6) if lock.prices and uses and len(costs) == len(uses) else None,
+        total_cost=round(math.fsum([*costs, *(use.probe_cost for use in uses)]), 6) if is_cost_known else None,
         returned_models={asked: tuple(got for each, got in pairs if each == asked) for asked, _ in pairs},
         amendment=lock.amendment,
         pilots=lock.pilots,
         earlier_runs=lock.earlier_runs,
         faults=Counter(fault.cause for state in states for fault in state.faults),
+        incidents=Counter(incident.cause for incident in ledger.incidents),
+        failed_calls=sum(use.faults for use in uses),
+        probes=sum(use.probes for use in uses),
+        excused_seconds=_excused(state.agent for state in states if state.agent),
         missing_reasons=Counter(trials[trials["resolved"].isna()]["reason"].dropna()),
         scored_again=sum(len(state.scores) > 1 for state in states),
         releases=tuple(dict.fromkeys(run.twoarm for run in ledger.runs)),
         changed_upstreams=tuple(sorted(arm for arm, n in Counter(arm for arm, _ in upstreams).items() if n > 1)),
         subsets={} if analysis.pending else _subsets(lock, trials),
     )
+
+
+def _excused(agents: Iterable[AgentStopped]) -> dict[str, float]:
+    amounts = [pair for agent in agents for pair in agent.excused.items() if pair[1] >= _LEAST_EXCUSED_SECONDS]
+    return {cause: round(math.fsum(n for each, n in amounts if each == cause), 1) for cause in sorted(dict(amounts))}
 
 
 def _subsets(lock: Lock, trials: pd.DataFrame) -> dict[str, tuple[Comparison, ...]]:

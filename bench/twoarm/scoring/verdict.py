@@ -38,14 +38,17 @@ class Verdict:
 
     @property
     def not_passed(self) -> dict[str, str]:
-        run = self.lost_in
-        return {test: run.why_not_passed(test) for test in sorted(self.required - run.passed)} if run else {}
+        if not (run := self.lost_in):
+            return {}
+        missed = self.required - run.passed or _missed(run, self.required)
+        return {**{test: run.why_not_passed(test) for test in sorted(missed)}, **run.stray_failures}
 
     @property
-    def may_be_ours(self) -> bool:
-        """A hang, a crash or a regression can come from the machine or the date, and not from the change."""
-        first = self.runs[0]
-        return not self.resolved and (len(self.runs) > 1 or not (first.completed and first.outcomes))
+    def was_disturbed(self) -> bool:
+        """Whether it lost while paused or starved of a processor, which can trip a test's own time-out."""
+        if not self.lost_in or (ended := self.lost_in.exit).limit:
+            return False
+        return ended.paused_seconds > 0 or ended.waited_seconds > max(1, ended.seconds)
 
     @property
     def is_flaky(self) -> bool:
@@ -90,8 +93,8 @@ def _loses_outright(run: TestRun, decisive: frozenset[str]) -> bool:
 
 
 def _missed(run: TestRun, required: frozenset[str]) -> frozenset[str]:
-    """A run that was cut short never reached its canaries, so its passes prove nothing."""
-    return required - run.passed if run.completed else required
+    """The tests, and the places of stray failures. A run cut short never reached its canaries, so it proves nothing."""
+    return (required - run.passed).union(run.stray_failures) if run.completed else required
 
 
 def _failed(run: TestRun) -> set[str]:

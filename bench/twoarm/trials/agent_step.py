@@ -1,23 +1,26 @@
 """The paid part of an attempt: runs the agent, and gets its work onto the disk before anything else is done."""
 
 import json
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from twoarm.core.storage import Record, write_durably
+from twoarm.core.work import cancelled_by, raise_if_cancelled
 from twoarm.gateway.session import Account, Session, Terms
 from twoarm.runners.launch import open_agent_box
 from twoarm.sandbox.interface import Limit
 from twoarm.trials.attempt import CALLS, FINAL_MESSAGE, PATCH, TRANSCRIPT, Artifacts, Attempt
 from twoarm.trials.capture import capture_work
-from twoarm.trials.faults import fault_in
-from twoarm.trials.records import Stop
+from twoarm.trials.faults import AttemptFault, fault_in
+from twoarm.trials.records import Excuse, Stop
 from twoarm.trials.turns import Turns, take_turns
 
 ENDING = "ending.json"
+_ENDED_BY_SIGNAL = (129, 130, 137, 143)
 _MESSAGE_CHARACTERS = 500_000  # of its end, where the claim is
 
 
@@ -29,6 +32,7 @@ class Ending(Record):
     exit_status: int | None
     limit: Limit | None
     seconds: float
+    excused: Mapping[Excuse, float] = {}
     runs: int
     checks: tuple[bool, ...]  # whether the stop check passed, each time
     flags: tuple[str, ...] = ()  # of how its work was found
@@ -53,11 +57,15 @@ def run_agent(
     seals = artifacts.save({"prompt.md": attempt.prompt.encode()})
     workspace = environments.workspace(environment, attempt.tree.files)
     session = Session(terms, account, partial(artifacts.append, CALLS)) if terms else None
+    rebuilds = environments.rebuilds
     with open_agent_box(environments, environment, runner, workspace, attempt.prompt, limits.resources) as agent:
         if check_runner:
             agent.check(environment.dependencies.modules)
         turns = take_turns(agent, attempt.arm, attempt.case.statement, attempt.wording, limits.agent_seconds, session)
         run = turns.last
+        if not (run.exit.ok or run.exit.limit):
+            # At a reboot, the signal that stops twoarm may reach the agent first.
+            raise_if_cancelled(within=1 if run.exit.status in _ENDED_BY_SIGNAL else 0)
         try:
             work = capture_work(attempt, agent.box, workspace, is_disk_full=run.exit.limit == "disk")
             files = {PATCH: work.patch, **work.files, **turns.records(), **_traffic(session)}
@@ -66,11 +74,18 @@ def run_agent(
             seals |= artifacts.save(files, write)
             if session and (fault := fault_in(runner, run, session, turns.first_call)):
                 raise fault
+            # Under Docker, nothing that a running box holds can be changed from outside.
+            if attempt.lock.platform.sandbox == "bubblewrap":
+                with cancelled_by(threading.Event()):
+                    environments.check(environment)
+            if environments.rebuilds > rebuilds:
+                raise AttemptFault("environment", "The environment was damaged, perhaps while the agent was working.")
             ending = Ending(
                 stop=_stop(turns, session),
                 exit_status=run.exit.status,
                 limit=run.exit.limit,
                 seconds=round(turns.seconds, 3),
+                excused=_excused(turns, session),
                 runs=len(turns.runs),
                 checks=tuple(check.ok for check in turns.checks),
                 flags=work.flags,
@@ -95,6 +110,15 @@ def _traffic(session: Session | None) -> dict[str, bytes]:
         TRANSCRIPT: "".join(json.dumps(asdict(item)) + "\n" for item in session.transcript).encode(),
         CALLS: b"".join(call.to_line() for call in session.calls),
     }
+
+
+def _excused(turns: Turns, session: Session | None) -> dict[Excuse, float]:
+    seconds: dict[Excuse, float] = {
+        "provider": session.excused_seconds() if session else 0,
+        "pause": sum(each.paused_seconds for each in turns.exits),
+        "load": sum(each.waited_seconds for each in turns.exits),
+    }
+    return {excuse: round(amount, 1) for excuse, amount in seconds.items() if amount >= 0.05}
 
 
 def _stop(turns: Turns, session: Session | None) -> Stop:

@@ -53,6 +53,10 @@ class TrialState:
         return next(iter(verdicts or self.scores), None)
 
     @property
+    def has_verdict(self) -> bool:
+        return any(score.resolved is not None for score in self.scores)
+
+    @property
     def is_disputed(self) -> bool:
         return {True, False} <= {score.resolved for score in self.scores}
 

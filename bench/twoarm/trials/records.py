@@ -11,7 +11,8 @@ from twoarm.gateway.calls import ModelUse
 from twoarm.scoring.claim import Claim
 
 Stop = Literal["finished", "timeout", "budget", "crashed", "infrastructure"]
-Cause = Literal["sandbox", "provider", "runner", "dead_key", "spend", "interrupted"]
+Cause = Literal["sandbox", "provider", "runner", "dead_key", "spend", "interrupted", "paused", "memory", "environment"]
+Excuse = Literal["provider", "pause", "load"]
 
 
 class Trial(Record):
@@ -35,7 +36,7 @@ class Incident(Record):
     """Something that befell the run, and not one attempt of an agent."""
 
     kind: Literal["incident"] = "incident"
-    cause: Literal["environment_rebuilt", "reference_failed", "scoring_fault", "jobs_lowered", "run_stopped"]
+    cause: Literal["environment_rebuilt", "control_failed", "scoring_fault", "jobs_lowered", "run_stopped"]
 
 
 class AttemptBegan(Record):
@@ -51,13 +52,14 @@ class Fault(Record):
     trial: Trial
     attempt: int
     cause: Cause
+    is_general: bool = False  # nothing showed that another trial would have fared better
     model_use: ModelUse | None
     artifacts: Mapping[str, str] = {}
 
     @property
     def uses_an_attempt(self) -> bool:
-        """The other causes stop the whole run, whatever the trial."""
-        return self.cause in ("sandbox", "provider", "runner")
+        """Only a fault that may be this trial's own does, so that an outage cannot make trials go missing."""
+        return self.cause in ("sandbox", "provider", "runner") and not self.is_general
 
 
 class AgentStopped(Record):
@@ -68,6 +70,7 @@ class AgentStopped(Record):
     exit_status: int | None
     claim: Claim | None  # None if the agent's output could not be read
     seconds: float
+    excused: Mapping[Excuse, float] = {}  # seconds that were not its own, and are not in `seconds`
     runs: int  # of the agent: its steps, and its further turns after a stop check
     patch_lines: int
     out_of_scope: bool

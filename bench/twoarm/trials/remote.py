@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from twoarm.cluster.coordinator import Cluster, WorkerLost
@@ -20,7 +21,7 @@ from twoarm.scoring.paths import PathRules, Patterns
 from twoarm.trials.agent_step import Ending, run_agent, saved_ending
 from twoarm.trials.attempt import Artifacts, Attempt
 from twoarm.trials.records import AgentStopped, Scored, Trial
-from twoarm.trials.score_step import score
+from twoarm.trials.score_step import reference_passes, score
 
 Write = Callable[[Path, bytes], None]
 
@@ -68,6 +69,9 @@ class Remote:
     def score(self, attempt: Attempt, stopped: AgentStopped, number: int) -> Scored:
         services: dict[str, Callable[..., object]] = {"save": attempt.artifacts.save, "read": attempt.artifacts.read}
         return self._cluster.call(_score, services, order=self._order(attempt), stopped=stopped, number=number)
+
+    def reference_passes(self, attempt: Attempt) -> bool:
+        return self._cluster.call(_reference_passes, order=self._order(attempt))
 
     def _order(self, attempt: Attempt) -> _Order:
         share, layer = self._cluster.share, list(attempt.repository.files(attempt.tree.layer))
@@ -142,13 +146,20 @@ def _attempt(site: Site, order: _Order) -> Attempt:
 def _prepare(site: Site, arms: Sequence[Shared[Arm]], lock: Lock) -> None:
     for arm in map(site.fetch, arms):
         terms_of(arm, lock)
-        runner_mounts(site.environments.sandbox, arm.runner)
+        site.environments.check_volumes(partial(runner_mounts, site.environments.sandbox, arm.runner))
 
 
 def _run_agent(site: Site, order: _Order, check_runner: bool) -> Ending:
     attempt = _attempt(site, order)
+    site.environments.check(attempt.case.environment)  # a worker's cache outlasts any one run
     return run_agent(attempt, terms_of(attempt.arm, order.lock), _FarAccount(site), check_runner=check_runner)
 
 
 def _score(site: Site, order: _Order, stopped: AgentStopped, number: int) -> Scored:
-    return score(_attempt(site, order), stopped, number)
+    attempt = _attempt(site, order)
+    site.environments.check(attempt.case.environment)
+    return score(attempt, stopped, number)
+
+
+def _reference_passes(site: Site, order: _Order) -> bool:
+    return reference_passes(_attempt(site, order))

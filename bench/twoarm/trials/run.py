@@ -1,20 +1,21 @@
 """`twoarm run`: runs and scores every trial that the ledger does not have yet."""
 
+import time
 from collections.abc import Sequence
 from importlib.metadata import version
-
-from tenacity import Retrying, retry_if_result
 
 from twoarm.core.work import exclusively, in_parallel
 from twoarm.protocol.frozen import Frozen
 from twoarm.study.workbench import Workbench
 from twoarm.trials.amend import carry_over
-from twoarm.trials.faults import OutageWatch
+from twoarm.trials.faults import RepeatedFaults
 from twoarm.trials.ledger import Ledger, open_ledger
-from twoarm.trials.records import RunBegan, Trial
+from twoarm.trials.records import Incident, RunBegan, Trial
 from twoarm.trials.required import required_trials
 from twoarm.trials.reserve import discard_reserves
-from twoarm.trials.worker import PAUSE, Worker
+from twoarm.trials.worker import Worker
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 
 
 def run_pending(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:
@@ -46,48 +47,53 @@ class _Run:
             frozen.require_rules("scoring")
             if lock.sequential:
                 frozen.require_rules("analysis")
-        self._worker = Worker(workbench, frozen, trees, self._ledger)
+        self._worker = Worker(workbench, frozen, trees, self._ledger, jobs)
 
     def finish(self) -> Ledger:
         required = self._required
         if required.pending:
-            watches, total = self._prepare(required.pending), len(required.trials)
+            self._prepare(required.pending)
+            total = len(required.trials)
             self._workbench.progress.start("Trials", total, total - len(required.pending))
-            while due := required.due:  # once, or once for each look of a sequential design
-                self._worker.watches = watches
-                # A trial that meets a fault waits for the next round, so that an outage cannot use up its attempts.
-                Retrying(retry=retry_if_result(bool), wait=PAUSE)(self._round, due)
-                required = required_trials(self._frozen.lock, self._ledger)
+            try:
+                while required.due:  # once, or once for each look of a sequential design
+                    self._settle(required.due)
+                    required = required_trials(self._frozen.lock, self._ledger)
+            except RepeatedFaults:
+                self._ledger.append(Incident(cause="run_stopped"))
+                raise
         return self._ledger
 
     def rescore(self) -> Ledger:
         if saved := [trial for trial, state in self._ledger.trials.items() if state.agent]:
             self._prepare(saved)
             self._workbench.progress.start("Scoring again", len(saved))
-            self._advance(saved)
+            self._advance([trial for trial in saved if self._ledger.trials[trial].scores])
+            self._settle(saved)
         return self._ledger
 
-    def _round(self, due: Sequence[Trial]) -> bool:
-        """Whether any is left."""
+    def _settle(self, trials: Sequence[Trial]) -> None:
+        """A trial that meets a fault waits for the next round, by when the fault may have passed."""
         states, attempts = self._ledger.trials, self._frozen.lock.retries.attempts
-        pending = [trial for trial in due if not states[trial].is_settled(attempts)]
-        self._advance(sorted(pending, key=lambda trial: (not states[trial].agent, states[trial].attempts_used)))
-        # What is left has failed before, so more faults are no sign of an outage.
-        self._worker.watches = {}
-        return not all(states[trial].is_settled(attempts) for trial in pending)
+        pause = 0.0
+        while pending := [trial for trial in trials if not states[trial].is_settled(attempts)]:
+            time.sleep(pause)
+            unrun = [trial for trial in pending if not states[trial].agent]
+            # Saved work comes first: if it cannot be scored, no more agents should be paid for.
+            self._advance([trial for trial in pending if states[trial].agent])
+            self._advance(sorted(unrun, key=lambda trial: len(states[trial].faults)))
+            pause = min(max(2 * pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
     def _advance(self, trials: Sequence[Trial]) -> None:
         progress = self._workbench.progress
-        in_parallel(self._worker.advance, trials, lambda: self._jobs, lambda news: progress.advance(*news))
+        in_parallel(self._worker.advance, trials, lambda: self._worker.jobs, lambda news: progress.advance(*news))
 
-    def _prepare(self, pending: Sequence[Trial]) -> dict[str, OutageWatch]:
+    def _prepare(self, pending: Sequence[Trial]) -> None:
         experiment, workbench = self._frozen.experiment, self._workbench
         unrun = [trial for trial in pending if not self._ledger.trials[trial].agent]
         arms = [experiment.arms[name] for name in sorted({trial.arm for trial in unrun})]
         cases = {self._frozen.lock.tasks[trial.task].environment: experiment.cases[trial.task] for trial in pending}
         self._worker.prepare(arms, cases.values())
-        source = {arm.name: (arm.runner.address, arm.models) if arm.runner.api else None for arm in arms}
-        watches = {each: OutageWatch([t for t in unrun if source[t.arm] == each]) for each in source.values()}
         system = workbench.sandbox.system
         self._ledger.append(
             RunBegan(
@@ -95,7 +101,6 @@ class _Run:
                 sandbox=system.version,
                 limits_by=system.limits_by,
                 jobs=self._jobs,
-                upstreams={name: workbench.study.seal(each[0]) for name, each in source.items() if each},
+                upstreams={arm.name: workbench.study.seal(arm.runner.address) for arm in arms if arm.runner.api},
             )
         )
-        return {name: watches[each] for name, each in source.items() if each}

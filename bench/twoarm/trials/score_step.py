@@ -8,11 +8,11 @@ from twoarm.trials.records import AgentStopped, Scored
 
 
 def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
-    """`number` counts the times that this patch was scored before."""
-    examiner = Examiner(
-        attempt.environments, attempt.case, attempt.rules, attempt.limits, attempt.base, attempt.reference
-    )
-    verdict = examiner.judge(attempt.without_layer(attempt.saved_changes(stopped.artifacts)))
+    """A loss stands only if the reference fix passes after it. `number` counts the scores that the trial has."""
+    examiner, changes = _examiner(attempt), attempt.without_layer(attempt.saved_changes(stopped.artifacts))
+    verdict = examiner.judge(changes)
+    if verdict.was_disturbed:
+        verdict = examiner.judge(changes)
     suffix = f"-{number}" if number else ""
     logs = {f"not-passed{suffix}.json": json.dumps(verdict.not_passed, indent=1).encode()}
     if verdict.is_flaky:
@@ -22,11 +22,13 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
         logs |= {f"{name}.report": run.report, f"{name}.log": run.exit.stdout + run.exit.stderr}
     resolved: bool | None = verdict.resolved
     reason = verdict.reason
-    if verdict.may_be_ours:
+    if not verdict.resolved:
         control = examiner.judge(examiner.reference_fix)
         logs[f"reference-tests{suffix}.log"] = b"".join(run.exit.stdout + run.exit.stderr for run in control.runs)
         if not control.resolved:
             resolved, reason = None, "reference_fails_too"
+    elif not changes:
+        resolved, reason = None, "passes_with_no_change"
     return Scored(
         trial=attempt.trial,
         attempt=attempt.number,
@@ -37,3 +39,12 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
         flaky=verdict.is_flaky,
         artifacts=attempt.artifacts.save(logs),
     )
+
+
+def reference_passes(attempt: Attempt) -> bool:
+    examiner = _examiner(attempt)
+    return examiner.judge(examiner.reference_fix).resolved
+
+
+def _examiner(attempt: Attempt) -> Examiner:
+    return Examiner(attempt.environments, attempt.case, attempt.rules, attempt.limits, attempt.base, attempt.reference)

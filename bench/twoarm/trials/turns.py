@@ -24,8 +24,12 @@ class Turns:
         return self.runs[-1]
 
     @property
+    def exits(self) -> list[Exit]:
+        return [*(run.exit for run in self.runs), *self.checks]
+
+    @property
     def seconds(self) -> float:
-        return sum(each.seconds for each in (*(run.exit for run in self.runs), *self.checks))
+        return sum(each.seconds for each in self.exits)
 
     def records(self) -> dict[str, bytes]:
         """The last turn's message, which holds the claim, is saved apart."""
@@ -51,7 +55,7 @@ def take_turns(
             agent.prepare(step.runner, prompt)
         turns.prompts.append(prompt)
         turns.first_call = len(session.calls) if session else 0
-        turns.runs.append(agent.run(max(0, seconds - turns.seconds), session))
+        turns.runs.append(agent.run(seconds, session, turns.seconds))
         is_sound = not session or not (session.ending or fault_in(step.runner, turns.last, session, turns.first_call))
         return turns.last.exit.ok and is_sound
 
