@@ -47,6 +47,7 @@ class Command:
         self._folder = tempfile.TemporaryDirectory()
         self._process = _FORKS.Process(target=_enter, args=(arguments, variables, self._folder.name), daemon=True)
         self._process.start()
+        self.pid = self._process.pid
 
     def end(self, number):
         if self._process.is_alive():

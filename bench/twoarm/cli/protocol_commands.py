@@ -42,7 +42,9 @@ def amend(
     name: Name,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is published with the lock.")],
     new_name: Annotated[str | None, typer.Option("--as", metavar="NAME", help="Default: NAME-v2, then -v3.")] = None,
-    rescore: Annotated[bool, typer.Option("--rescore", help="Replace every verdict by scoring again.")] = False,
+    rescore: Annotated[
+        bool, typer.Option("--replace-verdicts", help="Drop every verdict, so that `run` scores each saved patch anew.")
+    ] = False,
     new_tasks: Annotated[bool, typer.Option("--new-tasks", help="Add the tasks mined since the freeze.")] = False,
     set_aside: Annotated[
         bool, typer.Option("--set-aside", help="Go on even if some results cannot be carried over.")
@@ -71,7 +73,8 @@ def run(
     jobs: ClusterJobs = None,
     scheduler: Scheduler = None,
     rescore: Annotated[
-        bool, typer.Option("--rescore", help="Score the saved patches again, and call no agent.")
+        bool,
+        typer.Option("--rescore", help="Score saved patches again, to fill missing verdicts. Replaces none."),
     ] = False,
     pilot: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Try a protocol that is not frozen on N tasks.")

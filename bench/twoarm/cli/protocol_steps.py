@@ -20,7 +20,7 @@ from twoarm.study.workbench import open_workbench
 from twoarm.trials.amend import Request, amend, amending_workbench
 from twoarm.trials.register import FREEZING, freeze
 from twoarm.trials.required import required_trials
-from twoarm.trials.run import rescore_saved, run_pending
+from twoarm.trials.run import jobs_that_fit, rescore_saved, run_pending
 
 _STOPS = {"stop_for_difference": "for a difference", "stop_for_futility": "for futility"}
 
@@ -94,7 +94,8 @@ def run_step(
 ) -> Document:
     lock = frozen.lock
     with frozen.workbench(terminal, scheduler) as workbench:
-        ledger = (rescore_saved if rescore else run_pending)(workbench, frozen, workbench.jobs(jobs, JOBS))
+        jobs = workbench.jobs(jobs, jobs_that_fit(JOBS, lock.limits.memory))
+        ledger = (rescore_saved if rescore else run_pending)(workbench, frozen, jobs)
     required = required_trials(lock, ledger)
     settled = [state for trial in required.trials if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)]
     missing = Counter(state.why_missing for state in settled if state.why_missing)

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from importlib.metadata import version
 
+import psutil
+
 from twoarm.core.work import exclusively, in_parallel
 from twoarm.protocol.frozen import Frozen
 from twoarm.study.workbench import Workbench
@@ -16,6 +18,11 @@ from twoarm.trials.reserve import discard_reserves
 from twoarm.trials.worker import Worker
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
+
+
+def jobs_that_fit(most: int, memory_limit: int) -> int:
+    """How many boxes can all reach their memory limit before the machine runs out."""
+    return max(1, min(most, psutil.virtual_memory().total // memory_limit))
 
 
 def run_pending(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:

@@ -27,6 +27,7 @@ arms:
 # primary: resolved   # or false_fixed, tokens, cost, time, patch_lines
 # sequential: false   # true may stop early, at one of five looks; two arms, one repeat and no margin
 # plan: {effect: 0.1, discordance: 0.2, power: 0.8}  # what `twoarm plan ablation` computes power for
+# retries: {attempts: 3, calls: null}  # after a fault; with no number of calls, a rate limit is waited out
 # limits:
 #   agent_seconds: 30m
 #   test_seconds: 10m
