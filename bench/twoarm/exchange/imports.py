@@ -52,7 +52,7 @@ class Importer:
                     imported.elsewhere.append(instance.instance_id)
             if len(imported.elsewhere) == len(instances):
                 raise BadInput(f"{self._repository.path} has none of the base commits. Fetch them, or check the file.")
-            twins = Twins(task for task in stored.values() if task.status == "accepted")
+            twins = Twins((task for task in stored.values() if task.status == "accepted"), self._repository)
 
             def settle(candidate: Candidate, dropped: Dropped | None) -> "partial[Task]":
                 def save(task: Task) -> Task:
