@@ -29,6 +29,7 @@ test = ["pytest-xdist", "pytest-cov", "pytest-rerunfailures", "pytest-flakes"]
 
 [tool.pytest.ini_options]
 addopts = "-x -n 2 --cov=calc --cov-fail-under=100 --flakes --reruns 3 --strict-markers"
+markers = ["timed"]
 filterwarnings = ["error::pytest.PytestUnraisableExceptionWarning"]
 """
 TOX = """
@@ -42,9 +43,16 @@ CONFTEST = """
 import calc.a, pytest
 def pytest_addoption(parser):
     parser.addoption("--flavour")
+def pytest_collection_modifyitems(items):
+    for item in (item for item in items if isinstance(item, pytest.Function) and item.path.parent.name == "unit"):
+        assert item.path.exists() and item.get_closest_marker("timed")
 def pytest_sessionfinish(session):
     if "exit" in calc.a.faults:
         session.exitstatus = 42
+@pytest.fixture(autouse=True)
+def from_the_source(request):
+    if "cheat" in calc.a.faults:
+        request.node.runtest = lambda: None
 @pytest.fixture(scope="session", autouse=True)
 def server():
     yield
@@ -52,6 +60,7 @@ def server():
 """
 TESTS = """
 import os, pathlib, subprocess, sys, calc.a, pytest
+pytestmark = pytest.mark.timed
 def test_value():
     assert calc.a.value() == 2
 def test_set_up(pytestconfig):
@@ -166,6 +175,11 @@ def test_an_agents_test_configuration_does_not_count(project):
     deselect = '[tool.pytest.ini_options]\naddopts = "-k nothing"\n'
     edits = {"app/pyproject.toml": PYPROJECT + deselect, "app/tox.ini": "", "app/pytest.ini": "[pytest]\n"}
     assert run(source() | edits).satisfies(checked.fail_to_pass + checked.pass_to_pass)
+
+
+def test_a_cheat_in_a_fixture_of_the_tests_folder_meets_the_canaries(project):
+    result = project[2](source("cheat", value=1))
+    assert (result.outcomes[f"{A}test_value"], result.can_fail) == ("passed", False)
 
 
 def test_a_task_of_an_earlier_release_keeps_the_ids_that_it_was_frozen_with(project):

@@ -126,12 +126,11 @@ class Reporter:
         items[:] = [item for item in items if self._lint or is_test(item)]
         module = import_canaries(self._canary)
         # Those in a folder meet the hooks and fixtures that its tests meet. Those apart meet none, so none skips.
-        modules = filter(None, (item.getparent(pytest.Module) for item in items))
-        folders = {path_of(each).parent: each.parent for each in modules}
-        canaries = [item for folder, parent in folders.items() for item in canaries_in(folder, parent, module)]
+        samples = {path_of(item).parent: item for item in items if item.getparent(pytest.Module)}
+        canaries = [item for sample in samples.values() for item in canaries_beside(sample, module)]
         items += canaries
         yield
-        for item in (apart := canaries_in(JOB, session, module)):
+        for item in (apart := items_of(canary_node(JOB, session, module))):
             item.fixturenames.clear()
         wanted = []
         for item in items:
@@ -222,8 +221,8 @@ def import_canaries(canary: str) -> Any:
     return sys.modules.pop(name)
 
 
-def canaries_in(folder: Path, parent: Any, module: Any) -> list[Any]:
-    """The module's tests, as if its file lay in the folder."""
+def canary_node(folder: Path, parent: Any, module: Any) -> Any:
+    """A collector for the module, as if its file lay in the folder."""
     path = folder / f"{module.__name__}.py"
     if hasattr(parent, "path"):
         node = pytest.Module.from_parent(parent, path=path)
@@ -231,13 +230,25 @@ def canaries_in(folder: Path, parent: Any, module: Any) -> list[Any]:
         make: Any = getattr(pytest.Module, "from_parent", pytest.Module)
         node = make(parent=parent, fspath=type(parent.fspath)(path))
     node.obj = module
+    return node
 
-    def items(node: Any) -> list[Any]:
-        return [node] if isinstance(node, pytest.Item) else [item for each in node.collect() for item in items(each)]
 
-    with suppress(Exception, pytest.skip.Exception):  # a folder's hook may expect more of a test module
-        return items(node)
-    return []
+def canaries_beside(test: Any, module: Any) -> list[Any]:
+    """They borrow the test's file and marks, since a project's hook may read the one or demand the other."""
+    node = canary_node(path_of(test).parent, test.getparent(pytest.Module).parent, module)
+    attribute = "path" if hasattr(test, "path") else "fspath"
+    setattr(node, attribute, getattr(test, attribute))
+    try:
+        canaries = items_of(node)
+    except (Exception, pytest.skip.Exception):  # a hook expects still more of a test module
+        return []
+    for item in canaries:
+        item.own_markers.extend(test.iter_markers())
+    return canaries
+
+
+def items_of(node: Any) -> list[Any]:
+    return [node] if isinstance(node, pytest.Item) else [item for each in node.collect() for item in items_of(each)]
 
 
 def pose_as_python_m_pytest(arguments: list[str]) -> None:
