@@ -3,6 +3,8 @@
 import json
 import shutil
 import subprocess
+from base64 import b64encode
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from types import SimpleNamespace
 
@@ -12,8 +14,17 @@ from hypothesis import strategies as st
 
 from exams import scorer
 from helpers import Repo, StudyFolder, write
+from twoarm.core.files import File, pack
+from twoarm.core.storage import sha256
+from twoarm.environments.environment import Subject
+from twoarm.environments.installer import BuildError
 from twoarm.environments.node.project import choose_version, package_manager
+from twoarm.environments.node.runs import pinned_config
 from twoarm.environments.node.scripts import steps_of
+from twoarm.environments.node.toolchain import Node
+from twoarm.environments.settings import EnvironmentSettings
+from twoarm.repository.git import open_repository
+from twoarm.repository.trees import with_changes
 from twoarm.sandbox.installed import InstalledPackages
 
 VITEST = 'import {{ expect, test }} from "vitest";\nimport {{ value }} from "{}";\n'.format
@@ -139,6 +150,32 @@ def test_the_package_manager_goes_by_the_lock_file(texts, expected):
 )
 def test_the_release_suits_the_project_and_the_date(hints, engines, day, expected):
     assert choose_version(hints, engines, date.fromisoformat(day), None).startswith(f"{expected}.")
+
+
+def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):
+    sandbox, repo = usable("auto"), Repo(tmp_path / "repo", date="2026-12-01")
+    package = {"scripts": {"test": "jest"}, "dependencies": {"is-number": "^7"}}
+    commit = repo.commit("Start", {"package.json": json.dumps(package), ".npmrc": "package-lock=false\n"})
+    with open_repository(repo.path) as repository:
+        node, tree = Node(sandbox, repository), repository.tree(commit, ())
+        environment = node.build(Subject(commit, (), tree, tree, repo.date, ""), EnvironmentSettings(), [])
+        *others, lock = environment.manifests
+        pinned = json.loads(lock.content)["packages"]["node_modules/is-number"]
+        assert b"://" not in lock.content
+        assert environment.dependencies.manifests == sha256(pack([*others, lock]))
+        altered = lock.content.replace(pinned["integrity"].encode(), b"sha512-" + b64encode(bytes(64)))
+        needs = environment.dependencies.model_copy(update={"manifests": sha256(altered)})
+        with pytest.raises(BuildError, match="another file than the one that was pinned"):
+            node.kit(replace(environment, dependencies=needs, manifests=[*others, File(lock.path, altered)]), [])
+
+
+def test_packages_in_a_patch_are_left_out(tmp_path):
+    with open_repository(Repo(tmp_path / "repo").path) as repository:
+        reference = repository.store(File(path, b"{}") for path in ("package.json", "web/package.json"))
+        added = ("node_modules/vitest/index.js", "web/node_modules", "src/node_modules/own.js")
+        tree = {**reference, **repository.store(File(path, b"") for path in added)}
+        scored = with_changes(tree, pinned_config(repository, tree, reference))
+    assert scored.keys() - reference.keys() == {"src/node_modules/own.js"}
 
 
 def test_the_systems_copies_of_a_node_or_go_project_are_hidden():

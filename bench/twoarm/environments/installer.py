@@ -34,6 +34,7 @@ _UNREACHABLE = re.compile(
     r"(?s)Failed to fetch.*(error sending request|Request failed after|network was disabled)"
     r"|\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ETIMEDOUT)\b"
 )
+_OTHER_FILE = re.compile(r"Hash mismatch|EINTEGRITY|ERR_PNPM_TARBALL_INTEGRITY|Integrity check failed|YN0018")
 
 
 class BuildError(Unfinished):
@@ -68,7 +69,7 @@ class Installer:
                 f"Could not {purpose}: the package index does not answer. Check the network, or set "
                 f"UV_DEFAULT_INDEX, npm_config_registry, HTTPS_PROXY or SSL_CERT_FILE.\n{result.summary(6)}"
             )
-        if "Hash mismatch" in result.output:
+        if _OTHER_FILE.search(result.output):
             raise BuildError(
                 f"Could not {purpose}: the index serves another file than the one that was pinned. Use an index that "
                 f"has the original, or mine the task again.\n{result.summary()}"

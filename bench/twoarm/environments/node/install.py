@@ -1,9 +1,11 @@
 """Fills a volume with a Node project's packages."""
 
 import os
+import posixpath
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
@@ -56,19 +58,41 @@ def install_packages(
     sandbox: Sandbox, dependencies: Dependencies, manifests: Iterable[File], node: Mount, volume: str, log: list[str]
 ) -> None:
     """The box has only the manifests, so the volume can hold no source of the project's."""
-    script = linker()
-    download, finish = install_scripts(dependencies, f"{JOB}/{script.path}")
-    folders = {WORKSPACE: manifests, HOME: npm_settings(), JOB: [script]}
-    with open_installer(sandbox, folders, [node, Mount(volume, ENVIRONMENT, writable=True)], log) as installer:
-        installer.variables |= {**VARIABLES, **_WHILE_INSTALLING, **npm_certificates(installer)}
-        installer.variables["PATH"] = f"{MANAGER}/bin:{RUNTIME}/bin:{sandbox.system.path}"
-        public = {key: value for key, value in installer.variables.items() if not key.startswith("UV_")}
-        installer.variables |= {**npm_variables(), "npm_config_ignore_scripts": "true"}
-        installer.run(["sh", "-ec", download], "install the dependencies")
+    download, finish = install_scripts(dependencies, f"{JOB}/{linker().path}")
+    with _open(sandbox, manifests, [node, Mount(volume, ENVIRONMENT, writable=True)], log) as installer:
+        _download(installer, download, "install the dependencies")
         # Packages' own scripts run only once the user's credentials are gone.
-        installer.variables = public
         forget = 'rm -f "$HOME"/.npmrc "$HOME"/.yarnrc.yml /opt/settings/uv.toml'
         installer.run(["sh", "-ec", f"{forget}\n{finish}"], "link the dependencies")
+
+
+def write_lock(sandbox: Sandbox, root: str, day: str, manifests: Iterable[File], node: Mount, log: list[str]) -> File:
+    """A lock file for a project that has none, so that its packages too are pinned by hash. It names no registry."""
+    path = posixpath.join(root, "package-lock.json")
+    options = ["package_lock", "package_lock_only", "omit_lockfile_registry_resolved"]
+    script = f"export {' '.join(f'npm_config_{name}=true' for name in options)}\n{_INSTALL['unlocked'].format(day=day)}"
+    with _open(sandbox, manifests, [node], log) as installer:
+        _download(installer, f"cd {shlex.quote(f'{WORKSPACE}/{root}')}\n{script}", "resolve the dependencies")
+        (lock,) = installer.box.read(WORKSPACE, lambda found, _: found == path)
+    return lock
+
+
+@contextmanager
+def _open(sandbox: Sandbox, manifests: Iterable[File], mounts: Sequence[Mount], log: list[str]) -> Iterator[Installer]:
+    folders = {WORKSPACE: manifests, HOME: npm_settings(), JOB: [linker()]}
+    with open_installer(sandbox, folders, mounts, log) as installer:
+        installer.variables = {key: value for key, value in installer.variables.items() if not key.startswith("UV_")}
+        installer.variables |= {**VARIABLES, **_WHILE_INSTALLING, **npm_certificates(installer)}
+        installer.variables["PATH"] = f"{MANAGER}/bin:{RUNTIME}/bin:{sandbox.system.path}"
+        yield installer
+
+
+def _download(installer: Installer, script: str, purpose: str) -> None:
+    """With the user's credentials, and so without any package's scripts."""
+    public = installer.variables
+    installer.variables = {**public, **npm_variables(), "npm_config_ignore_scripts": "true"}
+    installer.run(["sh", "-ec", script], purpose)
+    installer.variables = public
 
 
 def install_scripts(dependencies: Dependencies, linker_path: str) -> tuple[str, str]:

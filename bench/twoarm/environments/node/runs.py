@@ -34,6 +34,9 @@ def pinned_config(repository: Repository, tree: Tree, reference: Tree) -> Change
     paths = [path for path in {*tree, *reference} if posixpath.basename(path) == "package.json"]
     texts, wanted = (repository.texts(side, paths) for side in (tree, reference))
     changes = {path: reference.get(path) for path in {*tree, *reference} if path in _CONFIG}
+    # A package that an agent forces into its patch would stand in for the installed one, or keep it from being linked.
+    installed = tuple(posixpath.join(posixpath.dirname(path), "node_modules/") for path in wanted)
+    changes |= {path: None for path in tree if path not in reference and f"{path}/".startswith(installed)}
     merged = []
     for path in paths:
         package, theirs = read_package(texts.get(path, "")), read_package(wanted.get(path, ""))

@@ -13,7 +13,14 @@ from twoarm.environments.conda import conda_package
 from twoarm.environments.environment import RUNTIME, Dependencies, Environment, Subject
 from twoarm.environments.installer import ENVIRONMENT, BuildError
 from twoarm.environments.node import project
-from twoarm.environments.node.install import KEPT_COPIES, LINK_PACKAGES, MANAGER, VARIABLES, install_packages
+from twoarm.environments.node.install import (
+    KEPT_COPIES,
+    LINK_PACKAGES,
+    MANAGER,
+    VARIABLES,
+    install_packages,
+    write_lock,
+)
 from twoarm.environments.node.runs import pinned_config, plan_for, programs_path
 from twoarm.environments.settings import EnvironmentSettings
 from twoarm.environments.test_files import is_inside
@@ -56,11 +63,17 @@ class Node(Toolchain):
             tree, [posixpath.join(f, n) for f in (root, "") for n in (".nvmrc", ".node-version")]
         )
         engines = str((old[root].get("engines") or {}).get("node", ""))
+        runtime = project.choose_version(list(hints.values()), engines, subject.date.date(), settings.node.version)
+        manager = project.package_manager(texts, root, subject.date)
+        if manager.startswith("unlocked@"):
+            node = conda_package(self.sandbox, project.conda_spec(runtime), RUNTIME, log)
+            manifests.append(write_lock(self.sandbox, root, manager.partition("@")[2], manifests, node, log))
+            manager = "npm@"
         dependencies = Dependencies(
             toolchain="node",
-            runtime=project.choose_version(list(hints.values()), engines, subject.date.date(), settings.node.version),
+            runtime=runtime,
             root=root,
-            packages=(project.package_manager(texts, root, subject.date),),
+            packages=(manager,),
             modules=tuple(sorted({str(package["name"]) for package in old.values() if "name" in package})),
             manifests=sha256(pack(manifests)),
             before_tests=settings.node.before_tests,
