@@ -38,6 +38,7 @@ changedir = tests
 commands = python -X utf8 -m pytest --flavour plain --of-another-plugin {posargs:unit}
 setenv =
     MODE = testing
+    ANTHROPIC_MODEL = for-the-tests
 """
 CONFTEST = """
 import calc.a, pytest
@@ -151,7 +152,7 @@ def test_the_projects_own_set_up_holds_and_neither_lint_nor_coverage_counts(proj
 
 def test_the_agent_gets_the_bases_variables_alone(project):
     study = project[0]
-    study.runner("agent", 'echo "$MODE,$ADDED"; mv app moved && mv moved app; git status --short')
+    study.runner("agent", 'echo "$MODE,$ADDED$ANTHROPIC_MODEL"; mv app moved && mv moved app; git status --short')
     study.protocol()
     study.finish()
     assert study.artifact("with", "stdout.txt") == "testing,\n"
@@ -278,6 +279,48 @@ lint:
 test: lint
 \t@cd tests && B=b $(RUN) pytest -q
 """
+JUSTFILE = """
+    export A := "a"
+    runner := 'uv run'
+    test-all:
+        pytest --all
+    test *args="-q": lint
+        @B=b {{ runner }} pytest {{args}}
+"""
+PDM = """
+    [tool.pdm.scripts]
+    _.env_file = ".env"
+    test = {cmd = ["pytest", "-k", "a b", "{args:tests}"], env = {B = "b"}, working_dir = "tests"}
+"""
+POE = """
+    [tool.poe]
+    env = {A = "a", B.default = "b"}
+    tasks = {test = "pytest --mode ${A}"}
+"""
+SCRIPT = """
+    #!/bin/sh -e
+    export PREFIX=""  # it's empty in CI
+    if [ -d venv ]; then
+        export PREFIX=venv/bin/ MAYBE=1
+    fi
+    export PYTHONPATH="$(pwd)/lib:$PYTHONPATH" NOW=$(date)
+    ${PREFIX}coverage run -m pytest --level ${LEVEL:-1} "$@"
+"""
+WORKFLOW = """
+    on: [pull_request]
+    env: {A: a, "B=;": b, TOKEN: "${{ secrets.TOKEN }}"}
+    jobs:
+      database: {services: {db: {}}, steps: [{run: pytest --db}]}
+      windows: {runs-on: windows-latest, steps: [{run: pytest --windows}]}
+      examples: {steps: [{run: pytest -x, working-directory: examples}, {run: cd tests && pytest -s}]}
+      unit:
+        runs-on: ${{ matrix.os }}
+        steps:
+          - run: pip install pytest
+          - run: python -m pytest -q -m "not slow"
+            env: {B: "${{ github.workspace }}/b"}
+"""
+CI = {".github/workflows/ci.yml": WORKFLOW}
 
 
 @pytest.mark.parametrize(
@@ -303,6 +346,12 @@ test: lint
         ({"noxfile.py": NOX}, None, ("-q",), {"A": "a", "B": "b"}),
         ({"Makefile": MAKEFILE}, "/workspace/tests", ("-q",), {"A": "/workspace/a", "B": "b"}),
         ({"Makefile": "test:\n\tA=a pytest -n $(shell nproc)\n", "noxfile.py": "def ("}, None, (), {"A": "a"}),
+        ({"Makefile": "test:\n\texport A=a && pytest\n", **CI}, None, (), {"A": "a"}),
+        ({"justfile": JUSTFILE}, None, ("-q",), {"A": "a", "B": "b"}),
+        ({"pyproject.toml": PDM, ".env": "A='a'\n"}, "/workspace/tests", ("-k", "a b", "tests"), {"A": "a", "B": "b"}),
+        ({"pyproject.toml": POE}, None, ("--mode", "a"), {"A": "a", "B": "b"}),
+        ({"scripts/test": SCRIPT}, None, ("--level", "1"), {"PREFIX": "", "PYTHONPATH": "/workspace/lib:"}),
+        (CI, None, ("-q",), {"A": "a", "B": "/workspace/b"}),
     ],
 )
 def test_the_test_command_is_read_from_task_runners(repository, files, folder, options, variables):

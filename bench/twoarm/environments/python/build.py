@@ -30,6 +30,8 @@ _PYTEST = "pytest>=4.6"  # the first to run on Python 3.8
 _EDITABLE_SINCE = datetime(2022, 9, 1, tzinfo=UTC)  # setuptools learnt editable installs a month before
 # An egg-info folder lists every tracked file, and so would name a removed layer.
 _BUILD_LITTER = PathSet(["*.egg-info/", ".eggs/", "__pycache__/", "*.o", ".venv/"])
+# An agent's program needs its own home, its own model, and its way there.
+_STEERS_AN_AGENT = re.compile(r"(?i)HOME|XDG_.*|.*_PROXY|(ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|OPENCODE)_(?!API_KEY).*")
 
 
 class Builder:
@@ -121,8 +123,7 @@ def _pinned(dependencies: Dependencies, pins: Pins) -> Dependencies:
 
 
 def _safe_for_agents(variables: Mapping[str, str]) -> dict[str, str]:
-    """An agent's program needs its own home, and its way to the model."""
-    return {name: value for name, value in variables.items() if not re.fullmatch(r"(?i)HOME|XDG_.*|.*_PROXY", name)}
+    return {name: value for name, value in variables.items() if not _STEERS_AN_AGENT.fullmatch(name)}
 
 
 def _public(file: File) -> File:

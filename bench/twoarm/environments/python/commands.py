@@ -6,9 +6,11 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, pairwise
 from typing import Any
+
+import yaml
 
 from twoarm.environments.environment import TestCommand
 from twoarm.environments.installer import ENVIRONMENT
@@ -20,7 +22,10 @@ from twoarm.sandbox.interface import HOME, WORKSPACE
 SCRATCH = "/tmp/tox/tmp"
 _UNKNOWN = "\0"  # stands for what cannot be told without running the project's code
 _TEST_NAMES = ("tests", "test", "pytest", "unit")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)", re.S)
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_ASSIGNMENT = re.compile(rf"({_NAME})\s*=\s*(.*)", re.S)
+_WORKFLOW = re.compile(r"\.github/workflows/[^/]+\.ya?ml")
+_TEST_SCRIPTS = ("scripts/test", "scripts/test.sh", "script/test", "test.sh", "run_tests.sh", "run-tests.sh")
 # The only variables that a project's files can read. The box's own PATH is put in later.
 _INHERITED = {"PATH": "$PATH", "HOME": HOME}
 
@@ -30,34 +35,36 @@ class _Project:
     text: Callable[[str], str]  # of a file, by its path from the project's folder; empty if there is none
     folder: str  # in a box
     python: str  # such as 3.12
+    workflows: Sequence[str]  # the texts of the repository's GitHub workflows
 
 
 @dataclass(frozen=True)
 class _Job:
-    """A tox environment, a Hatch script, a nox session or a Makefile's target."""
+    """A tox environment, a nox session, a Makefile's target, or their like."""
 
     commands: Sequence[Sequence[str]]
     variables: Mapping[str, str]
     folder: str = ""
+    is_one_of_several: bool = False  # among which the tests may be shared out
 
 
 def find_command(repository: Repository, tree: Tree, root: str, runtime: str) -> TestCommand | None:
-    """From the first job that runs pytest. Failing that, the variables of the first job that has any."""
+    """As the task runners say, or else as CI does, whose variables may rest on what it has set up."""
     inside, top = subtree(tree, root), posixpath.join(WORKSPACE, root).rstrip("/")
-    project = _Project(lambda path: repository.texts(inside, [path]).get(path, ""), top, runtime.rpartition(".")[0])
-    jobs: list[_Job] = []
-    for reader in (_tox_ini, _tox_toml, _hatch, _nox, _make):
-        # A file that its own tool would refuse says nothing.
-        with suppress(ValueError, TypeError, AttributeError, LookupError, SyntaxError, RecursionError):
-            jobs += list(reader(project))
-    commands = [command for job in jobs if (command := _pytest_command(job, top))]
-    command = next(iter(commands or [TestCommand(variables=job.variables) for job in jobs if job.variables]), None)
+    project = _Project(
+        lambda path: repository.texts(inside, [path]).get(path, ""),
+        top,
+        runtime.rpartition(".")[0],
+        list(repository.texts(tree, sorted(filter(_WORKFLOW.fullmatch, tree))).values()),
+    )
+    task_runners = (_tox_ini, _tox_toml, _hatch, _nox, _make, _just, _pyproject_tasks, _test_script)
+    command = _first_command(project, task_runners) or _first_command(project, [_workflows])
     if not command:
         return None
     variables = {
         name: value
         for name, value in command.variables.items()
-        if _ASSIGNMENT.fullmatch(f"{name}=") and _UNKNOWN not in value and (name != "PATH" or "$PATH" in value)
+        if re.fullmatch(_NAME, name) and _UNKNOWN not in value and (name != "PATH" or "$PATH" in value)
     }
     is_sure = _UNKNOWN not in "".join([*command.python_options, *command.options])
     if not is_sure or command.folder not in {None, WORKSPACE, *(f"{WORKSPACE}/{each}" for each in folders_of(tree))}:
@@ -66,27 +73,43 @@ def find_command(repository: Repository, tree: Tree, root: str, runtime: str) ->
     return command if command != TestCommand() else None
 
 
+def _first_command(project: _Project, readers: Sequence[Callable[[_Project], Iterator[_Job]]]) -> TestCommand | None:
+    """From the first job that runs pytest. Failing that, the variables of the first job that has any."""
+    jobs: list[_Job] = []
+    for reader in readers:
+        # A file that its own tool would refuse says nothing.
+        with suppress(ValueError, TypeError, AttributeError, LookupError, SyntaxError, RecursionError, yaml.YAMLError):
+            jobs += list(reader(project))
+    commands = [command for job in jobs if (command := _pytest_command(job, project.folder))]
+    return next(iter(commands or [TestCommand(variables=job.variables) for job in jobs if job.variables]), None)
+
+
 def _pytest_command(job: _Job, top: str) -> TestCommand | None:
-    found, folder = [], posixpath.join(top, job.folder)
+    found, folder, variables = [], posixpath.join(top, job.folder), dict(job.variables)
     for words in job.commands:
         if words[:1] == ["cd"]:
             folder = posixpath.join(folder, *words[1:2])
+        elif words[:1] == ["export"]:
+            variables |= _assigned(words)
         before = words[: _place_of_pytest(words)]
         launcher = [word for word in before if word != "env" and not _ASSIGNMENT.fullmatch(word)]
         if len(before) < len(words) and (not launcher or launcher[-1] == "-m" or "run" in launcher):
             python = list(dropwhile(lambda word: not re.fullmatch(r"(.*/)?python[\d.]*", word), launcher))
-            assigned = {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, before) if match}
             found.append(
                 TestCommand(
                     folder=None if (place := posixpath.normpath(folder)) == top else place,
                     python_options=tuple(python[1 : python.index("-m")] if "-m" in python else ()),
                     options=tuple(words[len(before) + 1 :]),
-                    variables={**job.variables, **assigned},
+                    variables=variables | _assigned(before),
                 )
             )
-    if len(found) > 1:  # they share the tests out, so what the first one deselects is still run
+    if len(found) > 1 or (found and job.is_one_of_several):  # what this one deselects, another runs
         return found[0].model_copy(update={"options": _without_selection(found[0].options)})
     return next(iter(found), None)
+
+
+def _assigned(words: Sequence[str]) -> dict[str, str]:
+    return {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, words) if match}
 
 
 def _place_of_pytest(words: Sequence[str]) -> int:
@@ -111,6 +134,30 @@ def _shell_commands(line: str) -> list[list[str]]:
         else:
             commands[-1].append(word)
     return commands
+
+
+def _shell_job(project: _Project, script: str, variables: Mapping[str, str], folder: str = "") -> _Job:
+    """The commands that a shell script always runs, with its variables and theirs filled in."""
+    known = {**_INHERITED, "PWD": posixpath.normpath(posixpath.join(project.folder, folder))}
+    known |= dict.fromkeys(["@", "*", "PYTHONPATH"], "")
+
+    def filled(word: str) -> str:
+        def value(match: re.Match[str]) -> str:
+            name, default = match[1] or match[2], match[3]
+            return known.get(name, _UNKNOWN) if default is None else known.get(name) or default
+
+        return re.sub(r"\$(?:(\w+|[@*])|\{(\w+|[@*])(?::?-([^${}]*))?\}|\{.*\})", value, word)
+
+    variables = {name: filled(text) for name, text in variables.items()}
+    known |= variables
+    script = re.sub(r"(?ms)^[ \t]*(if|case|for|while)\b.*?\b(fi|esac|done)[ \t]*$", "", script.replace("\r", ""))
+    script = re.sub(r"\$\(.*\)|`.*`", _UNKNOWN, re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", script.replace("\\\n", " ")))
+    commands = []
+    for words in (words for line in script.splitlines() for words in _shell_commands(line)):
+        commands.append(command := list(filter(None, map(filled, words))))
+        if all(word == "export" or _ASSIGNMENT.fullmatch(word) for word in command):
+            known |= _assigned(command)
+    return _Job(commands, variables, folder)
 
 
 def _filled(text: str, names: Mapping[str, str], variables: Mapping[str, str]) -> str:
@@ -200,10 +247,9 @@ def _tox_ini(project: _Project) -> Iterator[_Job]:
 
     listed = _expanded((sections.get("tox") or sections.get("tox:tox", {})).get("envlist", ""))
     for environment in _tox_environments(project, listed):
-        names, variables = _tox_names(project, environment), {}
+        names, variables = _tox_names(project, environment), dict[str, str]()
         for line in lines(environment, "setenv"):
-            assignments = _env_file(project, line[5:], names) if line.startswith("file|") else [line]
-            variables |= {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, assignments) if match}
+            variables |= _env_file(project, line[5:], names) if line.startswith("file|") else _assigned([line])
         commands = [
             shlex.split(_filled(line.lstrip("-! "), names, variables)) for line in lines(environment, "commands")
         ]
@@ -211,9 +257,10 @@ def _tox_ini(project: _Project) -> Iterator[_Job]:
         yield _Job(commands, _all_filled(variables, names), folder)
 
 
-def _env_file(project: _Project, path: str, names: Mapping[str, str]) -> list[str]:
+def _env_file(project: _Project, path: str, names: Mapping[str, str]) -> dict[str, str]:
     place = posixpath.join(project.folder, _filled(path.strip(), names, {}))
-    return [line.strip() for line in project.text(posixpath.relpath(place, project.folder)).splitlines()]
+    lines = project.text(posixpath.relpath(place, project.folder)).splitlines()
+    return _assigned([line.strip().removeprefix("export ") for line in lines])
 
 
 def _tox_toml(project: _Project) -> Iterator[_Job]:
@@ -230,13 +277,13 @@ def _tox_toml(project: _Project) -> Iterator[_Job]:
 
     for environment in _tox_environments(project, words(tox.get("env_list", []))):
         table = {**tox.get("env_run_base", {}), **tox.get("env", {}).get(environment, {})}
-        names, variables = _tox_names(project, environment), {}
+        names, variables = _tox_names(project, environment), dict[str, str]()
         settings = table.get("set_env", table.get("setenv", {}))
         for setting in settings if isinstance(settings, list) else [settings]:
             if "replace" not in setting:
                 variables |= {name: " ".join(words(value)) for name, value in setting.items()}
-        assignments = _env_file(project, variables.pop("file"), names) if "file" in variables else []
-        variables = {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, assignments) if match} | variables
+        if "file" in variables:
+            variables = _env_file(project, variables.pop("file"), names) | variables
         commands = [
             [filled for word in words(command) if (filled := _filled(word, names, variables))]
             for command in table.get("commands", [])
@@ -254,7 +301,7 @@ def _hatch(project: _Project) -> Iterator[_Job]:
         if name == "hatch-test":  # which inherits nothing, and has a script of its own
             tables[0] = {"scripts": {"run": shlex.join(["pytest", *tables[1].get("extra-args", [])])}}
         variables, scripts = ({**tables[0].get(key, {}), **tables[1].get(key, {})} for key in ("env-vars", "scripts"))
-        script = next((scripts[key] for key in (*_TEST_NAMES, "run") if key in scripts), [])
+        script: str | list[str] = next((scripts[key] for key in (*_TEST_NAMES, "run") if key in scripts), [])
         lines = [_filled(line, names, variables) for line in ([script] if isinstance(script, str) else script)]
         yield _Job([words for line in lines for words in _shell_commands(line)], _all_filled(variables, names))
 
@@ -306,3 +353,61 @@ def _make(project: _Project) -> Iterator[_Job]:
             for line in recipe.splitlines():  # each has a shell of its own
                 commands += [["cd", project.folder], *_shell_commands(filled(line).lstrip("\t@-+ "))]
             yield _Job(commands, {name: values[name] for name in exported})
+
+
+def _just(project: _Project) -> Iterator[_Job]:
+    text = project.text("justfile") or project.text("Justfile") or project.text(".justfile")
+    literal = r"""(?:"([^"\\\n]*)"|'([^'\n]*)')"""
+    settings = re.findall(rf"(?m)^(export +)?([\w-]+) *:= *{literal}\s*$", text)
+    exported = {name: one + other for export, name, one, other in settings if export}
+    for name in _TEST_NAMES:
+        for parameters, recipe in re.findall(rf"(?m)^@?{name}( [^:\n]*)?:(?!=).*\n((?:[ \t].*\n?)+)", text):
+            values = {each: one + other for _, each, one, other in settings}
+            values |= {each: one + other for each, one, other in re.findall(rf"([\w-]+)(?:={literal})?", parameters)}
+            parts = re.split(r"\{\{ *(.*?) *\}\}", re.sub(r"(?m)^\s*[@-]", "", recipe))
+            parts[1::2] = [values.get(each, _UNKNOWN) for each in parts[1::2]]
+            yield _shell_job(project, "".join(parts), exported)
+
+
+def _pyproject_tasks(project: _Project) -> Iterator[_Job]:
+    """Those of PDM, Rye, Poe, taskipy and Pixi, which differ only in their keys."""
+    tools = read_toml(project.text("pyproject.toml")).get("tool", {})
+    for tool in (tools.get(name, {}) for name in ("pdm", "rye", "poe", "taskipy", "pixi")):
+        tasks = tool.get("scripts") or tool.get("tasks", {})
+        for task in (tasks[name] for name in _TEST_NAMES if name in tasks):
+            tables = [tool, tasks.get("_", {}), task if isinstance(task, dict) else {"cmd": task}]
+            options = {key: value for table in tables for key, value in table.items()}
+            variables = {}
+            if isinstance(path := options.get("env_file") or options.get("env-file") or options.get("envfile"), str):
+                variables = {name: value.strip("\"'") for name, value in _env_file(project, path, {}).items()}
+            for name, value in (each for table in tables for each in table.get("env", {}).items()):
+                variables[name] = str(value.get("default", _UNKNOWN) if isinstance(value, dict) else value)
+            line = options.get("cmd") or options.get("shell", "")
+            line = re.sub(r"\{args:?([^}]*)\}", r"\1", line if isinstance(line, str) else shlex.join(line))
+            yield _shell_job(project, line, variables, options.get("working_dir") or options.get("cwd", ""))
+
+
+def _test_script(project: _Project) -> Iterator[_Job]:
+    yield _shell_job(project, next(filter(None, map(project.text, _TEST_SCRIPTS)), ""), {})
+
+
+def _workflows(project: _Project) -> Iterator[_Job]:
+    """The steps that run pytest in the project's folder for every change, on Linux, with no service."""
+    for text in (text for text in project.workflows if "pytest" in text):
+        text = re.sub(r"\$\{\{\s*github\.workspace\s*\}\}|\$GITHUB_WORKSPACE", WORKSPACE, text)
+        workflow = yaml.load(re.sub(r"\$\{\{.*?\}\}", "$EXPRESSION", text), yaml.BaseLoader)
+        if not any(event in workflow["on"] for event in ("push", "pull_request", "workflow_call")):
+            continue
+        for job in workflow["jobs"].values():
+            steps, machine = job.get("steps", []), job.get("runs-on")
+            is_elsewhere = isinstance(machine, str) and machine.startswith(("windows", "macos"))
+            if is_elsewhere or "services" in job or any("docker" in step.get("run", "") for step in steps):
+                continue
+            for step in (step for step in steps if "pytest" in step.get("run", "") and "if" not in step):
+                options = {**workflow.get("defaults", {}).get("run", {}), **job.get("defaults", {}).get("run", {})}
+                folder = posixpath.join(WORKSPACE, {**options, **step}.get("working-directory", ""))
+                variables = {**workflow.get("env", {}), **job.get("env", {}), **step.get("env", {})}
+                found = replace(_shell_job(project, step["run"], variables), is_one_of_several=True)
+                command = _pytest_command(found, project.folder)
+                if posixpath.normpath(folder) == project.folder and command and not command.folder:
+                    yield found

@@ -150,7 +150,10 @@ class Project:
 
         for group in groups:
             yield group, list(members(group, frozenset()))
-        yield "dev", self._pyproject.get("tool", {}).get("uv", {}).get("dev-dependencies", [])
+        tools = self._pyproject.get("tool", {})
+        for tool in ("uv", "rye"):
+            yield "dev", tools.get(tool, {}).get("dev-dependencies", [])
+        yield from tools.get("pdm", {}).get("dev-dependencies", {}).items()
         yield "dev", _poetry_requirements(self._poetry.get("dev-dependencies", {}))
         for name, table in self._poetry.get("group", {}).items():
             yield name, _poetry_requirements(table.get("dependencies", {}))
