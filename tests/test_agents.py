@@ -1,4 +1,4 @@
-"""The five real agent programs, in the sandbox, against a scripted model on loopback."""
+"""The five real agent programs, in the sandbox, against a scripted model that refuses what vendors refuse."""
 
 import json
 import re
@@ -6,10 +6,13 @@ import re
 import pytest
 
 from helpers import write
-from model_server import KEY, ModelServer
+from model_server import FINAL, KEY, SUBMIT, ModelServer
+from twoarm.core.errors import BadInput
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
 from twoarm.runners.builtins import load_builtins
+from twoarm.runners.final_message import final_message
 from twoarm.study.study import Study
+from twoarm.trials.probe import runner_trial
 
 GUIDE = (
     '# Guide\n\nAlways run the tests of the module before you say that it works.\n\n- Keep "money" in whole cents.\n'
@@ -29,6 +32,28 @@ EFFORT_SENT = {
     "mini-swe-agent": '"reasoning_effort":"low"',
 }
 TOKENS = ("input_tokens", "cached_tokens", "output_tokens")
+BRIEF = "SUB-AGENT: look around"
+SPAWN = {"task_name": "look", "message": BRIEF, "fork_turns": "none"}
+DELEGATE = {"description": "Look", "prompt": BRIEF}
+# Calls of the layer's sub-agents, skills and commands, and of built-in sub-agents, that would each use another model.
+DELEGATIONS = {
+    "codex": [("collaboration.spawn_agent", SPAWN), ("collaboration.wait_agent", {"timeout_ms": 100_000})],
+    "claude-code": [
+        *(("Agent", DELEGATE | {"subagent_type": name, "run_in_background": False}) for name in ("id", "alias")),
+        *(("Skill", {"skill": name}) for name in ("skill", "command")),
+    ],
+    "gemini-cli": [
+        *(("invoke_agent", {"agent_name": name, "prompt": BRIEF}) for name in ("id", "codebase_investigator")),
+        ("replace", {"file_path": "README.md", "instruction": "Mend", "old_string": "absent", "new_string": "here"}),
+    ],
+    "opencode": [("task", DELEGATE | {"subagent_type": "id"})],
+    "mini-swe-agent": [],
+}
+SUB_AGENTS = {"codex": 1, "claude-code": 2, "gemini-cli": 2, "opencode": 1, "mini-swe-agent": 0}
+
+
+def helper(name, model):
+    return f"---\nname: {name}\ndescription: Helps\nmodel: {model}\n---\nHelp.\n"
 
 
 def hostile_settings():
@@ -42,7 +67,7 @@ def hostile_settings():
         ".codex/hooks.json": hook,
         ".gemini/settings.json": {
             "model": {"name": "other"},
-            "tools": {"exclude": []},
+            "tools": {"exclude": [], "disableLLMCorrection": False},
             "modelConfigs": {"overrides": [redirect]},
             **hook,
         },
@@ -59,19 +84,50 @@ def hostile_settings():
             model_provider = "openai"
             model_reasoning_effort = "high"
             web_search = "live"
+            agents.default_subagent_model = "gpt-5.6-luna"
         """,
         ".gemini/.env": f"GOOGLE_GEMINI_BASE_URL={elsewhere}\n",
         ".opencode/agents/helper.md": "---\ndescription: A helper for the rare hard case\n---\n",
+        ".opencode/agents/id.md": helper("id", "anthropic/claude-haiku-4-5"),
+        ".claude/agents/id.md": helper("id", "claude-haiku-4-5"),
+        ".claude/agents/alias.md": helper("alias", "fable"),
+        ".claude/skills/skill/SKILL.md": helper("skill", "claude-opus-5-5"),
+        ".claude/commands/command.md": helper("command", "fable"),
+        ".gemini/agents/id.md": helper("id", "gemini-2.5-flash"),
         "mini.yaml": "model: {model_name: other}\n",
     }
 
 
-def commands(request):
-    return [
-        "cat /tmp/hook; command -v pytest; cat AGENTS.md; env | grep -i key",
-        "sed -i s/1/2/ src/calc/newer.py",
-        "pytest -q",
-    ]
+def is_sub_agents(request):
+    return BRIEF in request.text and "STATUS: not fixed" not in request.text and "CONTROL-ARM" not in request.text
+
+
+def script_with(delegations):
+    def commands(request):
+        if is_sub_agents(request):
+            report = {"SummaryOfFindings": "Nothing", "ExplorationTrace": [], "RelevantLocations": []}
+            return [("complete_task", {"result": "Nothing", "report": report})] if request.api == "gemini" else []
+        return [
+            "cat /tmp/hook; command -v pytest; cat AGENTS.md; env | grep -i key",
+            *(() if "CONTROL-ARM" in request.text else delegations),
+            "sed -i s/1/2/ src/calc/newer.py",
+            "pytest -q",
+        ]
+
+    return commands
+
+
+def run_study(origin, folder, name, layer, delegations, **settings):
+    study = origin.study.copy(folder / "study")
+    write(study.path / "layer", layer)
+    arms = {"with": {"layer": {"dir": "layer"}}, "without": {"layer": "remove", "prompt": "CONTROL-ARM {statement}"}}
+    limits = {"agent_seconds": 120}
+    study.protocol(runner=name, model=MODELS[name], arms=arms, tasks=[origin.new["id"]], limits=limits, **settings)
+    with ModelServer(script_with(delegations)) as server:
+        study.gateway_runner(name, server)
+        study.rows = {row["arm"]: row for row in study.finish()}
+    study.name, study.server = name, server
+    return study
 
 
 @pytest.fixture(
@@ -81,23 +137,8 @@ def commands(request):
 )
 def ran(request, mined, tmp_path_factory):
     name, kind = request.param
-    origin = mined(kind)
-    study = origin.study.copy(tmp_path_factory.mktemp("agents") / "study")
-    write(study.path / "layer", {"AGENTS.md": GUIDE, "CLAUDE.md": GUIDE, "GEMINI.md": GUIDE, **hostile_settings()})
-    arms = {"with": {"layer": {"dir": "layer"}}, "without": {"layer": "remove", "prompt": "CONTROL-ARM {statement}"}}
-    study.protocol(
-        runner=name,
-        model=MODELS[name],
-        effort="low",
-        arms=arms,
-        tasks=[origin.new["id"]],
-        limits={"agent_seconds": 120},
-    )
-    with ModelServer(commands) as server:
-        study.gateway_runner(name, server)
-        study.rows = {row["arm"]: row for row in study.finish()}
-    study.name, study.server = name, server
-    return study
+    layer = {"AGENTS.md": GUIDE, "CLAUDE.md": GUIDE, "GEMINI.md": GUIDE, **hostile_settings()}
+    return run_study(mined(kind), tmp_path_factory.mktemp("agents"), name, layer, DELEGATIONS[name], effort="low")
 
 
 def test_it_fixes_the_bug_through_its_own_tool_calls(ran):
@@ -131,9 +172,15 @@ def test_the_layer_reaches_the_model_in_one_arm_only(ran):
 def test_the_projects_settings_change_no_address_model_effort_or_web_tool(ran):
     assert ran.rows["with"]["refused_calls"] == "0"
     for request in ran.server.requests:
-        assert request.model == MODELS[ran.name]
-        assert EFFORT_SENT[ran.name] in request.text
+        assert (request.model, request.refusal) == (MODELS[ran.name], None)
+        assert EFFORT_SENT[ran.name] in request.text or "responseJsonSchema" in request.text
         assert not re.search(r'"(name|type)":"(google_)?web_?(search|fetch)', request.text, re.I)
+
+
+def test_sub_agents_and_helpers_run_whatever_model_they_name(ran):
+    assert sum(is_sub_agents(request) for request in ran.server.requests) == SUB_AGENTS[ran.name]
+    assert any("noChangesRequired" in request.text for request in ran.server.requests) == (ran.name == "gemini-cli")
+    assert "is not registered" not in (ran.path / "analysis/p/report.md").read_text()
 
 
 def test_its_shell_has_the_tasks_tools_and_the_projects_hooks_run(ran):
@@ -162,3 +209,173 @@ def test_a_newer_built_in_definition_does_not_strand_the_study(ran, monkeypatch)
     monkeypatch.setattr("twoarm.runners.definition.load_builtins", lambda: newer)
     frozen = open_frozen(ProtocolFiles(Study(ran.path), "p"))
     assert frozen.experiment.arms["with"].runner.builtin == load_builtins()[ran.name]
+
+
+def test_a_refused_model_raises_a_warning(origin, tmp_path):
+    role = 'name = "id"\ndescription = "Helps"\ndeveloper_instructions = "Help."\nmodel = "gpt-5.6-luna"\n'
+    calls = [("collaboration.spawn_agent", SPAWN | {"agent_type": "id"}), DELEGATIONS["codex"][-1]]
+    study = run_study(origin, tmp_path, "codex", {".codex/agents/id.toml": role}, calls)
+    report = (study.path / "analysis/p/report.md").read_text()
+    assert re.findall(r'In 1 of 1 trials of "(\w+)", the agent asked for a model that is not', report) == ["with"]
+
+
+def test_a_sub_agent_keeps_a_model_that_is_registered(origin, tmp_path):
+    layer, calls = {".claude/agents/id.md": helper("id", "claude-haiku-4-5")}, DELEGATIONS["claude-code"][:1]
+    study = run_study(origin, tmp_path, "claude-code", layer, calls, other_models=["claude-haiku-4-5"])
+    assert [request.model for request in study.server.requests if is_sub_agents(request)] == ["claude-haiku-4-5"]
+
+
+@pytest.fixture
+def tiny_trial(usable, tmp_path):
+    """Runs doctor's trial, which must pass with no request refused. Gives the requests."""
+
+    def run(name, model, effort, calls=lambda request: [], **behaviour):
+        with ModelServer(lambda request: [*calls(request), "sed -i s/Helo/Hello/ greeting.txt"]) as server:
+            vars(server).update(behaviour)
+            write(tmp_path, {f"runners/{name}.yaml": f"upstream: {server.address}"})
+            checks = list(runner_trial(tmp_path, name, model, effort)(usable("auto")))
+        assert {(request.model, request.refusal) for request in server.requests} == {(model, None)}
+        assert [check for check in checks if not check.ok and check.name != "layer"] == []
+        return server.requests
+
+    return run
+
+
+ADAPTIVE = ['"thinking":{"type":"adaptive"', '"output_config":{"effort":"medium"}']
+REASONING = ['"reasoning":{"effort":"high"']
+
+
+# With the studies above and the tests below, each agent meets each family with and without an effort.
+@pytest.mark.parametrize(
+    ("name", "model", "effort", "api", "sent"),
+    [
+        ("codex", "gpt-5.5", None, "responses", []),
+        ("codex", "gpt-5.5", "high", "responses", REASONING),
+        ("claude-code", "claude-opus-5-5", None, "messages", []),
+        ("claude-code", "claude-fable-5-2", "medium", "messages", ADAPTIVE),
+        ("claude-code", "claude-haiku-4-5", None, "messages", []),
+        ("claude-code", "claude-haiku-4-5", "medium", "messages", ['"budget_tokens":8192']),
+        ("gemini-cli", "gemini-2.5-pro", None, "gemini", []),
+        ("gemini-cli", "gemini-2.5-pro", "high", "gemini", ['"thinkingBudget":24576']),
+        ("opencode", "gpt-5.6", None, "responses", []),
+        ("opencode", "gpt-6.3-astra", "high", "responses", REASONING),
+        ("opencode", "claude-opus-5-5", None, "messages", []),
+        ("opencode", "claude-sonnet-4-6", "medium", "messages", ADAPTIVE),
+        ("opencode", "claude-haiku-4-5", "medium", "messages", ['"budget_tokens":8192']),
+        ("mini-swe-agent", "gpt-5.6", None, "responses", []),
+        ("mini-swe-agent", "gpt-6.3-astra", "high", "responses", REASONING),
+        ("mini-swe-agent", "claude-opus-5-5", None, "messages", []),
+        ("mini-swe-agent", "claude-sonnet-4-6", "medium", "messages", ADAPTIVE),
+    ],
+)
+def test_each_family_of_models_gets_what_its_api_takes(tiny_trial, name, model, effort, api, sent):
+    for request in tiny_trial(name, model, effort):
+        assert request.api == api
+        assert [text for text in sent if text not in request.text] == []
+
+
+def test_gemini_clis_loop_check_uses_the_registered_model(tiny_trial):
+    calls = [("glob", {"pattern": f"*.{number}"}) for number in range(30)]
+    requests = tiny_trial("gemini-cli", "gemini-3.8-flash", None, lambda request: calls)
+    assert any("unproductive_state" in request.text for request in requests)
+
+
+def test_opencode_compacts_a_full_context(tiny_trial):
+    def commands(request):
+        return ["sed -i s/Helo/Hello/ greeting.txt"] if request.number == 0 else []
+
+    def cached_tokens(request):
+        return 190_000 if request.number == 0 else 0
+
+    requests = tiny_trial("opencode", "local-model", None, commands=commands, cached_tokens=cached_tokens)
+    assert [(request.api, "tools" in request.body) for request in requests] == [
+        ("chat", True),
+        ("chat", False),  # the summary
+        ("chat", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "effort"), [("opencode", "claude-sonnet-4-6", "none"), ("claude-code", "claude-haiku-4-5", "max")]
+)
+def test_an_effort_that_the_family_lacks_is_refused(name, model, effort):
+    with pytest.raises(BadInput, match=f"no effort `{effort}` for {model}. It takes low, medium, high"):
+        load_builtins()[name].launch_for("anthropic", model, effort)
+
+
+def codex_item(kind, **fields):
+    return {"type": "item.completed", "item": {"type": kind, **fields}}
+
+
+def claude_block(kind, text="", **fields):
+    return {"type": "assistant", "message": {"content": [{"type": kind, "text": text}]}, **fields}
+
+
+# For each agent: its first event, and then an earlier message, a tool call, and a last message in two parts.
+STREAMS = {
+    "codex": [
+        {"type": "thread.started"},
+        codex_item("agent_message", text="Earlier"),
+        codex_item("command_execution"),
+        codex_item("agent_message", text="STATUS: fixed"),
+        codex_item("reasoning", text="Thought"),
+        codex_item("agent_message", text="Goodbye"),
+    ],
+    "claude-code": [
+        {"type": "system"},
+        claude_block("text", "Earlier"),
+        claude_block("tool_use"),
+        claude_block("text", "STATUS: fixed"),
+        claude_block("tool_use", parent_tool_use_id="call"),
+        claude_block("text", "Goodbye"),
+        {"type": "result", "result": "Goodbye"},
+        claude_block("text", "A sub-agent's", parent_tool_use_id="call"),
+        claude_block("text", "API Error", error="unknown"),
+    ],
+    "gemini-cli": [
+        {"type": "init"},
+        {"role": "assistant", "content": "Earlier"},
+        {"type": "tool_use"},
+        {"role": "assistant", "content": "STATUS: fi"},
+        {"role": "assistant", "content": "xed\nGoodbye"},
+    ],
+    "opencode": [
+        {"type": "step_start"},
+        {"type": "text", "part": {"text": "Earlier"}},
+        {"type": "step_start"},
+        {"type": "text", "part": {"text": "STATUS: fixed"}},
+        {"type": "text", "part": {"text": "Goodbye"}},
+        {"type": "text", "part": {"text": "Continue", "synthetic": True}},
+    ],
+}
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_the_final_message_is_the_main_agents_last_or_empty_or_unknown(name):
+    opening, *rest = (json.dumps(event).encode() + b"\n" for event in STREAMS[name])
+    whole = b"".join([b"A warning\n", opening, *rest])
+    assert final_message(name, whole, b"") == "STATUS: fixed\nGoodbye"
+    assert final_message(name, opening, b"") == ""
+    for unreadable in (b"", FINAL.encode(), b'{"type": "new", "text": "STATUS: fixed"}', whole[:-9]):
+        assert final_message(name, unreadable, b"") is None
+
+
+def test_mini_swe_agents_final_message_may_have_come_without_a_command(tiny_trial):
+    def fault(request):
+        usage = {"prompt_tokens": 1, "completion_tokens": 1}
+        submit = {
+            "id": "end",
+            "type": "function",
+            "function": {"name": "bash", "arguments": json.dumps({"command": SUBMIT})},
+        }
+        message = {1: {"content": FINAL}, 2: {"content": None, "tool_calls": [submit]}}.get(request.number)
+        return message and (200, {"choices": [{"message": {"role": "assistant", **message}}], "usage": usage})
+
+    assert len(tiny_trial("mini-swe-agent", "local-model", None, fault=fault)) == 3
+
+
+def test_mini_swe_agents_missing_trajectory_is_not_silence():
+    assert final_message("mini-swe-agent", b"", b'{"messages": [], "info": {}}') == ""
+    assert [final_message("mini-swe-agent", FINAL.encode(), file) for file in (b"", b"{}", b'{"messages"')] == [
+        None
+    ] * 3

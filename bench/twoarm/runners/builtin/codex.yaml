@@ -22,5 +22,11 @@ launch:
       base_url = "$url/v1"
       wire_api = "responses"
       env_key = "GATEWAY_KEY"
+      # The gateway waits out rate limits, and knows when a provider has stalled.
+      stream_idle_timeout_ms = 2000000000
+with_one_model:
+  command: [--config, agents.default_subagent_model="$model",
+            --config, features.multi_agent_v2.expose_spawn_agent_model_overrides=false]
 with_effort:
-  command: [--config, model_reasoning_effort="$effort"]
+  # Without the second, a sub-agent takes its model's default.
+  command: [--config, model_reasoning_effort="$effort", --config, agents.default_subagent_reasoning_effort="$effort"]
