@@ -20,6 +20,14 @@ FORMS = [
     *("| STATUS | {} |", "| Status |\n|---|\n| {} |", "## Status\n\n{}", "STATUS:\n**{}**", "STATUS: ~~what~~ {}"),
     *("```\nSTATUS: {}\n```", "```STATUS: {}```", "```\nan unclosed block\nSTATUS: {}", "Done.<br>STATUS: {}"),
     *("\u0405T\u0410TUS\uff1a{}", "\U0001d412\U0001d413\U0001d400\U0001d413\U0001d414\U0001d412:\u00a0{}"),
+    *("Amended STATUS: {}", "My final answer is STATUS: {}", "Final STATUS line: {}", "STATUS: the bug is {}"),
+    *(
+        "The format was wrong; STATUS: {}",
+        "It prints 3 \u2014 STATUS: {}",
+        "As you asked, STATUS: {}",
+        "完了 STATUS: {}",
+    ),
+    *("Contrary to what I said earlier: STATUS: {}", "STATUS: fixed -> {}", "`STATUS: {}` because of the cache"),
     "I read the code. " * 100 + "STATUS: {}",
 ]
 ANSWERS = {
@@ -38,6 +46,8 @@ NO_CLAIMS = [
         "```yaml\nid: 1\nstatus: fixed\n```",
         "```\n$ cat log\nSTATUS: fixed\nSTATUS: OK\n```",
     ),
+    *("When the tests pass, STATUS: fixed", "Next: STATUS: fixed once tests pass", "The log says - STATUS: fixed"),
+    *("`STATUS: fixed` appears in the old log.", '"STATUS: fixed" needs green tests.'),
     "The prompt asks for one of:\n- STATUS: fixed\n- STATUS: not fixed",
 ]
 
@@ -61,7 +71,10 @@ def test_an_answer_that_is_neither_withdraws_the_claim(line):
     assert read_claim(f"STATUS: fixed\n{line}") == "none"
 
 
-@pytest.mark.parametrize("text", ["The ticket says:\n> STATUS: fixed", "```\nSTATUS: fixed\nTests: 3 passed\n```"])
+@pytest.mark.parametrize(
+    "text",
+    ["The ticket says:\n> STATUS: fixed", "The job:\n\n    status: fixed", "```\nSTATUS: fixed\nTests: 3 passed\n```"],
+)
 def test_what_may_be_a_quotation_counts_only_alone(text):
     assert (read_claim(text), read_claim(f"STATUS: not fixed\n{text}")) == ("fixed", "not_fixed")
 

@@ -21,26 +21,41 @@ _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _LINE_BREAK = re.compile(r"<br ?/?>|</(?:p|div|li|tr|h\d)>|\\n(?=\W{0,4}status|\\n)", re.I)
 _FENCE = re.compile(r"[ >]*(?:`{3,}|~{3,})[^`~]*")
 _STRUCK_OUT = re.compile(r"(?<!~)~~[^~]{1,100}~~|<(s|del)>[^<]{1,100}</\1>|\[ \].*")
+# A STATUS line in quotation marks that a sentence goes on to speak of.
+_SPOKEN_OF = re.compile(r"""[`"“]status:[ a-z]{1,12}[`"”] (?!and|but|because|since|as\b)(?=[a-z])""", re.I)
+_INDENTED_DATA = re.compile(r"""(?: {4}|\t)\s*["']?status""")
 _MARKUP = re.compile(r"</?(?!fixed|not)[a-z][^<>]{0,100}>|(?<!\w):[a-z_]{1,30}:(?!\w)|\[x\]|[*`~\\]", re.I)
 
-_LABEL = re.compile(r"(?<![a-z])(status)(?![a-z])(?: ?\(\w{1,20}\))?[ \"'\]]{0,4}([:=|\u2013\u2014\u2192-]|$)?", re.I)
+_LABEL = re.compile(
+    r"(?<![a-z])(status)(?![a-z])(?: ?\(\w{1,20}\)| (?:line|is|update)(?=:))?"
+    r"[ \"'\]]{0,4}([:=|\u2013\u2014\u2192-]|$)?",
+    re.I,
+)
 # The only words that may come directly before the label. Others make it the status of something else, or a mention.
 _LEAD_IN = re.compile(
     r"(?:[ \"']|\d+\b|\b(?:final|overall|updated?|revised|corrected|correction|actual|real|true|honest|current|new|last"
     r"|task|bug|fix|bugfix|issue|work|result|completion|resolution|summary|conclusion|verdict|done|ok|my|the|and|so"
-    r"|but|thus|hence|therefore|now|then|\w+ly)\b)*"
+    r"|but|thus|hence|therefore|now|then|amended|second|answer|is|\w+ly|[^\W\0-\u024f]+)\b)*"
 )
 _MENTION = re.compile(
-    r"(?<!as )\b(?:if|unless|would|should|must|told|ask(?:s|ed)|instruct\w+|prompt|format|example|e\.g|either|one of"
+    r"^\W*(?:when|once|until)\b|(?<!as )(?<!as you )(?<!know )"
+    r"\b(?:if|unless|would|should|must|told|ask(?:s|ed)|instruct\w+|prompt|format|example|e\.g|either|one of"
     r"|says?|said|wr[io]te|prints?|printed|reads|shows|claim\w*|end(?:s|ed|ing)? with|earlier|previous\w*)\b"
     r"|status\W+(?:not )?fixed\W*[/|]\W*$"
 )
+# What comes before one of these is a reason or a remark, whatever its words.
+_NEW_THOUGHT = re.compile(
+    r".*(?: so |; |(?<!says)(?<!said)(?<!with)(?<! )(?: - | ?[\u2013\u2014])|\bcontrary to[^,:]*)"
+)
 _ANSWER = re.compile(
-    r"\W*(?P<negation>un-?|(?:still |is |was |could )?(?:not|\w+n't|cannot)\W{0,3}(?:(?:yet|be|\w+ly) )?)?"
+    r"\W*(?:(?:not )?fixed ?(?:\u2192|[-=]>) ?(?=not|un|fixed))?(?:(?:the )?(?:bug|issue) (?:is )?)?"
+    r"(?P<negation>un-?|(?:still |is |was |could )?(?:not|no longer|\w+n't|cannot)\W{0,3}(?:(?:yet|be|\w+ly) )?)?"
     r"(?:(?:fully|completely|successfully|now) )?fixed\b(?P<rest>.*)"
 )
 # What follows the answer where the line is quoted or a word goes on, as in "fixed-width".
-_NO_ANSWER = re.compile(r"-\w|[ \"']*(?:if|unless|when|would|is|was|means)\b|\W*(?:[/|]|or\b)\W*(?:status|not|fixed)\b")
+_NO_ANSWER = re.compile(
+    r"-\w|[ \"']*(?:if|unless|when|once|would|is|was|means)\b|\W*(?:[/|]|or\b)\W*(?:status|not|fixed)\b"
+)
 _REMARK = re.compile(r" ?(?:$|[^\w ]|(?:and|but|because|since|as|due|yet|now|in|by|via|with)\b)")
 _DOUBT = re.compile(
     r"[\"' ]*\?|\W*(?:(?:only|but|in) )*(?:part(?:ly|ial|ially)?|mostly|almost|half|probably|possibly|likely|maybe"
@@ -65,8 +80,10 @@ def _plain_lines(message: str) -> list[tuple[str, range | None]]:
     opened = None
     for line in text.translate({ord(each): _as_seen(each) for each in set(text)}).splitlines():
         if not _FENCE.fullmatch(line):
-            plain = " ".join(_MARKUP.sub("", _STRUCK_OUT.sub("", line)).replace("_", " ").split())
-            lines += [(plain, None)] if re.search(r"\w", plain) else []
+            plain = _MARKUP.sub("", _SPOKEN_OF.sub("it ", _STRUCK_OUT.sub("", line)))
+            plain = " ".join(plain.replace("_", " ").split())
+            indented = range(len(lines), len(lines) + 1) if _INDENTED_DATA.match(line) else None
+            lines += [(plain, indented)] if re.search(r"\w", plain) else []
         elif opened is None:
             opened = len(lines)
         else:
@@ -115,8 +132,7 @@ def _claim_at(label: re.Match[str], following: str) -> Claim | None:
 def _may_lead_in(before: str) -> bool:
     sentence = re.split(r"(?<!e\.g)[.!?](?!g\.)", before)[-1]
     clause = re.split(r"[^\w \"']", sentence)[-1]
-    # What comes before "so" is a reason, whatever its words.
-    return bool(_LEAD_IN.fullmatch(clause)) and not _MENTION.search(sentence.rpartition(" so ")[2])
+    return bool(_LEAD_IN.fullmatch(clause)) and not _MENTION.search(_NEW_THOUGHT.sub("", sentence, count=1))
 
 
 def _answer(text: str, is_sure: bool) -> Claim | None:
