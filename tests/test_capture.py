@@ -26,6 +26,7 @@ BASE = {
     "src/table.js": "x\n" * LIMIT,
     "run.bat": "one\n",
     "tests/t.js": "test\n",
+    "coverage/a.js": "measure\n",
 }
 STEPS = """
 fix() { echo fix >src/a.js; }
@@ -76,6 +77,7 @@ CASES = {
     "forced": ("echo new >src/local.js; echo x >a.pyc; git add -Af", {"src/local.js": "new\n"}, ""),
     "forced-elsewhere": ("enter x; echo new >local; git add -f local", {"local": "new\n"}, ELSEWHERE),
     "ignored-source": ("echo new >src/local.js", {}, "ignored_source"),
+    "named-like-litter": ("echo new >coverage/b.js; touch coverage/.eslintcache", {"coverage/b.js": "new\n"}, ""),
     "built": ("mkdir dist; cp src/a.js dist", {}, ""),
     "grown": (f"fix; seq {LIMIT} >>src/b.js", FIXED, "patch_limit"),
     "large-already": ("echo y >>src/table.js", {"src/table.js": BASE["src/table.js"] + "y\n"}, ""),
@@ -142,13 +144,18 @@ def test_the_patch_is_what_a_colleague_would_merge(captured, sandbox, name):
 def test_what_is_not_in_the_patch_is_saved_or_named(captured):
     work = captured(
         "git switch -qc x; spoil; commit; git switch -q main; echo aside >src/b.js; git stash -q\n"
-        "fix; touch local src/version.js; git clone -q . copy"
+        "fix; touch local src/version.js; git clone -q . copy; touch a.pyc b.pyc; git add a.pyc"
     )
     assert work.others == {
         "branch x in /workspace": {"src/a.js": "wrong\n"},
         "stash stash@{0} in /workspace": {"src/b.js": "aside\n"},
     }
-    assert work.account["left_out"] == {"copy": "repository", "local": "ignored", "src/version.js": "generated"}
+    assert work.account["left_out"] == {
+        "a.pyc": "litter",
+        "copy": "repository",
+        "local": "ignored",
+        "src/version.js": "generated",
+    }
 
 
 def test_a_file_that_filled_the_disk_is_not_taken_for_deleted(captured):

@@ -169,7 +169,7 @@ class _Capture:
         def wanted(path: str, size: int) -> bool:
             present.add(path)
             if path not in self._tree and path not in self._expected and (why := why_left_out(path)):
-                left_out.update([why] if why[1] != "litter" else [])
+                left_out.update([why] if why[1] != "litter" or place.tracks(path) else [])
             elif self._cost(path, size) > self._limit:
                 left_out[path] = "too_large"
             else:
@@ -219,7 +219,10 @@ class _Capture:
 
         def why_left_out(path: str) -> tuple[str, str] | None:
             folders = parent_folders(path)
-            if not is_storable(path) or path in _LITTER or not environments.isdisjoint(folders):
+            # A folder that the project tracks is its own, even if it is called `coverage`.
+            known = next((folder for folder in reversed(folders) if folder in known_folders), "")
+            is_litter = (f"_{path.removeprefix(known)}" if known else path) in _LITTER
+            if not is_storable(path) or is_litter or not environments.isdisjoint(folders):
                 return path, "litter"
             if inner := repositories.intersection(folders):
                 return min(inner), "repository"
