@@ -62,6 +62,20 @@ def test_what_only_the_fix_has_is_told_from_the_bug(failure, statement, missing)
     assert NewNames(Versions({"old.c": ""}, after), {"t": "folded"}, statement).missing_in(failure) == missing
 
 
+@pytest.mark.parametrize(
+    ("called", "statement", "missing"),
+    [
+        ("Pager(1, 2)", "Pager forgets a page.", "the new signature of Pager"),
+        ("Pager(1, 2)", "Pager refuses a second argument.", None),
+        ("show()", "Nothing is shown.", None),
+    ],
+)
+def test_a_wrong_call_is_unfair_only_if_the_tests_make_it_untold(called, statement, missing):
+    source = Versions(*({"a.py": f"def __init__(self, {listed}):"} for listed in ("a", "a, b")))
+    failure = "TypeError: Pager.__init__() takes 2 positional arguments but 3 were given"
+    assert NewNames(source, {"t.py": called}, statement).missing_in(failure) == missing
+
+
 def test_a_file_that_the_product_reads_is_never_test_data():
     data = ["src/main/resources/a.txt", "app/resources/b.txt", "conf/messages.properties", "cases/d.txt", "x/e.txt"]
     test = 'open("src/main/resources/a.txt", "test/resources/name.txt", "messages.properties", f"cases/{n}", "e.txt")'

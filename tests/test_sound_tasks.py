@@ -44,6 +44,11 @@ def history(usable, tmp_path_factory):
     add("deselected", f"{TWELVE}\n@pytest.mark.slow\n{UNEVEN}", **both)
     add("untested", TWELVE, **both)
     add("side_skipped", f"{UNEVEN}\n@pytest.mark.skip\n{TWELVE}", **both)
+    one_line = FIXED.replace("-(-rows // size)", "size and -(-rows // size)")
+    no_size = "def test_no_size():\n    assert module.pages(4, 0) == 0\n"
+    add("same_line", f"{no_size}\n@pytest.mark.skip(reason='no printer')\n{UNEVEN}", after=one_line)
+    add("same_line_side_skipped", f"{UNEVEN}\n@pytest.mark.skip\n{no_size}", after=one_line)
+    add("public_arity", UNEVEN.replace("5)", "5, True)"), after=FIXED.replace("size):", "size, up=True):"))
     golden = {"tests/__snapshots__/refusal.txt": "needs room to breathe"}
     add("golden", UNEVEN + REFUSAL, after=GUARD + FIXED.partition("\n")[2], extra=golden)
     arity = "def test_arity():\n    assert _divide(11, 5, True) == 3\n"
@@ -60,6 +65,9 @@ def history(usable, tmp_path_factory):
     twin = "from calc.test_utils import groups\n\ndef test_groups():\n    assert groups(11, 5) == 3\n"
     old, new = ({"src/calc/test_utils.py": text.replace("pages", "groups")} for text in (BUGGY, FIXED))
     add("half_hidden", f"{UNEVEN}\n{twin}", base=old, extra=new)
+    plugin = "def test_plugin():\n    assert __import__('calc.split' + '_test').split_test.groups(11, 5) == 3\n"
+    old, new = ({"src/calc/split_test.py": text.replace("pages", "groups")} for text in (BUGGY, FIXED))
+    add("plugin", f"{UNEVEN}\n{plugin}", base=old, extra=new)
     add(
         "by_use",
         "from calc import fakes\n\ndef test_uneven():\n    fakes.check(module.pages(fakes.rows(), 5), 3)\n",
@@ -79,6 +87,9 @@ def history(usable, tmp_path_factory):
         ("unloaded", "tests_cannot_run", "absent_driver"),
         ("skipped", "tests_cannot_run", "no printer"),
         ("deselected", "tests_cannot_run", "never ran"),
+        ("same_line", "tests_cannot_run", "no printer"),
+        ("public_arity", "needs_new_name", "the new signature of pages"),
+        ("plugin", "fix_in_test_helper", "test_plugin"),
         ("untested", "other_tests_flip", "def pages"),
         ("told", "base_holds_fix", "NEWS.md"),
         ("half_hidden", "fix_in_test_helper", "test_groups"),
@@ -94,6 +105,7 @@ def test_an_unsound_task_is_dropped_with_its_cause(history, name, reason, detail
     ("name", "left_out"),
     [
         ("side_skipped", "skipped_with_fix"),
+        ("same_line_side_skipped", "skipped_with_fix"),
         ("golden", "needs_new_name: the words “needs room to breathe”"),
         ("arity", "needs_new_name: the new signature of _divide"),
         ("private_name", "needs_new_name: _ROUNDS_UP"),

@@ -111,7 +111,7 @@ def check(environments: Environments, brief: Brief, log: list[str]) -> Passed:
             if again.run(again.reference_fix, *limits).passed - finder.passed_with_fix:
                 raise Dropped("needs_rebuild") from dropped
         raise
-    if edited := sorted(helpers.intersection(changed, base)):
+    if edited := [path for path in changed_tests if path in base and (path in helpers or usage.may_be_plugin(path))]:
         as_source = rules.corrected([*shipped, *edited], set(support) - set(edited))
         run = hidden_tests(environment, as_source).run({}, *limits)
         failed = flips.pass_to_pass.intersection(run.outcomes) - run.passed

@@ -18,6 +18,11 @@ _WITH_HASHES = re.compile(
     re.S,
 )
 _WITH_SLASHES = re.compile(rf"(?P<comment>//[^\n]*|/\*.*?\*/)|(?P<string>`(?:\\.|[^`\\])*`|{_QUOTED})", re.S)
+_FUNCTION = re.compile(
+    r"(?:\bdef |\bfunction |^[ \t]*(?:(?:async|private|static) )*(?=_))(\w+)"
+    r"\(((?:[^()]|\([^()]*\))*)\)\s*(?:->|:|\{)",
+    re.M,
+)
 _HAS_HASH_COMMENTS = (".py", ".pyi", ".sh", ".rb", ".toml", ".yaml", ".yml", ".cfg", ".po")
 
 
@@ -97,6 +102,25 @@ def without_text(path: str, code: str) -> str:
 
 def names_in(*texts: str) -> set[str]:
     return {name for text in texts for name in re.findall(r"\w+", text)}
+
+
+def parameters(texts: Iterable[str]) -> dict[str, list[str]]:
+    """Of each function, without their types and defaults."""
+    found: dict[str, list[str]] = {}
+    for name, listed in (each for text in texts for each in _FUNCTION.findall(text)):
+        flat = re.sub(r"#.*|\[[^=]*\]|\(.*?\)", "", listed)
+        found.setdefault(name, []).append(" ".join(re.findall(r"(?:^|,)[\s*.]*(\w+)", flat)))
+    return found
+
+
+def reshaped_functions(source: Versions, told: set[str]) -> set[str]:
+    """Those whose parameters a change alters, unless both they and their new parameters are among the `told` names."""
+    old, new = parameters(source.before.values()), parameters(source.after.values())
+    return {
+        name
+        for name in old.keys() & new.keys()
+        if old[name] != new[name] and not told >= {name, *names_in(*new[name]) - names_in(*old[name])}
+    }
 
 
 def stems(text: str) -> list[str]:

@@ -72,8 +72,9 @@ class FlipFinder:
         if not _flipping(roles):
             raise Dropped("unstable_tests", _listed([t for t, role in roles.items() if role == "unstable"]))
         if doubt := self._bug.doubt(roles, lambda changes: self._with_other_fix("without a part of the fix", changes)):
-            finding = f"The tests that flip pass without the change to {doubt.part}"
-            raise _why_unproven(first, doubt.tests[0], finding) if doubt.tests else Dropped("other_tests_flip", finding)
+            if doubt.tests:
+                raise _why_unproven(first, doubt.tests[0], doubt.finding)
+            raise Dropped("other_tests_flip", doubt.finding)
 
         for test, role in roles.items():
             if role in ("fail_to_pass", "pass_to_pass"):

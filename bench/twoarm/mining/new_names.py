@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from twoarm.mining.fix import Versions, names_in, without_comments
+from twoarm.mining.fix import Versions, names_in, reshaped_functions, without_comments
 
 # A bug can cause these too, so they count only for a name that the fix introduces.
 _MISSING_AT_RUN_TIME = re.compile(
@@ -33,6 +33,9 @@ _OTHER_TYPES = re.compile(
     r"mismatched types|cannot use .* as .* value in|error: incompatible types|TS255[45]"
     r"|error\[E0061\]"
 )
+# Python says this as well where a wrong call is the bug, so it counts only for a function that the tests call.
+_OTHER_ARITY = re.compile(r"(?:(\w+)\.(?=__init__))?(\w+)\(\) (?:takes [\w ]+ positional|missing \d+ required)")
+_SPEAKS_OF_ARITY = re.compile(r"\b(?:arguments?|parameters?|signature|TypeError)\b", re.I)
 # The build files are the reference's, so they may list a file that it adds.
 _MISSING_FILE = re.compile(
     r"(?:Cannot find source file:\s+|No rule to make target \W|ERROR: File |fatal error: \W?)(?:[\w.-]*/)*([\w-]+)\.\w"
@@ -49,12 +52,19 @@ class NewNames:
         self._in_code = _words_of_code(source.after) & _words_of_code(tests)
         self._files = {PurePosixPath(path).stem: path for path in source.after if path not in source.before}
         self._statement = statement
+        self._reshaped = set() if _SPEAKS_OF_ARITY.search(statement) else reshaped_functions(source, self._told)
+        self._called = set(re.findall(r"(\w+)\(", "\n".join(tests.values())))
 
     def missing_in(self, failure: str) -> str | None:
         failure = _COLOUR.sub("", failure)
         missing = [name for name in _found(_MISSING_AT_RUN_TIME, failure) if name in self._names]
         missing += [name for name in _found(_MISSING_AT_COMPILE_TIME, failure) if name not in self._told]
         missing += [f"the new signature of {name}" for name in _found(_OTHER_SIGNATURE, failure)]
+        missing += [
+            f"the new signature of {owner or name}"
+            for owner, name in _OTHER_ARITY.findall(failure)
+            if name in self._reshaped and (owner or name) in self._called
+        ]
         missing += ["a new signature"] if _OTHER_TYPES.search(failure) else []
         files = (self._files[stem] for stem in _MISSING_FILE.findall(failure) if stem in self._files)
         missing += [path for path in files if PurePosixPath(path).name not in self._statement]

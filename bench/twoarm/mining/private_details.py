@@ -6,13 +6,22 @@ A test that such a variant fails asks for something that only the reference coul
 import ast
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import NamedTuple
 
 from twoarm.environments.test_files import CODE
-from twoarm.mining.fix import Fix, names_in, stems, strings, without_comments, without_text
+from twoarm.mining.fix import (
+    Fix,
+    names_in,
+    parameters,
+    reshaped_functions,
+    stems,
+    strings,
+    without_comments,
+    without_text,
+)
 
 # What a message holds besides its wording: values, escapes and markup.
 _NOT_WORDING = re.compile(
@@ -37,11 +46,7 @@ _DEFINED = re.compile(
     r"|(?:\b(?:def|class|function|const|let|private|self\.|this\.|cls\.)\s*|^[ \t]*)(_\w*[^\W_])\s*[(:=]",
     re.M,
 )
-_PRIVATE_FUNCTION = re.compile(
-    r"(?:\bdef |\bfunction |^[ \t]*(?:(?:async|private|static) )*)(_\w*[^\W_])"
-    r"\(((?:[^()]|\([^()]*\))*)\)\s*(?:->|:|\{)",
-    re.M,
-)
+_PRIVATE = re.compile(r"_\w*[^\W_]")
 _HAS_PRIVATE_NAMES = re.compile(r".*\.(py|[cm]?[jt]sx?|rb)")  # elsewhere, the base's compiler names what it lacks
 
 
@@ -149,17 +154,12 @@ def _renamed(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Var
     names = fix.not_in_base((defined & in_tests) - told)
 
     # Functions that the base has. Another fix might leave their parameters alone, or not call them.
-    old, new = (_parameters(side.get(path, "") for path in paths) for side in (fix.source.before, fix.source.after))
-    reshaped = {
-        name
-        for name in old.keys() & new.keys() & in_tests
-        if old[name] != new[name] and not told >= {name, *names_in(*new[name]) - names_in(*old[name])}
-    }
+    reshaped = set(filter(_PRIVATE.fullmatch, reshaped_functions(fix.source, told) & in_tests)) if paths else set()
     mocked = set(re.findall(r"""["'.](_\w*[^\W_])["']""", "".join(map(fix.tests.added, fix.tests.after)))) - told
     calls = Counter(re.findall(r"\b(_\w+)\(", "".join(fix.source.after[path] for path in paths)))
     calls.subtract(re.findall(r"\b(_\w+)\(", "".join(fix.source.before.values())))
     newly_called = {name for name in mocked if calls[name] > 0}
-    names |= reshaped | (newly_called & _parameters(code.values()).keys() if newly_called else set())
+    names |= reshaped | (newly_called & parameters(code.values()).keys() if newly_called else set())
     if not names:
         return None
     use = re.compile(rf"\b({'|'.join(names)})\b")
@@ -168,15 +168,6 @@ def _renamed(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Var
         texts[path] = _with_old_functions(texts[path], before, names)
     details = (f"the new signature of {name}" if name in reshaped else name for name in sorted(names))
     return Variant(", ".join(details), texts, may_not_load=True)
-
-
-def _parameters(texts: Iterable[str]) -> dict[str, list[str]]:
-    """Of each private function, without their types and defaults."""
-    found: dict[str, list[str]] = {}
-    for name, listed in (each for text in texts for each in _PRIVATE_FUNCTION.findall(text)):
-        flat = re.sub(r"#.*|\[[^=]*\]|\(.*?\)", "", listed)
-        found.setdefault(name, []).append(" ".join(re.findall(r"(?:^|,)[\s*.]*(\w+)", flat)))
-    return found
 
 
 def _with_old_functions(renamed: str, before: str, names: Collection[str]) -> str:

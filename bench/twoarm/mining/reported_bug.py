@@ -25,6 +25,9 @@ _COMMON_WORDS = """
     which while will with would
 """
 _COMMON = frozenset(stems(_COMMON_WORDS))
+_SPELLED = {
+    stem: str(n) for n, stem in enumerate(stems("two three four five six seven eight nine ten eleven twelve"), 2)
+}
 _IMPORT = re.compile(
     r"""\s*(?:(?:import|from|use|using|#include)\b.*|(?:\w+ )?"[^"]*"|[\w.]+,|[()]|.* from ["'].*|)\s*"""
 )
@@ -52,8 +55,8 @@ class Unproven(NamedTuple):
 
 @dataclass(frozen=True)
 class Doubt:
-    part: str  # of the fix, which the statement speaks of and no flipping test checks
-    tests: Sequence[Unproven]  # those that might have, the likeliest first
+    finding: str
+    tests: Sequence[Unproven]  # those that might be of the bug, the likeliest first
 
 
 class ReportedBug:
@@ -96,6 +99,26 @@ class ReportedBug:
     def doubt(self, roles: Mapping[str, str], run: Callable[[Changes], TestRun]) -> Doubt | None:
         """`run` runs the tests on the reference with further changes."""
         flips = {test for test, role in roles.items() if role == "fail_to_pass"}
+        return self._unchecked_part(flips, roles, run) or self._nearer_test(flips, roles)
+
+    def _nearer_test(self, flips: set[str], roles: Mapping[str, str]) -> Doubt | None:
+        """Two changes to the same lines cannot be taken back apart, so the statement's words and numbers decide."""
+
+        def evidence(*texts: str) -> set[str]:
+            return self._words(*texts) | (_numbers("\n".join(texts)) & _numbers(self._fix.statement))
+
+        if not all(map(self._written_as, flips)):  # then a test that seems not to have run may be one of them
+            return None
+        shown = evidence(*map(self._text_of, flips))
+        nearer = [each for each in self.unproven(roles) if len(evidence(each.text) - shown) >= max(2, len(shown))]
+        return (
+            Doubt("The tests that flip have less to do with the statement than this one.", nearer) if nearer else None
+        )
+
+    def _unchecked_part(
+        self, flips: set[str], roles: Mapping[str, str], run: Callable[[Changes], TestRun]
+    ) -> Doubt | None:
+        """A part of the fix that the statement speaks of, and that no flipping test checks."""
         unproven = self.unproven(roles)
         benefit = 1 if unproven else _BENEFIT
         passing = (test for test, role in roles.items() if role == "pass_to_pass" and self._is_own(test, role))
@@ -118,7 +141,8 @@ class ReportedBug:
                 rivals |= words
         if not unchecked or (benefit * len(shown) >= len(rivals) and (shown or not unproven)):
             return None
-        return Doubt(" ".join(f"{unchecked[0].path} {unchecked[0].place}".split()), unproven)
+        where = " ".join(f"{unchecked[0].path} {unchecked[0].place}".split())
+        return Doubt(f"The tests that flip pass without the change to {where}", unproven)
 
     def marked_in_base(self, flips: Collection[str]) -> list[str]:
         """The flipping tests that the base already has, marked as skipped or as expected to fail."""
@@ -209,6 +233,12 @@ def _place(lines: Sequence[str], span: slice) -> str:
             around.insert(0, line)
     headers = [line for line in around if _HEADER.match(line)] or around[:-1][:1]
     return "".join(headers[:2])
+
+
+def _numbers(text: str) -> set[str]:
+    """In digits or in words. 0 and 1 are everywhere."""
+    spelled = (_SPELLED[stem] for stem in stems(text) if stem in _SPELLED)
+    return {*re.findall(r"(?<![\w.])\d+(?:\.\d+)*", text), *spelled} - {"0", "1"}
 
 
 def _indent(line: str) -> int:

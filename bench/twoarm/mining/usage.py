@@ -62,17 +62,23 @@ class Usage:
         A library's public module may have no importer but its tests, so one that is tested or documented is not here.
         """
         product = self._product(changed)
-        found = {
-            path
-            for path in self._used_by_tests - product
-            if path in self.code and self._may_be_source(path) and self._test_folder(path) not in self._suites
-            if self._is_suspect(path) and path not in self._holding_tests
-        }
+        found = set(filter(self._may_be_either, self._used_by_tests - product))
         if by_use := {path for path in found if path not in self.rules.tests}:
             documents = (path for path in self._paths if self.rules.is_scored(path) and path not in self.code)
             manual = "\n".join(self.repository.texts(self.tree, filter(_is_for_users, documents)).values())
             found -= {path for path in by_use if _is_named_in(manual, path) or self._has_own_tests(path)}
         return found
+
+    def may_be_plugin(self, path: str) -> bool:
+        """Whether the product could load this by a computed name, which no import shows."""
+        return self._may_be_either(path) and not self._test_folder(path)
+
+    def _may_be_either(self, path: str) -> bool:
+        """Whether this is code that is named as if it served tests, but holds none and lies outside their suites."""
+        is_beside_source = (
+            path in self.code and self._may_be_source(path) and self._test_folder(path) not in self._suites
+        )
+        return is_beside_source and self._is_suspect(path) and path not in self._holding_tests
 
     def _product(self, changed: Collection[str]) -> set[str]:
         """What the project's own code reaches. Benchmarks and scripts import helpers too, so they do not count."""
