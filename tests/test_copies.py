@@ -5,12 +5,17 @@ import json
 import tarfile
 import zipfile
 
-from helpers import PYPROJECT, Repo, StudyFolder
+import pytest
+
+from helpers import PYPROJECT, Repo, StudyFolder, write
+from twoarm.core.errors import Refused
 from twoarm.core.files import File
 from twoarm.core.storage import digest
 from twoarm.environments.environment import Dependencies, Environment
 from twoarm.environments.environments import Environments
 from twoarm.repository.git import open_repository
+from twoarm.runners.definition import load_runner
+from twoarm.runners.launch import mounts_without_copies
 from twoarm.sandbox.installed import InstalledPackages, survey
 from twoarm.sandbox.interface import BoxSpec
 
@@ -128,3 +133,30 @@ def test_a_copy_that_the_tests_need_is_flagged_if_it_is_older_and_else_refused(u
     assert "may be later than the base" in tasks[later]["detail"]
     assert ["older_release_installed" in tasks[each]["flags"] for each in (unneeded, older)] == [False, True]
     assert [tasks[each]["status"] == "accepted" for each in (unneeded, later, older)] == [True, False, True]
+
+
+def test_a_runner_with_a_copy_is_refused_unless_it_is_a_script(study):
+    runner = "command: [sh, /runner/agent.sh]\nfiles: agent\napi: openai\n"
+    write(study.path / "runners", {"agent.yaml": runner, "agent/tool.whl": WHEEL})
+    assert "a copy of this very project (/runner/tool.whl)" in study.run("freeze", "p", status=1).stderr
+    write(study.path / "runners", {"agent.yaml": f"{runner}scripted: true\n"})
+    study.run("freeze", "p")
+
+
+def test_a_built_in_agents_npm_loses_its_copy_and_one_in_the_agent_itself_is_refused(usable, tmp_path):
+    repo = Repo(tmp_path / "repo")
+    base = repo.commit("Start", {"jinja2/__init__.py": SOURCE})
+
+    def mounts(agent, toolchain, name):
+        environment = Environment(Dependencies(toolchain=toolchain, modules=(name,)), base, ())
+        return mounts_without_copies(environments, environment, load_runner(tmp_path, agent, "m"))
+
+    with open_repository(repo.path) as repository:
+        environments = Environments(usable("auto"), repository)
+        script = "! cat /opt/node/lib/node_modules/npm/node_modules/semver/package.json && /opt/node/bin/node -v"
+        with usable("auto").open(BoxSpec(mounts=mounts("gemini-cli", "node", "semver"))) as box:
+            assert box.run(["sh", "-c", script], 60).ok
+        with pytest.raises(Refused, match="/opt/agent/node_modules/@google/gemini-cli/"):
+            mounts("gemini-cli", "node", "@google/gemini-cli")
+        with pytest.raises(Refused, match="site-packages/jinja2/"):
+            mounts("mini-swe-agent", "python", "jinja2")

@@ -43,10 +43,9 @@ class Copies:
         self._sandbox, self._repository = environments.sandbox, environments.repository
         self._namesakes = cache(self._find_namesakes)
 
-    def within(self, environment: Environment, mount: Mount, modules: Sequence[str] = ()) -> list[Package]:
-        """The copies of these modules, by default the project's."""
+    def within(self, environment: Environment, mount: Mount) -> list[Package]:
         needs = environment.dependencies
-        names = tuple(modules or needs.modules)
+        names = tuple(needs.modules)
         namesakes = self._namesakes(Mount(mount.volume, mount.path), names) if names else []
         return [
             package

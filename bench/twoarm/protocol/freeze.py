@@ -18,7 +18,7 @@ from twoarm.protocol.task_checks import Checked, TaskCheck
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import unmatched
-from twoarm.runners.launch import open_agent_box
+from twoarm.runners.launch import mounts_without_copies, open_agent_box
 from twoarm.study.create import Choices
 from twoarm.study.tasks import Task, TaskStore
 from twoarm.study.workbench import Workbench
@@ -197,11 +197,12 @@ def _why_not(task: Task, protocol: Protocol) -> str | None:
 
 def check_runners(workbench: Workbench, experiment: Experiment) -> None:
     """Now, since a frozen runner cannot be mended."""
-    environment = next(iter(experiment.cases.values())).environment
-    modules = sorted({name for case in experiment.cases.values() for name in case.validation.dependencies.modules})
+    environments = [case.environment for case in experiment.cases.values()]
     resources = experiment.protocol.limits.resources
     for runner in {arm.runner.name: arm.runner for arm in experiment.arms.values()}.values():
         if runner.builtin:
             workbench.progress.note(f"Installing {runner.builtin.name}, unless it is in the cache.")
-        with open_agent_box(workbench.environments, environment, runner, {}, "", resources) as agent:
-            agent.check(modules)
+        with open_agent_box(workbench.environments, environments[0], runner, {}, "", resources) as agent:
+            agent.check()
+        for environment in environments:
+            mounts_without_copies(workbench.environments, environment, runner)

@@ -8,6 +8,8 @@ from twoarm.environments.node.install import npm_certificates, npm_settings, npm
 from twoarm.sandbox.interface import HOME, Mount, Sandbox
 
 AGENT, NODE = "/opt/agent", "/opt/node"
+_PYTHONS = f"{AGENT}/.python"
+RUNTIMES = (f"{NODE}/", f"{_PYTHONS}/")  # an agent needs their interpreters, and not npm or pip
 _NODE_RELEASE = "22.22.3"
 # npm puts a program for each processor in a package of its own. One link hides which that is.
 _NPM_INSTALL = f"""
@@ -50,7 +52,7 @@ def _from_npm(installer: Installer, package: Package, python: str) -> None:
 
 
 def _from_pypi(installer: Installer, package: Package, python: str) -> None:
-    installer.variables["UV_PYTHON_INSTALL_DIR"] = f"{AGENT}/.python"
+    installer.variables["UV_PYTHON_INSTALL_DIR"] = _PYTHONS
     wanted = f"{package.pypi}=={package.release}"
     for command in (
         ["uv", "venv", "--no-project", "--allow-existing", "--python", python, AGENT],

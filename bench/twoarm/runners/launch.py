@@ -1,7 +1,7 @@
 """Runs an agent in a box, with its prompt and its way to a model."""
 
 import base64
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import resources as package_data
@@ -16,14 +16,13 @@ from twoarm.gateway.unanswered import Unanswered
 from twoarm.repository.trees import Tree
 from twoarm.runners.definition import RUNNER_FOLDER, Runner
 from twoarm.runners.final_message import final_message
-from twoarm.runners.install import AGENT, install
+from twoarm.runners.install import RUNTIMES, install
 from twoarm.sandbox.interface import Box, Exit, Mount, Resources, Sandbox
 from twoarm.sandbox.links import require_helper
 
 _OUTPUT_FILE, _MAX_OUTPUT_FILE_BYTES = "output.json", 256 * 1024**2
 _CHUNK = 100_000  # one argument may hold 128 KiB
 _REPLACE = f'rm -rf "$0" {JOB}/{_OUTPUT_FILE}; printf %s "$@" | base64 -d >"$0"'
-_FIND_COPIES = f'for name; do ls -d {AGENT}/lib/*/site-packages/"$name" {AGENT}/lib/*/site-packages/"$name".py; done'
 
 
 @dataclass(frozen=True)
@@ -73,32 +72,33 @@ class AgentBox:
         outputs = self.box.read(JOB, lambda path, size: path == _OUTPUT_FILE and size <= _MAX_OUTPUT_FILE_BYTES)
         return final_message(self._runner.builtin.name, result.stdout, b"".join(file.content for file in outputs))
 
-    def check(self, project_modules: Sequence[str]) -> None:
+    def check(self) -> None:
         runner, program = self._runner, self._runner.launch.command[0]
         if not runner.builtin and not self.box.run(["sh", "-c", 'command -v "$0"', program], 60, self._variables).ok:
             raise BadInput(
                 f"The runner `{runner.name}` starts with `{program}`, which the sandbox does not have. "
                 "Write the command as a list of words, and put its program in the runner's `files`."
             )
-        if copies := self._copies_of(project_modules):
-            raise Refused(
-                f"The runner `{runner.name}` has a copy of this very project ({copies[0]}), so the agent could read "
-                "a release that has the fix. Use another runner."
-            )
-
-    def _copies_of(self, modules: Sequence[str]) -> list[str]:
-        runner = self._runner
-        if runner.builtin and runner.builtin.package.pypi:
-            return self.box.run(["sh", "-c", _FIND_COPIES, "sh", *modules], 60).stdout.decode().split()
-        # A script may be meant to know the fix.
-        packages = tuple(f"/{name}/__init__.py" for name in modules if not runner.is_scripted)
-        return [file.path for file in runner.files if f"/{file.path}".endswith(packages)]
 
 
 def runner_mounts(sandbox: Sandbox, runner: Runner) -> list[Mount]:
     if runner.builtin:
         return install(sandbox, runner.builtin.package)
     return [sandbox.share(f"runner-{runner.files_digest[:20]}", RUNNER_FOLDER, lambda: runner.files)]
+
+
+def mounts_without_copies(environments: Environments, environment: Environment, runner: Runner) -> list[Mount]:
+    """Hides the project's copies in a runner's Node or Python, and refuses one that the agent itself may need."""
+    mounts = runner_mounts(environments.sandbox, runner)
+    if runner.is_scripted and not runner.builtin:  # a script may be meant to know the fix
+        return mounts
+    mounts = environments.copies.hidden(environment, mounts, shown=())
+    for copy in (path for mount in mounts for path in mount.hidden if not path.startswith(RUNTIMES)):
+        raise Refused(
+            f"The runner `{runner.name}` has a copy of this very project ({copy}), so the agent could read "
+            "a release that has the fix. Use another runner."
+        )
+    return mounts
 
 
 def job_files(runner: Runner, prompt: str) -> list[File]:
@@ -125,7 +125,7 @@ def open_agent_box(
 ) -> Iterator[AgentBox]:
     if runner.api:
         require_helper(environments.sandbox.system)
-    mounts = runner_mounts(environments.sandbox, runner)
+    mounts = mounts_without_copies(environments, environment, runner)
     environment = _following_checkouts(environment)
     files = environments.repository.files(workspace)
     job = job_files(runner, prompt)

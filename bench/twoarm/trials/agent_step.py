@@ -60,7 +60,7 @@ def run_agent(
     rebuilds = environments.rebuilds
     with open_agent_box(environments, environment, runner, workspace, attempt.prompt, limits.resources) as agent:
         if check_runner:
-            agent.check(environment.dependencies.modules)
+            agent.check()
         turns = take_turns(agent, attempt.arm, attempt.case.statement, attempt.wording, limits.agent_seconds, session)
         run = turns.last
         if not (run.exit.ok or run.exit.limit):

@@ -56,7 +56,7 @@ def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sa
             session = Session(terms, Account(None, 0), lambda _: None)
         set_up(box, INIT_REPOSITORY, {})
         agent = AgentBox(box, runner, {})
-        agent.check(())
+        agent.check()
         run = agent.run(_SECONDS, session)
         is_edited = _BUG not in box.read(WORKSPACE, lambda path, _: path == _BUG.path)
     if session:
