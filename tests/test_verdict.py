@@ -57,6 +57,11 @@ def test_one_odd_run_does_not_hide_why_a_change_lost():
     assert verdict_on([CUT_SHORT, CUT_SHORT, run_of("old")]).reason == "tests_crashed"
 
 
+def test_a_run_that_hangs_after_every_required_test_says_so():
+    verdict = verdict_on([run_of(completed=False)] * 3)
+    assert verdict.not_passed == dict.fromkeys(REQUIRED, "It passed, but the run then hung or crashed.")
+
+
 tests = st.sets(st.sampled_from(sorted(REQUIRED)), max_size=1)
 some_run = st.builds(
     lambda failed, absent, trouble: run_of(*failed, absent=absent, completed=trouble != 1, can_fail=trouble != 2),

@@ -12,6 +12,7 @@ from twoarm.environments.exams import TestRun
 
 # A test that fails one run in ten then costs a right fix 0.3% of its trials. Best of three would cost it 1.9%.
 _MOST_RUNS, _PASSES_NEEDED = 4, 2
+_CUT_SHORT = "It passed, but the run then hung or crashed."
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ class Verdict:
     def not_passed(self) -> dict[str, str]:
         if not (run := self.lost_in):
             return {}
-        missed = self.required - run.passed or _missed(run, self.required)
-        return {**{test: run.why_not_passed(test) for test in sorted(missed)}, **run.stray_failures}
+        missed = self.required - run.passed or (() if run.completed else self.required)
+        why = {test: _CUT_SHORT if test in run.passed else run.why_not_passed(test) for test in sorted(missed)}
+        return {**why, **run.stray_failures}
 
     @property
     def was_disturbed(self) -> bool:
