@@ -7,6 +7,7 @@ import pytest
 from helpers import Link, write
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.settings_file import read_settings
+from twoarm.exchange.instances import read_instances
 from twoarm.layer.markdown import front_matter
 from twoarm.protocol.lock import Pins
 from twoarm.protocol.prompt import BuiltInPrompt
@@ -50,6 +51,9 @@ def test_deep_nesting_is_an_error_that_says_so(read, tmp_path):
         read(f"{PROTOCOL}model: {deep}")
     with pytest.raises(Refused, match="nested too deeply"):
         Pins.from_json(b"[" * 200_000, tmp_path)
+    (tmp_path / "instances.json").write_bytes(b"[" * 200_000)
+    with pytest.raises(BadInput, match="is not JSON"):
+        read_instances(tmp_path / "instances.json")
     assert front_matter(f"---\nname: a\ntools: {deep}\n---\n")["name"] == "a"
 
 

@@ -42,7 +42,7 @@ def read_instances(path: Path) -> list[Instance]:
             position = json.decoder.WHITESPACE.match(text, position).end()  # type: ignore[attr-defined]
             value, position = decoder.raw_decode(text, position)
             rows += value if isinstance(value, list) else [value]
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise BadInput(
             f"{path} is not JSON or JSON Lines in UTF-8 ({error}). Convert Parquet to JSON Lines first."
         ) from error
