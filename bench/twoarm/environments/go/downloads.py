@@ -17,6 +17,7 @@ from uv import find_uv_bin
 
 from twoarm.core.cache import cache_folder, own_folder, remove_tree
 from twoarm.core.files import File, read_folder, write_folder
+from twoarm.core.text import without_credentials
 from twoarm.environments.conda import install_command, installer_script
 from twoarm.environments.go.versions import conda_spec
 from twoarm.environments.installer import STEP_SECONDS, BuildError, IndexUnreachable
@@ -24,7 +25,6 @@ from twoarm.environments.installer import STEP_SECONDS, BuildError, IndexUnreach
 _UNREACHABLE = re.compile(
     r"no such host|connection refused|i/o timeout|server misbehaving|40[13] (Unauthorized|Forbidden)"
 )
-_ADDRESS_WITH_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 @contextmanager
@@ -73,7 +73,7 @@ def _run(command: Sequence[str], folder: Path, variables: dict[str, str]) -> str
         raise IndexUnreachable(f"Downloading Go modules took more than {STEP_SECONDS} seconds.") from error
     if not result.returncode:
         return result.stdout
-    problem = _ADDRESS_WITH_PASSWORD.sub("", result.stderr[-2000:].strip())
+    problem = without_credentials(result.stderr)[-2000:].strip()
     if _UNREACHABLE.search(problem):
         raise IndexUnreachable(f"Could not download Go modules. Check that `go mod download` works for you.\n{problem}")
     raise BuildError(f"Could not download Go or its modules:\n{problem}")
