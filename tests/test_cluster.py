@@ -95,7 +95,7 @@ def test_a_worker_that_is_killed_loses_no_trial_and_no_cost(study, cluster, tmp_
         {**row, **dict.fromkeys(TIMED)} for row in expected
     ]
     (fault,) = [event for event in study.events() if event["kind"] == "fault"]
-    assert (fault["cause"], fault["model_use"]["calls"]) == ("sandbox", 1)
+    assert (fault["cause"], fault["model_use"]["calls"]) == ("interrupted", 1)
     assert (study.kinds()["attempt"], study.kinds()["agent"], study.kinds()["score"]) == (5, 4, 4)
     study.run("verify", "p")
 

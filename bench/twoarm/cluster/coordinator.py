@@ -18,14 +18,14 @@ from twoarm.core.release import code_digest
 from twoarm.core.storage import sha256
 from twoarm.core.work import Cancelled, Result, raise_if_cancelled
 from twoarm.repository.git import Repository
-from twoarm.sandbox.interface import Platform, SandboxError
+from twoarm.sandbox.interface import Killed, Platform
 
 Services = Mapping[str, Callable[..., object]]
 _CONNECT_SECONDS, _POLL_SECONDS = 15, 0.1
 
 
-class WorkerLost(SandboxError):
-    """Like any fault of the sandbox, it costs a trial an attempt, and is never a loss."""
+class WorkerLost(Killed):
+    """A worker went away, as at a reboot. That is never a loss, and uses up no attempt."""
 
 
 @contextmanager
