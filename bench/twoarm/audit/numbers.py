@@ -114,7 +114,8 @@ def _differences(key: str, stored: Any, expected: Any) -> Iterator[_Difference]:
 
 
 def _shown(value: object) -> str:
-    return {list: "a list", dict: "an object"}.get(type(value)) or json.dumps(value)[:80]
+    words: dict[type, str] = {list: "a list", dict: "an object"}
+    return words.get(type(value)) or json.dumps(value)[:80]
 
 
 def _table_differences(path: Path, stored: bytes, expected: bytes, unknown: Collection[str]) -> list[_Difference]:
