@@ -57,7 +57,7 @@ def test_the_parent_keeps_its_lock_and_text_and_is_closed(raised):
     for name, sha256 in (("p", raised.hash), ("p-v2", raised.amended["sha256"])):
         assert hashlib.sha256((raised.path / f"protocols/{name}.lock.json").read_bytes()).hexdigest() == sha256
     assert (raised.path / "protocols/p.yaml").read_text() == raised.text
-    for command in (["run", "p"], ["amend", "p", "--reason", "Again", "--rescore"]):
+    for command in (["run", "p"], ["amend", "p", "--reason", "Again", "--replace-verdicts"]):
         assert "was amended by `p-v2`" in raised.run(*command, status=1).stderr
 
 
@@ -79,7 +79,7 @@ def test_a_bundle_proves_that_the_carried_results_are_the_parents(raised, tmp_pa
 
 def test_rescoring_every_trial_calls_no_agent_and_survives_a_crash_before_the_carry(raised, tmp_path):
     study = raised.copy(tmp_path / "study")
-    assert study.json("amend", "p-v2", "--reason", "A bad disk", "--rescore")["amendment"]["rescored"] == 2
+    assert study.json("amend", "p-v2", "--reason", "A bad disk", "--replace-verdicts")["amendment"]["rescored"] == 2
     (study.path / "results/p-v3/ledger.jsonl").unlink()
     assert study.json("run", "p-v3")["pending"] == 0
     lines = map(json.loads, (study.path / "results/p-v3/ledger.jsonl").read_text().splitlines())

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 
 import pytest
 
@@ -71,6 +72,35 @@ def test_an_outage_stops_the_run_and_it_resumes_at_another_address(study, server
     with ModelServer(server.commands) as moved:
         study.gateway_runner("api", moved, command=["python3", "/runner/agent.py"], files="api", api="openai")
         assert study.json("run", "p")["missing"] == 0
+
+
+def test_an_outage_during_the_round_of_retries_stops_the_run_too(study, server):
+    def flaky_then_down(request):
+        is_down = any(event.get("attempt") for event in study.events())
+        return (503, {"error": {}}) if is_down or (has_layer(request) and request.step) else None
+
+    server.fault = flaky_then_down
+    freeze(study, repeats=3, retries={"calls": 1, "attempts": 2})
+    assert "in a row" in study.run("run", "p", "--jobs", 1, status=3).stderr
+    server.fault = lambda request: None
+    assert study.json("run", "p")["missing"] == 0
+
+
+def test_a_spent_budget_in_any_words_leaves_trials_pending(study, server):
+    server.fault = lambda request: (422, {"detail": "Guthaben leer"}) if request.number >= 3 else None
+    freeze(study, retries={"attempts": 1})
+    assert "Guthaben leer" in study.run("run", "p", "--jobs", 1, status=3).stderr
+    server.fault = lambda request: None
+    assert set(results(study, "resolved", "model_calls").values()) == {("1", "2")}
+
+
+def test_a_later_step_that_runs_out_of_time_in_an_ordinary_call_gets_no_second_chance(study, server):
+    server.commands = lambda request: ["sleep 2.5"] if "FIRST" in request.text else ["true"] * 100
+    server.fault = lambda request: time.sleep(0.6 * ("FIRST" not in request.text))
+    steps = [{"prompt": "FIRST {statement}"}, {"prompt": "SECOND {statement}"}]
+    arms = {"with": {"layer": "keep", "steps": steps}, "without": {"layer": "remove", "steps": steps}}
+    freeze(study, arms=arms, limits={"agent_seconds": 3.5})
+    assert set(results(study, "resolved", "stop", "attempts").values()) == {("0", "timeout", "1")}
 
 
 def test_faults_in_one_arm_are_missing_data_and_their_spend_is_counted(study, server):

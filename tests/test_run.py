@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from faulty_runs import purpose, run_with_faults
 from helpers import StudyFolder, calc_repo
 from made_up import lines_of, opened
 from twoarm.core.errors import Refused, Unfinished
 from twoarm.core.files import File
 from twoarm.core.work import Progress
-from twoarm.environments.environment import JOB
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
 from twoarm.sandbox.interface import Resources, SandboxError
 from twoarm.stats.sequential import sequential_design
@@ -47,30 +47,6 @@ def test_a_finished_run_repeats_nothing(study):
     before = study.events()
     assert study.json("run", "p")["pending"] == 0
     assert study.events() == before
-
-
-def purpose(spec):
-    if JOB not in spec.folders:
-        return "probe"
-    return "agent" if any(mount.path == "/runner" for mount in spec.mounts) else "tests"
-
-
-def run_with_faults(study, is_faulty, altered=lambda spec: spec):
-    """Runs in this process, on the real sandbox, which fails to open the boxes that `is_faulty` picks."""
-    study.run("freeze", "p")
-    frozen = open_frozen(ProtocolFiles(Study(study.path), "p"))
-    with open_workbench(frozen.files.study, Progress()) as workbench:
-        really_open = workbench.sandbox.open
-
-        def faulty_open(spec):
-            if is_faulty(purpose(spec)):
-                raise SandboxError("planted fault")
-            return really_open(altered(spec))
-
-        workbench.sandbox.open = faulty_open
-        run_pending(workbench, frozen, 1)
-    study.run("report", "p")
-    return study.trials()
 
 
 def test_a_passing_fault_is_tried_again_and_scoring_never_repeats_the_agent(study):

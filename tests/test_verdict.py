@@ -1,6 +1,7 @@
 """When the hidden tests run again, and what several runs decide."""
 
 import re
+from dataclasses import replace
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -49,6 +50,13 @@ CLEAN, CUT_SHORT = run_of(), run_of("old", completed=False, absent=["bug"])
 def test_it_takes_just_these_runs(runs, resolved):
     verdict = verdict_on(runs)
     assert (verdict.resolved, verdict.runs) == (resolved, runs)
+
+
+def test_a_failure_that_no_test_carries_loses_if_it_keeps_coming():
+    stray = replace(CLEAN, stray_failures={"tests/a.test.js": "Unhandled rejection"})
+    verdict = verdict_on([stray] * 3)
+    assert (verdict.reason, verdict.not_passed) == ("tests_failed", stray.stray_failures)
+    assert verdict_on([stray, CLEAN, CLEAN]).resolved
 
 
 def test_one_odd_run_does_not_hide_why_a_change_lost():

@@ -90,8 +90,8 @@ class FaultWatch:
                 return
             self._failed.add(trial)
             self._in_a_row_by_arm[trial.arm] += 1
-            # A pause meets all running attempts at once, and a provider that answered a probe is not down.
-            if fault.cause != "paused" and not (fault.cause == "provider" and used_an_attempt):
+            # A pause or a signal meets many attempts at once, and a provider that answered a probe is not down.
+            if fault.cause not in ("paused", "interrupted") and not (fault.cause == "provider" and used_an_attempt):
                 self._in_a_row += 1
             if self._in_a_row >= IN_A_ROW:
                 raise RepeatedFaults(f"{self._in_a_row} attempts in a row met a fault", str(fault))

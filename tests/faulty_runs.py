@@ -1,0 +1,33 @@
+"""Runs a protocol in this process on the real sandbox, with faults planted in the boxes that a test picks."""
+
+from twoarm.core.work import Progress
+from twoarm.environments.environment import JOB
+from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.sandbox.interface import SandboxError
+from twoarm.study.study import Study
+from twoarm.study.workbench import open_workbench
+from twoarm.trials.run import run_pending
+
+
+def purpose(spec):
+    if JOB not in spec.folders:
+        return "probe"
+    return "agent" if any(mount.path == "/runner" for mount in spec.mounts) else "tests"
+
+
+def run_with_faults(study, is_faulty, altered=lambda spec: spec, jobs=1):
+    """The sandbox fails to open the boxes that `is_faulty` picks. Returns the rows of trials.csv."""
+    study.run("freeze", "p")
+    frozen = open_frozen(ProtocolFiles(Study(study.path), "p"))
+    with open_workbench(frozen.files.study, Progress()) as workbench:
+        really_open = workbench.sandbox.open
+
+        def faulty_open(spec):
+            if is_faulty(purpose(spec)):
+                raise SandboxError("planted fault")
+            return really_open(altered(spec))
+
+        workbench.sandbox.open = faulty_open
+        run_pending(workbench, frozen, jobs)
+    study.run("report", "p")
+    return study.trials()
