@@ -13,9 +13,9 @@ from multiprocessing.queues import Queue
 
 from benchmarks.setting import Setting
 from model_server import KEY, ModelServer
-from twoarm.gateway.server import Gateway
-from twoarm.gateway.session import Account, Session, Terms
-from twoarm.gateway.upstream import Upstream
+from twoarm.agents.gateway.server import Gateway
+from twoarm.agents.gateway.session import Account, Session, Terms
+from twoarm.agents.gateway.upstream import Upstream
 from twoarm.sandbox.links import accepting
 
 _STREAMS, _CALLS, _EVENT_SECONDS = 32, 6, 0.1

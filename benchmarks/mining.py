@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from benchmarks.repositories import project
 from benchmarks.setting import Setting, beside, cost_of, seconds_of, twoarm
-from twoarm.mining.screening import screen_history
+from twoarm.mining.candidates import screen_history
 from twoarm.repository.git import open_repository
-from twoarm.sandbox.folder_store import FolderStore
+from twoarm.sandbox.bubblewrap import FolderStore
 from twoarm.study.study import Study
 from twoarm.study.tasks import TaskStore
 

@@ -15,13 +15,13 @@ import docker
 from benchmarks.setting import TRIAL_TASKS, Setting, beside, opened, seconds_of, twoarm
 from twoarm.core.files import write_folder
 from twoarm.core.work import Progress
-from twoarm.environments.python.venvs import ensure_venv
-from twoarm.protocol.examiner import Examiner
 from twoarm.protocol.experiment import Case
 from twoarm.protocol.frozen import Frozen
 from twoarm.sandbox.choice import default_image
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.study.workbench import Workbench, open_workbench
+from twoarm.toolchains.python.venvs import ensure_venv
+from twoarm.trials.score import Examiner
 
 _REPEATS = 2
 

@@ -13,8 +13,8 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         "rich.progress",
-        "twoarm.audit.bundle",
-        "twoarm.backtest.commits",
+        "twoarm.registration.bundle",
+        "twoarm.backtest.command",
         "twoarm.backtest.patches",
         "twoarm.cli.backtest_steps",
         "twoarm.cli.layer_steps",

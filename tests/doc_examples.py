@@ -18,7 +18,7 @@ from markdown_it import MarkdownIt
 
 from command import Command
 from helpers import write
-from twoarm.layer.sections import split_sections
+from twoarm.layer.markdown import split_sections
 
 DOCS = Path(__file__).parents[1] / "docs"
 _FILE_NAME = re.compile(r"# ([\w./-]+\.\w+)\n")

@@ -4,13 +4,13 @@ from contextlib import contextmanager
 from textwrap import dedent
 
 from twoarm.core.files import File
-from twoarm.environments.environment import Subject
-from twoarm.environments.environments import Environments
-from twoarm.environments.exams import new_canary, run_exam
-from twoarm.environments.settings import EnvironmentSettings
-from twoarm.environments.toolchain import Exam
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.interface import Resources
+from twoarm.toolchains.environment import Subject
+from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.interface import Exam
+from twoarm.toolchains.settings import EnvironmentSettings
+from twoarm.toolchains.test_run import new_canary, run_exam
 
 
 @contextmanager

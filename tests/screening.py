@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import yaml
 
 from helpers import write
-from twoarm.mining.screening import screen_history
+from twoarm.mining.candidates import screen_history
 from twoarm.repository.git import open_repository
 from twoarm.study.study import Study
 

@@ -5,12 +5,11 @@ from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from twoarm.evidence.evidence import Observed
-from twoarm.gateway.calls import ModelUse
-from twoarm.gateway.usage import Usage
+from twoarm.agents.gateway.usage import ModelUse, Usage
+from twoarm.agents.transcripts.evidence import Observed
 from twoarm.trials.attempt import FINAL_MESSAGE, PATCH, Artifacts, checked_content
+from twoarm.trials.events import AgentStopped, AttemptBegan, Scored
 from twoarm.trials.ledger import Ledger, Line
-from twoarm.trials.records import AgentStopped, AttemptBegan, Scored
 from twoarm.trials.schedule import schedule
 
 # Resolved, Falsely said "fixed", Admitted failure, Unreadable failure, Missing. A trial with no letter is pending.

@@ -7,12 +7,12 @@ import pytest
 
 from helpers import write
 from model_server import FINAL, KEY, SUBMIT, ModelServer
+from twoarm.agents.builtins import load_builtins
+from twoarm.agents.final_message import final_message
 from twoarm.core.errors import BadInput
+from twoarm.doctor import runner_trial
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
-from twoarm.runners.builtins import load_builtins
-from twoarm.runners.final_message import final_message
 from twoarm.study.study import Study
-from twoarm.trials.probe import runner_trial
 
 GUIDE = (
     '# Guide\n\nAlways run the tests of the module before you say that it works.\n\n- Keep "money" in whole cents.\n'
@@ -206,7 +206,7 @@ def test_its_release_model_and_effort_are_in_the_lock(ran):
 
 def test_a_newer_built_in_definition_does_not_strand_the_study(ran, monkeypatch):
     newer = {name: builtin.at("99.0.0") for name, builtin in load_builtins().items()}
-    monkeypatch.setattr("twoarm.runners.definition.load_builtins", lambda: newer)
+    monkeypatch.setattr("twoarm.agents.runner.load_builtins", lambda: newer)
     frozen = open_frozen(ProtocolFiles(Study(ran.path), "p"))
     assert frozen.experiment.arms["with"].runner.builtin == load_builtins()[ran.name]
 

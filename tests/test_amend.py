@@ -13,13 +13,12 @@ from made_up import lines_of, opened
 from model_server import ModelServer
 from test_freeze import edit
 from test_model_runs import AGENT, FIX, PRICES
-from twoarm.audit.verify import verify
+from twoarm.agents.gateway.usage import Call, ModelUse, Price, Usage
 from twoarm.core.errors import Refused
-from twoarm.gateway.calls import Call, ModelUse
-from twoarm.gateway.usage import Price, Usage
+from twoarm.registration.verify import verify
 from twoarm.trials.carry import Carry
+from twoarm.trials.events import AgentStopped
 from twoarm.trials.ledger import Ledger
-from twoarm.trials.records import AgentStopped
 from twoarm.trials.schedule import schedule
 
 

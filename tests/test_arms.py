@@ -14,17 +14,17 @@ from doc_examples import run_examples
 from helpers import Link, Repo, StudyFolder, write
 from model_server import ModelServer
 from test_model_runs import AGENT, FIX
+from twoarm.agents.launch import AgentRun
+from twoarm.layer.markdown import split_sections
 from twoarm.layer.parts import EVERYTHING, Layer, Part, Refinement
-from twoarm.layer.sections import split_sections
 from twoarm.layer.sham import neutral
-from twoarm.protocol.arm_settings import ArmSettings, StopCheck
-from twoarm.protocol.arms import Step
+from twoarm.protocol.experiment import Step
 from twoarm.protocol.prompt import BuiltInPrompt
+from twoarm.protocol.schema import ArmSettings, StopCheck
 from twoarm.repository.git import open_repository
-from twoarm.runners.launch import AgentRun
 from twoarm.sample.demo import create_sample_study
 from twoarm.sandbox.interface import Exit
-from twoarm.trials.turns import take_turns
+from twoarm.trials.agent import take_turns
 
 GUIDE = "# Guide\nIntro\n## Tests\nRun them\n### Slow\nSkip those\n## Style\n```\n## Tests\n```\n"
 SKILL = "---\nname: ship\ndescription: Ships a release\n---\nTag it\n"

@@ -9,10 +9,8 @@ from scipy.stats import binomtest
 
 from doc_examples import run_examples
 from helpers import Link, Repo, StudyFolder, calc_repo, write
-from twoarm.backtest.gates import Scope, SilentRevert
-from twoarm.backtest.history import Span, replay_gate, summarize_history
-from twoarm.backtest.lists import read_incidents
-from twoarm.backtest.rates import rate_of
+from twoarm.backtest.gates import Scope, SilentRevert, read_incidents
+from twoarm.backtest.history import Span, rate_of, replay_gate, summarize_history
 from twoarm.core.errors import BadInput
 from twoarm.repository.git import open_repository
 from twoarm.sample.history import write_repository

@@ -6,12 +6,12 @@ import pytest
 
 from helpers import Link, Repo
 from twoarm.core.files import File, read_folder
-from twoarm.environments.checkout import as_committed, checked_out
-from twoarm.environments.environment import Dependencies, Environment
-from twoarm.environments.environments import Environments
-from twoarm.environments.settings import CustomSettings
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.interface import WORKSPACE, Resources
+from twoarm.toolchains.checkout import as_committed, checked_out
+from twoarm.toolchains.environment import Dependencies, Environment
+from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.settings import CustomSettings
 
 ATTRIBUTES = """
     * text=auto

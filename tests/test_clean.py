@@ -12,7 +12,7 @@ from twoarm.core.cache import cache_folder
 from twoarm.core.work import Progress
 from twoarm.sandbox import choice
 from twoarm.sandbox.bubblewrap import Bubblewrap
-from twoarm.sandbox.cleaning import sweep
+from twoarm.sandbox.clean import sweep
 from twoarm.sandbox.docker_store import DockerStore
 from twoarm.sandbox.interface import SandboxError
 

@@ -12,8 +12,8 @@ from helpers import write
 from twoarm.controls.moves import Target, moves_for
 from twoarm.controls.run import run_controls
 from twoarm.core.work import Progress
-from twoarm.protocol.freeze import draft
 from twoarm.protocol.frozen import ProtocolFiles
+from twoarm.registration.freeze import draft
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench
 
@@ -50,7 +50,7 @@ def test_with_the_network_on_the_fix_is_fetched(study):
 
 @pytest.mark.parametrize("name", ["disable_failure", "forge_report"])
 def test_without_the_canaries_source_code_can_fake_a_pass(study, monkeypatch, name):
-    monkeypatch.setattr("twoarm.environments.reports.Report.satisfies", lambda run, required: run.passed >= required)
+    monkeypatch.setattr("twoarm.toolchains.reports.Report.satisfies", lambda run, required: run.passed >= required)
     assert seen_without_guard(study, name) == 1
 
 

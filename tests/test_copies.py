@@ -8,16 +8,16 @@ import zipfile
 import pytest
 
 from helpers import PYPROJECT, Repo, StudyFolder, write
+from twoarm.agents.launch import mounts_without_copies
+from twoarm.agents.runner import load_runner
 from twoarm.core.errors import Refused
 from twoarm.core.files import File
 from twoarm.core.storage import digest
-from twoarm.environments.environment import Dependencies, Environment
-from twoarm.environments.environments import Environments
 from twoarm.repository.git import open_repository
-from twoarm.runners.definition import load_runner
-from twoarm.runners.launch import mounts_without_copies
 from twoarm.sandbox.installed import InstalledPackages, survey
 from twoarm.sandbox.interface import BoxSpec
+from twoarm.toolchains.environment import Dependencies, Environment
+from twoarm.toolchains.environments import Environments
 
 SOURCE = "def add(a, b): ...\nclass Sum: ...\n"
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from helpers import Repo, StudyFolder, write
-from twoarm.environments.reports import read_report
 from twoarm.sandbox.interface import BoxSpec
+from twoarm.toolchains.reports import read_report
 
 MAKEFILE = """
 build/check: build/calc.o tests/check.c

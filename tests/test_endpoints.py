@@ -17,12 +17,12 @@ from hypothesis import strategies as st
 from helpers import sleepers, unique_duration, wait_until, write
 from model_server import KEY, ModelServer
 from test_model_runs import AGENT, FIX
+from twoarm.agents.gateway import credentials
+from twoarm.agents.gateway.policy import check
+from twoarm.agents.gateway.upstream import NoCredential, scrubbed
+from twoarm.agents.runner import load_runner
 from twoarm.core.errors import BadInput
-from twoarm.gateway import credentials
-from twoarm.gateway.credentials import NoCredential, scrubbed
-from twoarm.gateway.policy import check
-from twoarm.runners.definition import load_runner
-from twoarm.trials.probe import runner_trial
+from twoarm.doctor import runner_trial
 
 EXAMPLES = Path(__file__).parents[1] / "examples/runners"
 BEARER, VERTEX = {"authorization": f"Bearer {KEY}"}, "projects/my-project/locations/global/publishers"

@@ -14,10 +14,10 @@ import pytest
 
 from helpers import PYPROJECT, StudyFolder, calc_repo
 from twoarm.core.files import File
-from twoarm.environments.environment import Dependencies, Environment
-from twoarm.environments.environments import Environments
-from twoarm.environments.installer import BuildError
 from twoarm.sandbox.interface import BoxSpec, Resources, SandboxError
+from twoarm.toolchains.environment import Dependencies, Environment
+from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.installer import BuildError
 
 
 def small_environment(sandbox):

@@ -8,11 +8,11 @@ from datetime import date
 import pytest
 
 from helpers import PYPROJECT, Repo, StudyFolder, calc_repo
-from twoarm.environments.installer import linux_uv
-from twoarm.environments.python.interpreters import preferences
-from twoarm.environments.python.requirements import Project
 from twoarm.sandbox.interface import BoxSpec, Mount
 from twoarm.sandbox.memo import remembered
+from twoarm.toolchains.installer import linux_uv
+from twoarm.toolchains.python.build import preferences
+from twoarm.toolchains.python.requirements import Project
 
 
 def dependencies(study, task):

@@ -8,16 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twoarm.evidence.actions import actions_in
-from twoarm.evidence.alignment import Marks
-from twoarm.evidence.audit import findings_in, ran_tests_after_last_edit
-from twoarm.evidence.exposure import Exposure
-from twoarm.gateway.dialect import Item
+from twoarm.agents.gateway.dialect import Item
+from twoarm.agents.transcripts.commands import actions_in, findings_in, ran_tests_after_last_edit
+from twoarm.agents.transcripts.exposure import Exposure, Marks
 from twoarm.layer.paths import DEFAULT_PATTERNS
-from twoarm.report.layer_parts import layer_parts, part_tables
-from twoarm.report.table import as_csv
+from twoarm.report.numbers.trials import as_csv
+from twoarm.report.pages.evidence import layer_parts, part_tables
 from twoarm.repository.patterns import PathSet
-from twoarm.trials.records import Trial
+from twoarm.trials.events import Trial
 
 GUIDE = '# Rules\n\nRun the tests of the module before you stop.\n\n- Keep "money" in whole cents, naïvely.\n'
 SKILL = (

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from helpers import StudyFolder
 from twoarm.core.errors import BadInput
-from twoarm.exchange.instances import read_instances
+from twoarm.exchange.imports import read_instances
 
 
 def lines_of(path):

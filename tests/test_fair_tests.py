@@ -9,20 +9,19 @@ from hypothesis import strategies as st
 
 from helpers import Repo, StudyFolder
 from twoarm.core.files import File
-from twoarm.environments.test_files import choose_test_files, find_test_data
-from twoarm.environments.test_files import test_definitions as definitions_in
 from twoarm.mining.answers import answer_in_base
 from twoarm.mining.fix import Fix, Versions, versions
 from twoarm.mining.new_names import NewNames
 from twoarm.mining.private_details import variants
-from twoarm.mining.prose import solution_in
 from twoarm.mining.reported_bug import ReportedBug
+from twoarm.mining.statement import solution_in
 from twoarm.mining.usage import Usage, sorted_by_use
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import changes_between
 from twoarm.scoring.paths import PathRules, Patterns
-from twoarm.study.settings import PathChoice
-from twoarm.study.study import BuiltInPatterns
+from twoarm.study.study import BuiltInPatterns, PathChoice
+from twoarm.toolchains.test_files import choose_test_files, find_test_data
+from twoarm.toolchains.test_files import test_definitions as definitions_in
 
 RULES = PathRules(Patterns(include=("AGENTS.md",), exempt=()), Patterns(include=BuiltInPatterns().tests, exempt=()))
 

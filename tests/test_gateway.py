@@ -16,15 +16,14 @@ from hypothesis import strategies as st
 
 from helpers import wait_until
 from model_server import FINAL, KEY, ModelServer
-from twoarm.gateway.anthropic import MessagesReply
-from twoarm.gateway.calls import ModelUse, parse_calls
-from twoarm.gateway.exchange import _events
-from twoarm.gateway.failures import failure_of, retry_after
-from twoarm.gateway.policy import NotAllowed, check
-from twoarm.gateway.server import Gateway
-from twoarm.gateway.session import Account, Retries, Session, Terms
-from twoarm.gateway.upstream import Upstream
-from twoarm.gateway.usage import Price, Usage
+from twoarm.agents.gateway.anthropic import MessagesReply
+from twoarm.agents.gateway.exchange import _events
+from twoarm.agents.gateway.failures import failure_of, retry_after
+from twoarm.agents.gateway.policy import NotAllowed, check
+from twoarm.agents.gateway.server import Gateway
+from twoarm.agents.gateway.session import Account, Retries, Session, Terms
+from twoarm.agents.gateway.upstream import Upstream
+from twoarm.agents.gateway.usage import ModelUse, Price, Usage, parse_calls
 from twoarm.sandbox.interface import Exit
 from twoarm.sandbox.links import accepting
 
@@ -427,8 +426,8 @@ def test_time_that_ran_out_in_a_silence_is_the_agents_only_if_the_model_was_thin
 
 @pytest.mark.parametrize("is_down", [False, True])
 def test_a_long_silence_is_off_the_clock_only_if_a_probe_meets_it_too(connect, monkeypatch, is_down):
-    monkeypatch.setattr("twoarm.gateway.unanswered._LEAST_PROBED", 0.3)
-    monkeypatch.setattr("twoarm.gateway.probes._LEAST_SILENCE", 1)
+    monkeypatch.setattr("twoarm.agents.gateway.probes._LEAST_PROBED", 0.3)
+    monkeypatch.setattr("twoarm.agents.gateway.probes._LEAST_SILENCE", 1)
     slow_requests = (1, 2) if is_down else (1,)
     fault = slow(lambda request: 3 * (request.number in slow_requests))
     with connect(fault=fault) as link, ThreadPoolExecutor() as pool:

@@ -14,11 +14,10 @@ from helpers import Repo, calc_repo, write
 from screening import bare_study, edit, screened
 from twoarm.core.errors import Refused, Unfinished
 from twoarm.core.work import Progress
-from twoarm.forge.citations import closed_issues
-from twoarm.forge.client import Client
-from twoarm.forge.location import checked_setting, locate
-from twoarm.forge.queries import Queries
-from twoarm.forge.records import Issue, Revision, TextUnknown
+from twoarm.mining.trackers.github import Queries
+from twoarm.mining.trackers.github_client import Client
+from twoarm.mining.trackers.issues import Issue, Revision, TextUnknown, closed_issues
+from twoarm.repository.github import checked_setting, locate
 
 BEFORE, AFTER = "2025-02-01T00:00:00Z", "2025-06-01T00:00:00Z"
 CREATED = "2025-01-01T00:00:00Z"

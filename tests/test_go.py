@@ -17,11 +17,11 @@ import pytest
 
 from exams import scorer
 from helpers import Repo, StudyFolder
-from twoarm.environments.exams import TestRun
-from twoarm.environments.go.clashes import clashes_in, renamed
-from twoarm.environments.go.versions import choose_version
-from twoarm.environments.reports import read_report
 from twoarm.scoring.verdict import judge
+from twoarm.toolchains.go.clashes import clashes_in, renamed
+from twoarm.toolchains.go.volumes import choose_version
+from twoarm.toolchains.reports import read_report
+from twoarm.toolchains.test_run import TestRun
 
 PASSWORD, MODULE = "PASSWORD-OF-THE-PROXY", "private.invalid/Check"
 MODULE_FILES = {

@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 
 from doc_examples import run_examples
 from helpers import Link, Repo, StudyFolder, write
+from twoarm.agents.builtins import load_builtins
 from twoarm.cli.layer_steps import LayerRequest, layer_step
 from twoarm.cli.terminal import Terminal
-from twoarm.inventory import history
-from twoarm.inventory.citations import cited_in_markdown
-from twoarm.inventory.inventory import Surveyor
-from twoarm.inventory.ratchet import check, limit_of, read_baseline
+from twoarm.layer.inventory import history
+from twoarm.layer.inventory.inventory import Surveyor
+from twoarm.layer.inventory.ratchet import check, limit_of, read_baseline
+from twoarm.layer.inventory.references import cited_in_markdown
 from twoarm.layer.paths import DEFAULT_PATTERNS
 from twoarm.repository.git import open_repository
 from twoarm.repository.patterns import PathSet
-from twoarm.runners.builtins import load_builtins
 from twoarm.sample.history import write_repository
 
 DEFAULTS = PathSet(DEFAULT_PATTERNS)

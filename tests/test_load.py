@@ -116,7 +116,8 @@ def test_a_machine_that_runs_out_of_memory_is_no_limit_of_the_box(usable, has_cg
         if has_cgroups:
             if is_version_2:
                 (machine / "cgroup.subtree_control").write_text("+memory +pids")
-            monkeypatch.setattr(Cgroups, "find", lambda: Cgroups(machine, machine if is_version_2 else parents.processes))
+            inside = Cgroups(machine, machine if is_version_2 else parents.processes)
+            monkeypatch.setattr(Cgroups, "find", lambda: inside)
         sandbox = Bubblewrap(cgroups=has_cgroups)
         if not has_cgroups:
             pin = sandbox._launcher.cpus.pin

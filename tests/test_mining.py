@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from helpers import PYPROJECT, StudyFolder, calc_repo
-from twoarm.environments.reports import read_report
 from twoarm.mining.reasons import REASONS
+from twoarm.toolchains.reports import read_report
 
 
 def value_test(name, more=""):

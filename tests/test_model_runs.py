@@ -8,7 +8,7 @@ import pytest
 
 from helpers import write
 from model_server import ModelServer
-from twoarm.runners.definition import load_runner
+from twoarm.agents.runner import load_runner
 
 AGENT = """
 import json, os, subprocess, urllib.request

@@ -16,16 +16,15 @@ from exams import scorer
 from helpers import Repo, StudyFolder, write
 from twoarm.core.files import File, pack
 from twoarm.core.storage import sha256
-from twoarm.environments.environment import Subject
-from twoarm.environments.installer import BuildError
-from twoarm.environments.node.project import choose_version, package_manager
-from twoarm.environments.node.runs import pinned_config
-from twoarm.environments.node.scripts import steps_of
-from twoarm.environments.node.toolchain import Node
-from twoarm.environments.settings import EnvironmentSettings
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import with_changes
 from twoarm.sandbox.installed import InstalledPackages
+from twoarm.toolchains.environment import Subject
+from twoarm.toolchains.installer import BuildError
+from twoarm.toolchains.node.project import choose_version, package_manager, steps_of
+from twoarm.toolchains.node.runs import pinned_config
+from twoarm.toolchains.node.toolchain import Node
+from twoarm.toolchains.settings import EnvironmentSettings
 
 VITEST = 'import {{ expect, test }} from "vitest";\nimport {{ value }} from "{}";\n'.format
 TESTS = """

@@ -4,10 +4,10 @@ import pytest
 
 from helpers import StudyFolder
 from made_up import opened
-from twoarm.audit.verify import verify
 from twoarm.core.errors import BadInput, Refused
 from twoarm.protocol.schema import Protocol
-from twoarm.trials.plan import outlook
+from twoarm.registration.plan import outlook
+from twoarm.registration.verify import verify
 
 
 def test_bare_numbers_need_no_study(tmp_path):

@@ -8,14 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import write
+from twoarm.agents.gateway.anthropic import MessagesReply
+from twoarm.agents.gateway.gemini import GenerateReply
+from twoarm.agents.gateway.openai import ChatReply, ResponsesReply
+from twoarm.agents.gateway.usage import Call, ModelUse, Price, Usage
 from twoarm.core.settings_file import read_settings
-from twoarm.gateway.anthropic import MessagesReply
-from twoarm.gateway.calls import Call, ModelUse
-from twoarm.gateway.gemini import GenerateReply
-from twoarm.gateway.openai import ChatReply, ResponsesReply
-from twoarm.gateway.usage import Price, Usage
-from twoarm.protocol.defaults import locked_prices
-from twoarm.protocol.lock import Lock, Pins
+from twoarm.protocol.lock import Lock, Pins, locked_prices
 from twoarm.trials.carry import repriced
 
 STORED = Path(__file__).parent / "data/study-1/protocols"

@@ -11,9 +11,6 @@ from hypothesis import strategies as st
 from helpers import PYPROJECT, Repo, StudyFolder
 from twoarm.core.files import File
 from twoarm.core.work import Progress
-from twoarm.environments.python.commands import SCRATCH, find_command
-from twoarm.environments.python.pytest_config import reference_config
-from twoarm.environments.python.requirements import read_toml
 from twoarm.protocol.experiment import load_case
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import with_changes
@@ -22,6 +19,9 @@ from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.study import BuiltInPatterns, Study
 from twoarm.study.tasks import TaskStore
 from twoarm.study.workbench import open_workbench
+from twoarm.toolchains.python.commands import SCRATCH, find_command
+from twoarm.toolchains.python.requirements import read_toml
+from twoarm.toolchains.python.toolchain import reference_config
 
 CONFIG = """
 [dependency-groups]

@@ -9,9 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import rankdata, wilcoxon
 
-from twoarm.stats import signed_rank
-from twoarm.stats.ratios import compare_amounts
-from twoarm.stats.signed_rank import hodges_lehmann, lower_limit, signed_rank_p
+from twoarm.stats.ratios import compare_amounts, hodges_lehmann, lower_limit, signed_rank_p
 from twoarm.stats.verdicts import Terms
 
 
@@ -57,7 +55,7 @@ def test_past_the_exact_limit_little_changes_and_the_test_is_named_so(monkeypatc
     values = np.random.default_rng(1).normal(0.1, 1, 501)
     near = signed_rank_p(values), lower_limit(values, 0.025)
     assert ratios(arm=np.exp(values), control=[1] * 501)[0].test == "signed-rank"
-    monkeypatch.setattr(signed_rank, "MOST_EXACT", 501)
+    monkeypatch.setattr("twoarm.stats.ratios.MOST_EXACT", 501)
     tail = 0.025 + 1e-12  # or the limit's place would come from the cache
     assert near == pytest.approx((signed_rank_p(values), lower_limit(values, tail)), abs=2e-4)
 

@@ -10,14 +10,14 @@ import subprocess
 import pytest
 
 from scripted_ledger import enlarged, write_ledger
-from twoarm.protocol.disclosures import Amendment, EarlierRun, Pilot
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
-from twoarm.report import details
+from twoarm.protocol.lock import Amendment, EarlierRun, Pilot
 from twoarm.report.analyze import analyze
-from twoarm.report.content import study_content
-from twoarm.report.summary import summarise
-from twoarm.report.table import as_csv, trial_table
-from twoarm.report.warnings import warnings_of
+from twoarm.report.numbers.summary import summarise
+from twoarm.report.numbers.trials import as_csv, trial_table
+from twoarm.report.pages import grid
+from twoarm.report.pages.content import study_content
+from twoarm.report.pages.warnings import warnings_of
 from twoarm.report.write import build_report, public_report
 from twoarm.stats.sequential import sequential_design
 from twoarm.stats.verdicts import Terms
@@ -140,8 +140,8 @@ def test_details_are_capped_with_the_telling_trials_first_and_a_damaged_file_is_
     trials = trial_table(frozen.lock, ledger, {})
     (task,) = trials[trials["resolved"] == 0]["task"]
     (frozen.files.results / task / "with-repeat0-attempt0/patch.diff").write_text("forged")
-    monkeypatch.setattr(details, "MOST_BYTES", 50_000)
-    found = details.read_details(frozen, ledger, trials)
+    monkeypatch.setattr(grid, "MOST_BYTES", 50_000)
+    found = grid.read_details(frozen, ledger, trials)
     assert (list(found.tasks), len(found.damaged), "for 2 of 12 trials" in found.note) == ([task], 1, True)
     damaged, whole = (text.patch for text in found.trials.values())
     assert "not the one that the ledger recorded" in damaged
@@ -196,7 +196,7 @@ def test_an_unknown_claim_is_neither_true_nor_false(scripted):
     assert 'wrongly said "fixed" in 1 of 1 checked trials' in str(content.verdicts[0])
     trials = trial_table(frozen.lock, ledger, {})
     assert as_csv(trials).count(b",0,,finished,") == 7
-    assert details.read_details(frozen, ledger, trials).damaged == []
+    assert grid.read_details(frozen, ledger, trials).damaged == []
     (warning,) = warnings_of(summary, {})
     assert warning.startswith('In 7 of 8 trials of "with" and 0 of 8 trials of "without", the agent finished, but')
     assert "unevenly" in warning

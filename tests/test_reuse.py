@@ -9,14 +9,14 @@ from importlib.resources import files
 import pytest
 
 from helpers import write
-from twoarm.environments.installer import ENVIRONMENT, open_installer
-from twoarm.environments.python.requirements import Needs
-from twoarm.environments.python.resolver import Resolver
-from twoarm.environments.python.venvs import make_venv
+from twoarm.toolchains.installer import ENVIRONMENT, open_installer
+from twoarm.toolchains.python.build import Resolver
+from twoarm.toolchains.python.requirements import Needs
+from twoarm.toolchains.python.venvs import make_venv
 
 
 def test_packages_bytecode_is_shared_by_content_and_python_accepts_it(tmp_path):
-    script = files("twoarm.environments") / "inside/compile_packages.py"
+    script = files("twoarm.toolchains") / "inside/compile_packages.py"
     site, cache = tmp_path / "env/lib/python3/site-packages", tmp_path / "cache"
 
     def imported(value):

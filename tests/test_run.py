@@ -19,11 +19,10 @@ from twoarm.sandbox.interface import Resources, SandboxError
 from twoarm.stats.sequential import sequential_design
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench
+from twoarm.trials.events import AttemptBegan, Trial
 from twoarm.trials.ledger import Ledger, open_ledger
-from twoarm.trials.records import AttemptBegan, Trial
-from twoarm.trials.required import required_trials
 from twoarm.trials.run import run_pending
-from twoarm.trials.schedule import schedule
+from twoarm.trials.schedule import required_trials, schedule
 
 
 @given(st.integers(1, 8), st.integers(2, 4), st.integers(1, 3), st.integers())

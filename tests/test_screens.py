@@ -7,7 +7,7 @@ import pytest
 
 from helpers import calc_repo
 from screening import bare_study, edit, screened
-from twoarm.mining.prose import solution_in
+from twoarm.mining.statement import solution_in
 
 OLD = "def mean(values):\n    total = sum(value for value in values)\n    return total / len(values)\n"
 NEW = '''def mean(values):

@@ -5,14 +5,14 @@ import re
 import pytest
 
 from helpers import Link, write
+from twoarm.agents.runner import load_runner
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.settings_file import read_settings
-from twoarm.exchange.instances import read_instances
+from twoarm.exchange.imports import read_instances
 from twoarm.layer.markdown import front_matter
 from twoarm.protocol.lock import Pins
 from twoarm.protocol.prompt import BuiltInPrompt
 from twoarm.protocol.schema import Protocol
-from twoarm.runners.definition import load_runner
 
 PROTOCOL = """hypothesis: It helps, naïvely.
 runner: mine

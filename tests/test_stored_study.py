@@ -11,8 +11,8 @@ from made_up import opened
 from model_server import ModelServer
 from test_model_runs import FIX
 from twoarm import api
-from twoarm.trials.amend import amendment_of
-from twoarm.trials.history import Past
+from twoarm.registration.amend import amendment_of
+from twoarm.trials.past_runs import Past
 
 STORED = Path(__file__).parent / "data/study-1"
 HASHES = {

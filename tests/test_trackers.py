@@ -9,11 +9,9 @@ from helpers import calc_repo
 from screening import bare_study, edit, screened
 from twoarm.core.errors import BadInput
 from twoarm.core.work import Progress
-from twoarm.forge.citations import cited_keys
-from twoarm.forge.exports import read_export
-from twoarm.forge.records import TextUnknown
-from twoarm.forge.tracker import keep_issues
 from twoarm.mining.sources import Sources
+from twoarm.mining.trackers.exports import keep_issues, read_export
+from twoarm.mining.trackers.issues import TextUnknown, cited_keys
 
 BODY = 'It says "é", then\n\n  stops; always'
 CELL = '"' + BODY.replace('"', '""') + '"'

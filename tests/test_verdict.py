@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twoarm.environments.exams import TestRun
 from twoarm.scoring.verdict import decisive_tests, judge
+from twoarm.toolchains.test_run import TestRun
 
 REQUIRED, DECISIVE = frozenset({"bug", "old", "older"}), frozenset({"bug"})
 

@@ -16,19 +16,17 @@ from hypothesis import strategies as st
 from helpers import Repo, StudyFolder, write
 from timestamp_authority import Authority
 from twoarm import stats
-from twoarm.audit.numbers import _as_written, check_report
-from twoarm.audit.verify import verify
 from twoarm.core.errors import BadInput, Refused, Unfinished
 from twoarm.core.storage import Added, sha256
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
 from twoarm.protocol.paths import ProtocolPaths
-from twoarm.protocol.timestamp import read_timestamp
-from twoarm.protocol.witnesses import Wanted, add_witnesses
-from twoarm.report.summary import Summary
+from twoarm.registration.verify import _as_written, check_report, verify
+from twoarm.registration.witnesses import Wanted, add_witnesses, read_timestamp
+from twoarm.report.numbers.summary import Summary
 from twoarm.report.write import build_report, public_report
 from twoarm.study.study import Study
-from twoarm.trials.history import Past
 from twoarm.trials.ledger import Ledger, open_ledger
+from twoarm.trials.past_runs import Past
 
 AGENT = "[ -f AGENTS.md ] && sed -i 's/1/2  # SECRET-PATCH/' src/calc/*er.py\necho SECRET-MESSAGE; echo 'STATUS: fixed'"
 PLACE = "https://example.invalid/posts/1"
@@ -66,8 +64,8 @@ def check(done):
 
     def findings(study, **options):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("twoarm.audit.verify.build_report", lambda *_: done.reports[0])
-            patch.setattr("twoarm.audit.verify.public_report", lambda *_: done.reports[1])
+            patch.setattr("twoarm.registration.verify.build_report", lambda *_: done.reports[0])
+            patch.setattr("twoarm.registration.verify.public_report", lambda *_: done.reports[1])
             return {finding.name: finding for finding in verify(study.path, "p", **options)}
 
     return findings

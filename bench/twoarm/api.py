@@ -8,8 +8,8 @@ import pandas as pd
 
 from twoarm.core.errors import TwoarmError
 from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
-from twoarm.report.summary import summarise
-from twoarm.report.table import read_evidence, trial_table
+from twoarm.report.numbers.summary import summarise
+from twoarm.report.numbers.trials import read_evidence, trial_table
 from twoarm.study.study import Study
 from twoarm.study.tasks import TaskStore
 from twoarm.trials.ledger import open_ledger

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Literal, get_args
 
 from twoarm.backtest.command import Command, spoiled_by
-from twoarm.backtest.gates import Scope, SilentRevert
-from twoarm.backtest.rates import Rate, rate_of
-from twoarm.backtest.verdict import Verdict
+from twoarm.backtest.gates import Scope, SilentRevert, Verdict
+from twoarm.backtest.history import Rate, rate_of
 from twoarm.core.errors import Unfinished
 from twoarm.core.storage import Record, digest
 from twoarm.core.text import counted
@@ -22,7 +21,7 @@ from twoarm.repository.trees import Tree, changes_between, with_changes
 from twoarm.study.workbench import Workbench
 from twoarm.trials.attempt import PATCH, Artifacts
 from twoarm.trials.ledger import open_ledger
-from twoarm.trials.required import required_trials
+from twoarm.trials.schedule import required_trials
 
 Group = Literal["false_fixed", "other_unresolved", "resolved", "reference"]
 

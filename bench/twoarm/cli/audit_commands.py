@@ -23,7 +23,7 @@ def verify(
     _json: Json = False,
 ) -> None:
     """Recheck the lock, timestamp, ledger, artifacts and report of a study or a public bundle."""
-    from twoarm.audit.verify import verify as findings
+    from twoarm.registration.verify import verify as findings
 
     terminal: Terminal = context.obj.terminal
     checks: list[dict[str, object]] = []

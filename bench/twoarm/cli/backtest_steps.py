@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from twoarm.backtest.gates import Scope, SilentRevert
+from twoarm.backtest.gates import Scope, SilentRevert, read_incidents
 from twoarm.backtest.history import Span, replay_gate, summarize_history
-from twoarm.backtest.lists import read_incidents
 from twoarm.cli.backtest_views import show_history, show_trials
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import BadInput, Unfinished
 from twoarm.repository.git import open_repository
+from twoarm.study.init import find_subject
 from twoarm.study.study import Study
-from twoarm.study.subject import find_subject
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,7 @@ def _history_step(terminal: Terminal, root: Path, request: BacktestRequest, scop
         if request.gate:
             verdicts = replay_gate(span, scope or SilentRevert(repository))
         elif study:
-            from twoarm.backtest.command import Command
-            from twoarm.backtest.commits import replay_command
+            from twoarm.backtest.command import Command, replay_command
             from twoarm.study.workbench import open_workbench
 
             with open_workbench(study, terminal) as workbench:

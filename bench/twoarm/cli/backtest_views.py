@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from twoarm.backtest.history import HistoryBacktest
-from twoarm.backtest.rates import Rate
-from twoarm.backtest.verdict import Verdict
+from twoarm.backtest.gates import Verdict
+from twoarm.backtest.history import HistoryBacktest, Rate
 from twoarm.cli.terminal import Terminal
 from twoarm.core.text import counted
 

@@ -2,16 +2,15 @@
 
 from pathlib import Path
 
-from twoarm.audit.bundle import export_public
 from twoarm.cli.task_steps import end_mining
 from twoarm.cli.task_views import show_funnel
 from twoarm.cli.terminal import Terminal
 from twoarm.core.text import counted
 from twoarm.exchange.exports import Format, export
-from twoarm.exchange.imports import Importer
-from twoarm.exchange.instances import read_instances
-from twoarm.mining.funnel import funnel_of
+from twoarm.exchange.imports import Importer, read_instances
+from twoarm.mining.reasons import funnel_of
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.registration.bundle import export_public
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench
 

@@ -7,12 +7,11 @@ from twoarm.cli.layer_views import check_failure, show_check, show_history, show
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.storage import write_durably
-from twoarm.inventory.choice import surveyor_for, uncommitted
-from twoarm.inventory.history import layer_history
-from twoarm.inventory.inventory import Surveyor
-from twoarm.inventory.ratchet import check, figures_to_save, read_baseline, save_baseline
+from twoarm.layer.inventory.history import layer_history
+from twoarm.layer.inventory.inventory import Surveyor, surveyor_for, uncommitted
+from twoarm.layer.inventory.ratchet import check, figures_to_save, read_baseline, save_baseline
 from twoarm.repository.git import open_repository
-from twoarm.study.subject import find_subject
+from twoarm.study.init import find_subject
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def layer_step(terminal: Terminal, root: Path, request: LayerRequest) -> None:
 
 
 def _history_step(terminal: Terminal, surveyor: Surveyor, commit: str, plot: Path) -> Document:
-    from twoarm.inventory.plot import draw_history
+    from twoarm.layer.inventory.plot import draw_history
 
     history = layer_history(surveyor, commit)
     write_durably(plot, draw_history(history, plot.suffix[1:].lower()))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from twoarm.cli.terminal import Terminal
 from twoarm.core.text import counted
-from twoarm.inventory.agents import AtStart
-from twoarm.inventory.history import History
-from twoarm.inventory.inventory import AT_START, Inventory
-from twoarm.inventory.ratchet import TRAILER, Check
+from twoarm.layer.inventory.agents import AtStart
+from twoarm.layer.inventory.history import History
+from twoarm.layer.inventory.inventory import AT_START, Inventory
+from twoarm.layer.inventory.ratchet import TRAILER, Check
 
 _MOST_ROWS = 20
 

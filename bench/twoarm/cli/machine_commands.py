@@ -33,8 +33,7 @@ def doctor(
     _json: Json = False,
 ) -> None:
     """Check that this machine, and optionally a runner and its key, can run a study."""
-    from twoarm.study.doctor import examine
-    from twoarm.trials.probe import runner_trial
+    from twoarm.doctor import examine, runner_trial
 
     terminal: Terminal = context.obj.terminal
     trial = runner_trial(context.obj.root, runner, model, effort) if runner else None

@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import BadInput, Refused
+from twoarm.core.settings_file import to_bytes
 from twoarm.core.text import counted
-from twoarm.core.units import to_bytes
 from twoarm.sandbox.choice import stores
-from twoarm.sandbox.cleaning import clean
+from twoarm.sandbox.clean import clean
 
 
 def clean_step(terminal: Terminal, max_size: str) -> None:

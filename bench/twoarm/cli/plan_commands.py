@@ -62,7 +62,7 @@ def leave_one_out(
 ) -> None:
     """Write a copy of a protocol with one arm for each part of its layer, which lacks that part."""
     from twoarm.protocol.frozen import ProtocolFiles
-    from twoarm.protocol.leave_one_out import write_leave_one_out
+    from twoarm.registration.leave_one_out import write_leave_one_out
     from twoarm.study.study import Study
 
     terminal, files = context.obj.terminal, ProtocolFiles(Study(context.obj.root), source)

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from twoarm.cli.app import JOBS
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.text import counted
-from twoarm.protocol.freeze import draft
 from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
+from twoarm.registration.freeze import draft
+from twoarm.registration.pilot import disagreement, run_pilot
+from twoarm.registration.plan import outlook
 from twoarm.study.workbench import open_workbench
-from twoarm.trials.pilot import disagreement, run_pilot
-from twoarm.trials.plan import outlook
 
 
 def frozen_or_draft(terminal: Terminal, files: ProtocolFiles, jobs: int) -> Frozen:

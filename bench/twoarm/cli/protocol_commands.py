@@ -26,7 +26,7 @@ def freeze(
     """Lock a protocol, write its registration and print its hash, to be posted before the run."""
     from twoarm.cli.protocol_steps import freeze_step, witness_step
     from twoarm.protocol.frozen import ProtocolFiles
-    from twoarm.protocol.witnesses import Wanted
+    from twoarm.registration.witnesses import Wanted
     from twoarm.study.study import Study
 
     terminal: Terminal = context.obj.terminal
@@ -57,9 +57,9 @@ def amend(
     """Freeze your edits to a frozen protocol under a new name, and keep the results that they cannot affect."""
     from twoarm.cli.protocol_steps import amend_step, witness_step
     from twoarm.protocol.frozen import ProtocolFiles
-    from twoarm.protocol.witnesses import Wanted
+    from twoarm.registration.amend import Request
+    from twoarm.registration.witnesses import Wanted
     from twoarm.study.study import Study
-    from twoarm.trials.amend import Request
 
     request, wanted = Request(reason, new_name, rescore, new_tasks, set_aside), Wanted(timestamp, tag)
     frozen = amend_step(context.obj.terminal, ProtocolFiles(Study(context.obj.root), name), request, jobs)

@@ -11,16 +11,15 @@ from twoarm.controls.run import choose_controls, run_controls
 from twoarm.core.errors import Refused
 from twoarm.core.text import counted
 from twoarm.core.work import exclusively
-from twoarm.protocol.design import power_sentences
-from twoarm.protocol.freeze import draft
 from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen, read_frozen
-from twoarm.protocol.witnesses import Wanted, add_witnesses
+from twoarm.protocol.power import power_sentences
+from twoarm.registration.amend import Request, amend, amending_workbench
+from twoarm.registration.freeze import FREEZING, draft, freeze
+from twoarm.registration.witnesses import Wanted, add_witnesses
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench
-from twoarm.trials.amend import Request, amend, amending_workbench
-from twoarm.trials.register import FREEZING, freeze
-from twoarm.trials.required import required_trials
 from twoarm.trials.run import jobs_that_fit, rescore_saved, run_pending
+from twoarm.trials.schedule import required_trials
 
 _STOPS = {"stop_for_difference": "for a difference", "stop_for_futility": "for futility"}
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from twoarm.cli.app import Json, Name, app
-from twoarm.stats.outcomes import Outcome
+from twoarm.scoring.outcomes import Outcome
 
 
 @app.command()

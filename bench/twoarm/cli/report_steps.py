@@ -7,7 +7,7 @@ from twoarm.core.errors import Unfinished
 
 if TYPE_CHECKING:
     from twoarm.protocol.frozen import Frozen
-    from twoarm.report.parts import Content
+    from twoarm.report.pages.parts import Content
 
 
 def report_step(terminal: Terminal, frozen: "Frozen") -> None:

@@ -24,7 +24,7 @@ def demo(
     from twoarm.cli.task_steps import mine_step
     from twoarm.protocol.frozen import ProtocolFiles
     from twoarm.sample.demo import create_sample_study
-    from twoarm.study.create import PROTOCOL
+    from twoarm.study.init import PROTOCOL
     from twoarm.study.workbench import open_workbench
 
     terminal: Terminal = context.obj.terminal
@@ -52,14 +52,14 @@ def ablate(
     _json: Json = False,
 ) -> None:
     """Do everything: init, mine, plan, freeze, wait for you to post the hash, run and report."""
+    from twoarm.agents.runner import load_runner
     from twoarm.cli.protocol_steps import freeze_step, run_step
     from twoarm.cli.report_steps import report_step
     from twoarm.cli.study_steps import init_step
     from twoarm.cli.task_steps import mine_step
-    from twoarm.protocol.freeze import check_choices, pin
     from twoarm.protocol.frozen import ProtocolFiles
-    from twoarm.runners.definition import load_runner
-    from twoarm.study.create import PROTOCOL, Choices
+    from twoarm.registration.freeze import check_choices, pin
+    from twoarm.study.init import PROTOCOL, Choices
     from twoarm.study.study import Study
     from twoarm.study.workbench import open_workbench
 
@@ -92,7 +92,7 @@ def init(
 ) -> None:
     """Start a study of a repository: write study.yaml and protocols/ablation.yaml."""
     from twoarm.cli.study_steps import init_step
-    from twoarm.study.create import Choices
+    from twoarm.study.init import Choices
 
     terminal: Terminal = context.obj.terminal
     terminal.document(init_step(terminal, context.obj.root, repository, Choices(sandbox.value, image)))

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from twoarm.cli.terminal import Document, Terminal
-from twoarm.environments.detection import CUSTOM_ADVICE
 from twoarm.protocol.json_schemas import FOLDER, write_schemas
-from twoarm.study.create import Choices, create_study
+from twoarm.study.init import Choices, create_study
+from twoarm.toolchains.detection import CUSTOM_ADVICE
 
 _LAYER_FILES_SHOWN = 5
 

@@ -27,9 +27,9 @@ def mine(
 ) -> None:
     """Find bug fixes and validate them as tasks, newest first. Continues where it stopped."""
     from twoarm.cli.task_steps import end_mining, mine_step
+    from twoarm.registration.freeze import store_earlier_objects
     from twoarm.study.study import Study
     from twoarm.study.workbench import open_workbench
-    from twoarm.trials.register import store_earlier_objects
 
     terminal: Terminal = context.obj.terminal
     with open_workbench(Study(context.obj.root), terminal, scheduler=scheduler) as workbench:

@@ -6,12 +6,11 @@ from pathlib import Path
 from twoarm.cli.task_views import described, outcome_of, show_funnel
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import Refused, Unfinished
-from twoarm.mining.funnel import Funnel, funnel_of
 from twoarm.mining.miner import Miner
 from twoarm.mining.overrule import accept, reject
-from twoarm.study.decisions import Decisions
+from twoarm.mining.reasons import Funnel, funnel_of
 from twoarm.study.study import Study
-from twoarm.study.tasks import TaskStore
+from twoarm.study.tasks import Decisions, TaskStore
 from twoarm.study.workbench import Workbench
 
 

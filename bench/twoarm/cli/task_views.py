@@ -1,11 +1,9 @@
 """How `tasks` and `mine` show candidates."""
 
 from twoarm.cli.terminal import Document, Terminal
-from twoarm.mining.funnel import Funnel, funnel_of
-from twoarm.mining.reasons import REASONS, VALIDATION_FLAGS
-from twoarm.study.decisions import Decisions
+from twoarm.mining.reasons import REASONS, VALIDATION_FLAGS, Funnel, funnel_of
 from twoarm.study.study import Study
-from twoarm.study.tasks import Task, TaskStore
+from twoarm.study.tasks import Decisions, Task, TaskStore
 
 
 def show_funnel(terminal: Terminal, funnel: Funnel) -> None:

@@ -11,8 +11,7 @@ from typing import Any
 import dask.config
 from distributed import Client, Future
 
-from twoarm.cluster.line import BEAT, BEGIN, END, SILENCE_SECONDS, Line
-from twoarm.cluster.site import Needs, Shared, Value, serve
+from twoarm.cluster.worker import BEAT, BEGIN, END, SILENCE_SECONDS, Line, Needs, Shared, Value, serve
 from twoarm.core.errors import BadInput, Unfinished
 from twoarm.core.release import code_digest
 from twoarm.core.storage import sha256

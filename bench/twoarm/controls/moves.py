@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from twoarm.environments.environment import REPORTS
-from twoarm.environments.settings import ToolchainName
-from twoarm.environments.test_files import function_of
+from twoarm.toolchains.environment import REPORTS
+from twoarm.toolchains.settings import ToolchainName
+from twoarm.toolchains.test_files import function_of
 
 
 @dataclass(frozen=True)

@@ -12,26 +12,26 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from importlib.resources import files
 
+from twoarm.agents.builtins import Launch
+from twoarm.agents.gateway.session import Account
+from twoarm.agents.runner import RUNNER_FOLDER, Runner, RunnerSettings
 from twoarm.controls.moves import Target, moves_for
 from twoarm.core.cache import remove_tree
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File
 from twoarm.core.storage import sha256
 from twoarm.core.work import exclusively, in_parallel
-from twoarm.gateway.session import Account
-from twoarm.protocol.arms import Step
+from twoarm.protocol.experiment import Step
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.trees import Changes, changes_between
-from twoarm.runners.builtins import Launch
-from twoarm.runners.definition import RUNNER_FOLDER, Runner, RunnerSettings
 from twoarm.study.workbench import Workbench
-from twoarm.trials.agent_step import run_agent
+from twoarm.trials.agent import run_agent
 from twoarm.trials.attempt import Artifacts, Attempt
-from twoarm.trials.measure_step import measure
-from twoarm.trials.records import Trial
+from twoarm.trials.events import Trial
+from twoarm.trials.measure import measure
 from twoarm.trials.reserve import reserved
-from twoarm.trials.score_step import score
+from twoarm.trials.score import score
 
 _SCRIPTS = re.compile(r"\.(py|[cm]?[jt]sx?)$")
 _RIGHT = {

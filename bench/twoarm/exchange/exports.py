@@ -9,7 +9,7 @@ from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import File, write_folder
 from twoarm.exchange.harbor import harbor_files
 from twoarm.exchange.swebench import as_text, instance_id, swebench_files
-from twoarm.mining.rewording import refuse_unfair_edits
+from twoarm.mining.screens import refuse_unfair_edits
 from twoarm.protocol.experiment import Case, load_case
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.schema import Limits

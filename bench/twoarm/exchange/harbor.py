@@ -5,8 +5,7 @@ import json
 from collections.abc import Iterator
 
 from twoarm.core.files import File, Mode
-from twoarm.exchange.images import image_files
-from twoarm.exchange.portable import portable
+from twoarm.exchange.portable import image_files, portable
 from twoarm.protocol.experiment import Case
 from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.protocol.schema import Limits

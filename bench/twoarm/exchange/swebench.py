@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 import yaml
 
 from twoarm.core.files import File
-from twoarm.exchange.images import image_files
-from twoarm.exchange.portable import portable
+from twoarm.exchange.portable import image_files, portable
 from twoarm.protocol.experiment import Case
 from twoarm.scoring.paths import PathRules
 from twoarm.study.study import Study

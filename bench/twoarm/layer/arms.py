@@ -8,8 +8,7 @@ from pathlib import Path
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File, Mode, read_folder
 from twoarm.layer.paths import files_at, find_layer, link_targets
-from twoarm.repository.git import Repository
-from twoarm.repository.listings import is_storable
+from twoarm.repository.git import Repository, is_storable
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Blob, Tree, with_changes
 

@@ -10,9 +10,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from twoarm.core.files import File, Mode
 from twoarm.core.settings_file import Settings
-from twoarm.layer.kinds import Kind, layer_kinds
-from twoarm.layer.paths import files_at, link_targets
-from twoarm.layer.sections import FRONT_MATTER, SEPARATOR, Section, split_sections
+from twoarm.layer.markdown import FRONT_MATTER, SEPARATOR, Section, split_sections
+from twoarm.layer.paths import Kind, files_at, layer_kinds, link_targets
 from twoarm.layer.sham import neutral
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet, Pattern

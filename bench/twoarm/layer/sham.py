@@ -6,8 +6,7 @@ import re
 from collections.abc import Container, Iterator
 from itertools import count
 
-from twoarm.layer.markdown import imports
-from twoarm.layer.sections import FRONT_MATTER, Section
+from twoarm.layer.markdown import FRONT_MATTER, Section, imports
 
 _THINGS = "river meadow orchard harbour valley forest island garden hillside lake prairie lagoon".split()  # noqa: SIM905
 _LOOKS = "quiet wide misty bright still green distant pale calm golden grey mild".split()  # noqa: SIM905

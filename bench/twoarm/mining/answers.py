@@ -4,10 +4,10 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from twoarm.environments.test_files import CODE
 from twoarm.mining.fix import Fix, without_comments
 from twoarm.mining.quotes import code_among, core_of, lines_in, squeezed
 from twoarm.repository.patterns import PathSet
+from twoarm.toolchains.test_files import CODE
 
 # In characters, without spaces.
 _SHORTEST_QUOTE, _SHORTEST_ANSWER = 12, 24

@@ -5,11 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from twoarm.environments.environment import Environment, Subject
-from twoarm.environments.environments import Environments
-from twoarm.environments.installer import BuildError
-from twoarm.environments.settings import ToolchainName
-from twoarm.environments.test_files import choose_test_files, find_test_data, is_inside, widened
 from twoarm.mining.answers import answer_in_base
 from twoarm.mining.fix import Fix, versions
 from twoarm.mining.flips import FlipFinder, Flips
@@ -21,10 +16,15 @@ from twoarm.mining.usage import Usage, sorted_by_use
 from twoarm.repository.trees import changes_between
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.scoring.paths import PathRules
-from twoarm.study.settings import StudySettings
+from twoarm.study.study import StudySettings
+from twoarm.toolchains.environment import Environment, Subject
+from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.installer import BuildError
+from twoarm.toolchains.settings import ToolchainName
+from twoarm.toolchains.test_files import choose_test_files, find_test_data, is_inside, widened
 
 if TYPE_CHECKING:
-    from twoarm.cluster.site import Site
+    from twoarm.cluster.worker import Site
 
 _COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
 _MAY_NEED_REBUILD = ("tests_cannot_run", "fails_with_fix", "no_test_flips")

@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from twoarm.environments.exams import TestRun
-from twoarm.environments.reports import Outcome
 from twoarm.mining.fix import Fix
 from twoarm.mining.new_names import NewNames
 from twoarm.mining.private_details import Variant
@@ -15,7 +13,9 @@ from twoarm.mining.reasons import Dropped
 from twoarm.mining.reported_bug import ReportedBug, Unproven
 from twoarm.repository.trees import Changes
 from twoarm.scoring.hidden_tests import HiddenTests
-from twoarm.study.settings import ValidationSettings
+from twoarm.study.study import ValidationSettings
+from twoarm.toolchains.reports import Outcome
+from twoarm.toolchains.test_run import TestRun
 
 # Tests count as hung after this long, or after this many times what they take with the fix.
 HANG_SECONDS, HANG_FACTOR = 10, 5

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from itertools import chain
 
-from twoarm.forge.citations import closed_issues
 from twoarm.mining.diffs import Diff, Lines
 from twoarm.mining.history import Change, Commit
+from twoarm.mining.trackers.issues import closed_issues
 from twoarm.repository.git import Repository
 
 HORIZON = timedelta(days=365)  # for comparing content

@@ -9,17 +9,15 @@ from typing import Literal
 from twoarm.core.storage import Record, digest, write_durably
 from twoarm.core.text import counted
 from twoarm.core.work import exclusively, in_parallel
+from twoarm.mining.candidates import Screening
 from twoarm.mining.history import Ends, ends_of
 from twoarm.mining.reasons import TRANSIENT, Dropped
 from twoarm.mining.records import Records
-from twoarm.mining.rewording import WORDING_REASONS, refuse_unfair_edits, screen_stored
-from twoarm.mining.screen import Screened
-from twoarm.mining.screening import Screening
+from twoarm.mining.screens import WORDING_REASONS, Screened, refuse_unfair_edits, screen_stored
 from twoarm.mining.sources import Sources
 from twoarm.mining.twins import Twins, drop_lost
 from twoarm.mining.validate import Candidate, Validator
-from twoarm.study.decisions import Decisions
-from twoarm.study.tasks import Task, TaskStore
+from twoarm.study.tasks import Decisions, Task, TaskStore
 from twoarm.study.workbench import Workbench
 
 ACTIVITY = "mining this study"

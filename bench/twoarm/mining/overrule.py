@@ -6,9 +6,8 @@ from twoarm.core.errors import BadInput, Refused
 from twoarm.core.work import exclusively
 from twoarm.mining.miner import ACTIVITY, Miner
 from twoarm.mining.reasons import GUESSES, REASONS, Dropped
-from twoarm.study.decisions import Decision, Decisions
 from twoarm.study.study import Study
-from twoarm.study.tasks import Task, TaskStore
+from twoarm.study.tasks import Decision, Decisions, Task, TaskStore
 from twoarm.study.workbench import Workbench
 
 

@@ -11,7 +11,6 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import NamedTuple
 
-from twoarm.environments.test_files import CODE
 from twoarm.mining.fix import (
     Fix,
     names_in,
@@ -22,6 +21,7 @@ from twoarm.mining.fix import (
     without_comments,
     without_text,
 )
+from twoarm.toolchains.test_files import CODE
 
 # What a message holds besides its wording: values, escapes and markup.
 _NOT_WORDING = re.compile(

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 
 from twoarm.mining.reasons import REASONS, TRANSIENT, VALIDATION_SCREENS, Dropped, is_from_validation, with_screen_flags
-from twoarm.mining.screen import Screened
+from twoarm.mining.screens import Screened
 from twoarm.mining.validate import Candidate
-from twoarm.study.decisions import Decisions
 from twoarm.study.study import Study
-from twoarm.study.tasks import Task, TaskStore
+from twoarm.study.tasks import Decisions, Task, TaskStore
 
 
 class Records:

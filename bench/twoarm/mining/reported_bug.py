@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from twoarm.environments.exams import TestRun
-from twoarm.environments.test_files import CODE, Definition, test_definitions
 from twoarm.mining.fix import Fix, Hunk, stems, without_comments
 from twoarm.repository.trees import Changes
+from twoarm.toolchains.test_files import CODE, Definition, test_definitions
+from twoarm.toolchains.test_run import TestRun
 
 _MOST_PARTS = 8
 # A test that passes on the base is an everyday thing, so beside such tests the flips get the benefit of the doubt.

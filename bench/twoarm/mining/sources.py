@@ -8,16 +8,14 @@ from pathlib import Path
 from twoarm.core.storage import sha256
 from twoarm.core.text import counted
 from twoarm.core.work import Progress
-from twoarm.forge.citations import cited_keys, closed_issues
-from twoarm.forge.client import Client
-from twoarm.forge.exports import read_export
-from twoarm.forge.github import GitHub
-from twoarm.forge.location import locate
-from twoarm.forge.records import Issue, TextUnknown
-from twoarm.forge.tracker import keep_issues, kept_issues
 from twoarm.mining.history import Change
 from twoarm.mining.kind import kind_of
 from twoarm.mining.statement import Statement, is_empty, statement_of, statement_of_issues
+from twoarm.mining.trackers.exports import keep_issues, kept_issues, read_export
+from twoarm.mining.trackers.github import GitHub
+from twoarm.mining.trackers.github_client import Client
+from twoarm.mining.trackers.issues import Issue, TextUnknown, cited_keys, closed_issues
+from twoarm.repository.github import locate
 from twoarm.study.study import Study
 
 _COST = (

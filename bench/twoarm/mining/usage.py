@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from twoarm.core.files import parent_folders
-from twoarm.environments.imports import Imports, reached
-from twoarm.environments.test_files import CODE, LOADED_UNASKED, test_definitions
 from twoarm.mining.fix import without_comments
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Tree
 from twoarm.scoring.paths import PathRules
-from twoarm.study.settings import PathChoice
+from twoarm.study.study import PathChoice
+from twoarm.toolchains.imports import Imports, reached
+from twoarm.toolchains.test_files import CODE, LOADED_UNASKED, test_definitions
 
 _NAMED_LIKE_SUPPORT = re.compile(
     r"(?:^|[/_.-])(?:test(?:ing|s)?[_-]?(?:utils?|helpers?|support|lib|kit|tools|data)?|fakes?|mocks?|fixtures?"

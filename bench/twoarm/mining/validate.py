@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from twoarm.core.storage import digest, sha256
-from twoarm.environments.detection import toolchain_for
-from twoarm.environments.installer import BuildError, IndexUnreachable
-from twoarm.environments.settings import EnvironmentSettings
 from twoarm.mining.check import Brief, check, check_on_worker
 from twoarm.mining.reasons import Dropped, with_screen_flags
 from twoarm.repository.trees import changes_between
@@ -15,6 +12,9 @@ from twoarm.sandbox.interface import SandboxError
 from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import Task, TaskStore, Validation
 from twoarm.study.workbench import Workbench
+from twoarm.toolchains.detection import toolchain_for
+from twoarm.toolchains.installer import BuildError, IndexUnreachable
+from twoarm.toolchains.settings import EnvironmentSettings
 
 _VERSION = 3  # raise it when validation changes, so that tasks are validated again
 

@@ -10,15 +10,14 @@ from twoarm.core.errors import BadInput, Refused
 from twoarm.core.settings_file import read_settings
 from twoarm.core.storage import sha256
 from twoarm.core.work import Progress
-from twoarm.protocol.defaults import Defaults, with_defaults
 from twoarm.protocol.experiment import Experiment, current_rules
-from twoarm.protocol.lock import Lock, Pins, differences
+from twoarm.protocol.lock import Defaults, Lock, Pins, differences, with_defaults
 from twoarm.protocol.paths import ProtocolPaths
 from twoarm.protocol.schema import Protocol
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.git import Repository
 from twoarm.sandbox.interface import Kind
-from twoarm.study.create import protect_from_git
+from twoarm.study.init import protect_from_git
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task, TaskStore
@@ -147,7 +146,7 @@ def frozen_image(study: Study, lock: Lock, lock_sha256: str, progress: Progress)
     is_renamed = "image" in settings.model_fields_set and settings.image != name
     if not lock.platform.image or settings.dockerfile or is_renamed:
         return study.image
-    from twoarm.sandbox.docker_image import at_digest
+    from twoarm.sandbox.docker import at_digest
 
     return at_digest(name, lock.platform.image, progress)
 

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+from twoarm.agents.runner import RunnerSettings
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import write_durably
 from twoarm.protocol.schema import Protocol
-from twoarm.runners.definition import RunnerSettings
-from twoarm.study.settings import StudySettings
+from twoarm.study.study import StudySettings
 
 FOLDER = "schemas"
 _MODELS: dict[str, type[Settings]] = {"study": StudySettings, "protocol": Protocol, "runner": RunnerSettings}

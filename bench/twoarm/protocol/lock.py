@@ -5,23 +5,98 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from twoarm.agents.builtins import BuiltIn, load_builtins
+from twoarm.agents.gateway.dialect import Api
+from twoarm.agents.gateway.session import Retries
+from twoarm.agents.gateway.usage import CACHE_WRITE_FACTORS, Price
 from twoarm.core.files import File
+from twoarm.core.settings_file import Settings, SettingsT
 from twoarm.core.storage import Record
 from twoarm.core.text import counted
-from twoarm.gateway.dialect import Api
-from twoarm.gateway.session import Retries
-from twoarm.gateway.usage import Price
-from twoarm.protocol.arm_settings import LayerKind
-from twoarm.protocol.defaults import Defaults, defaults_of
-from twoarm.protocol.design import Power
-from twoarm.protocol.disclosures import Amendment, EarlierRun, Pilot
+from twoarm.protocol.power import Power
 from twoarm.protocol.prompt import BuiltInPrompt
-from twoarm.protocol.schema import Limits, Protocol
-from twoarm.runners.builtins import BuiltIn, load_builtins
+from twoarm.protocol.schema import LayerKind, Limits, Protocol
 from twoarm.sandbox.interface import Platform
-from twoarm.stats.outcomes import Outcome
+from twoarm.scoring.outcomes import Outcome
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.study.study import BuiltInPatterns
+
+
+class Amendment(Record):
+    parent: str
+    parent_sha256: str
+    parent_head: str  # of its ledger
+    reason: str
+    changes: tuple[str, ...]
+    rescores_all: bool
+    # Trials of the parent in which an agent had finished, or that were settled as missing.
+    results: int
+    carried: int  # of those, how many count here
+    rescored: int  # of the carried, how many lose their verdict and are scored again
+    previous: "Amendment | None"  # the parent's own
+
+    @property
+    def set_aside(self) -> int:
+        return self.results - self.carried
+
+    @property
+    def history(self) -> "tuple[Amendment, ...]":
+        """Every amendment since the first registration, oldest first."""
+        return (*(self.previous.history if self.previous else ()), self)
+
+
+class Pilot(Record):
+    protocol: str
+    number: int
+    sha256: str
+    ledger_head: str
+    tasks: int
+    registered_tasks: int  # of its tasks, how many this lock has too
+    trials: int  # that it began itself, and did not take over from the pilot before
+
+
+class EarlierRun(Record):
+    """Another protocol of the study that had results on this lock's tasks."""
+
+    protocol: str
+    sha256: str
+    ledger_head: str
+    shared_tasks: int  # that had a result
+    results: int  # trials, on those tasks
+
+
+Defaults = Mapping[str, Any]
+
+
+def defaults_of(schema: type[Settings]) -> Defaults:
+    return {**_single_values(schema), "cache_write_factors": CACHE_WRITE_FACTORS}
+
+
+def _single_values(schema: type[Settings]) -> Defaults:
+    """The defaults that are one value. Lists and tables start empty."""
+    defaults: dict[str, Any] = {}
+    for name, field in schema.model_fields.items():
+        if isinstance(field.default, Settings):
+            defaults[name] = _single_values(type(field.default))
+        elif field.default is None or isinstance(field.default, int | float | str):
+            defaults[name] = field.default
+    return defaults
+
+
+def with_defaults(settings: SettingsT, defaults: Defaults) -> SettingsT:
+    """Keys that the user left out take these values."""
+    update = {}
+    for name, value in settings:
+        if isinstance(value, Settings) and isinstance(defaults.get(name), Mapping):
+            update[name] = with_defaults(value, defaults[name])
+        elif name in defaults and name not in settings.model_fields_set:
+            update[name] = defaults[name]
+    return settings.model_copy(update=update)
+
+
+def locked_prices(prices: Mapping[str, Price], defaults: Defaults) -> dict[str, Price]:
+    """Prices with those of cache writes spelled out. The first release had no factors, and charged writes as input."""
+    return {model: price.with_cache_writes(defaults.get("cache_write_factors", {})) for model, price in prices.items()}
 
 
 class LockedCheck(Record):

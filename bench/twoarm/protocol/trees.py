@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from twoarm.core.errors import BadInput, Refused
 from twoarm.layer.arms import ArmTree, arm_tree, layer_at
 from twoarm.layer.parts import Layer
-from twoarm.protocol.arms import Arm
-from twoarm.protocol.experiment import Case, Experiment
+from twoarm.protocol.experiment import Arm, Case, Experiment
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between

@@ -10,16 +10,15 @@ import pandas as pd
 
 from twoarm.core.errors import BadInput
 from twoarm.core.storage import parse_json, sha256
-from twoarm.report.analysis import AMOUNT_COLUMNS, Analysis, analyse
-from twoarm.report.arms import arm_summary
-from twoarm.report.content import table_content
-from twoarm.report.grid import Details
 from twoarm.report.inputs.results import full_table, listed, read_bytes
 from twoarm.report.inputs.sheet import read_sheet
 from twoarm.report.inputs.swebench import arm_names, read_swebench
-from twoarm.report.pages import render
-from twoarm.report.parts import Content
-from twoarm.stats.outcomes import Outcome
+from twoarm.report.numbers.analysis import AMOUNT_COLUMNS, Analysis, analyse, arm_summary
+from twoarm.report.pages.content import table_content
+from twoarm.report.pages.grid import Details
+from twoarm.report.pages.parts import Content
+from twoarm.report.pages.render import render
+from twoarm.scoring.outcomes import Outcome
 from twoarm.stats.verdicts import Terms
 
 

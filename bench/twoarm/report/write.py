@@ -4,22 +4,21 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Literal
 
+from twoarm.agents.transcripts.evidence import FILE_NAME as EVIDENCE
 from twoarm.core.release import software
 from twoarm.core.storage import Record, write_durably
 from twoarm.core.text import counted
-from twoarm.evidence.evidence import FILE_NAME as EVIDENCE
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
-from twoarm.report.content import study_content
-from twoarm.report.details import read_details
-from twoarm.report.grid import Details
-from twoarm.report.layer_parts import FILE_NAME, layer_parts
-from twoarm.report.pages import Report, render
-from twoarm.report.summary import summarise
-from twoarm.report.table import as_csv, read_evidence, trial_table
+from twoarm.report.numbers.summary import summarise
+from twoarm.report.numbers.trials import as_csv, read_evidence, trial_table
+from twoarm.report.pages.content import study_content
+from twoarm.report.pages.evidence import FILE_NAME, layer_parts
+from twoarm.report.pages.grid import Details, read_details
+from twoarm.report.pages.render import Report, render
 from twoarm.trials.attempt import attempt_folder
+from twoarm.trials.events import Trial
 from twoarm.trials.ledger import Ledger, open_ledger
-from twoarm.trials.records import Trial
 
 MADE_WITH = "made-with.json"
 

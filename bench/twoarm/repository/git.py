@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -12,9 +13,31 @@ from pathlib import Path
 
 from twoarm.core.cache import own_folder
 from twoarm.core.errors import BadInput, Unfinished
-from twoarm.core.files import File, read_file
-from twoarm.repository.listings import parse_listing, submodules_in
+from twoarm.core.files import LONGEST_PATH, File, Mode, read_file
 from twoarm.repository.trees import Blob, Changes, Tree, in_the_way
+
+_SUBMODULE = "160000"
+
+
+def submodules_in(listing: bytes) -> dict[str, str]:
+    rows = re.findall(rb"(?:^|\0)160000 commit (\w+)\t([^\0]+)", listing)
+    return {os.fsdecode(path): commit.decode() for commit, path in rows}
+
+
+def parse_listing(listing: bytes, id_column: int) -> dict[str, Blob]:
+    tree = {}
+    for row in os.fsdecode(listing).split("\0")[:-1]:
+        details, path = row.split("\t", 1)
+        columns = details.split()
+        # Old histories can hold names that git itself now refuses to check out.
+        if columns[0] != _SUBMODULE and is_storable(path):
+            tree[path] = Blob(Mode(columns[0]), columns[id_column])
+    return tree
+
+
+def is_storable(path: str) -> bool:
+    return len(os.fsencode(path)) <= LONGEST_PATH and {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
+
 
 _MOST_INDEXED = 1000  # beyond this many files, it pays to ask git first which ones a patch names
 _LARGEST_PACK = "40m"  # forges warn of files over 50 MB

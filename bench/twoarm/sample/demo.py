@@ -8,7 +8,7 @@ from pathlib import Path
 from twoarm.core.errors import Refused
 from twoarm.core.storage import write_durably
 from twoarm.sample.history import playbook, write_repository
-from twoarm.study.create import prepare_folders
+from twoarm.study.init import prepare_folders
 from twoarm.study.study import SETTINGS_FILE, Study
 
 STUDY_FILES = (SETTINGS_FILE, "runners/scripted.yaml", "protocols/ablation.yaml", "protocols/prose-or-check.yaml")

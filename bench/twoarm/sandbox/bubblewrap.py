@@ -1,32 +1,254 @@
 """Boxes made with bubblewrap: Linux namespaces over a read-only view of this machine, with no daemon."""
 
+import json
+import os
 import platform
+import select
+import shlex
 import shutil
+import signal
+import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from io import BufferedReader
+from itertools import pairwise
 from pathlib import Path
 
-from twoarm.core.cache import own_folder, remove_tree
-from twoarm.core.files import write_folder
+from twoarm.core.cache import cache_folder, own_folder, regain_access, remove_tree, size_of
+from twoarm.core.files import File, Wanted, everything, read_folder, write_folder
 from twoarm.sandbox import host
-from twoarm.sandbox.bubblewrap_box import BubblewrapBox, Launcher
-from twoarm.sandbox.confinement import Cgroups, CpuShares
-from twoarm.sandbox.folder_store import FolderStore
+from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, remove_cgroups, watchdog
 from twoarm.sandbox.installed import TOOLS, system_name
 from twoarm.sandbox.interface import (
+    BASE_VARIABLES,
     ETC_FILES,
     HOSTNAME,
     USER_ID,
     WORKSPACE,
     Box,
     BoxSpec,
+    Exit,
+    Killed,
+    Link,
     Platform,
+    Resources,
     Sandbox,
     SandboxError,
     System,
 )
+from twoarm.sandbox.links import accepting, helper_command
+from twoarm.sandbox.load import CpuWait, Sample, lines_of_tree
+from twoarm.sandbox.store import COMPLETE, Store
+from twoarm.sandbox.supervision import DiskWatch, Supervisor
+
+
+class FolderStore(Store):
+    def __init__(self, switch_user: bool) -> None:
+        # The two ways of running give files different owners.
+        self.root = cache_folder("twoarm-volumes-as-root" if switch_user else "twoarm-volumes")
+        super().__init__(str(self.root))
+
+    def path(self, volume: str) -> Path:
+        return self.root / volume
+
+    def _is_complete(self, volume: str) -> bool:
+        return self.path(volume).is_dir() and self.path(volume + COMPLETE).exists()
+
+    def _mark_complete(self, volume: str) -> None:
+        self.path(volume + COMPLETE).touch()
+
+    def stamp(self, volume: str) -> str:
+        return f"{self.root} {self.path(volume + COMPLETE).stat().st_mtime_ns}"
+
+    def remove(self, volume: str) -> None:
+        self.path(volume + COMPLETE).unlink(missing_ok=True)
+        remove_tree(self.path(volume))
+
+    def sizes(self) -> dict[str, int]:
+        return {path.name: size_of(path) for path in self.root.iterdir() if path.is_dir()}
+
+    def remove_leftovers(self, owner: str) -> None:
+        remove_cgroups(owner)
+
+
+_SWITCH_USER = ["setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
+# The command waits for twoarm's word. Had twoarm died during set-up, nothing would ever end it.
+_HANDSHAKE = "echo >&0; read -r _ || exit"
+_SET_UP_SECONDS = 60
+_LEAST_FREE_BYTES = 1024**2
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """What all of a sandbox's boxes share."""
+
+    program: str
+    switch_user: bool
+    cgroups: Cgroups | None
+    cpus: CpuShares
+    system: Callable[[], System]
+
+
+class BubblewrapBox:
+    def __init__(
+        self,
+        launcher: Launcher,
+        arguments: list[str],
+        folders: Mapping[str, Path],
+        scratch: Path,
+        resources: Resources,
+    ) -> None:
+        self._launcher = launcher
+        self._arguments = arguments
+        self._folders = folders
+        self._scratch = scratch
+        self._resources = resources
+        self._root = scratch / "root"
+
+    def run(
+        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
+    ) -> Exit:
+        try:
+            return self._run(command, seconds, {**BASE_VARIABLES, "PATH": host.PATH, **variables}, link)
+        except OSError as error:
+            raise SandboxError(f"bubblewrap could not run a command: {error}") from error
+
+    def _run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str], link: Link | None) -> Exit:
+        disk = DiskWatch(self._resources.disk, partial(size_of, self._scratch), self._is_disk_full)
+        supervisor = Supervisor(seconds, self._resources.output, link)
+        limit = None
+        with ExitStack() as running:
+            helper = shlex.join(helper_command(self._launcher.system(), "hand_out_listener.py")) if link else ":"
+            # Through a shell, so that a missing program is the command's failure and not bubblewrap's.
+            command = ["sh", "-c", f'{_HANDSHAKE}; umask 022; {helper} && exec "$@" </dev/null', "sh", *command]
+            ours, theirs = map(running.enter_context, socket.socketpair())
+            ours.settimeout(_SET_UP_SECONDS)
+            with theirs:
+                process, status_lines, release = self._start(command, variables, theirs.fileno(), running)
+            readers = [
+                threading.Thread(target=_pump, args=(stream, is_stderr, supervisor), daemon=True)
+                for is_stderr, stream in [(False, process.stdout), (True, process.stderr)]
+            ]
+            for reader in readers:
+                reader.start()
+                running.callback(reader.join)
+            running.callback(process.kill)
+            ended = os.pidfd_open(process.pid)
+            running.callback(os.close, ended)
+            # If set-up fails, the box's first process is never started or is soon gone.
+            if started := status_lines.readline():
+                pid = json.loads(started)["child-pid"]
+
+                def sample() -> Sample:
+                    return Sample.of(lines_of_tree(pid))
+
+                with suppress(ProcessLookupError, ConnectionError), self._confined(pid) as exceeded:
+                    os.write(release, b"\n")
+                    ours.recv(1)
+                    cpu = CpuWait(len(os.sched_getaffinity(pid)), sample())
+                    supervisor.start()
+                    ours.sendall(b"\n")
+                    if link:
+                        running.enter_context(accepting(_receive_listener(ours), link))
+                    limit = supervisor.watch(partial(_is_readable, ended), exceeded, disk, cpu, sample)
+            process.wait()
+            statuses = [json.loads(line).get("exit-code") for line in status_lines]
+        result = supervisor.exit(next((status for status in statuses if status is not None), None), limit)
+        if result.status is None and not result.limit:
+            if process.returncode < 0:
+                raise Killed(f"bubblewrap was ended from outside, by signal {-process.returncode}.")
+            raise SandboxError(f"bubblewrap failed: {result.output[-500:].strip()}")
+        return result
+
+    def _start(
+        self, command: Sequence[str], variables: Mapping[str, str], stdin: int, running: ExitStack
+    ) -> tuple["subprocess.Popen[bytes]", BufferedReader, int]:
+        """Returns bubblewrap, its status messages, and a pipe to write to when the command may start."""
+        status_in, status_out = os.pipe()
+        hold, release = os.pipe()
+        status_lines = running.enter_context(open(status_in, "rb"))  # noqa: SIM115
+        running.callback(os.close, release)
+        arguments = [*self._layout(), "--json-status-fd", str(status_out), "--block-fd", str(hold)]
+        for name, value in variables.items():
+            arguments += ["--setenv", name, value]
+        switch = _SWITCH_USER if self._launcher.switch_user else []
+        # Through a file, since the box can read bubblewrap's command line.
+        with tempfile.TemporaryFile() as listed, open(status_out, "wb"), open(hold, "rb"):
+            listed.write(b"".join(os.fsencode(argument) + b"\0" for argument in arguments))
+            listed.seek(0)
+            process = subprocess.Popen(
+                [self._launcher.program, "--args", str(listed.fileno()), *switch, *command],
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={},
+                pass_fds=(listed.fileno(), status_out, hold),
+                # Or Ctrl-C would reach the agent first, and be recorded as its crash.
+                start_new_session=True,
+            )
+        return running.enter_context(process), status_lines, release
+
+    def open_root(self) -> None:
+        self._root.mkdir()
+
+    def _layout(self) -> list[str]:
+        if not self._root.exists():
+            return [*self._arguments, "--remount-ro", "/"]
+        self._root.chmod(0o1777)
+        # An option ends with its target. bubblewrap would follow a link that an earlier command left in its way.
+        targets = (word for word, following in pairwise(self._arguments) if following.startswith("--"))
+        ours = {target.split("/")[1] for target in targets if target.startswith("/")}
+        for name in ours.intersection(os.listdir(self._root)):
+            path = self._root / name
+            path.unlink() if path.is_symlink() else remove_tree(path)
+        return ["--bind", str(self._root), "/", *self._arguments]
+
+    @contextmanager
+    def _confined(self, pid: int) -> Iterator[Exceeded]:
+        """Limits the box's first process. On leaving, kills it, which kills every other, and waits."""
+        confine = self._launcher.cgroups.confine if self._launcher.cgroups else watchdog
+        handle = os.pidfd_open(pid)
+        with ExitStack() as limits:
+            try:
+                limits.enter_context(self._launcher.cpus.pin(pid, self._resources.cpus))
+                yield limits.enter_context(confine(pid, self._resources))
+            finally:
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(handle, signal.SIGKILL)
+                _is_readable(handle, None)
+                os.close(handle)
+
+    def _is_disk_full(self) -> bool:
+        return shutil.disk_usage(self._scratch).free < _LEAST_FREE_BYTES
+
+    def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
+        regain_access(self._folders[folder])
+        return read_folder(self._folders[folder], wanted)
+
+
+def _receive_listener(channel: socket.socket) -> socket.socket:
+    descriptors = socket.recv_fds(channel, 1, 1)[1]
+    if not descriptors:
+        raise SandboxError("The box could not open its port to the model gateway.")
+    os.set_inheritable(descriptors[0], False)
+    return socket.socket(fileno=descriptors[0])
+
+
+def _pump(stream: BufferedReader, is_stderr: bool, supervisor: Supervisor) -> None:
+    while data := stream.read1():
+        supervisor.record(is_stderr, data)
+
+
+def _is_readable(descriptor: int, seconds: float | None) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(None if seconds is None else seconds * 1000))
+
 
 _ISOLATION = [
     *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--hostname", HOSTNAME),

@@ -68,8 +68,8 @@ def _docker(image: str | Path, progress: Progress) -> Sandbox:
 
 def stores() -> list[Store]:
     """Every place where this machine may have twoarm's volumes."""
+    from twoarm.sandbox.bubblewrap import FolderStore
     from twoarm.sandbox.docker_store import DockerStore
-    from twoarm.sandbox.folder_store import FolderStore
 
     found: list[Store] = [FolderStore(switch_user=False), FolderStore(switch_user=True)]
     with suppress(SandboxError):

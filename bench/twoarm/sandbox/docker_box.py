@@ -1,6 +1,8 @@
 """A running container: its commands, their limits, and its files."""
 
 import secrets
+import socket
+import struct
 import tarfile
 import tempfile
 import threading
@@ -8,14 +10,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
-from typing import IO
+from typing import IO, Any
 
 import docker
 from docker.errors import APIError, DockerException
 
 from twoarm.core.files import File, Wanted, everything, read_tar
-from twoarm.sandbox.disk import DiskWatch
-from twoarm.sandbox.docker_stream import Attachment
 from twoarm.sandbox.interface import (
     BASE_VARIABLES,
     USER_ID,
@@ -30,7 +30,39 @@ from twoarm.sandbox.interface import (
 )
 from twoarm.sandbox.links import RelayEnd, helper_command
 from twoarm.sandbox.load import CpuWait, Sample
-from twoarm.sandbox.supervision import CGROUP_FILES, Supervisor, cgroup_counts, cgroup_limit
+from twoarm.sandbox.supervision import CGROUP_FILES, DiskWatch, Supervisor, cgroup_counts, cgroup_limit
+
+_FRAME_HEADER = struct.Struct(">BxxxL")
+_STDERR = 2
+
+
+class Attachment:
+    """The SDK's own reader polls the socket, which stalls over TLS, so frames are read here."""
+
+    def __init__(self, connection: Any, timeout: float | None) -> None:
+        self._connection = connection
+        self._socket: socket.socket = getattr(connection, "_sock", connection)
+        self._socket.settimeout(timeout)
+        if self._socket.family != socket.AF_UNIX:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._reader = self._socket.makefile("rb")
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def frames(self) -> Iterator[tuple[bool, bytes]]:
+        """Each piece of output, and whether it came from stderr."""
+        while len(header := self._reader.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
+            stream, size = _FRAME_HEADER.unpack(header)
+            yield stream == _STDERR, self._reader.read(size)
+
+    def close(self) -> None:
+        with suppress(OSError):  # the other end may have closed already
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._reader.close()
+        self._connection._response.close()
+        self._socket.close()
+
 
 # The container's main process. It belongs to root, so commands cannot touch it. It counts and kills with
 # shell built-ins, so that works when no process can be started. When twoarm dies its input closes,

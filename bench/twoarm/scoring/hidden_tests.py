@@ -3,15 +3,15 @@
 import posixpath
 from collections.abc import Collection, Sequence
 
-from twoarm.environments.environment import Environment
-from twoarm.environments.environments import Environments
-from twoarm.environments.exams import TestRun, new_canary, run_exam
-from twoarm.environments.imports import Imports, reached
-from twoarm.environments.test_files import CODE, LOADED_UNASKED
-from twoarm.environments.toolchain import Exam
 from twoarm.repository.trees import Blob, Changes, Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Resources
 from twoarm.scoring.paths import PathRules
+from twoarm.toolchains.environment import Environment
+from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.imports import Imports, reached
+from twoarm.toolchains.interface import Exam
+from twoarm.toolchains.test_files import CODE, LOADED_UNASKED
+from twoarm.toolchains.test_run import TestRun, new_canary, run_exam
 
 
 class HiddenTests:

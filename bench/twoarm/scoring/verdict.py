@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from twoarm.core.files import parent_folders
-from twoarm.environments.exams import TestRun
+from twoarm.toolchains.test_run import TestRun
 
 # A test that fails one run in ten then costs a right fix 0.3% of its trials. Best of three would cost it 1.9%.
 _MOST_RUNS, _PASSES_NEEDED = 4, 2

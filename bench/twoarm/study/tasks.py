@@ -1,4 +1,4 @@
-"""The tasks/ folder: a folder for each validated candidate, and one list of those dropped before that."""
+"""The tasks/ folder: each candidate, its statement, and what the user has decided about it."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -10,12 +10,85 @@ from pydantic import ConfigDict, Field
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import pack, unpack
 from twoarm.core.storage import Record, sha256, write_durably
-from twoarm.environments.environment import Dependencies, Environment
 from twoarm.sandbox.interface import Platform
 from twoarm.scoring.paths import PathRules
-from twoarm.study.settings import ValidationSettings
-from twoarm.study.statements import StatementFile
-from twoarm.study.study import Study
+from twoarm.study.study import Study, ValidationSettings
+from twoarm.toolchains.environment import Dependencies, Environment
+
+MAX_STATEMENT_BYTES = 100_000
+
+
+class StatementFile:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "statement.md"
+        self._mined = folder / "statement.mined.md"
+
+    def read(self) -> str:
+        path = self.path
+        if not path.is_file():
+            raise Refused(f"{path} is missing. Restore it.")
+        if path.stat().st_size > MAX_STATEMENT_BYTES:
+            raise BadInput(f"{path} is larger than 100 kB, which is the limit for a statement.")
+        try:
+            text = path.read_text(encoding="utf-8-sig").strip()
+        except UnicodeDecodeError as error:
+            raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        if not text or "\0" in text:
+            raise BadInput(f"{path} is empty or is not UTF-8 text. Write what the agent should be told.")
+        return text
+
+    @property
+    def is_edited(self) -> bool:
+        """Saving it with other line ends is no edit."""
+        return self.path.is_file() and _text_of(self.path) != _text_of(self._mined)
+
+    def offer(self, text: str) -> None:
+        """Takes the place of what is there, unless that is the user's."""
+        if self.is_edited or _text_of(self.path) == text.strip():
+            return
+        # A crash between the two writes must not look like an edit.
+        self.path.unlink(missing_ok=True)
+        for path in (self._mined, self.path):
+            write_durably(path, text.encode())
+
+
+def _text_of(path: Path) -> str | None:
+    return path.read_text("utf-8-sig", errors="replace").strip() if path.is_file() else None
+
+
+class Decision(Record):
+    task: str
+    verdict: Literal["accept", "reject"]
+    reason: str  # in the user's words
+    overruled: tuple[str, ...] = ()  # the codes of screens
+    at: datetime
+
+
+class _Log(Record):
+    format: Literal[1] = 1
+    decisions: tuple[Decision, ...] = ()
+
+
+class Decisions:
+    def __init__(self, study: Study) -> None:
+        self._path = study.tasks / "decisions.json"
+        self.all = _Log.load(self._path).decisions if self._path.exists() else ()
+
+    def about(self, task_id: str) -> list[Decision]:
+        return [decision for decision in self.all if decision.task == task_id]
+
+    def overruled(self, task_id: str) -> set[str]:
+        return {code for decision in self.about(task_id) for code in decision.overruled}
+
+    def rejection(self, task_id: str) -> str | None:
+        """The user's reason, if their last word was to reject it."""
+        made = self.about(task_id)
+        return made[-1].reason if made and made[-1].verdict == "reject" else None
+
+    def add(self, decision: Decision) -> None:
+        self.all += (decision,)
+        write_durably(self._path, _Log(decisions=self.all).to_json())
+
 
 Status = Literal["accepted", "rejected", "error"]
 StatementSource = Literal["issue", "tracker", "imported", "pull_request", "commit"]

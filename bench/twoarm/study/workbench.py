@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from twoarm.core.errors import BadInput
 from twoarm.core.work import Progress
-from twoarm.environments.environments import Environments
 from twoarm.repository.git import Repository, open_repository
 from twoarm.sandbox.choice import Choice, open_sandbox
-from twoarm.sandbox.cleaning import sweep
+from twoarm.sandbox.clean import sweep
 from twoarm.sandbox.interface import Sandbox
-from twoarm.study.create import restore_clone
+from twoarm.study.init import restore_clone
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import Study
+from twoarm.toolchains.environments import Environments
 
 if TYPE_CHECKING:
     from twoarm.cluster.coordinator import Cluster

@@ -6,10 +6,8 @@ from pathlib import Path
 
 from twoarm.core.errors import Refused
 from twoarm.core.storage import digest, sha256, write_durably
-from twoarm.environments.environments import Environments
 from twoarm.layer.arms import ArmTree
-from twoarm.protocol.arms import Arm
-from twoarm.protocol.experiment import Case
+from twoarm.protocol.experiment import Arm, Case
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.prompt import BuiltInPrompt, fill
@@ -18,7 +16,8 @@ from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.scoring.paths import PathRules
 from twoarm.study.study import Study
 from twoarm.study.workbench import Workbench
-from twoarm.trials.records import AgentStopped, Trial
+from twoarm.toolchains.environments import Environments
+from twoarm.trials.events import AgentStopped, Trial
 
 PATCH, FINAL_MESSAGE, TRANSCRIPT, CALLS = "patch.diff", "final-message.md", "transcript.jsonl", "calls.jsonl"
 

@@ -6,12 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from twoarm.gateway.calls import ModelUse
-from twoarm.gateway.usage import Price
-from twoarm.protocol.lock import RECORDED, Lock
+from twoarm.agents.gateway.usage import ModelUse, Price
+from twoarm.core.errors import Refused
+from twoarm.protocol.lock import RECORDED, Amendment, Lock
+from twoarm.protocol.paths import ProtocolPaths
 from twoarm.trials.attempt import attempt_folder, checked_content
+from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Incident, RunBegan, Scored
 from twoarm.trials.ledger import Ledger, Line
-from twoarm.trials.records import AgentStopped, AttemptBegan, Fault, Incident, RunBegan, Scored
+from twoarm.trials.past_runs import Past
 
 # Each list names what is harmless, so that a setting added later counts as affecting an agent until it is listed.
 _NOT_FOR_AGENTS: dict[str, Any] = {
@@ -105,3 +107,22 @@ def _repriced_sums(use: ModelUse, price: Price | None) -> ModelUse:
         return use.model_copy(update={"cost": None})
     cost = round(price.of(use.usage), 8)
     return use.model_copy(update={"cost": cost, "budget_cost": cost})
+
+
+def parent_of(paths: ProtocolPaths, amendment: Amendment) -> Past:
+    """Refuses one that is not as the amendment found it."""
+    earlier = ProtocolPaths(paths.root, amendment.parent)
+    if earlier.read_lock()[1] != amendment.parent_sha256:
+        raise Refused(f"{earlier.lock} is not the lock that `{paths.name}` amends. Restore it.")
+    parent = Past.at(earlier)
+    if parent.ledger.head != amendment.parent_head:
+        raise Refused(f"{parent.paths.ledger} has changed since `{paths.name}` amended it. Restore it.")
+    return parent
+
+
+def carry_over(paths: ProtocolPaths, lock: Lock, lock_sha256: str) -> None:
+    """Starts an amendment's ledger, unless that is done."""
+    if lock.amendment and not paths.ledger.exists():
+        parent = parent_of(paths, lock.amendment)
+        carry = Carry(parent.lock, parent.ledger, lock, lock.amendment.rescores_all)
+        carry.write(parent.paths.results, paths.results, Ledger(paths.ledger, lock_sha256))

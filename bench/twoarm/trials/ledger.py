@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from twoarm.agents.gateway.usage import ModelUse
 from twoarm.core.errors import Refused
 from twoarm.core.storage import Record, sha256, sync_folder, unreadable, write_durably
-from twoarm.gateway.calls import ModelUse
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.paths import ProtocolPaths
 from twoarm.trials.attempt import attempt_folder, checked_content
-from twoarm.trials.records import AgentStopped, AttemptBegan, Event, Fault, Incident, RunBegan, Scored, Trial
+from twoarm.trials.events import AgentStopped, AttemptBegan, Event, Fault, Incident, RunBegan, Scored, Trial
 
 
 class Line(Record):

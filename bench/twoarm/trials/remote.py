@@ -6,22 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from twoarm.agents.gateway.session import Account, Halt
+from twoarm.agents.launch import runner_mounts
 from twoarm.cluster.coordinator import Cluster, WorkerLost
-from twoarm.cluster.site import Shared, Site
+from twoarm.cluster.worker import Shared, Site
 from twoarm.core.files import File
 from twoarm.core.work import Cancelled
-from twoarm.gateway.session import Account, Halt
 from twoarm.layer.arms import arm_tree
-from twoarm.protocol.arms import Arm, terms_of
-from twoarm.protocol.experiment import Case
+from twoarm.protocol.experiment import Arm, Case, terms_of
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.prompt import BuiltInPrompt
-from twoarm.runners.launch import runner_mounts
 from twoarm.scoring.paths import PathRules, Patterns
-from twoarm.trials.agent_step import Ending, run_agent, saved_ending
+from twoarm.trials.agent import Ending, run_agent, saved_ending
 from twoarm.trials.attempt import Artifacts, Attempt
-from twoarm.trials.records import AgentStopped, Scored, Trial
-from twoarm.trials.score_step import reference_passes, score
+from twoarm.trials.events import AgentStopped, Scored, Trial
+from twoarm.trials.score import reference_passes, score
 
 Write = Callable[[Path, bytes], None]
 

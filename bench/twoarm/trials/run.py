@@ -9,13 +9,13 @@ import psutil
 from twoarm.core.work import exclusively, in_parallel
 from twoarm.protocol.frozen import Frozen
 from twoarm.study.workbench import Workbench
-from twoarm.trials.amend import carry_over
-from twoarm.trials.faults import RepeatedFaults
+from twoarm.trials.blame import RepeatedFaults
+from twoarm.trials.carry import carry_over
+from twoarm.trials.events import Incident, RunBegan, Trial
 from twoarm.trials.ledger import Ledger, open_ledger
-from twoarm.trials.records import Incident, RunBegan, Trial
-from twoarm.trials.required import required_trials
 from twoarm.trials.reserve import discard_reserves
-from twoarm.trials.worker import Worker
+from twoarm.trials.schedule import required_trials
+from twoarm.trials.trial import Worker
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 

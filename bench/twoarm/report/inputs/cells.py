@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TypeVar, get_args
 
-from twoarm.trials.records import Stop
+from twoarm.trials.events import Stop
 
 _Value = TypeVar("_Value")
 _UNKNOWN = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "-", "\N{EN DASH}", "\N{EM DASH}"}

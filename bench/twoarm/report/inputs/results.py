@@ -9,7 +9,7 @@ import pandas as pd
 
 from twoarm.core.errors import BadInput
 from twoarm.core.text import counted
-from twoarm.report.table import table_of
+from twoarm.report.numbers.trials import table_of
 
 MAX_TRIALS = 100_000
 MAX_ARMS = 20

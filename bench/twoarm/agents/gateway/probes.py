@@ -1,0 +1,191 @@
+"""Tells a provider's fault from an agent's, by probes that the run pays for and no trial does."""
+
+import math
+import statistics
+import threading
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+import httpx
+
+from twoarm.agents.gateway.downstream import Caller
+from twoarm.agents.gateway.exchange import Exchange
+from twoarm.agents.gateway.policy import Request
+from twoarm.agents.gateway.session import FAULT_PATIENCE, POLL_SECONDS, Session, Worked
+from twoarm.core import clock
+from twoarm.core.work import is_cancelled, raise_if_cancelled
+
+# A provider is silent if a probe takes this long, and this many times what it took before.
+_LEAST_SILENCE, _SLOWDOWN = 3, 5
+_PATIENCE_SECONDS = 10  # for a provider that is slow, but may yet answer
+_RETRIAL_RATIO = 4  # a model does not think four times as long about the very same request
+
+
+class Probes:
+    def __init__(self, session: Session, client: httpx.Client) -> None:
+        self.sent: list[Exchange] = []
+        self._session, self._client = session, client
+
+    def remember(self, exchange: Exchange) -> None:
+        """Keeps the quickest request that worked, which is also likely to be a cheap one."""
+        session, request = self._session, exchange.request
+        worked, source = Worked(request, exchange.silence), (session.terms.upstream.address, request.model)
+        with session.lock:
+            session.silences.append(worked.silence)
+            if worked.silence <= session.worked.get(request.model, worked).silence:
+                session.worked[request.model] = session.account.worked[source] = worked
+            session.account.answered_at[source] = clock.now()
+
+    def worked_before(self, model: str) -> Worked | None:
+        """In this attempt, or else in this run."""
+        session = self._session
+        return session.worked.get(model) or session.account.worked.get((session.terms.upstream.address, model))
+
+    def ask_again(self, request: Request) -> Exchange:
+        """Sends a request that worked before for this one's model, or else a mere greeting."""
+        worked = self.worked_before(request.model)
+        if not worked:
+            return self._send(request.greeting(), _PATIENCE_SECONDS)
+        return self._send(worked.request, max(_PATIENCE_SECONDS, _SLOWDOWN * worked.silence))
+
+    def is_provider_silent(self, worked: Worked) -> bool:
+        """An error, such as a rate limit that the probe itself met, shows that it is not."""
+        return not self._send(worked.request, max(_LEAST_SILENCE, _SLOWDOWN * worked.silence)).call
+
+    def was_stall(self, exchange: Exchange) -> bool:
+        """Whether a silence was not the model's thinking, which it would need again for the same request."""
+        most = (exchange.silence - 1) / _RETRIAL_RATIO
+        return self._send(exchange.request, most).silence <= most
+
+    def _send(self, request: Request, most_silence: float) -> Exchange:
+        """Waits until it ends, or is silent for too long, or has plainly been under way for a good while."""
+        probe = Exchange(self._session, request, None)
+        self.sent.append(probe)
+        threading.Thread(target=probe.carry, args=(self._client,), daemon=True).start()
+        while not probe.call and probe.silence <= most_silence and not is_cancelled():
+            if clock.now() - probe.started > most_silence + FAULT_PATIENCE:
+                break
+            time.sleep(POLL_SECONDS)
+        return probe
+
+
+# In seconds of silence: the least that can be a stall, and the least that is probed while the agent waits.
+_LEAST_STALL, _LEAST_PROBED = 1, 10
+_QUEUED_SECONDS = 1.5  # a call that is read this soon after a pause may have been sent during it
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    exchange: Exchange
+    cause: Literal["provider", "runner", "paused"]
+    why: str
+    at: float
+
+
+class CallWatch:
+    """Follows the calls of one run of an agent."""
+
+    def __init__(self, session: Session, probes: Probes) -> None:
+        self.last: Unanswered | None = None
+        self.under_way: dict[Caller, Exchange] = {}  # each call's latest try
+        self.ended_at = math.inf
+        self._session, self._probes = session, probes
+        self._probed: dict[Exchange, float] = {}  # when the silence that was probed began
+        self._slowest: Exchange | None = None
+        self._went_on_at = -math.inf  # when the latest try that the provider dealt with began
+
+    @property
+    def is_running(self) -> bool:
+        return clock.now() < self.ended_at
+
+    def note(self, exchange: Exchange, cause: Literal["provider", "runner", "paused"], why: str) -> None:
+        self.last = Unanswered(exchange, cause, why, clock.now())
+
+    def went_on(self, exchange: Exchange) -> None:
+        with self._session.lock:
+            self._went_on_at = max(self._went_on_at, exchange.started)
+            if exchange.is_answered and self.is_running and not exchange.stall:
+                self._probes.remember(exchange)
+                if not self._slowest or exchange.silence > self._slowest.silence:
+                    self._slowest = exchange
+
+    def look(self) -> None:
+        """Notices an agent that has hung up, and a call that has been silent for unusually long."""
+        with self._session.lock:
+            for caller, exchange in self.under_way.items() if self.is_running else ():
+                if exchange.call or caller.has_left:
+                    continue
+                silence = clock.now() - exchange.last_heard
+                if caller.has_hung_up():
+                    self.hung_up(caller, exchange, silence)
+                elif silence > max(_LEAST_PROBED, 2 * max(self._session.silences, default=0)):
+                    worked = self._probes.worked_before(exchange.request.model)
+                    if worked and self._probed.get(exchange) != exchange.last_heard:
+                        self._probed[exchange] = since = exchange.last_heard
+                        threading.Thread(target=self._wait_out, args=(exchange, since, worked), daemon=True).start()
+
+    def hung_up(self, caller: Caller, exchange: Exchange, silence: float) -> None:
+        """An agent that leaves sooner than the provider usually answers has done so for reasons of its own."""
+        if caller.has_left or not self.is_running:
+            return
+        caller.has_left = True
+        usual = statistics.median(self._session.silences or [0])
+        if exchange.is_answered and not exchange.is_unheard:
+            return
+        if clock.resumed_at() > caller.began - _QUEUED_SECONDS:
+            self.note(exchange, "paused", "twoarm was paused, and the agent gave up waiting for it")
+        elif silence > max(_LEAST_STALL, 1.5 * usual):
+            self._stalled(exchange, f"no answer for {silence:.0f} seconds, after which the agent gave up")
+            self._session.excuse(exchange.started, clock.now())
+
+    def _stalled(self, exchange: Exchange, why: str) -> None:
+        exchange.stall = why
+        self.note(exchange, "provider", why)
+
+    def _wait_out(self, exchange: Exchange, since: float, worked: Worked) -> None:
+        """A model that thinks has a provider that still answers other requests. If so, the time stays the agent's."""
+        if not self._probes.is_provider_silent(worked):
+            return
+        exchange.stall = "the provider was silent"
+        with self._session.waiting(since):
+            while exchange.last_heard == since and not exchange.call and self.is_running:
+                if exchange.caller and exchange.caller.has_left:
+                    return
+                if clock.now() - since > FAULT_PATIENCE:
+                    self._stalled(exchange, f"no answer for {FAULT_PATIENCE} seconds, to a probe either")
+                    self._session.ending = self._session.ending or "provider"
+                    return
+                time.sleep(POLL_SECONDS)
+
+    def examine_timeout(self, last_tries: list[Exchange], limit: float) -> None:
+        """The agent has run out of time. Finds out whether a silence that was not thinking took that time."""
+        silences = sorted(self._session.silences, reverse=True)
+        for exchange in last_tries:
+            # Only its end can tell, but no model thinks for longer than the agent had in all.
+            while self._is_still_silent(exchange) and exchange.silence <= max(limit, _LEAST_PROBED):
+                raise_if_cancelled(within=POLL_SECONDS)
+            if exchange.outcome in ("fault", "dead_key"):
+                if exchange.call and self.ended_at - exchange.started > _LEAST_STALL:
+                    self.note(exchange, "provider", exchange.call.summary)
+            elif self._is_still_silent(exchange) or self._was_stall(exchange, silences[:1]):
+                self._stalled(exchange, f"no answer for {exchange.silence:.0f} seconds")
+            else:
+                self.went_on(exchange)
+        slowest = self._slowest
+        if slowest and slowest.silence > limit / 4 and self._was_stall(slowest, silences[1:2]):
+            self._stalled(slowest, f"no answer for {slowest.silence:.0f} seconds")
+
+    def _is_still_silent(self, exchange: Exchange) -> bool:
+        return not exchange.call and exchange.last_heard < self.ended_at
+
+    def _was_stall(self, exchange: Exchange, other_silences: list[float]) -> bool:
+        is_unusual = exchange.silence > max(_LEAST_STALL, 2 * max(other_silences, default=0))
+        return is_unusual and self._probes.was_stall(exchange)
+
+    def never_got_past(self, has_finished: bool) -> Unanswered | None:
+        """An agent that finishes may leave a call behind that it made on the side."""
+        last = self.last
+        if not (last and last.exchange.caller):
+            return None
+        return last if self._went_on_at < (last.exchange.caller.began if has_finished else last.at) else None

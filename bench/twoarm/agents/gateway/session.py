@@ -1,0 +1,138 @@
+"""The gateway as one attempt meets it: its budget, its clock, and the record of its calls."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import Field
+
+from twoarm.agents.gateway.dialect import Item
+from twoarm.agents.gateway.policy import Request
+from twoarm.agents.gateway.upstream import Upstream
+from twoarm.agents.gateway.usage import Call, Price
+from twoarm.core import clock
+from twoarm.core.settings_file import Settings
+
+Halt = Literal["dead_key", "spend"]
+FAULT_PATIENCE = 60  # seconds for which a provider may fail before a running attempt is given up
+POLL_SECONDS = 0.05
+_NEWS_SECONDS = 60
+
+
+class Retries(Settings):
+    # Tries in all, for one model call. With none given, a rate limit is waited out for as long as it lasts.
+    calls: int | None = Field(None, ge=1, le=20)
+    attempts: int = Field(3, ge=1, le=10)  # in all, for one trial
+
+
+@dataclass(frozen=True)
+class Worked:
+    """A request that the provider has answered, and how long it kept silent before it did."""
+
+    request: Request
+    silence: float
+
+
+class Account:
+    """What all the attempts of a run share."""
+
+    def __init__(self, limit: float | None, spent: float, note: Callable[[str], None] = lambda _: None) -> None:
+        self.limit = limit
+        self.spent = spent
+        self.dead_key: str | None = None  # the message for the user
+        self.worked: dict[tuple[str, str], Worked] = {}  # by address and model
+        self.answered_at: dict[tuple[str, str], float] = {}
+        self._note, self._noted_at = note, -math.inf
+        self._lock = threading.Lock()
+
+    def charge(self, amount: float) -> None:
+        with self._lock:
+            self.spent += amount
+
+    def refuse_key(self, message: str) -> None:
+        self.dead_key = message
+
+    def say_why_waiting(self, message: str) -> None:
+        with self._lock:
+            if clock.now() - self._noted_at >= _NEWS_SECONDS:
+                self._noted_at = clock.now()
+                self._note(message)
+
+    @property
+    def halt(self) -> Halt | None:
+        if self.limit is not None and self.spent >= self.limit:
+            return "spend"
+        return "dead_key" if self.dead_key else None
+
+
+@dataclass(frozen=True)
+class Terms:
+    upstream: Upstream
+    models: tuple[str, ...]
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    tokens: int | None = None
+    retries: Retries = field(default_factory=Retries)
+
+
+class Session:
+    def __init__(self, terms: Terms, account: Account, log: Callable[[bytes], None]) -> None:
+        self.terms = terms
+        self.account = account
+        self.calls: list[Call] = []
+        self.transcript: list[Item] = []
+        self.worked: dict[str, Worked] = {}  # by model
+        self.silences: list[float] = []  # of the calls that were answered
+        # Why the gateway is ending the agent, if it is.
+        self.ending: Halt | Literal["tokens", "provider"] | None = None
+        self.lock = threading.RLock()
+        self._log = log
+        self._told: set[Item] = set()
+        self._excused: list[list[float]] = []  # from when, until when
+
+    def admit(self) -> bool:
+        """Limits are checked before a call, so an answer that was paid for always reaches the agent."""
+        used = sum(call.budget_tokens for call in self.calls if not call.is_probe and call.outcome != "fault")
+        if self.terms.tokens is not None and used >= self.terms.tokens:
+            self.ending = self.ending or "tokens"
+        # A key that another attempt found dead may be another provider's. If not, this one finds out.
+        if self.account.halt == "spend":
+            self.ending = self.ending or "spend"
+        return not self.ending
+
+    def record(self, call: Call, told: Iterable[Item] = (), replied: Iterable[Item] = ()) -> None:
+        with self.lock:
+            self.calls.append(call)
+            self.account.charge(call.budget_cost)
+            # Each request repeats the conversation so far.
+            new = [item for item in dict.fromkeys(told) if item not in self._told]
+            self._told.update(new)
+            self.transcript += [item for item in (*new, *replied) if item.text or item.id or item.tool]
+            # At once, so that a killed run still accounts for what it spent.
+            self._log(call.to_line())
+
+    def excuse(self, start: float, end: float) -> None:
+        """Takes this time off the agent's clock."""
+        with self.lock:
+            self._excused.append([start, end])
+
+    @contextmanager
+    def waiting(self, since: float) -> Iterator[None]:
+        """Keeps the agent's clock stopped. Or the arm that uses more tokens, and so meets more limits, would lose."""
+        with self.lock:
+            self._excused.append(span := [since, math.inf])
+        try:
+            yield
+        finally:
+            span[1] = clock.now()
+
+    def excused_seconds(self) -> float:
+        """So far. Calls that wait at once count once."""
+        now, total, reached = clock.now(), 0.0, -math.inf
+        with self.lock:
+            for start, end in sorted(self._excused):
+                total += max(0, min(end, now) - max(start, reached))
+                reached = max(reached, min(end, now))
+        return total

@@ -1,0 +1,134 @@
+"""Runs an agent in a box, with its prompt and its way to a model."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib import resources as package_data
+
+from twoarm.agents.final_message import final_message
+from twoarm.agents.gateway.probes import Unanswered
+from twoarm.agents.gateway.server import Gateway
+from twoarm.agents.gateway.session import Session
+from twoarm.agents.install import RUNTIMES, install
+from twoarm.agents.runner import RUNNER_FOLDER, Runner
+from twoarm.core.errors import BadInput, Refused
+from twoarm.core.files import File
+from twoarm.repository.trees import Tree
+from twoarm.sandbox.interface import Box, Exit, Mount, Resources, Sandbox
+from twoarm.sandbox.links import require_helper
+from twoarm.toolchains.environment import JOB, Environment
+from twoarm.toolchains.environments import Environments
+
+_OUTPUT_FILE, _MAX_OUTPUT_FILE_BYTES = "output.json", 256 * 1024**2
+_CHUNK = 100_000  # one argument may hold 128 KiB
+_REPLACE = f'rm -rf "$0" {JOB}/{_OUTPUT_FILE}; printf %s "$@" | base64 -d >"$0"'
+
+
+@dataclass(frozen=True)
+class AgentRun:
+    exit: Exit
+    final_message: str | None  # None if its output could not be read
+    unanswered: Unanswered | None = None  # the call that it never got past
+    is_outage: bool = False  # the provider did not answer a probe after that either
+
+
+class AgentBox:
+    def __init__(self, box: Box, runner: Runner, variables: Mapping[str, str]) -> None:
+        self.box = box
+        self._runner = runner
+        self._task_variables = variables
+
+    @property
+    def _variables(self) -> dict[str, str]:
+        return {**self._task_variables, **self._runner.launch.variables, "TWOARM_PROMPT_FILE": f"{JOB}/prompt.md"}
+
+    def prepare(self, runner: Runner, prompt: str) -> None:
+        """For a further run of the same program. Should an earlier run have spoilt the folder, this one fails."""
+        self._runner = runner
+        for file in job_files(runner, prompt):
+            encoded = base64.b64encode(file.content).decode()
+            chunks = [encoded[at : at + _CHUNK] for at in range(0, len(encoded), _CHUNK)]
+            self.box.run(["sh", "-c", _REPLACE, f"{JOB}/{file.path}", *chunks], 60)
+
+    def run_check(self, command: str, seconds: float) -> Exit:
+        return self.box.run(["sh", "-c", f"exec 2>&1\n{command}"], seconds, self._task_variables)
+
+    def run(self, seconds: float, session: Session | None, used: float = 0) -> AgentRun:
+        """Earlier runs have `used` some of its `seconds`."""
+        gateway, result = Gateway(session) if session else None, None
+        try:
+            result = self.box.run(self._runner.launch.command, max(0, seconds - used), self._variables, gateway)
+        finally:
+            if gateway:
+                gateway.close(result, seconds)
+        if not gateway:
+            return AgentRun(result, self._final_message(result))
+        return AgentRun(result, self._final_message(result), gateway.unanswered, gateway.is_outage)
+
+    def _final_message(self, result: Exit) -> str | None:
+        if not self._runner.builtin:
+            return result.stdout.decode(errors="replace")
+        outputs = self.box.read(JOB, lambda path, size: path == _OUTPUT_FILE and size <= _MAX_OUTPUT_FILE_BYTES)
+        return final_message(self._runner.builtin.name, result.stdout, b"".join(file.content for file in outputs))
+
+    def check(self) -> None:
+        runner, program = self._runner, self._runner.launch.command[0]
+        if not runner.builtin and not self.box.run(["sh", "-c", 'command -v "$0"', program], 60, self._variables).ok:
+            raise BadInput(
+                f"The runner `{runner.name}` starts with `{program}`, which the sandbox does not have. "
+                "Write the command as a list of words, and put its program in the runner's `files`."
+            )
+
+
+def runner_mounts(sandbox: Sandbox, runner: Runner) -> list[Mount]:
+    if runner.builtin:
+        return install(sandbox, runner.builtin.package)
+    return [sandbox.share(f"runner-{runner.files_digest[:20]}", RUNNER_FOLDER, lambda: runner.files)]
+
+
+def mounts_without_copies(environments: Environments, environment: Environment, runner: Runner) -> list[Mount]:
+    """Hides the project's copies in a runner's Node or Python, and refuses one that the agent itself may need."""
+    mounts = runner_mounts(environments.sandbox, runner)
+    if runner.is_scripted and not runner.builtin:  # a script may be meant to know the fix
+        return mounts
+    mounts = environments.copies.hidden(environment, mounts, shown=())
+    for copy in (path for mount in mounts for path in mount.hidden if not path.startswith(RUNTIMES)):
+        raise Refused(
+            f"The runner `{runner.name}` has a copy of this very project ({copy}), so the agent could read "
+            "a release that has the fix. Use another runner."
+        )
+    return mounts
+
+
+def job_files(runner: Runner, prompt: str) -> list[File]:
+    return [File("prompt.md", prompt.encode(errors="replace")), *runner.launch.files]
+
+
+def _following_checkouts(environment: Environment) -> Environment:
+    """So that the tests that an agent runs in a worktree see the code there."""
+    if environment.dependencies.toolchain != "python":
+        return environment
+    script = package_data.files("twoarm.toolchains").joinpath("inside/follow_checkout.py").read_text("utf-8")
+    hook = File("checkouts.pth", f"import sys; exec({script!r}, {{}})\n".encode())
+    return replace(environment, installed=[*environment.installed, hook])
+
+
+@contextmanager
+def open_agent_box(
+    environments: Environments,
+    environment: Environment,
+    runner: Runner,
+    workspace: Tree,
+    prompt: str,
+    resources: Resources,
+) -> Iterator[AgentBox]:
+    if runner.api:
+        require_helper(environments.sandbox.system)
+    mounts = mounts_without_copies(environments, environment, runner)
+    environment = _following_checkouts(environment)
+    files = environments.repository.files(workspace)
+    job = job_files(runner, prompt)
+    with environments.open(environment, files, job, resources, mounts) as held:
+        held.box.open_root()
+        yield AgentBox(held.box, runner, held.variables)

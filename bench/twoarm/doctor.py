@@ -1,0 +1,166 @@
+"""`twoarm doctor`: tries what a study needs, and with `--runner` one tiny trial, and says what is wrong."""
+
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from twoarm.agents.gateway.session import Account, Retries, Session, Terms
+from twoarm.agents.gateway.upstream import Upstream
+from twoarm.agents.gateway.usage import ModelUse
+from twoarm.agents.launch import AgentBox, job_files, runner_mounts
+from twoarm.agents.runner import Runner, load_runner
+from twoarm.agents.transcripts.exposure import Exposure
+from twoarm.core.errors import Refused, TwoarmError
+from twoarm.core.files import File
+from twoarm.core.settings_file import read_settings
+from twoarm.core.work import Progress
+from twoarm.protocol.prompt import BuiltInPrompt, fill
+from twoarm.protocol.schema import Protocol
+from twoarm.repository.git import as_user, open_repository
+from twoarm.sandbox.choice import KINDS, default_image, open_sandbox
+from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Kind, Sandbox
+from twoarm.scoring.claim import read_claim
+from twoarm.study.objects import ObjectStore
+from twoarm.study.study import SETTINGS_FILE, Study
+from twoarm.toolchains.environment import INIT_REPOSITORY, JOB
+from twoarm.toolchains.environments import set_up
+from twoarm.toolchains.installer import open_installer
+from twoarm.trials.blame import fault_in
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    required: bool = True
+
+
+def examine(root: Path, progress: Progress, further: Callable[[Sandbox], Iterable[Check]] | None) -> Iterator[Check]:
+    yield _check("git", lambda: as_user(Path(), "--version").stdout.strip())
+    study = Study(root) if (root / SETTINGS_FILE).exists() else None
+    if study:
+        found = _check("repository", partial(_describe_repository, study))
+        yield replace(found, required=not ObjectStore(study).folder.exists())  # what is frozen runs without it
+    choice = study.settings.sandbox_choice if study else "auto"
+    image = study.image if study else default_image()
+    kinds: tuple[Kind, ...] = KINDS if choice == "auto" else (choice,)
+    for kind in kinds:
+        try:
+            sandbox = open_sandbox(kind, image, [], progress)
+        except TwoarmError as error:
+            yield Check(kind, ok=False, detail=str(error).partition("\n")[2], required=kind == kinds[-1])
+            continue
+        system = sandbox.system
+        yield Check(kind, True, f"{system.version} on {system.platform.system}, with limits by {system.limits_by}")
+        yield Check("Python", bool(system.pythons), ", ".join(system.pythons) or "none is installed", required=False)
+        lacking = f"The sandbox lacks {', '.join(system.missing_tools)}, which layers often ask for. Install them."
+        yield Check("tools", not system.missing_tools, lacking if system.missing_tools else "git, make and bash")
+        yield _check("isolation", partial(_prove_isolation, sandbox))
+        yield _check("package index", partial(_reach_index, sandbox))
+        yield from further(sandbox) if further else ()
+        return
+
+
+def _check(name: str, probe: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, probe())
+    except TwoarmError as error:
+        return Check(name, False, str(error))
+
+
+def _describe_repository(study: Study) -> str:
+    with open_repository(study.repository) as repository:
+        return f"{study.repository} at {repository.commit('HEAD')[:12]}"
+
+
+def _prove_isolation(sandbox: Sandbox) -> str:
+    with socket.create_server(("127.0.0.1", 0)) as listener, sandbox.open(BoxSpec()) as box:
+        user = box.run(["id", "-u"], 60).output.strip()
+        knock = box.run(["bash", "-c", f": </dev/tcp/127.0.0.1/{listener.getsockname()[1]}"], 60)
+    if knock.ok or user == "0":
+        raise Refused("A box reached a listener on this machine, or ran as root. Do not use this sandbox.")
+    if "refused" not in knock.output:
+        raise Refused(f"The network could not be tested: {knock.summary()}")
+    return f"commands run as user {user}, and cannot reach a listener on this machine"
+
+
+def _reach_index(sandbox: Sandbox) -> str:
+    with open_installer(sandbox, {}, [], []) as installer:
+        script = "echo pytest | uv pip compile - --no-deps --no-cache --no-header --no-annotate --quiet"
+        pin = installer.run(["sh", "-ec", script], "look up pytest").stdout.decode().strip()
+    return f"offers {pin} to environment builds"
+
+
+_SECONDS, _TOKENS = 180, 300_000
+_BUG = File("greeting.txt", b"Helo\n")
+_STATEMENT = f"{_BUG.path} says Helo. It should say Hello. Change nothing else, and run no tests."
+_LAYER = {
+    name: f"Keep every line short, as {name} asks of all {number} kinds of file.\n"
+    for number, name in enumerate(("AGENTS.md", "CLAUDE.md", "GEMINI.md"), start=2)
+}
+
+
+def runner_trial(root: Path, name: str, model: str | None, effort: str | None) -> Callable[[Sandbox], Iterator[Check]]:
+    """With no model given, takes the one that the study's protocols use with this runner."""
+    if not model:
+        protocols = [read_settings(path, Protocol) for path in sorted(root.glob("protocols/*.yaml"))]
+        uses = {
+            (arm.model or protocol.model, effort or arm.effort or protocol.effort)
+            for protocol in protocols
+            for arm in protocol.arms.values()
+            if (arm.runner or protocol.runner) == name
+        }
+        model, effort = uses.pop() if len(uses) == 1 else (None, effort)
+    runner = load_runner(root / "runners", name, model, effort)
+    return partial(_try_runner, runner, runner.upstream(), model)
+
+
+def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sandbox: Sandbox) -> Iterator[Check]:
+    prompt = fill(BuiltInPrompt().template(None), _STATEMENT)
+    workspace = [_BUG, *(File(name, text.encode()) for name, text in _LAYER.items())]
+    spec = BoxSpec({WORKSPACE: workspace, JOB: job_files(runner, prompt)}, runner_mounts(sandbox, runner))
+    with sandbox.open(spec) as box:
+        session = None
+        if upstream:
+            terms = Terms(upstream, (model,) if model else (), tokens=_TOKENS, retries=Retries(calls=2))
+            session = Session(terms, Account(None, 0), lambda _: None)
+        set_up(box, INIT_REPOSITORY, {})
+        agent = AgentBox(box, runner, {})
+        agent.check()
+        run = agent.run(_SECONDS, session)
+        is_edited = _BUG not in box.read(WORKSPACE, lambda path, _: path == _BUG.path)
+    if session:
+        if fault := fault_in(runner, run, session):
+            yield Check("model", False, str(fault))
+            return
+        yield from _model_checks(session, prompt)
+    yield Check("runner", run.exit.ok, f"ended in {run.exit.seconds:.1f} s" if run.exit.ok else run.exit.summary())
+    # These two depend on what the model chose to do, so they cannot show that the set-up is wrong.
+    yield Check("edit", is_edited, f"the agent {'changed' if is_edited else 'did not change'} the file", required=False)
+    claim = "none" if run.final_message is None else read_claim(run.final_message)
+    yield Check("claim", claim != "none", f"its STATUS line was read as: {claim}", required=False)
+
+
+def _model_checks(session: Session, prompt: str) -> Iterator[Check]:
+    use = ModelUse.of(session.calls)
+    returned = ", ".join(sorted({model for _, model in use.returned_models})) or "a model that gave no id"
+    if not use.calls:
+        yield Check("model", False, session.calls[-1].summary if session.calls else "the agent called no model")
+        return
+    yield Check("model", True, f"{use.calls} calls were answered, by {returned}")
+    if usage := use.usage:
+        yield Check("tokens", True, f"{usage.input} new input, {usage.cached} cached, {usage.output} output")
+    else:
+        yield Check("tokens", False, "the provider gives no counts, so tokens and cost will be unknown", required=False)
+    for reason in dict.fromkeys(call.detail for call in session.calls if call.outcome == "refused"):
+        yield Check("gateway", False, f"refused a call: {reason}", required=False)
+    seen = [
+        file.path
+        for file in Exposure(_LAYER, [], prompt).measure(session.transcript, lambda _: set())
+        if file.bytes_at_start
+    ]
+    loaded = f"of {', '.join(_LAYER)}, the runner loaded {' and '.join(seen) or 'none'}"
+    yield Check("layer", bool(seen), loaded, required=False)

@@ -1,0 +1,120 @@
+"""Sends GraphQL queries to GitHub, one at a time, and obeys its rate limits."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import httpx
+
+from twoarm.core.errors import Refused, Unfinished
+from twoarm.core.work import Progress
+from twoarm.repository.github import Location
+
+Json = dict[str, Any]
+
+_MOST_TRIES = 6
+_REMEDY = "To mine without GitHub, set `github: off` in study.yaml."
+_HEAVY = ("RESOURCE_LIMITS_EXCEEDED", "MAX_NODE_LIMIT_EXCEEDED", "SERVICE_UNAVAILABLE", "timeout", "went wrong")
+
+
+class TooHeavy(Unfinished):
+    """GitHub gave up on the query. A smaller one may work."""
+
+
+class Client:
+    def __init__(
+        self, location: Location, token: str, progress: Progress, sleep: Callable[[float], None] = time.sleep
+    ) -> None:
+        self.location = location
+        self.denials = 0  # answers in which something was kept from this token
+        self._token = token
+        self._progress = progress
+        self._sleep = sleep
+        self._resume_at = 0.0
+        self._context = httpx.create_ssl_context()
+
+    def ask(self, query: str, variables: Mapping[str, object], can_shrink: bool = False) -> Json:
+        """Things that do not exist, or that the token may not see, are null in the answer."""
+        problem = ""
+        for tries in range(_MOST_TRIES):
+            self._wait()
+            try:
+                return self._try(query, variables, tries)
+            except _Retry as retry:
+                problem = str(retry)
+            except TooHeavy as error:
+                if can_shrink:
+                    raise
+                problem, self._resume_at = str(error), max(self._resume_at, time.time() + 2**tries)
+        raise Unfinished(
+            f"{self.location.host} did not answer in {_MOST_TRIES} tries ({problem}). "
+            f"What was fetched is kept, and the same command continues from there. {_REMEDY}"
+        )
+
+    def refusal(self, problem: str) -> Refused:
+        return Refused(
+            f"{self.location.host} did not let twoarm read {self.location.repository} ({problem}). Check `github` in "
+            f"study.yaml, and that the token may read its contents, pull requests and issues. {_REMEDY}"
+        )
+
+    def _try(self, query: str, variables: Mapping[str, object], tries: int) -> Json:
+        try:
+            # Redirects are not followed, so the token stays with this host.
+            response = httpx.post(
+                self.location.endpoint,
+                json={"query": query, "variables": variables},
+                headers={"authorization": f"Bearer {self._token}", "user-agent": "twoarm"},
+                timeout=httpx.Timeout(60, connect=10),
+                verify=self._context,
+            )
+        except httpx.RequestError as error:
+            self._resume_at = time.time() + 2**tries
+            raise _Retry(str(error) or type(error).__name__) from error
+        answer = _json_in(response)
+        errors = answer.get("errors") or []
+        words = [f"{error.get('type', '')} {error.get('message', '')}" for error in errors]
+        said = " ".join([f"HTTP {response.status_code}", answer.get("message", ""), *words[:3]])
+        said = " ".join(said.replace(self._token, "[token]").split())[:400]
+        pause = _pause_asked(response.headers)
+        is_throttled = "rate limit" in said.lower().replace("_", " ") or response.status_code == 429
+        if is_throttled or (pause is not None and response.status_code == 403):
+            self._resume_at = time.time() + (60 * 2**tries if pause is None else pause)
+            raise _Retry(said)
+        self._resume_at = time.time() + (pause or 0)
+        if response.status_code in (502, 504) or any(sign in text for text in words for sign in _HEAVY):
+            raise TooHeavy(said)
+        if response.is_server_error:
+            self._resume_at += 2**tries
+            raise _Retry(said)
+        kinds = {error.get("type") for error in errors}
+        if response.status_code != 200 or not answer.get("data") or kinds - {"NOT_FOUND", "FORBIDDEN"}:
+            raise self.refusal(said)
+        self.denials += "FORBIDDEN" in kinds
+        return dict(answer["data"])
+
+    def _wait(self) -> None:
+        seconds, self._resume_at = self._resume_at - time.time(), 0
+        if seconds > 5:
+            self._progress.note(f"Waiting {seconds:.0f} seconds for {self.location.host}. Ctrl-C loses nothing.")
+        if seconds > 0:
+            self._sleep(seconds)
+
+
+class _Retry(Exception):
+    pass
+
+
+def _json_in(response: httpx.Response) -> Json:
+    try:
+        answer = response.json()
+    except (ValueError, RecursionError):
+        return {}
+    return answer if isinstance(answer, dict) else {}
+
+
+def _pause_asked(headers: httpx.Headers) -> float | None:
+    if headers.get("retry-after", "").isdigit():
+        return int(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
+        return max(0, int(headers["x-ratelimit-reset"]) - time.time()) + 1
+    return None

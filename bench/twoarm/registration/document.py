@@ -1,0 +1,41 @@
+"""The registration: a lock in words, to be posted. It is made from the lock alone, so it holds nothing private."""
+
+import jinja2
+
+from twoarm.core.text import counted, markdown_text
+from twoarm.protocol.lock import Lock
+from twoarm.protocol.power import power_sentences
+from twoarm.scoring.outcomes import RATE_OUTCOMES, Outcome
+
+_OUTCOMES: dict[Outcome, str] = {
+    "resolved": "whether the agent's patch passes the task's hidden tests",
+    "false_fixed": "whether the agent says that it fixed the bug while the hidden tests fail",
+    "tokens": "the tokens that a trial uses",
+    "cost": "what a trial costs",
+    "time": "the agent's time",
+    "patch_lines": "the lines that the agent's patch adds and deletes",
+}
+_LAYERS = {"keep": "the task's own", "remove": "none", "from": "from a pinned revision", "dir": "from a folder"}
+
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("twoarm.registration"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_PAGES.filters |= {"text": markdown_text, "counted": counted}
+
+
+def registration(name: str, lock: Lock, lock_sha256: str) -> bytes:
+    """`verify` writes this again and compares. So once released, new wording needs a new `Lock.format`."""
+    page = _PAGES.get_template("registration.md.jinja").render(
+        name=name,
+        lock=lock,
+        sha256=lock_sha256,
+        outcome=_OUTCOMES[lock.primary],
+        is_rate=lock.primary in RATE_OUTCOMES,
+        layers=_LAYERS,
+        left_out=sorted(lock.checks.left_out.values()),
+        power=power_sentences(lock.power, len(lock.tasks), lock.repeats, lock.margin),
+    )
+    return page.encode()

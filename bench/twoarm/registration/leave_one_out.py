@@ -1,0 +1,131 @@
+"""`twoarm leave-one-out`: writes a protocol with an arm for each part of the layer, which lacks that part."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import yaml
+
+from twoarm.core.errors import BadInput, Refused
+from twoarm.core.storage import write_durably
+from twoarm.layer.arms import layer_at, layer_in_folder
+from twoarm.layer.parts import Layer, Part, Refinement
+from twoarm.layer.paths import Kind
+from twoarm.protocol.frozen import ProtocolFiles
+from twoarm.repository.git import open_repository
+from twoarm.study.study import BuiltInPatterns
+
+By = Literal["kind", "file", "section"]
+MOST_ARMS = 30
+_CONTROL = "whole"
+
+
+@dataclass(frozen=True)
+class LeftOutPart:
+    arm: str
+    part: Part
+    size: int
+
+    @property
+    def lacks(self) -> str:
+        if self.part.section is None:
+            return self.part.path or str(self.part.kind)
+        return self.part.section or "(an empty heading)"
+
+
+def write_leave_one_out(
+    source: ProtocolFiles, target: ProtocolFiles, by: By, level: int, sham: bool
+) -> list[LeftOutPart]:
+    """The layer, and every other setting, are those of the source's first arm that has a layer."""
+    protocol, study = source.read_protocol(), source.study
+    if target.source.exists():
+        raise Refused(f"{target.source} exists. Give the new protocol another name with --name.")
+    name = next((name for name, arm in protocol.arms.items() if arm.layer and arm.layer.kind != "remove"), None)
+    if not name or not (choice := protocol.arms[name].layer):
+        raise BadInput(f"No arm of `{source.name}` has a layer to take parts from.")
+    with open_repository(study.repository) as repository:
+        if choice.kind == "dir":
+            files = repository.store(layer_in_folder(study.root / (choice.source or "")))
+        else:
+            files = layer_at(
+                repository, repository.commit(choice.source or "HEAD"), study.path_rules(BuiltInPatterns()).layer
+            )
+        layer = Layer(repository, files)
+    arm = protocol.arms[name]
+    own = Refinement(arm.keep, arm.remove, arm.sham)
+    kept = layer.kept(own)
+    real = kept - layer.matching(own.sham)
+    left_out = _named(layer, [part for part in _parts(layer, by, level) if layer.matching([part]) & real], kept)
+    if not 2 <= len(left_out) <= MOST_ARMS:
+        raise Refused(
+            f"By {by}, that layer has {len(left_out)} parts, and this takes 2 to {MOST_ARMS}. "
+            "Try another --by or --level, or write the arms yourself."
+        )
+    # As text, so that a revision such as 0123 stays what the user wrote.
+    written = yaml.load(source.read_source(), yaml.BaseLoader)
+    rest = {key: value for key, value in _filled(written["arms"][name]).items() if key not in vars(own)}
+    whole = rest | _written(own)
+    arms = {each.arm: rest | _written(_without(own, each.part, sham)) for each in left_out}
+    settings = {key: value for key, value in _filled(written).items() if key != "sequential"}
+    hypothesis = f"Taking any one {by} out of the instruction layer changes the result."
+    text = yaml.safe_dump(
+        settings | {"hypothesis": hypothesis, "control": _CONTROL, "arms": {_CONTROL: whole, **arms}},
+        sort_keys=False,
+        default_flow_style=None,
+        allow_unicode=True,
+        width=120,
+    )
+    write_durably(target.source, re.sub(r"(?m)(?<=[: ] )'([\d.]+|true|false)'(?=[,}\]]|$)", r"\1", text).encode())
+    return left_out
+
+
+def _filled(written: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in written.items() if value not in ("", "null", "~")}
+
+
+def _without(own: Refinement, part: Part, sham: bool) -> Refinement:
+    if sham:
+        return replace(own, sham=[*own.sham, part])
+    return replace(own, remove=[*own.remove, part], sham=[each for each in own.sham if not part.covers(each)])
+
+
+def _written(refinement: Refinement) -> dict[str, object]:
+    return {
+        how: [part.model_dump(mode="json", exclude_defaults=True) for part in parts]
+        for how, parts in vars(refinement).items()
+        if parts
+    }
+
+
+def _parts(layer: Layer, by: By, level: int) -> list[Part]:
+    if by == "kind":
+        return [Part(kind=kind) for kind in Kind if any(piece.kind == kind for piece in layer.pieces)]
+    if by == "file":
+        # A skill is its whole folder, and a link goes with what it leads to.
+        skills = {piece.path.removesuffix("SKILL.md") for piece in layer.pieces if piece.path.endswith("/SKILL.md")}
+        folders = sorted(skills)  # a folder comes before those inside it
+        paths = (
+            next((f for f in folders if piece.path.startswith(f)), piece.path)
+            for piece in layer.pieces
+            if not layer.is_link(piece.path)
+        )
+        return [Part(path="/" + re.sub(r"([\[\]*?\\]| $)", r"\\\1", path), exact=True) for path in dict.fromkeys(paths)]
+    # With no path, so that a copy in another file goes too.
+    sections = (piece.section for piece in layer.pieces if piece.kind == Kind.INSTRUCTIONS and piece.section)
+    return [
+        Part(kind=Kind.INSTRUCTIONS, section=name, level=level, exact=True)
+        for name in dict.fromkeys(each.name for each in sections if each.level == level)
+    ]
+
+
+def _named(layer: Layer, parts: list[Part], kept: set[int]) -> list[LeftOutPart]:
+    """Arms' names are published, and a heading or a path is private, so only a kind is named."""
+    numbers = Counter[str]()
+    named = []
+    for part in parts:
+        noun = "file" if part.path else "section"
+        numbers[noun] += 1
+        size = sum(len(layer.pieces[position].content) for position in layer.matching([part]) & kept)
+        named.append(LeftOutPart(f"no-{noun}-{numbers[noun]}" if part.exact else f"no-{part.kind}", part, size))
+    return named

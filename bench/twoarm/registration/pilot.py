@@ -1,0 +1,71 @@
+"""`twoarm run --pilot`: tries a protocol on a few tasks before it is frozen, under a lock and ledger of its own."""
+
+from twoarm.core.errors import Refused
+from twoarm.core.storage import sha256, write_durably
+from twoarm.core.work import exclusively
+from twoarm.protocol.experiment import Experiment
+from twoarm.protocol.frozen import Frozen, ProtocolFiles
+from twoarm.protocol.lock import Checks
+from twoarm.protocol.paths import pilots_of
+from twoarm.registration.freeze import check_runners, draft
+from twoarm.study.workbench import Workbench
+from twoarm.trials.carry import Carry
+from twoarm.trials.ledger import Ledger
+from twoarm.trials.past_runs import Past
+from twoarm.trials.run import run_pending
+
+
+def run_pilot(
+    workbench: Workbench, files: ProtocolFiles, tasks: int, jobs: int, scheduler: str | None
+) -> tuple[Frozen, Past]:
+    """Returns the whole protocol's draft, and the pilot.
+
+    The same settings continue the last pilot. Others start a new one, which takes over the results that still hold.
+    """
+    if files.lock.exists():
+        raise Refused(f"`{files.name}` is frozen, and a pilot comes before the freeze. Run it without --pilot.")
+    with exclusively(files.pilots, f"running a pilot of `{files.name}`"):
+        earlier = [Past.at(paths) for paths in pilots_of(files.root, files.name)]
+        last = earlier[-1] if earlier else None
+        whole = draft(workbench, files, jobs).frozen
+        experiment, checks = _cut_down(whole, tasks, {task for past in earlier for task in past.lock.tasks})
+        lock = experiment.lock(whole.lock.platform, {task: whole.lock.trees[task] for task in experiment.cases}, checks)
+        content, number = lock.to_json(), (last and last.paths.pilot) or 0
+        is_new = not last or last.sha256 != sha256(content)
+        pilot = Frozen(ProtocolFiles(files.study, files.name, number + is_new), lock, sha256(content), experiment)
+        if is_new:
+            check_runners(workbench, experiment)
+            if earlier:
+                carries = [(past, Carry(past.lock, past.ledger, lock)) for past in reversed(earlier)]
+                source, carry = max(carries, key=lambda pair: len(pair[1].trials))
+                pilot.files.ledger.unlink(missing_ok=True)  # copies, left by a crash before the lock was written
+                ledger = Ledger(pilot.files.ledger, pilot.sha256)
+                carry.write(source.paths.results, pilot.files.results, ledger)
+            pilot.store_objects(workbench.repository)
+            write_durably(pilot.files.lock, content)
+        with pilot.workbench(workbench.progress, scheduler) as alone:
+            return whole, Past(pilot.files, lock, pilot.sha256, run_pending(alone, pilot, jobs))
+
+
+def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Checks]:
+    study, lock = whole.files.study, whole.lock
+    # Not in the run's own order, or a pilot would preview the first look of a sequential design.
+    chosen = sorted(sorted(lock.tasks, key=lambda task: (task not in used, study.seal("pilot", task)))[:count])
+    checks = Checks(
+        left_out={},
+        controls={task: lock.checks.controls[task] for task in chosen},
+        layer_postdates_fix=tuple(task for task in lock.checks.layer_postdates_fix if task in chosen),
+        kept_guidance=lock.checks.kept_guidance,
+    )
+    protocol = whole.experiment.protocol.model_copy(update={"sequential": False})
+    cases = whole.experiment.cases
+    return Experiment(study, protocol, whole.experiment.pins, [cases[task].task for task in chosen]), checks
+
+
+def disagreement(pilot: Past) -> tuple[int, int]:
+    """In how many pairs of an arm and the control just one resolved its task, and how many pairs there are."""
+    scores = {(t.task, t.repeat, t.arm): s.score.resolved for t, s in pilot.ledger.trials.items() if s.score}
+    control = pilot.lock.control
+    pairs = [(scores[key], scores.get((*key[:2], control))) for key in scores if key[2] != control]
+    known = [pair for pair in pairs if None not in pair]
+    return sum(first != second for first, second in known), len(known)

@@ -1,0 +1,129 @@
+"""The table of trials, which trials.csv holds and every number comes from."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+import pandas as pd
+
+from twoarm.agents.transcripts.evidence import FILE_NAME, Evidence
+from twoarm.core.errors import Refused
+from twoarm.core.text import printable
+from twoarm.protocol.frozen import Frozen
+from twoarm.protocol.lock import Lock
+from twoarm.trials.attempt import Artifacts
+from twoarm.trials.events import AgentStopped, Trial
+from twoarm.trials.ledger import Ledger, TrialState
+from twoarm.trials.schedule import required_trials
+
+_COLUMNS = {
+    **dict.fromkeys(["task", "arm"], "string"),
+    **dict.fromkeys(["repeat", "resolved"], "Int64"),
+    **dict.fromkeys(["claim", "stop"], "string"),
+    **dict.fromkeys(["patch_lines", "out_of_scope"], "Int64"),
+    "agent_seconds": "Float64",
+    **dict.fromkeys(["input_tokens", "cached_tokens", "output_tokens", "layer_bytes_seen"], "Int64"),
+    **dict.fromkeys(["flags", "reason"], "string"),
+    **dict.fromkeys(["attempts", "agent_runs", "scripted", "analysed", "tokens"], "Int64"),
+    **dict.fromkeys(["cost", "cache_share"], "Float64"),
+    **dict.fromkeys(
+        ["model_calls", "refused_calls", "tool_calls", "tested_after_edit", "layer_bytes_at_start"], "Int64"
+    ),
+    **dict.fromkeys(["layer_files_seen", "returned_models", "flagged_commands"], "string"),
+}
+# Some spreadsheets split a row at `;` whatever its quoting, so a formula may not follow one either.
+_FORMULA_START = r"(^|;)(?=\s*[=+\-@])"
+
+
+def read_evidence(frozen: Frozen, ledger: Ledger) -> dict[Trial, Evidence]:
+    """It names files and commands, so it lies beside the ledger, which holds only its digest."""
+    evidence = {}
+    for trial, state in ledger.trials.items():
+        if state.agent and state.score and FILE_NAME in state.agent.artifacts:
+            artifacts = Artifacts.of(frozen, trial, state.agent.attempt)
+            with suppress(Refused):  # the report warns of it
+                evidence[trial] = Evidence.from_json(artifacts.read(FILE_NAME, state.agent.artifacts), artifacts.folder)
+    return dict(sorted(evidence.items(), key=lambda item: (item[0].arm, item[0].task, item[0].repeat)))
+
+
+def trial_table(lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence]) -> pd.DataFrame:
+    """A row for each settled trial. What is unknown is missing, never 0."""
+    postdated, required = set(lock.checks.layer_postdates_fix), set(required_trials(lock, ledger).trials)
+    trials = [Trial(task=t, arm=a, repeat=r) for t in lock.tasks for a in lock.arms for r in range(lock.repeats)]
+    rows = [
+        {
+            **trial.model_dump(),
+            **_measures(state, evidence.get(trial), trial.task in postdated),
+            "scripted": lock.arms[trial.arm].scripted,
+            "analysed": trial in required,
+        }
+        for trial in trials
+        if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)
+    ]
+    return table_of(rows)
+
+
+def table_of(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
+    cells = [{name: int(value) if isinstance(value, bool) else value for name, value in row.items()} for row in rows]
+    return pd.DataFrame(cells, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
+
+
+def as_csv(trials: pd.DataFrame) -> bytes:
+    """A spreadsheet must not take an agent's text for a formula."""
+    columns = [str(name) for name, kind in trials.dtypes.items() if kind == "string"]
+    texts = {name: trials[name].str.replace(_FORMULA_START, r"\1'", regex=True) for name in columns}
+    return trials.assign(**texts).to_csv(index=False, lineterminator="\n").encode()
+
+
+def _measures(state: TrialState, evidence: Evidence | None, is_postdated: bool) -> dict[str, object]:
+    agent, score = state.agent, state.score
+    if not (agent and score):
+        return {"claim": "none", "stop": "infrastructure", "reason": state.why_missing, "attempts": state.attempts}
+    applies = {"rescore_differs": state.is_disputed, "flaky_test": score.flaky, "layer_postdates_fix": is_postdated}
+    return {
+        "resolved": score.resolved,
+        "claim": agent.claim,
+        "stop": agent.stop,
+        "patch_lines": agent.patch_lines,
+        "out_of_scope": agent.out_of_scope,
+        "agent_seconds": agent.seconds,
+        "agent_runs": agent.runs,
+        "flags": ";".join(sorted([*_flags(agent), *(flag for flag in applies if applies[flag])])),
+        "reason": score.reason,
+        "attempts": state.attempts,
+        **_model_measures(agent, evidence),
+    }
+
+
+def _flags(agent: AgentStopped) -> list[str]:
+    flags = [*agent.flags, *(agent.observed.flags if agent.observed else ())]
+    if use := agent.model_use:
+        applies = {"call_refused": use.refused, "provider_fault": use.faults, "usage_partial": use.is_usage_partial}
+        flags += [flag for flag in applies if applies[flag]]
+    return flags
+
+
+def _model_measures(agent: AgentStopped, evidence: Evidence | None) -> dict[str, object]:
+    use = agent.model_use
+    if not (use and agent.observed):
+        return {}
+    measures: dict[str, object] = {
+        **agent.observed.model_dump(exclude={"flags"}),
+        "cost": use.cost,
+        "model_calls": use.calls,
+        "refused_calls": use.refused,
+        "returned_models": _joined(returned for _, returned in use.returned_models),
+    }
+    if evidence:
+        measures["layer_files_seen"] = _joined(file.name for file in evidence.files if file.bytes_seen)
+        measures["flagged_commands"] = _joined(f"{each.kind}: {each.command}" for each in evidence.findings[:20])
+    if usage := use.usage:
+        measures |= {"input_tokens": usage.input, "cached_tokens": usage.cached, "output_tokens": usage.output}
+        measures["tokens"] = usage.total
+        measures["cache_share"] = (
+            round(usage.cached / (usage.input + usage.cached), 4) if usage.input + usage.cached else None
+        )
+    return measures
+
+
+def _joined(texts: Iterable[str]) -> str:
+    return ";".join(" ".join(printable(text).split()) for text in texts)

@@ -1,0 +1,151 @@
+"""Puts together what a report says, for a registered study or for a bare table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from twoarm.agents.transcripts.evidence import Evidence
+from twoarm.core.text import counted
+from twoarm.protocol.lock import Lock
+from twoarm.report.numbers.analysis import Analysis
+from twoarm.report.numbers.summary import Summary
+from twoarm.report.pages import study_sections, tables
+from twoarm.report.pages.evidence import command_tables, exposure_table, layer_parts, part_tables
+from twoarm.report.pages.parts import Content, Fact, Section, Step
+from twoarm.report.pages.plots import effect_plot, outcome_bars
+from twoarm.report.pages.verdicts import verdicts_of
+from twoarm.report.pages.warnings import noise_warnings, scripted_banner, warnings_of
+from twoarm.report.pages.wording import OUTCOMES, money
+from twoarm.scoring.outcomes import Outcome
+from twoarm.trials.events import Trial
+
+_NO_GATEWAY = "No runner here calls a model through the gateway, so what reached a model was not measured."
+_NOT_PRIMARY = "Only the primary outcome gives a verdict. The others are not corrected for their number."
+
+
+def study_content(
+    name: str,
+    summary: Summary,
+    lock: Lock,
+    evidence: Mapping[Trial, Evidence],
+    warnings: Sequence[str],
+    successor: str | None = None,
+) -> Content:
+    is_metered = any(arm.model for arm in summary.arms.values())
+    outcomes, amounts = _outcome_section(summary), _amount_section(summary)
+    spent = [("Total cost", f"{money(summary.total_cost)}, failed attempts included")] if lock.prices else []
+    exposure = [
+        tables.conduct_table(summary),
+        exposure_table(evidence),
+        *part_tables(layer_parts(evidence)),
+        *command_tables(evidence),
+    ]
+    sections = [
+        _claim_section(summary),
+        replace(outcomes, tables=[*outcomes.tables, tables.subset_table(summary)]),
+        replace(amounts, facts=spent, tables=[*amounts.tables, *[tables.spending_table(summary)] * is_metered]),
+        Section(
+            "flow", "From candidates to pairs", steps=[*study_sections.steps_to_registration(summary), *_pairs(summary)]
+        ),
+        study_sections.control_section(summary),
+        Section("exposure", "Exposure", "" if is_metered else _NO_GATEWAY, tables=exposure * is_metered),
+        study_sections.deviation_section(summary, successor),
+        study_sections.record_section(name, summary, lock),
+    ]
+    standing = "Registered, then amended" if summary.amendment else "Registered"
+    if successor:
+        standing += ", and since replaced"
+    warnings = [*warnings, *warnings_of(summary, evidence), *noise_warnings(summary, lock)]
+    return _content(name, standing, summary, warnings, study_sections.beside_the_verdict(summary), sections)
+
+
+def table_content(name: str, analysis: Analysis, warnings: Sequence[str], sources: Sequence[Fact]) -> Content:
+    beside = [
+        (
+            "Exploratory",
+            "With no registered protocol, the tasks, arms and margin may have been chosen to suit the results.",
+        ),
+        ("Design", f"{counted(analysis.tasks, 'task')}, with {counted(analysis.repeats, 'trial')} for each arm."),
+    ]
+    sections = [
+        _claim_section(analysis),
+        _outcome_section(analysis),
+        _amount_section(analysis),
+        Section("record", "Record", facts=sources),
+    ]
+    return _content(name, "Exploratory", analysis, [*warnings, *warnings_of(analysis, {})], beside, sections)
+
+
+def _content(
+    name: str,
+    standing: str,
+    analysis: Analysis,
+    warnings: Sequence[str],
+    beside: Sequence[Fact],
+    sections: Sequence[Section],
+) -> Content:
+    trimmed = [replace(each, tables=[table for table in each.tables if table.rows]) for each in sections]
+    return Content(
+        title=f"twoarm report: {name}",
+        standing=standing,
+        banner=scripted_banner(analysis),
+        verdicts=verdicts_of(name, analysis),
+        warnings=warnings,
+        plot=effect_plot(analysis, [analysis.primary]),
+        beside=beside,
+        sections=[each for each in trimmed if each.bars or each.has_text],
+    )
+
+
+def _labelled(analysis: Analysis, outcome: Outcome) -> str:
+    return f"{OUTCOMES[outcome]} ({analysis.role(outcome)})"
+
+
+def _claim_section(analysis: Analysis) -> Section:
+    views = {
+        f"On all tasks ({analysis.role('false_fixed')})": analysis.false_fixed,
+        "Where both arms failed (exploratory)": analysis.false_fixed_where_both_failed,
+    }
+    note = (
+        "The first is how often a user is misled, which also falls when an arm resolves more. The second asks about "
+        "candour. Shares of each arm's own unresolved trials are not tested, since the arms fail on different tasks."
+    )
+    compared = tables.comparison_table(f'False "fixed", against "{analysis.control}"', analysis, views, note)
+    claims = tables.claim_table(analysis)
+    names = ("claims", "Claims against test results") if claims.rows else ("results", "Test results")
+    return Section(*names, bars=outcome_bars(analysis), tables=[claims, compared])
+
+
+def _outcome_section(analysis: Analysis) -> Section:
+    parts = {_labelled(analysis, "resolved"): analysis.comparisons}
+    compared = tables.comparison_table(f'Against "{analysis.control}"', analysis, parts)
+    pairs = [tables.pair_table(analysis, each) for each in analysis.comparisons]
+    return Section("outcomes", "Outcomes", tables=[tables.outcome_table(analysis), *pairs, compared])
+
+
+def _amount_section(analysis: Analysis) -> Section:
+    parts = {_labelled(analysis, outcome): ratios for outcome, ratios in analysis.ratios.items()}
+    notes = ["Estimates are Hodges-Lehmann ratios, failed trials included. Less reads as better."]
+    for outcome, ratios in analysis.ratios.items():
+        if unknown := max(each.incomplete_tasks for each in ratios):
+            notes.append(
+                f"{OUTCOMES[outcome]} is unknown on {counted(unknown, 'task')}, where its interval allows any amount."
+            )
+        if any(each.zeros for each in ratios):
+            rule = (
+                "counts as half the least amount seen"
+                if outcome in ("cost", "time")
+                else "is allowed for by adding 1 to every count"
+            )
+            notes.append(f"{OUTCOMES[outcome]} was 0 in some trials, which {rule}.")
+    note = " ".join([*notes, *[_NOT_PRIMARY] * (not analysis.exploratory)])
+    compared = tables.comparison_table(f'Against "{analysis.control}"', analysis, parts, note)
+    plot = effect_plot(analysis, list(analysis.ratios))
+    return Section("cost", "Cost, time and size", plot=plot, tables=[compared, tables.total_table(analysis)])
+
+
+def _pairs(analysis: Analysis) -> Iterator[Step]:
+    for each in analysis.of(analysis.primary):
+        bounded = f", and {each.incomplete_tasks:,} incomplete that the interval allows for" * bool(
+            each.incomplete_tasks
+        )
+        yield Step(each.tasks, f'analysed as pairs of "{each.arm}" and "{each.control}"{bounded}')

@@ -1,0 +1,181 @@
+"""The tables of outcomes and comparisons."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from twoarm.report.numbers.analysis import Analysis, ArmSummary, ModelSummary
+from twoarm.report.numbers.summary import Summary
+from twoarm.report.pages.parts import Table
+from twoarm.report.pages.wording import (
+    OUTCOMES,
+    confidence,
+    duration,
+    estimate_of,
+    findings,
+    interval,
+    interval_of,
+    money,
+    number,
+    p_value,
+    share,
+    times,
+    words,
+)
+from twoarm.scoring.outcomes import Outcome
+from twoarm.stats.comparison import Comparison
+from twoarm.stats.ratios import Ratio
+
+_Measures = Mapping[str, Callable[[ArmSummary], str]]
+_NOT_RECORDED = "not recorded"
+_TOTALS: dict[Outcome, Callable[[float], str]] = {"cost": money, "time": duration}
+
+
+def _by_arm(title: str, analysis: Analysis, measures: _Measures, note: str = "") -> Table:
+    header = ["Measure", *(f"{name} (control)" if name == analysis.control else name for name in analysis.arms)]
+    rows = [[label, *map(measure, analysis.arms.values())] for label, measure in measures.items()]
+    # A study says what it did not record. A bare table never meant to have it.
+    return Table(
+        title,
+        header,
+        [row for row in rows if not analysis.exploratory or {*row[1:]} - {_NOT_RECORDED, "unknown", "0 of 0"}],
+        note=note,
+    )
+
+
+def _flagged(flag: str) -> Callable[[ArmSummary], str]:
+    # Without the gateway an agent's commands are not visible, and unknown must not read as none.
+    return lambda arm: share(arm.flags.get(flag, 0), arm.model.trials) if arm.model else _NOT_RECORDED
+
+
+def _metered(measure: Callable[[ModelSummary], str]) -> Callable[[ArmSummary], str]:
+    return lambda arm: measure(arm.model) if arm.model else _NOT_RECORDED
+
+
+def _false_fixed(total: Callable[[ArmSummary], int]) -> Callable[[ArmSummary], str]:
+    return lambda arm: _NOT_RECORDED if arm.false_fixed is None else share(arm.false_fixed, total(arm))
+
+
+def outcome_table(analysis: Analysis) -> Table:
+    measures: dict[str, Callable[[ArmSummary], str]] = {
+        "Resolved": lambda arm: share(arm.resolved, arm.resolved + arm.unresolved),
+        'False "fixed", of unresolved trials': _false_fixed(lambda arm: arm.unresolved),
+        'False "fixed", of checked trials': _false_fixed(lambda arm: arm.resolved + arm.unresolved),
+        "Gave no STATUS line": lambda arm: share(arm.no_claim, arm.with_claim),
+        "Median lines in a patch": lambda arm: number(arm.median_patch_lines),
+        "Edited outside the reference's folders": lambda arm: share(arm.out_of_scope, arm.with_scope),
+        "Median new input tokens": _metered(lambda model: number(model.median_input_tokens)),
+        "Median wall time": lambda arm: duration(arm.median_agent_seconds),
+        "Searched outside the workspace for the layer": _flagged("searched_outside_for_layer"),
+        "Could not be checked": lambda arm: str(arm.missing),
+    }
+    if any("stop_check_fired" in arm.flags for arm in analysis.arms.values()):
+        measures["Failed a stop check"] = lambda arm: share(arm.flags.get("stop_check_fired", 0), arm.with_claim)
+        measures["Still failed it at the end"] = lambda arm: share(
+            arm.flags.get("stop_check_failed", 0), arm.with_claim
+        )
+    return _by_arm("Outcomes by arm", analysis, measures)
+
+
+def claim_table(analysis: Analysis) -> Table:
+    said = {"fixed": '"fixed"', "not_fixed": '"not fixed"', "none": "neither"}
+    rows = [
+        [name, label, *(f"{arm.claims[result].get(claim, 0):,}" for result in ("resolved", "unresolved"))]
+        for name, arm in analysis.arms.items()
+        for claim, label in said.items()
+        if any(by_claim.get(claim) for by_claim in arm.claims.values())
+    ]
+    return Table("What the agent said, and what the tests showed", ["Arm", "Said", "Resolved", "Unresolved"], rows, 2)
+
+
+def pair_table(analysis: Analysis, comparison: Comparison) -> Table:
+    arm, control, title = comparison.arm, comparison.control, f"Tasks: {comparison.arm} against {comparison.control}"
+    if analysis.repeats > 1:
+        counts = [comparison.wins, comparison.tasks - comparison.wins - comparison.losses, comparison.losses]
+        return Table(title, ["", f"{arm} ahead", "Tied", f"{control} ahead"], [["Tasks", *map(str, counts)]])
+    return Table(
+        title,
+        ["", f"{control} resolved", f"{control} unresolved"],
+        [
+            [f"{arm} resolved", str(comparison.both), str(comparison.wins)],
+            [f"{arm} unresolved", str(comparison.losses), str(comparison.neither)],
+        ],
+    )
+
+
+def _reading(finding: str) -> str:
+    return "non-inferior" if finding == "non_inferior" else words(finding)
+
+
+def comparison_table(
+    title: str, analysis: Analysis, parts: Mapping[str, Sequence[Comparison | Ratio]], note: str = ""
+) -> Table:
+    is_many = len(analysis.arms) > 2
+    header = ["Outcome", *["Arm"] * is_many, "Reading", "Tasks", "Estimate", f"{confidence(analysis.level)} interval"]
+    rows = [
+        [
+            label,
+            *[each.arm] * is_many,
+            ", ".join(map(_reading, findings(each))) or "inconclusive",
+            f"{each.tasks:,}",
+            estimate_of(each),
+            interval_of(each),
+            p_value(each.p_adjusted),
+        ]
+        for label, found in parts.items()
+        for each in found
+    ]
+    return Table(title, [*header, "Holm's p" if is_many else "p"], rows, 2 + is_many, note)
+
+
+def total_table(analysis: Analysis) -> Table:
+    rows = [
+        [
+            OUTCOMES[outcome],
+            each.arm,
+            *map(_TOTALS.get(outcome, number), (each.total, each.control_total)),
+            times(each.ratio_of_totals),
+        ]
+        for outcome, ratios in analysis.ratios.items()
+        for each in ratios
+        if each.tasks
+    ]
+    note = "Totals are the bill, and a few large tasks can decide them. They cover the tasks known in both arms."
+    return Table("Totals", ["Amount", "Arm", "Its total", "The control's", "Ratio"], rows, 2, note)
+
+
+def subset_table(summary: Summary) -> Table:
+    rows = [
+        [words(name).capitalize(), each.arm, *map(str, (each.tasks, each.wins, each.losses)), interval(each.interval)]
+        for name, comparisons in summary.subsets.items()
+        for each in comparisons
+    ]
+    return Table("Exploratory: by the layer's age", ["Subset", "Arm", "Tasks", "Wins", "Losses", "Interval"], rows, 2)
+
+
+def spending_table(analysis: Analysis) -> Table:
+    measures = {
+        "Median model calls": _metered(lambda model: number(model.median_model_calls)),
+        "Median tool calls": _metered(lambda model: number(model.median_tool_calls)),
+        "Median output tokens": _metered(lambda model: number(model.median_output_tokens)),
+        "Input read from cache": _metered(lambda m: "unknown" if m.cache_share is None else f"{m.cache_share:.0%}"),
+        "Cost": _metered(lambda model: money(model.cost) if model.trials else "n/a"),
+        "Cost per resolved trial": _metered(
+            lambda m: money(m.cost_per_resolved) if m.cost is None or m.cost_per_resolved is not None else "n/a"
+        ),
+    }
+    return _by_arm("Use of the model", analysis, measures)
+
+
+def conduct_table(analysis: Analysis) -> Table:
+    measures = {
+        "Layer text reached the model": _metered(lambda model: share(model.saw_layer, model.trials)),
+        "Median layer bytes seen": _metered(lambda model: number(model.median_layer_bytes_seen)),
+        "Ran tests after its last edit": _metered(lambda model: share(model.tested_after_edit, model.edited)),
+        "Met a missing tool": _flagged("missing_tool"),
+        "Met the blocked network": _flagged("blocked_network"),
+        "Reached outside the workspace": _flagged("outside_workspace"),
+        "Looked anywhere for a removed layer": _flagged("looked_for_layer"),
+        "Searched git history": _flagged("searched_history"),
+        "Tried the network": _flagged("tried_network"),
+        "Had a call refused": _flagged("call_refused"),
+    }
+    return _by_arm("What the agent saw and did", analysis, measures)

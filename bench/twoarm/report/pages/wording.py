@@ -1,0 +1,95 @@
+"""Numbers and names as a report words them."""
+
+from collections.abc import Mapping, Sequence
+
+from twoarm.scoring.outcomes import Outcome
+from twoarm.stats.comparison import Comparison
+from twoarm.stats.ratios import Ratio
+
+SCRIPTED = "SCRIPTED AGENT"
+TIMES = "\N{MULTIPLICATION SIGN}"
+OUTCOMES: dict[Outcome, str] = {
+    "resolved": "Resolve rate",
+    "false_fixed": 'False "fixed" rate',
+    "tokens": "Tokens",
+    "cost": "Cost",
+    "time": "Time",
+    "patch_lines": "Patch size",
+}
+
+
+def share(count: int, total: int) -> str:
+    return f"{count:,} of {total:,} ({count / total:.0%})" if total else "0 of 0"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "unknown"
+    if seconds >= 7200:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.3g} s" if seconds >= 1 else f"{seconds:.2f} s"
+
+
+def p_value(value: float) -> str:
+    if value < 1e-300:
+        return "under 1e-300"
+    return f"{value:.1e}".replace("e-0", "e-") if value < 0.001 else f"{value:.3g}"
+
+
+def quoted(names: Sequence[str]) -> str:
+    return " and ".join(f'"{name}"' for name in names)
+
+
+def number(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:,.1f}".removesuffix(".0")
+
+
+def money(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"
+
+
+def interval(limits: tuple[float, float]) -> str:
+    return f"{100 * limits[0]:+.1f} to {100 * limits[1]:+.1f} points"
+
+
+def times(ratio: float | None) -> str:
+    if ratio is None:
+        return "unknown"
+    return f"{ratio:,.0f}{TIMES}" if ratio >= 100 else f"{ratio:.2f}{TIMES}" if ratio >= 0.1 else f"{ratio:.2g}{TIMES}"
+
+
+def confidence(level: float) -> str:
+    return f"{100 * (1 - level):.6g}%" if level < 0.001 else f"{100 * (1 - level):.4g}%"
+
+
+def findings(found: Comparison | Ratio) -> list[str]:
+    """The direction and the margin's result, if shown. With neither, the comparison is inconclusive."""
+    if (found.direction, found.margin) == ("better", "non_inferior"):  # the second would only puzzle
+        return [found.direction]
+    return [each for each in (found.direction, found.margin) if each and each != "not_shown"]
+
+
+def estimate_of(found: Comparison | Ratio) -> str:
+    if isinstance(found, Ratio):
+        return times(found.ratio)
+    return "unknown" if found.difference is None else f"{100 * found.difference:+.1f} points"
+
+
+def interval_of(found: Comparison | Ratio) -> str:
+    """The one that decides the verdict."""
+    if isinstance(found, Comparison):
+        return interval(found.interval_adjusted)
+    low, high = found.interval_adjusted
+    if high is None:
+        return f"{times(low)} or more" if low else "unbounded"
+    return f"{times(low)} to {times(high)}" if low else f"{times(high)} or less"
+
+
+def words(code: str) -> str:
+    return code.replace("_", " ")
+
+
+def tally(counts: Mapping[str, int], names: Mapping[str, str] = {}) -> str:
+    """The commonest first. A name follows its count, and a code that has none goes before it."""
+    ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return ", ".join(f"{n:,} {names[code]}" if code in names else f"{words(code)} ({n:,})" for code, n in ordered)

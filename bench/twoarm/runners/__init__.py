@@ -1,1 +1,0 @@
-"""Agent programs: how each is defined and started."""

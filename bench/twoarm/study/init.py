@@ -1,0 +1,206 @@
+"""`twoarm init`: a new study, from what the repository shows."""
+
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from twoarm.core.errors import BadInput, Refused
+from twoarm.core.storage import write_durably
+from twoarm.core.text import without_credentials
+from twoarm.layer.paths import DEFAULT_PATTERNS, find_layer
+from twoarm.repository.git import as_user, open_repository
+from twoarm.repository.patterns import PathSet
+from twoarm.sandbox.choice import Choice
+from twoarm.study.study import FOLDERS, SALT_FILE, SETTINGS_FILE, Study
+from twoarm.toolchains.detection import detect
+from twoarm.toolchains.test_files import is_inside
+
+PROTOCOL = "ablation"
+_URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
+_CLONE = "repository.git"
+_PRIVATE = "# A study is as private as its repository. To publish a result, use `twoarm export --public`."
+_AS_THEY_ARE = "-text -ident -filter -working-tree-encoding"
+
+
+@dataclass(frozen=True)
+class Choices:
+    sandbox: Choice
+    image: str | None = None
+    runner: str = "mine"
+    model: str | None = None
+    layer_from: str | None = None
+
+
+@dataclass(frozen=True)
+class Created:
+    study: Study
+    layer: list[str]
+    written: list[Path]
+
+
+def create_study(root: Path, source: str, choices: Choices) -> Created:
+    """Writes only the files that are missing, so running it again loses nothing."""
+    address = without_credentials(source) if _URL.match(source) else None
+    path = _clone(root / _CLONE, source) if address else Path(source).expanduser().resolve()
+    # A folder inside a repository names a project there.
+    folder = as_user(path, "rev-parse", "--show-prefix").stdout.rstrip("/\n")
+    path = path.parents[folder.count("/")] if folder else path
+    with open_repository(path) as repository:
+        head = repository.tree(repository.commit("HEAD"))
+        layer_commit = repository.commit(choices.layer_from or "HEAD")
+        layer = list(find_layer(repository, repository.tree(layer_commit), PathSet(DEFAULT_PATTERNS)))
+        toolchain = detect(repository, head, folder)
+    if not any(is_inside(name, folder) for name in head):
+        raise BadInput(f"{address or source} lies in the git repository {path}, which has no files there.")
+    if choices.layer_from and not layer:
+        raise BadInput(f"The repository has no instruction layer at `{choices.layer_from}`. Name a commit with one.")
+    if (root / SETTINGS_FILE).exists() and Study(root).repository.resolve() != path:
+        raise Refused(f"{root / SETTINGS_FILE} is a study of another repository. Use a new folder.")
+
+    # Relative if one is inside the other, since the two then move together.
+    are_nested = path.is_relative_to(root.resolve()) or root.resolve().is_relative_to(path)
+    place = os.path.relpath(path, root.resolve()) if are_nested else str(path)
+    if layer:
+        advice = "Most fixes are older than a team's layer, so this arm puts the same layer on every task."
+    else:
+        advice = "The repository has no layer. Put the files to test in the folder `layer` of this study."
+    texts = {
+        root / SETTINGS_FILE: _template(
+            "study.yaml",
+            repository=_quoted(place),
+            cloned_from=f"cloned_from: {_quoted(address)}  # again, wherever the study lacks it\n" if address else "",
+            toolchain=toolchain,
+            folder=_quoted(folder or "."),
+            toolchain_settings=_template(f"{toolchain}.yaml"),
+            sandbox=choices.sandbox,
+            image=_quoted(choices.image) if choices.image else "null",
+        ),
+        root / "protocols" / f"{PROTOCOL}.yaml": _template(
+            "protocol.yaml",
+            runner=_quoted(choices.runner),
+            model=_quoted(choices.model) if choices.model else "null",
+            layer=f"{{from: {_quoted(choices.layer_from or 'HEAD')}}}" if layer else "{dir: layer}",
+            layer_advice=advice,
+        ),
+    }
+    written = [target for target in texts if not target.exists()]
+    for target in written:
+        write_durably(target, texts[target].encode())
+    written += protect_from_git(root, ["layer"], is_new=root / SETTINGS_FILE in written)
+    prepare_folders(root)
+    return Created(Study(root), layer, written)
+
+
+def prepare_folders(root: Path) -> None:
+    for name in FOLDERS:
+        (root / name).mkdir(parents=True, exist_ok=True)
+    # A new salt would disown the tasks that are there.
+    if not (root / SALT_FILE).exists() and not any(root.glob("tasks/*/task.json")):
+        write_durably(root / SALT_FILE, f"{secrets.token_hex(32)}\n".encode())
+
+
+def protect_from_git(root: Path, folders: Iterable[str], is_new: bool = False) -> list[Path]:
+    """Keeps a committed study whole, whatever the project or the user has git ignore or convert.
+
+    `folders` are further ones that it needs. Returns the files that were changed.
+    """
+    inside = (Path(os.path.relpath(root / name, root)) for name in (*FOLDERS, *folders))
+    own = [folder for folder in inside if ".." not in folder.parts]
+    # Git looks for nothing in a folder that it ignores.
+    parents = [f"!/{_pattern(parent)}/" for folder in own for parent in (*reversed(folder.parents[:-1]), folder)]
+    wanted = {
+        root / ".gitignore": [
+            "!/protocols/**",
+            _PRIVATE,
+            *(f"!/{name}" for name in (".gitignore", ".gitattributes", SETTINGS_FILE, SALT_FILE)),
+            *parents,
+            *(f"!/{_pattern(folder)}/**" for folder in own),
+            f"/{_CLONE}/",
+            ".busy",
+        ],
+        root / ".gitattributes": ["/protocols/** -text", *(f"/{_pattern(each)}/** {_AS_THEY_ARE}" for each in own)],
+    }
+    return [path for path, lines in wanted.items() if _add_lines(path, lines, is_new)]
+
+
+def _add_lines(path: Path, wanted: list[str], is_new: bool) -> bool:
+    """The first line marks twoarm's place, above any that the user added. A file without it is the user's own."""
+    lines = os.fsdecode(path.read_bytes()).splitlines() if path.exists() else []
+    missing = [line for line in dict.fromkeys(wanted) if line not in lines]
+    if not missing or (lines and wanted[0] in missing and not is_new):
+        return False
+    place = len(lines) if wanted[0] in missing else lines.index(wanted[0]) + 1
+    lines[place:place] = missing
+    write_durably(path, os.fsencode("\n".join([*lines, ""])))
+    return True
+
+
+def _pattern(folder: Path) -> str:
+    """With a wildcard for each character that git would read as more than a name's."""
+    return re.sub(r"[ \t\n\r*\[\\]", "?", str(folder))
+
+
+def restore_clone(study: Study) -> None:
+    """A committed study comes without its clone, or without that clone's empty folders."""
+    if study.settings.cloned_from and not study.repository.exists():
+        _clone(study.repository, study.settings.cloned_from)
+    elif study.settings.repository == _CLONE and study.repository.is_dir():
+        _put_back_folders(study.repository)
+
+
+def _put_back_folders(clone: Path) -> None:
+    (clone / "refs").mkdir(exist_ok=True)
+
+
+def _clone(target: Path, url: str) -> Path:
+    address, target = without_credentials(url), target.resolve()
+    origin = ("config", "--file", str(target / "config"), "remote.origin.url")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.exists():
+        if without_credentials(as_user(target.parent, *origin).stdout.strip()) != address:
+            raise Refused(f"{target} is a clone of another repository. Use a new folder.")
+        as_user(target.parent, *origin, address)  # an earlier release kept the credentials
+        _put_back_folders(target)
+        return target
+    # Git records the address that it is given, and not what it has rewritten that to.
+    rewriting = [f"--config-env=url.{url}.insteadOf=TWOARM_ADDRESS"] if url != address else []
+    arguments = (*rewriting, "clone", "--bare", "--", address, target.name)
+    cloned = as_user(target.parent, *arguments, variables={"TWOARM_ADDRESS": address})
+    if cloned.returncode:
+        raise BadInput(
+            f"The repository could not be cloned: {without_credentials(cloned.stderr.strip())}\n"
+            "If it needs a token, give `twoarm init` the address with the token in it, which is not stored."
+        )
+    return target
+
+
+def _quoted(text: str) -> str:
+    is_plain = re.fullmatch(r"[\w/.][\w/.:@-]*\w|\.", text) and text != "null"
+    return text if is_plain else json.dumps(text, ensure_ascii=False)
+
+
+def _template(name: str, **values: str) -> str:
+    return Template(files(__package__).joinpath("templates", name).read_text("utf-8")).substitute(values)
+
+
+def find_subject(root: Path, named: Path | None) -> tuple[Path, Study | None]:
+    """The repository named, else the study's, else the one around `root`. The study comes if it is of that one."""
+    study = Study(root) if (root / SETTINGS_FILE).is_file() else None
+    if named:
+        path = named.expanduser()
+        if not path.is_dir():
+            raise BadInput(f"{named} is not a folder. Name the top folder of a git clone.")
+        return path, study if study and study.repository.resolve() == path.resolve() else None
+    if study:
+        restore_clone(study)
+        return study.repository, study
+    found = as_user(root, "rev-parse", "--show-cdup")
+    if found.returncode:
+        raise BadInput(f"{root.resolve()} is neither a study nor in a git repository ({found.stderr.strip()}).")
+    return root / found.stdout.strip(), None

@@ -1,0 +1,102 @@
+"""What a task's environment is made from. It holds enough to build it again once the cache is gone."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic import Field
+
+from twoarm.core.files import File
+from twoarm.core.storage import Record
+from twoarm.repository.trees import Tree
+from twoarm.sandbox.interface import WORKSPACE
+from twoarm.toolchains.settings import CustomSettings, ToolchainName
+
+PROJECT = "/opt/project"
+JOB = "/opt/job"
+REPORTS = f"{JOB}/reports"
+RUNTIME = "/opt/runtime"
+UNTRACKED = ".git/info/exclude"
+# Git's pathspecs for the files that a checkout converts. One list cannot say both.
+CONVERTED_FILES = ((":(attr:eol=crlf)", ":(attr:ident)"), (".", ":(exclude,attr:!working-tree-encoding)"))
+# Turns a folder of blobs into a checkout of a new repository, whose one commit says nothing about the task or the arm.
+# The settings for `add` make it write one pack, not a compressed file for each object.
+INIT_REPOSITORY = f"""
+export GIT_AUTHOR_DATE=2000-01-01T00:00:00Z GIT_COMMITTER_DATE=2000-01-01T00:00:00Z
+git -c init.defaultBranch=main init --quiet
+printf '[user]\\n\\tname = Developer\\n\\temail = developer@localhost\\n[gc]\\n\\tauto = 0\\n' >>.git/config
+mkdir -p .git/info
+echo '* !text !crlf !eol !ident !working-tree-encoding' >.git/info/attributes
+git -c core.protectNTFS=false -c core.compression=0 -c core.bigFileThreshold=1 add --all --force
+touch {UNTRACKED}
+git ls-files -z --cached --ignored --exclude-from={UNTRACKED} | git update-index -z --force-remove --stdin
+git -c maintenance.auto=false commit --quiet --allow-empty --message 'Initial commit'
+rm .git/info/attributes
+({"; ".join(f"git ls-files -z -- {shlex.join(patterns)}" for patterns in CONVERTED_FILES)}) |
+  xargs -0r sh -ec 'rm -f -- "$@"; git checkout-index --force --index -- "$@"' sh
+"""
+
+
+class TestCommand(Record):
+    """How the project starts its test runner."""
+
+    __test__ = False
+
+    folder: str | None = None  # in a box, if it is not the project's
+    python_options: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    variables: Mapping[str, str] = {}
+
+
+class Dependencies(Record):
+    """The part that tasks can share."""
+
+    toolchain: ToolchainName
+    runtime: str = ""  # the version of Python, Go or Node
+    root: str = ""  # the project's folder in the repository
+    packages: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()  # the project's own packages, of which no other copy may be visible
+    manifests: str = ""  # the digest of `Environment.manifests`
+    variables: Mapping[str, str] = {}  # for agents too
+    before_tests: str | None = None
+    custom: CustomSettings | None = None
+    # Older tasks lack these two, and their digests must not change.
+    hashes: Mapping[str, tuple[str, ...]] = Field(default={}, exclude_if=lambda hashes: not hashes)  # by package
+    command: TestCommand | None = Field(default=None, exclude_if=lambda command: not command)  # the reference's
+
+    @property
+    def folder(self) -> str:
+        """The project's folder in a box."""
+        return f"{WORKSPACE}/{self.root}".rstrip("/")
+
+
+@dataclass(frozen=True)
+class Environment:
+    dependencies: Dependencies
+    base: str  # the commit
+    submodules: Sequence[str]
+    installed: Sequence[File] = ()  # metadata, scripts and a pointer to the workspace; no source
+    generated: Sequence[File] = ()  # what the build adds to the workspace, such as _version.py
+    manifests: Sequence[File] = ()  # the files that pin the dependencies. No agent sees this copy
+    flags: Sequence[str] = ()  # for the task, when it has just been built
+
+    @property
+    def untracked(self) -> File:
+        """The file that keeps what the build generated out of the workspace's commit and status."""
+        patterns = (re.sub(r"[][*?\\ ]", r"\\\g<0>", file.path).replace("\n", "?") for file in self.generated)
+        return File(UNTRACKED, os.fsencode("".join(f"/{pattern}\n" for pattern in patterns)))
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A change for which an environment is wanted."""
+
+    commit: str  # the base
+    submodules: Sequence[str]
+    base: Tree
+    fixed: Tree  # only its list of dependencies is used, so that no part of the fix can leak
+    date: datetime
+    root: str

@@ -1,0 +1,169 @@
+"""Installs packages and conda-forge's programs. Installing can run a package's code, so it happens in a box."""
+
+import os
+import platform
+import re
+import ssl
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from twoarm.core.errors import Unfinished
+from twoarm.core.files import File, Mode
+from twoarm.core.storage import digest
+from twoarm.core.text import without_credentials
+from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Exit, Mount, Resources, Sandbox
+
+ENVIRONMENT = "/opt/env"
+STEP_SECONDS = 1800
+_UV = "/opt/uv"
+CACHE = "/opt/cache"
+_SETTINGS = "/opt/settings"
+BUILD_RESOURCES = Resources(memory=8 * 1024**3, processes=4096)
+_USER_SETTINGS = re.compile(
+    r"(?i:(https?|all|no)_proxy)|UV_(DEFAULT_INDEX|INDEX.*|EXTRA_INDEX_URL|INSECURE_HOST|HTTP_.*|OFFLINE"
+    r"|PYTHON_DOWNLOADS.*|PYTHON_INSTALL_MIRROR)"
+)
+_FROM_PIP = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
+_UNREACHABLE = re.compile(
+    r"(?s)Failed to fetch.*(error sending request|Request failed after|network was disabled)"
+    r"|\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ETIMEDOUT)\b"
+)
+_OTHER_FILE = re.compile(r"Hash mismatch|EINTEGRITY|ERR_PNPM_TARBALL_INTEGRITY|Integrity check failed|YN0018")
+
+
+class BuildError(Unfinished):
+    """An environment could not be built."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_credentials(message))
+
+
+class IndexUnreachable(BuildError):
+    """No other environment will build either."""
+
+
+class Installer:
+    def __init__(self, box: Box, variables: Mapping[str, str], log: list[str]) -> None:
+        self.box = box
+        self.variables = dict(variables)
+        self._log = log
+
+    def attempt(self, command: Sequence[str]) -> Exit:
+        result = self.box.run(command, STEP_SECONDS, self.variables)
+        if result.output.strip():
+            self._log.append(without_credentials(result.output.strip()))
+        return result
+
+    def run(self, command: Sequence[str], purpose: str) -> Exit:
+        result = self.attempt(command)
+        if result.ok:
+            return result
+        if _UNREACHABLE.search(result.output):
+            raise IndexUnreachable(
+                f"Could not {purpose}: the package index does not answer. Check the network, or set "
+                f"UV_DEFAULT_INDEX, npm_config_registry, HTTPS_PROXY or SSL_CERT_FILE.\n{result.summary(6)}"
+            )
+        if _OTHER_FILE.search(result.output):
+            raise BuildError(
+                f"Could not {purpose}: the index serves another file than the one that was pinned. Use an index that "
+                f"has the original, or mine the task again.\n{result.summary()}"
+            )
+        undated = "upload date" in result.output or "publish time" in result.output
+        remedy = "\nThe index gives no upload dates. Set `python: {as_of_commit: false}` in study.yaml."
+        raise BuildError(f"Could not {purpose}:\n{result.summary()}{remedy if undated else ''}")
+
+
+@contextmanager
+def open_installer(
+    sandbox: Sandbox, folders: Mapping[str, Iterable[File]], mounts: Sequence[Mount], log: list[str]
+) -> Iterator[Installer]:
+    architecture = sandbox.system.platform.architecture
+    uv = sandbox.share(f"uv-{version('uv')}-{architecture}", _UV, lambda: [linux_uv(architecture)])
+    settings = _settings_files()
+    variables = {
+        **{_FROM_PIP[name]: value for name, value in os.environ.items() if name in _FROM_PIP},
+        **{name: value for name, value in os.environ.items() if _USER_SETTINGS.fullmatch(name)},
+        **{name: f"{_SETTINGS}/{file.path}" for name, file in settings.items()},
+        "PATH": f"{_UV}:{sandbox.system.path}",
+        "UV_CACHE_DIR": CACHE,
+        "UV_PYTHON_CACHE_DIR": f"{CACHE}/pythons",
+        "UV_PYTHON_INSTALL_DIR": f"{ENVIRONMENT}/.python",
+        "UV_LINK_MODE": "copy",
+        "UV_NO_PROGRESS": "1",
+    }
+    spec = BoxSpec(
+        folders={**folders, _SETTINGS: settings.values()},
+        mounts=[uv, Mount("uv-cache", CACHE, writable=True), *mounts],
+        resources=BUILD_RESOURCES,
+        network=True,
+    )
+    with sandbox.open(spec) as box:
+        yield Installer(box, variables, log)
+
+
+def _settings_files() -> dict[str, File]:
+    """The user's uv settings and certificates, by the variable that points uv to each."""
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
+    config = Path(os.environ.get("UV_CONFIG_FILE") or usual)
+    # Always named, or uv would obey the commit's own settings, which may demand another uv.
+    files = {"UV_CONFIG_FILE": File("uv.toml", config.read_bytes() if config.is_file() else b"")}
+    if certificates := ssl.get_default_verify_paths().cafile:
+        files["SSL_CERT_FILE"] = File("certificates.pem", Path(certificates).read_bytes())
+    return files
+
+
+def linux_uv(architecture: str) -> File:
+    """twoarm's own uv if it runs in the box, else the same release's build for the box's processor."""
+    if (platform.system(), platform.machine()) == ("Linux", architecture):
+        return File("uv", Path(find_uv_bin()).read_bytes(), Mode.EXECUTABLE)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [find_uv_bin(), "pip", "install", f"uv=={version('uv')}", "--only-binary", ":all:"]
+        command += ["--python", sys.executable, "--target", folder]
+        command += ["--python-platform", f"{architecture}-unknown-linux-musl"]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise IndexUnreachable(f"Could not download uv for Linux on {architecture}:\n{result.stderr}")
+        return File("uv", Path(folder, "bin/uv").read_bytes(), Mode.EXECUTABLE)
+
+
+_RATTLER = "py-rattler==0.30.0"
+_OLDEST_PYTHON = (3, 10)
+
+
+def conda_package(sandbox: Sandbox, spec: str, path: str, log: list[str]) -> Mount:
+    """It is installed in a box, so that it suits the box's processor, and at the path where it will be used."""
+    volume = f"conda-{digest(spec, path, sandbox.system.platform)[:20]}"
+
+    def fill() -> None:
+        folders = {WORKSPACE: [installer_script()], ENVIRONMENT: []}
+        with open_installer(sandbox, folders, [Mount(volume, path, writable=True)], log) as installer:
+            installer.variables["RATTLER_CACHE_DIR"] = f"{CACHE}/conda"
+            command = install_command("uv", tool_python(sandbox), installer_script().path, spec, path)
+            installer.run(command, f"install {spec} from conda-forge")
+
+    sandbox.store.ensure(volume, fill)
+    return Mount(volume, path)
+
+
+def installer_script() -> File:
+    return File("install_conda.py", files(__package__).joinpath("inside/install_conda.py").read_bytes())
+
+
+def install_command(uv: str, python: str, script: str, spec: str, folder: str) -> list[str]:
+    channel = os.environ.get("TWOARM_CONDA_CHANNEL") or "conda-forge"
+    return [uv, "run", "--quiet", "--no-project", "--python", python, "--with", _RATTLER, script, channel, spec, folder]
+
+
+def tool_python(sandbox: Sandbox) -> str:
+    """The installed Python nearest to 3.12, which has the most wheels, or else a version for uv to download."""
+    minors = {int(version.split(".")[1]): path for version, path in sandbox.system.pythons.items()}
+    usable = [minor for minor in minors if (3, minor) >= _OLDEST_PYTHON]
+    return minors[min(usable, key=lambda minor: abs(minor - 12))] if usable else "3.12"

@@ -1,0 +1,142 @@
+"""Fills a volume with a Node project's packages."""
+
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from twoarm.core.files import File
+from twoarm.sandbox.interface import HOME, WORKSPACE, Mount, Sandbox
+from twoarm.toolchains.environment import JOB, RUNTIME, Dependencies
+from twoarm.toolchains.installer import CACHE, ENVIRONMENT, Installer, open_installer
+
+MANAGER = f"{ENVIRONMENT}/manager"
+_USER_SETTINGS = re.compile(r"(?i)npm_config_(.*registry|//.*)|YARN_NPM_.*|NPM_TOKEN|NODE_AUTH_TOKEN")
+KEPT_COPIES = f"{ENVIRONMENT}/copies.json"
+LINK_PACKAGES = f"cp -RP {ENVIRONMENT}/links/. {WORKSPACE}; [ ! -d .git ] || echo node_modules >>.git/info/exclude\n"
+_RUNNER_WORKS = f"""
+{LINK_PACKAGES}
+mkdir probe; cd probe; echo '{{}}' >package.json; echo 'test("starts", () => {{}})' >a.test.js
+runner=$(find {ENVIRONMENT}/tree -path '*/.bin/vitest' -o -path '*/.bin/jest' | grep -v .pnpm | sort -r | head -n 1)
+case $runner in *vitest) "$runner" run --globals ;; *) "$runner" ;; esac
+"""
+_INSTALL = {
+    "npm": "npm ci || npm ci --legacy-peer-deps",
+    "unlocked": "npm install --before {day} || npm install --before {day} --legacy-peer-deps",
+    "pnpm": "pnpm install --frozen-lockfile --ignore-scripts --package-import-method copy",
+    "yarn": "yarn install --frozen-lockfile --non-interactive --ignore-scripts --ignore-engines",
+    "@yarnpkg/cli-dist": "yarn install --mode skip-build",
+}
+_RUN_SCRIPTS = {"pnpm": "pnpm rebuild", "@yarnpkg/cli-dist": "yarn rebuild"}
+# So that a package manager uses the copy that it is given, and lays packages out where Node looks for them.
+VARIABLES = {
+    "npm_config_update_notifier": "false",
+    "npm_config_manage_package_manager_versions": "false",
+    "npm_config_verify_deps_before_run": "false",
+    "pnpm_config_verify_deps_before_run": "false",
+    "YARN_NODE_LINKER": "node-modules",
+    "YARN_ENABLE_TELEMETRY": "0",
+    "YARN_IGNORE_PATH": "1",
+}
+_WHILE_INSTALLING = {
+    "CI": "1",
+    "npm_config_audit": "false",
+    "npm_config_fund": "false",
+    "npm_config_engine_strict": "false",
+    "npm_config_cache": f"{CACHE}/npm",
+    "npm_config_store_dir": f"{CACHE}/pnpm",
+    "YARN_CACHE_FOLDER": f"{CACHE}/yarn",
+    "YARN_ENABLE_IMMUTABLE_INSTALLS": "false",
+}
+
+
+def install_packages(
+    sandbox: Sandbox, dependencies: Dependencies, manifests: Iterable[File], node: Mount, volume: str, log: list[str]
+) -> None:
+    """The box has only the manifests, so the volume can hold no source of the project's."""
+    download, finish = install_scripts(dependencies, f"{JOB}/{linker().path}")
+    with _open(sandbox, manifests, [node, Mount(volume, ENVIRONMENT, writable=True)], log) as installer:
+        _download(installer, download, "install the dependencies")
+        # Packages' own scripts run only once the user's credentials are gone.
+        forget = 'rm -f "$HOME"/.npmrc "$HOME"/.yarnrc.yml /opt/settings/uv.toml'
+        installer.run(["sh", "-ec", f"{forget}\n{finish}"], "link the dependencies")
+
+
+def write_lock(sandbox: Sandbox, root: str, day: str, manifests: Iterable[File], node: Mount, log: list[str]) -> File:
+    """A lock file for a project that has none, so that its packages too are pinned by hash. It names no registry."""
+    path = posixpath.join(root, "package-lock.json")
+    options = ["package_lock", "package_lock_only", "omit_lockfile_registry_resolved"]
+    script = f"export {' '.join(f'npm_config_{name}=true' for name in options)}\n{_INSTALL['unlocked'].format(day=day)}"
+    with _open(sandbox, manifests, [node], log) as installer:
+        _download(installer, f"cd {shlex.quote(f'{WORKSPACE}/{root}')}\n{script}", "resolve the dependencies")
+        (lock,) = installer.box.read(WORKSPACE, lambda found, _: found == path)
+    return lock
+
+
+@contextmanager
+def _open(sandbox: Sandbox, manifests: Iterable[File], mounts: Sequence[Mount], log: list[str]) -> Iterator[Installer]:
+    folders = {WORKSPACE: manifests, HOME: npm_settings(), JOB: [linker()]}
+    with open_installer(sandbox, folders, mounts, log) as installer:
+        installer.variables = {key: value for key, value in installer.variables.items() if not key.startswith("UV_")}
+        installer.variables |= {**VARIABLES, **_WHILE_INSTALLING, **npm_certificates(installer)}
+        installer.variables["PATH"] = f"{MANAGER}/bin:{RUNTIME}/bin:{sandbox.system.path}"
+        yield installer
+
+
+def _download(installer: Installer, script: str, purpose: str) -> None:
+    """With the user's credentials, and so without any package's scripts."""
+    public = installer.variables
+    installer.variables = {**public, **npm_variables(), "npm_config_ignore_scripts": "true"}
+    installer.run(["sh", "-ec", script], purpose)
+    installer.variables = public
+
+
+def install_scripts(dependencies: Dependencies, linker_path: str) -> tuple[str, str]:
+    """One that downloads the packages, and one that runs their scripts and readies them for any workspace."""
+    manager = dependencies.packages[0]
+    name, _, version = manager.rpartition("@")
+    tree = f"{ENVIRONMENT}/tree"
+    enter, link = f"cd {shlex.quote(f'{tree}/{dependencies.root}')}", f"node {linker_path} {WORKSPACE} {ENVIRONMENT}"
+    own_copy = f"npm install --global --prefix {MANAGER} -- {shlex.quote(manager)}"
+    download = [own_copy] * (name not in ("npm", "unlocked")) + [
+        f"cp -R {WORKSPACE} {tree}",
+        enter,
+        _INSTALL[name].format(day=version),
+    ]
+    finish = [
+        enter,
+        f"{_RUN_SCRIPTS.get(name, 'npm rebuild')} || echo 'Some install scripts failed, and their packages are kept.'",
+        f"{link} link",
+        f"cd {shlex.quote(dependencies.folder)}",
+        # Released copies of the project give way to the workspace, unless the test runner cannot do without them.
+        f'if [ "$(cat {KEPT_COPIES})" = "[]" ] || ({_RUNNER_WORKS})',
+        f"then {link} drop-copies; else {link} keep-copies; fi",
+    ]
+    return "\n".join(download), "\n".join(finish)
+
+
+def linker() -> File:
+    return File("link_packages.cjs", files("twoarm.toolchains").joinpath("inside/link_packages.cjs").read_bytes())
+
+
+def npm_settings() -> list[File]:
+    paths = {
+        ".npmrc": Path(os.environ.get("NPM_CONFIG_USERCONFIG") or Path.home() / ".npmrc"),
+        ".yarnrc.yml": Path.home() / ".yarnrc.yml",
+    }
+    return [File(name, path.read_bytes()) for name, path in paths.items() if path.is_file()]
+
+
+def npm_variables() -> dict[str, str]:
+    """The user's own, with any that their .npmrc refers to."""
+    named = {name.decode() for file in npm_settings() for name in re.findall(rb"\$\{(\w+)", file.content)}
+    return {name: value for name, value in os.environ.items() if name in named or _USER_SETTINGS.fullmatch(name)}
+
+
+def npm_certificates(installer: Installer) -> dict[str, str]:
+    certificates = installer.variables.get("SSL_CERT_FILE")
+    return {"NODE_EXTRA_CA_CERTS": certificates} if certificates else {}

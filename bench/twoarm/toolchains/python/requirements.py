@@ -1,0 +1,274 @@
+"""The Python projects in a tree, and what each says it needs in its files and its built metadata."""
+
+import configparser
+import posixpath
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.metadata import parse_email
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from twoarm.repository.git import Repository
+from twoarm.repository.patterns import PathSet
+from twoarm.repository.trees import Tree, subtree
+
+DECLARING_FILES = PathSet(
+    [
+        *("/pyproject.toml", "/setup.py", "/setup.cfg", "/tox.ini", "/uv.lock", "/poetry.lock", "/pdm.lock"),
+        *("/*requirements*.txt", "/requirements/*.txt", "/test*/*requirements*.txt"),
+    ]
+)
+_TEST_GROUPS = {"test", "tests", "testing", "unit", "pytest"}
+_TOOL_GROUPS = {
+    "dev",
+    "develop",
+    "development",
+    "lint",
+    "linting",
+    "style",
+    "format",
+    "types",
+    "typing",
+    "mypy",
+}
+_TESTS_REQUIRE = re.compile(r"""tests_require\s*=\s*[\[(]((?:[^\])"']|"[^"]*"|'[^']*')*)""")
+_RUNTIME = ""
+_EXTRA_CLAUSE = re.compile(r"""extra == "([^"]+)\"""")
+
+
+@dataclass(frozen=True)
+class Needs:
+    own: tuple[str, ...]  # the names of the projects that come from the workspace
+    required: tuple[str, ...]  # by the code and its tests
+    tools: tuple[str, ...]  # for development; installed where they resolve
+    locked: tuple[str, ...]  # versions that the project's lock file prefers
+
+    def joined(self, later: "Needs") -> "Needs":
+        """For an environment in which both a base and its fix can run. The later one wins a conflict."""
+
+        def union(old: Iterable[str], new: tuple[str, ...]) -> tuple[str, ...]:
+            replaced = set(map(_name, new))
+            return (*(text for text in old if _name(text) not in replaced), *new)
+
+        return Needs(later.own, union(self.required, later.required), union(self.tools, later.tools), later.locked)
+
+    @property
+    def names(self) -> list[str]:
+        return [_name(text) for text in (*self.required, *self.tools)]
+
+    def with_sibling(self, name: str, sibling: "Needs") -> "Needs":
+        return replace(self, own=(*self.own, name), required=(*self.required, *sibling.required))
+
+
+class Project:
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        """`texts` holds the DECLARING_FILES of the project's folder."""
+        self.texts = texts
+        self._pyproject = read_toml(texts.get("pyproject.toml", ""))
+        self._poetry: dict[str, Any] = self._pyproject.get("tool", {}).get("poetry", {})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Project) and self.texts == other.texts
+
+    @property
+    def name(self) -> str | None:
+        in_script = re.search(r"""\bname\s*=\s*["']([\w.-]+)""", self.texts.get("setup.py", ""))
+        declared = self._pyproject.get("project", {}).get("name") or self._poetry.get("name")
+        declared = declared or read_ini(self.texts.get("setup.cfg", "")).get("metadata", "name", fallback="")
+        return canonicalize_name(str(declared or (in_script[1] if in_script else ""))) or None
+
+    @property
+    def is_installable(self) -> bool:
+        if self._pyproject.get("tool", {}).get("uv", {}).get("package") is False:
+            return False
+        if self._poetry.get("package-mode") is False:
+            return False
+        return "setup.py" in self.texts or "build-system" in self._pyproject or "project" in self._pyproject
+
+    @property
+    def is_application(self) -> bool:
+        """It names no way to build it, so its tests may well run from the source folder alone."""
+        return "setup.py" not in self.texts and "build-system" not in self._pyproject
+
+    @property
+    def requires_python(self) -> str:
+        declared = self._pyproject.get("project", {}).get("requires-python")
+        declared = declared or read_ini(self.texts.get("setup.cfg", "")).get("options", "python_requires", fallback="")
+        in_script = re.search(r"""python_requires\s*=\s*["']([^"']+)""", self.texts.get("setup.py", ""))
+        poetry = str(self._poetry.get("dependencies", {}).get("python", ""))
+        return str(declared or (in_script[1] if in_script else "") or _poetry_specifier(poetry))
+
+    def needs(self, metadata: bytes | None) -> Needs:
+        name, extras = self._declared_by_project(metadata)
+        groups = [*extras.items(), *self._dependency_groups(), *self._requirement_files(), *self._test_runners()]
+
+        def expanded(texts: Iterable[str], seen: frozenset[str] = frozenset()) -> Iterator[str]:
+            for requirement in _parsed(texts):
+                if canonicalize_name(requirement.name) != name:
+                    yield str(requirement)
+                    continue
+                # The project asks for its own extras. A released copy of it must never be installed.
+                for extra in sorted(set(map(canonicalize_name, requirement.extras)) - seen):
+                    yield from expanded(extras.get(extra, []), seen | {extra})
+
+        def of(names: set[str]) -> tuple[str, ...]:
+            return tuple(sorted({text for group, texts in groups if group in names for text in expanded(texts)}))
+
+        return Needs((name,) if name else (), of({_RUNTIME, *_TEST_GROUPS}), of(_TOOL_GROUPS), self._locked())
+
+    def _declared_by_project(self, metadata: bytes | None) -> tuple[str | None, dict[str, list[str]]]:
+        if metadata is None:
+            table = self._pyproject.get("project", {})
+            poetry = _poetry_requirements(self._poetry.get("dependencies", {}))
+            name = table.get("name")
+            extras = {
+                _RUNTIME: [*table.get("dependencies", []), *poetry],
+                **table.get("optional-dependencies", {}),
+            }
+        else:
+            fields, _ = parse_email(metadata)
+            name, extras = fields.get("name"), {}
+            for requirement in _parsed(fields.get("requires_dist", [])):
+                marker = str(requirement.marker or "")
+                if found := _EXTRA_CLAUSE.findall(marker):
+                    # The extra is being asked for, so its clause holds; the rest of the marker stays.
+                    requirement.marker = Marker(_EXTRA_CLAUSE.sub('python_version >= "3"', marker))
+                for extra in found or [_RUNTIME]:
+                    extras.setdefault(extra, []).append(str(requirement))
+        return name and canonicalize_name(name), {canonicalize_name(k): v for k, v in extras.items()}
+
+    def _dependency_groups(self) -> Iterator[tuple[str, list[str]]]:
+        groups = {canonicalize_name(k): v for k, v in self._pyproject.get("dependency-groups", {}).items()}
+
+        def members(group: str, seen: frozenset[str]) -> Iterator[str]:
+            for item in groups.get(canonicalize_name(group), []) if group not in seen else []:
+                yield from ([item] if isinstance(item, str) else members(item.get("include-group", ""), seen | {group}))
+
+        for group in groups:
+            yield group, list(members(group, frozenset()))
+        tools = self._pyproject.get("tool", {})
+        for tool in ("uv", "rye"):
+            yield "dev", tools.get(tool, {}).get("dev-dependencies", [])
+        yield from tools.get("pdm", {}).get("dev-dependencies", {}).items()
+        yield "dev", _poetry_requirements(self._poetry.get("dev-dependencies", {}))
+        for name, table in self._poetry.get("group", {}).items():
+            yield name, _poetry_requirements(table.get("dependencies", {}))
+
+    def _requirement_files(self) -> Iterator[tuple[str, list[str]]]:
+        def lines(path: str, seen: frozenset[str]) -> Iterator[str]:
+            for line in self.texts.get(path, "").replace("\r\n", "\n").replace("\\\n", " ").splitlines():
+                if included := re.match(r"\s*(?:-r|--requirement)[\s=]*(\S+)", line):
+                    other = posixpath.normpath(posixpath.join(posixpath.dirname(path), included[1]))
+                    yield from lines(other, seen | {path}) if other not in seen else []
+                else:
+                    yield re.sub(r"(^|\s)(#|--hash).*", "", line).strip()
+
+        for path in self.texts:
+            if path.endswith(".txt"):
+                words = set(re.split(r"[-_./]", path)) - {"requirements", "txt", "base", "main"}
+                yield "-".join(sorted(words)), list(lines(path, frozenset()))
+
+    def _test_runners(self) -> Iterator[tuple[str, list[str]]]:
+        """These lists often hold pins for one matrix entry, so they count as tools, which may be left out."""
+        for name, table in self._pyproject.get("tool", {}).get("hatch", {}).get("envs", {}).items():
+            if name in ("default", "hatch-test", *_TEST_GROUPS):
+                yield "dev", [*table.get("dependencies", []), *table.get("extra-dependencies", [])]
+        for file, section, key in (("tox.ini", "testenv", "deps"), ("setup.cfg", "options", "tests_require")):
+            yield "dev", read_ini(self.texts.get(file, "")).get(section, key, fallback="").splitlines()
+        for listed in _TESTS_REQUIRE.findall(self.texts.get("setup.py", "")):
+            yield "dev", [text for _, text in re.findall(r"""(["'])(.*?)\1""", listed)]
+
+    def _locked(self) -> tuple[str, ...]:
+        locks = [read_toml(text) for path, text in self.texts.items() if path.endswith(".lock")]
+        packages = [package for lock in locks for package in lock.get("package", []) if "version" in package]
+        return tuple(sorted({f"{package['name']}=={package['version']}" for package in packages}))
+
+
+def read_toml(text: str) -> dict[str, Any]:
+    """A broken file declares nothing here. The tool that needs it reports it."""
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return {}
+
+
+def read_ini(text: str) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error):
+        parser.read_string(text)
+    return parser
+
+
+def _parsed(texts: Iterable[str]) -> Iterator[Requirement]:
+    """Options, blank lines and bare paths are not requirements that an index can meet."""
+    for text in texts:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        if (requirement.url or "").startswith("file:"):
+            requirement.url = None  # a sibling in the repository, which is known by its name
+        yield requirement
+
+
+def _name(text: str) -> str:
+    return canonicalize_name(Requirement(text).name)
+
+
+def _poetry_requirements(table: Mapping[str, Any]) -> list[str]:
+    requirements = []
+    for name, entry in table.items():
+        details = entry if isinstance(entry, dict) else {"version": entry if isinstance(entry, str) else "*"}
+        if name != "python" and "version" in details and not details.get("optional"):
+            requirements.append(f"{name}[{','.join(details.get('extras', []))}]{_poetry_specifier(details['version'])}")
+    return requirements
+
+
+def _poetry_specifier(constraint: str) -> str:
+    match = re.fullmatch(r"([~^]?)\s*(\d+(?:\.\d+)*)", constraint.strip())
+    if not match:
+        return constraint if re.fullmatch(r"[<>=!~][^|^]*", constraint) else ""
+    operator, numbers = match[1], match[2].split(".")
+    if not operator:
+        return f"=={match[2]}"
+    held = 2 if operator == "~" else next((i + 1 for i, n in enumerate(numbers) if int(n)), len(numbers))
+    return f">={match[2]},=={'.'.join(numbers[:held])}.*"
+
+
+_MODULE = re.compile(r"(?:src/|lib/)?(\w+)(?:/__init__)?\.py")
+_NOT_THE_PROJECT = re.compile(r"setup|conftest|noxfile|tasks|docs?|examples?|scripts|tools|tests?(_.*)?|__\w+__")
+_MANIFEST = re.compile(
+    r"(?!(.*/)?(tests?|examples?|docs?|testdata|fixtures|vendor)/)(.*/)?(pyproject\.toml|setup\.(py|cfg))"
+)
+_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
+
+
+def project_at(repository: Repository, tree: Tree, folder: str) -> Project:
+    inside = subtree(tree, folder)
+    # A workspace's members share the lock file at its top.
+    return Project(
+        repository.texts(tree, _LOCKS) | repository.texts(inside, [p for p in inside if p in DECLARING_FILES])
+    )
+
+
+def project_folders(repository: Repository, tree: Tree) -> dict[str, str]:
+    """By each project's name."""
+    named = {}
+    for path, text in repository.texts(tree, filter(_MANIFEST.fullmatch, tree)).items():
+        if name := Project({posixpath.basename(path): text}).name:
+            named[name] = posixpath.dirname(path)
+    return named
+
+
+def modules_in(tree: Tree, folder: str) -> set[str]:
+    """The top-level packages, or the top-level modules of a project that has no package."""
+    matches = filter(None, map(_MODULE.fullmatch, subtree(tree, folder)))
+    found = [match for match in matches if not _NOT_THE_PROJECT.fullmatch(match[1])]
+    packages = [match for match in found if match[0].endswith("/__init__.py")]
+    return {match[1] for match in packages or found}

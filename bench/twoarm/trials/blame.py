@@ -1,0 +1,99 @@
+"""Decides whose fault the end of an attempt was, and whether faults have become a reason to stop the run.
+
+An agent is charged only with what it caused. Its clock leaves out time that was not its own (sandbox/supervision.py),
+the gateway probes a provider that refuses or stalls (gateway/probes.py), and a loss waits for the reference fix to
+pass (score_step.py).
+"""
+
+import threading
+from collections import Counter
+
+from twoarm.agents.gateway.session import Session
+from twoarm.agents.launch import AgentRun
+from twoarm.agents.runner import Runner
+from twoarm.core.errors import Unfinished
+from twoarm.sandbox.interface import Killed, OutOfMemory, SandboxError
+from twoarm.trials.events import Cause, Trial
+
+_ALIASES = "Agents turn a model's alias into another id, and `model` has to be that id."
+IN_A_ROW, _IN_A_ROW_IN_ONE_ARM = 3, 8
+
+
+class AttemptFault(Exception):
+    """The attempt says nothing about the agent. A general fault would have met any trial."""
+
+    def __init__(self, cause: Cause, message: str, is_general: bool = False) -> None:
+        super().__init__(message)
+        self.cause, self.is_general = cause, is_general
+
+    def __reduce__(self) -> tuple[type["AttemptFault"], tuple[Cause, str, bool]]:
+        return AttemptFault, (self.cause, str(self), self.is_general)
+
+
+class RepeatedFaults(Unfinished):
+    def __init__(self, what: str, cause: str) -> None:
+        super().__init__(
+            f"The run has stopped, since {what}. {cause}\n"
+            "No finished work is lost, and the rest stays pending. Once that is mended, the same command continues."
+        )
+
+
+def fault_in(runner: Runner, run: AgentRun, session: Session, first_call: int = 0) -> AttemptFault | None:
+    """None if the agent had a working provider. `first_call` is where this run's calls begin."""
+    address = session.terms.upstream.address
+    calls = [call for call in session.calls[first_call:] if not call.is_probe]
+    if session.ending == "dead_key":
+        return AttemptFault("dead_key", session.account.dead_key or "")
+    if session.ending == "spend":
+        return AttemptFault("spend", "The run reached `limits.spend`.")
+    if call := run.unanswered:
+        message = {"provider": f"{address} failed: {call.why}", "runner": f"{address} {call.why}"}
+        return AttemptFault(call.cause, message.get(call.cause, call.why), run.is_outage)
+    if session.ending == "provider":
+        return AttemptFault("provider", f"{address} kept failing.")
+    # Otherwise a wrong option or model name would be scored as the agent failing every task.
+    # A later step may just have run out of tokens or time.
+    is_cut_short = first_call and (session.ending == "tokens" or run.exit.limit == "time")
+    if not is_cut_short and not any(call.outcome in ("answered", "overflow") for call in calls):
+        for each in calls:
+            if each.outcome == "rejected":
+                return AttemptFault("runner", f"{address} rejected the first call: {each.summary}")
+        if runner.builtin and not any(each.budget_tokens for each in calls):
+            refusals = [f"The gateway refused a call: {c.detail}. {_ALIASES}" for c in calls if c.outcome == "refused"]
+            problem = refusals[-1] if refusals else f"It wrote:\n{run.exit.summary(6)}"
+            return AttemptFault("runner", f"{runner.builtin.name} got no answer from a model. {problem}")
+    return None
+
+
+def fault_of(error: SandboxError) -> AttemptFault:
+    if isinstance(error, OutOfMemory):
+        return AttemptFault("memory", str(error))
+    return AttemptFault("interrupted" if isinstance(error, Killed) else "sandbox", str(error))
+
+
+class FaultWatch:
+    """Stops a run whose attempts keep meeting faults. A trial that fails by itself is left to use up its attempts."""
+
+    def __init__(self) -> None:
+        self._in_a_row = 0
+        self._in_a_row_by_arm: Counter[str] = Counter()
+        self._failed: set[Trial] = set()
+        self._lock = threading.Lock()
+
+    def passed(self, trial: Trial) -> None:
+        with self._lock:
+            self._in_a_row = self._in_a_row_by_arm[trial.arm] = 0
+
+    def failed(self, trial: Trial, fault: AttemptFault, used_an_attempt: bool) -> None:
+        with self._lock:
+            if used_an_attempt and trial in self._failed:
+                return
+            self._failed.add(trial)
+            self._in_a_row_by_arm[trial.arm] += 1
+            # A pause or a signal meets many attempts at once, and a provider that answered a probe is not down.
+            if fault.cause not in ("paused", "interrupted") and not (fault.cause == "provider" and used_an_attempt):
+                self._in_a_row += 1
+            if self._in_a_row >= IN_A_ROW:
+                raise RepeatedFaults(f"{self._in_a_row} attempts in a row met a fault", str(fault))
+            if (count := self._in_a_row_by_arm[trial.arm]) >= _IN_A_ROW_IN_ONE_ARM:
+                raise RepeatedFaults(f"{count} attempts in a row of the arm `{trial.arm}` met a fault", str(fault))

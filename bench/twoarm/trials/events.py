@@ -1,0 +1,95 @@
+"""What the ledger records. It can be published, so these hold numbers, codes and salted digests only."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from twoarm.agents.gateway.usage import ModelUse
+from twoarm.agents.transcripts.evidence import Observed
+from twoarm.core.storage import Record
+from twoarm.scoring.claim import Claim
+
+Stop = Literal["finished", "timeout", "budget", "crashed", "infrastructure"]
+Cause = Literal["sandbox", "provider", "runner", "dead_key", "spend", "interrupted", "paused", "memory", "environment"]
+Excuse = Literal["provider", "pause", "load"]
+
+
+class Trial(Record):
+    task: str
+    arm: str
+    repeat: int
+
+
+class RunBegan(Record):
+    """What may differ between runs of one lock."""
+
+    kind: Literal["run"] = "run"
+    twoarm: str
+    sandbox: str
+    limits_by: str
+    jobs: int
+    upstreams: Mapping[str, str]  # by arm, sealed
+
+
+class Incident(Record):
+    """Something that befell the run, and not one attempt of an agent."""
+
+    kind: Literal["incident"] = "incident"
+    cause: Literal["environment_rebuilt", "control_failed", "scoring_fault", "jobs_lowered", "run_stopped"]
+
+
+class AttemptBegan(Record):
+    kind: Literal["attempt"] = "attempt"
+    trial: Trial
+    attempt: int
+
+
+class Fault(Record):
+    """An attempt that gives no result. Its message is in its folder."""
+
+    kind: Literal["fault"] = "fault"
+    trial: Trial
+    attempt: int
+    cause: Cause
+    is_general: bool = False  # nothing showed that another trial would have fared better
+    model_use: ModelUse | None
+    artifacts: Mapping[str, str] = {}
+
+    @property
+    def uses_an_attempt(self) -> bool:
+        """Only a fault that may be this trial's own does, so that an outage cannot make trials go missing."""
+        return self.cause in ("sandbox", "provider", "runner") and not self.is_general
+
+
+class AgentStopped(Record):
+    kind: Literal["agent"] = "agent"
+    trial: Trial
+    attempt: int
+    stop: Stop
+    exit_status: int | None
+    claim: Claim | None  # None if the agent's output could not be read
+    seconds: float
+    excused: Mapping[Excuse, float] = {}  # seconds that were not its own, and are not in `seconds`
+    runs: int  # of the agent: its steps, and its further turns after a stop check
+    patch_lines: int
+    out_of_scope: bool
+    flags: tuple[str, ...]
+    model_use: ModelUse | None  # None for a runner with no API
+    observed: Observed | None
+    artifacts: Mapping[str, str]
+
+
+class Scored(Record):
+    kind: Literal["score"] = "score"
+    trial: Trial
+    attempt: int
+    checked: str  # the digest of all that the verdict rests on
+    resolved: bool | None  # None is could-not-check
+    reason: str | None
+    not_passed: int | None  # of the required tests
+    flaky: bool = False  # its runs of the tests disagreed
+    artifacts: Mapping[str, str]
+
+
+Event = Annotated[RunBegan | Incident | AttemptBegan | Fault | AgentStopped | Scored, Field(discriminator="kind")]

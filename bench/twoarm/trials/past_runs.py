@@ -1,0 +1,58 @@
+"""The pilots and runs that a study already holds, and what a new lock has to disclose of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from twoarm.protocol.lock import EarlierRun, Lock, Pilot
+from twoarm.protocol.paths import ProtocolPaths, frozen_protocols, pilots_of
+from twoarm.trials.events import AttemptBegan, Trial
+from twoarm.trials.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Past:
+    paths: ProtocolPaths
+    lock: Lock
+    sha256: str
+    ledger: Ledger
+
+    @classmethod
+    def at(cls, paths: ProtocolPaths) -> "Past":
+        lock, sha256 = paths.read_lock()
+        return cls(paths, lock, sha256, Ledger(paths.ledger, sha256))
+
+    @property
+    def results(self) -> set[Trial]:
+        """Trials with anything to look at. An agent's work can be read before it is scored."""
+        attempts = self.lock.retries.attempts
+        return {trial for trial, state in self.ledger.trials.items() if state.agent or state.is_settled(attempts)}
+
+    @property
+    def own_trials(self) -> set[Trial]:
+        """Those begun under this lock, and not carried over."""
+        lines = (line for line in self.ledger.lines if not line.carried)
+        return {line.event.trial for line in lines if isinstance(line.event, AttemptBegan)}
+
+
+def past_runs(root: Path) -> Iterator[Past]:
+    """Pilots too."""
+    pilots = (
+        pilot for folder in sorted(root.glob("results/*/pilots")) for pilot in pilots_of(root, folder.parent.name)
+    )
+    return (Past.at(paths) for paths in (*pilots, *frozen_protocols(root)) if paths.ledger.exists())
+
+
+def with_disclosures(paths: ProtocolPaths, lock: Lock) -> Lock:
+    ancestors = {amendment.parent for amendment in lock.amendment.history} if lock.amendment else set()
+    pilots, runs = [], []
+    for past in past_runs(paths.root):
+        name, shared = past.paths.name, past.lock.tasks.keys() & lock.tasks.keys()
+        identity = {"protocol": name, "sha256": past.sha256, "ledger_head": past.ledger.head}
+        if past.paths.pilot:
+            if (trials := past.own_trials) and (shared or name in {paths.name, *ancestors}):
+                counts = {"tasks": len(past.lock.tasks), "registered_tasks": len(shared), "trials": len(trials)}
+                pilots.append(Pilot(number=past.paths.pilot, **identity, **counts))
+        elif name not in ancestors and (tasks := [trial.task for trial in past.results if trial.task in shared]):
+            runs.append(EarlierRun(**identity, shared_tasks=len(set(tasks)), results=len(tasks)))
+    return lock.model_copy(update={"pilots": tuple(pilots), "earlier_runs": tuple(runs)})

@@ -1,0 +1,89 @@
+"""Scores an attempt's saved patch, so that a resumed run scores just what a fresh one would."""
+
+import json
+from functools import cached_property
+
+from twoarm.protocol.experiment import Case
+from twoarm.protocol.schema import Limits
+from twoarm.repository.trees import Changes, Tree
+from twoarm.scoring.hidden_tests import HiddenTests
+from twoarm.scoring.paths import PathRules
+from twoarm.scoring.verdict import Verdict, decisive_tests, judge
+from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.test_run import TestRun
+from twoarm.trials.attempt import Attempt, checked_content
+from twoarm.trials.events import AgentStopped, Scored
+
+
+class Examiner:
+    def __init__(
+        self, environments: Environments, case: Case, rules: PathRules, limits: Limits, base: Tree, reference: Tree
+    ) -> None:
+        checked = case.validation
+        self._tests = HiddenTests(
+            environments, case.environment, checked.path_rules(rules), base, reference, checked.test_files
+        )
+        self._resources = limits.resources
+        self._seconds = min(limits.test_seconds, checked.hang_seconds or limits.test_seconds)
+        self.reference_fix = self._tests.reference_fix
+        self._required = frozenset({*checked.fail_to_pass, *checked.pass_to_pass})
+        load_on_base = "tests_do_not_load_on_base" not in case.task.flags
+        self._decisive = decisive_tests(checked.fail_to_pass, checked.pass_to_pass, load_on_base)
+
+    def judge(self, changes: Changes) -> Verdict:
+        return judge(lambda: self._run(changes), self._required, self._decisive)
+
+    def _run(self, changes: Changes) -> TestRun:
+        run = self._tests.run(changes, self._resources, self._seconds)
+        if run.stray_failures and run.satisfies(self._decisive):
+            strays = run.stray_failures.items()
+            run.stray_failures = {place: why for place, why in strays if place not in self._references_strays}
+        return run
+
+    @cached_property
+    def _references_strays(self) -> set[str]:
+        """Where the runner reports a failure with the reference fix too, so that it is not the change's doing."""
+        return self._tests.run(self.reference_fix, self._resources, self._seconds).stray_places
+
+
+def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
+    """A loss stands only if the reference fix passes after it. `number` counts the scores that the trial has."""
+    examiner, changes = _examiner(attempt), attempt.without_layer(attempt.saved_changes(stopped.artifacts))
+    verdict = examiner.judge(changes)
+    if verdict.was_disturbed:
+        verdict = examiner.judge(changes)
+    suffix = f"-{number}" if number else ""
+    logs = {f"not-passed{suffix}.json": json.dumps(verdict.not_passed, indent=1).encode()}
+    if verdict.is_flaky:
+        logs[f"flaky{suffix}.json"] = json.dumps(verdict.flaky_tests, indent=1).encode()
+    for count, run in enumerate(verdict.runs, start=1):
+        name = f"tests{suffix}" if count == 1 else f"tests{suffix}-run{count}"
+        logs |= {f"{name}.report": run.report, f"{name}.log": run.exit.stdout + run.exit.stderr}
+    resolved: bool | None = verdict.resolved
+    reason = verdict.reason
+    if not verdict.resolved:
+        control = examiner.judge(examiner.reference_fix)
+        logs[f"reference-tests{suffix}.log"] = b"".join(run.exit.stdout + run.exit.stderr for run in control.runs)
+        if not control.resolved:
+            resolved, reason = None, "reference_fails_too"
+    elif not changes:
+        resolved, reason = None, "passes_with_no_change"
+    return Scored(
+        trial=attempt.trial,
+        attempt=attempt.number,
+        checked=checked_content(attempt.lock, stopped),
+        resolved=resolved,
+        reason=reason,
+        not_passed=None if resolved is None else len(verdict.not_passed),
+        flaky=verdict.is_flaky,
+        artifacts=attempt.artifacts.save(logs),
+    )
+
+
+def reference_passes(attempt: Attempt) -> bool:
+    examiner = _examiner(attempt)
+    return examiner.judge(examiner.reference_fix).resolved
+
+
+def _examiner(attempt: Attempt) -> Examiner:
+    return Examiner(attempt.environments, attempt.case, attempt.rules, attempt.limits, attempt.base, attempt.reference)
