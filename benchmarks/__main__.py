@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the scripted model and ledger
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))  # for the scripted model and ledger
 
 from benchmarks import gateway, ledger, mining, trials
 from benchmarks.setting import Setting, Skipped

@@ -15,7 +15,19 @@ settings.load_profile("seeded")
 
 
 # Started first, so that no worker is left alone with one of them at the end.
-SLOWEST = ("agents", "trials", "go", "node", "crashes", "cluster", "mining", "freeze", "install", "manual", "controls")
+SLOWEST = (
+    "builtin_agents",
+    "isolation_and_scoring",
+    "go",
+    "node",
+    "crashes",
+    "cluster",
+    "validation",
+    "freeze",
+    "install",
+    "manual",
+    "controls",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import Link, Repo, StudyFolder, write
-from test_freeze import edit
+from registration.test_freeze import edit
 from twoarm.core.errors import Refused
 from twoarm.core.text import without_credentials
 from twoarm.repository import git

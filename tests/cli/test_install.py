@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from helpers import Repo
 from twoarm.sample.demo import STUDY_FILES
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def uv(*arguments):

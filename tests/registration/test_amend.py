@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents.test_model_runs import AGENT, FIX, PRICES
 from helpers import Repo, write
 from made_up import lines_of, opened
 from model_server import ModelServer
-from test_freeze import edit
-from test_model_runs import AGENT, FIX, PRICES
+from registration.test_freeze import edit
 from twoarm.agents.gateway.usage import Call, ModelUse, Price, Usage
 from twoarm.core.errors import Refused
 from twoarm.registration.verify import verify

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from agents.test_model_runs import FIX
 from helpers import StudyFolder, calc_repo
 from made_up import opened
 from model_server import ModelServer
-from test_model_runs import FIX
 from twoarm import api
 from twoarm.registration.amend import amendment_of
 from twoarm.trials.past_runs import Past
 
-STORED = Path(__file__).parent / "data/study-1"
+STORED = Path(__file__).parents[1] / "data/study-1"
 HASHES = {
     "p": "507f3e9f8451197d8e2b856fa74f6cd3869b969b20313c3d3dc835bd96f195e7",
     "p-v2": "92795253b52547f1d06ec7264caef35fcf0a9cd5d58e575ee0739409a4418377",

@@ -316,7 +316,7 @@ def test_a_report_says_that_its_protocol_was_amended_and_an_earlier_one_still_ve
 
 
 def test_a_missing_evidence_file_is_a_warning_in_the_report(tmp_path):
-    study = StudyFolder(Path(__file__).parent / "data/study-1").copy(tmp_path / "study")
+    study = StudyFolder(Path(__file__).parents[1] / "data/study-1").copy(tmp_path / "study")
     min(study.path.glob("results/p-v2/*/with-*/evidence.json")).unlink()
     study.run("report", "p-v2")
     assert "/evidence.json. The numbers come from the ledger" in (study.path / "analysis/p-v2/report.md").read_text()

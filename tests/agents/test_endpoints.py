@@ -14,9 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents.test_model_runs import AGENT, FIX
 from helpers import sleepers, unique_duration, wait_until, write
 from model_server import KEY, ModelServer
-from test_model_runs import AGENT, FIX
 from twoarm.agents.gateway import upstream
 from twoarm.agents.gateway.policy import check
 from twoarm.agents.gateway.upstream import NoCredential, scrubbed
@@ -24,7 +24,7 @@ from twoarm.agents.runner import load_runner
 from twoarm.core.errors import BadInput
 from twoarm.doctor import runner_trial
 
-EXAMPLES = Path(__file__).parents[1] / "examples/runners"
+EXAMPLES = Path(__file__).parents[2] / "examples/runners"
 BEARER, VERTEX = {"authorization": f"Bearer {KEY}"}, "projects/my-project/locations/global/publishers"
 # For each example: a model, and the path and headers that the service documents for it.
 SERVICES = {

@@ -39,7 +39,7 @@ def counts(analysis):
     ],
 )
 def test_a_public_ablation(agent, tasks, control, rows):
-    path = Path(__file__).parent / f"data/agents_md_{agent}.csv"
+    path = Path(__file__).parents[1] / f"data/agents_md_{agent}.csv"
     summary = analyze([path], Terms("none", margin=0.15), "resolved", None).summary
     assert (summary.tasks, summary.repeats, summary.arms["none"].resolved) == (tasks, 3, control)
     for each, row in zip(summary.comparisons, rows, strict=True):

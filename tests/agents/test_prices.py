@@ -16,7 +16,7 @@ from twoarm.core.settings_file import read_settings
 from twoarm.protocol.lock import Lock, Pins, locked_prices
 from twoarm.trials.carry import repriced
 
-STORED = Path(__file__).parent / "data/study-1/protocols"
+STORED = Path(__file__).parents[1] / "data/study-1/protocols"
 SHORT, LONG = {"input": 3, "cached": 0.3, "output": 15}, {"input": 6, "cached": 0.6, "output": 22.5}
 TODAY = Pins().defaults
 

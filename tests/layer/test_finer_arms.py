@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents.test_model_runs import AGENT, FIX
 from doc_examples import run_examples
 from helpers import Link, Repo, StudyFolder, write
 from model_server import ModelServer
-from test_model_runs import AGENT, FIX
 from twoarm.agents.launch import AgentRun
 from twoarm.layer.markdown import split_sections
 from twoarm.layer.parts import EVERYTHING, Layer, Part, Refinement

@@ -20,7 +20,7 @@ from command import Command
 from helpers import write
 from twoarm.layer.markdown import split_sections
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 _FILE_NAME = re.compile(r"# ([\w./-]+\.\w+)\n")
 _STATUS = re.compile(r"\s# exits (\d+)\b[^'\"]*$")
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`]*"|\s#.*""")
