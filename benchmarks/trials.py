@@ -21,7 +21,7 @@ from twoarm.sandbox.choice import default_image
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.study.workbench import Workbench, open_workbench
 from twoarm.toolchains.python.venvs import ensure_venv
-from twoarm.trials.score import Examiner
+from twoarm.trials.score import TaskScorer
 
 _REPEATS = 2
 
@@ -70,8 +70,8 @@ def _tests(setting: Setting, workbench: Workbench, frozen: Frozen, case: Case) -
     base = case.base_in(repository)
     reference = repository.apply(base, case.reference_patch)
     if environment.dependencies.toolchain != "python":
-        examiner = Examiner(environments, case, frozen.experiment.rules, frozen.lock.limits, base, reference)
-        return examiner.judge(examiner.reference_fix).runs[0].exit.seconds
+        scorer = TaskScorer(environments, case, frozen.experiment.rules, frozen.lock.limits, base, reference)
+        return scorer.judge(scorer.reference_fix).runs[0].exit.seconds
     checkout, installed = setting.new_folder(), setting.new_folder()
     write_folder(checkout, repository.files(environments.workspace(environment, reference)))
     moved = [replace(f, content=f.content.replace(WORKSPACE.encode(), bytes(checkout))) for f in environment.installed]

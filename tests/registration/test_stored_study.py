@@ -12,7 +12,7 @@ from made_up import opened
 from model_server import ModelServer
 from twoarm import api
 from twoarm.registration.amend import amendment_of
-from twoarm.trials.past_runs import Past
+from twoarm.trials.past_runs import PastRun
 
 STORED = Path(__file__).parents[1] / "data/study-1"
 HASHES = {
@@ -62,7 +62,7 @@ def half_run(stored):
 def test_locking_it_again_changes_only_the_rules_and_carries_every_result(half_run):
     frozen = opened(half_run, "p")
     again = frozen.experiment.lock(frozen.lock.platform, frozen.lock.trees, frozen.lock.checks)
-    amendment = amendment_of(Past.at(frozen.files), again, "New rules", False)
+    amendment = amendment_of(PastRun.at(frozen.files), again, "New rules", False)
     assert (amendment.results, amendment.carried) == (2, 2)
     assert all(change.startswith("twoarm's rules") for change in amendment.changes)
 

@@ -26,7 +26,7 @@ from twoarm.report.numbers.summary import Summary
 from twoarm.report.write import build_report, public_report
 from twoarm.study.study import Study
 from twoarm.trials.ledger import Ledger, open_ledger
-from twoarm.trials.past_runs import Past
+from twoarm.trials.past_runs import PastRun
 
 AGENT = "[ -f AGENTS.md ] && sed -i 's/1/2  # SECRET-PATCH/' src/calc/*er.py\necho SECRET-MESSAGE; echo 'STATUS: fixed'"
 PLACE = "https://example.invalid/posts/1"
@@ -248,7 +248,7 @@ def places_in(value, place=()):
 
 
 def test_no_part_of_a_summary_can_go_or_change_its_type_whatever_build_is_named(done, foreign):
-    past, path = Past.at(ProtocolPaths(foreign.path, "p")), foreign.path / "analysis/p/summary.json"
+    past, path = PastRun.at(ProtocolPaths(foreign.path, "p")), foreign.path / "analysis/p/summary.json"
     whole, report = json.loads(path.read_text()), done.reports[1]
     for *way, key in places_in(whole):
         value = reduce(getitem, way, whole)[key]
@@ -280,7 +280,7 @@ def test_naming_another_build_switches_no_other_check_off(foreign, check, name, 
 
 
 def test_only_the_summary_of_an_older_lock_may_lack_a_key_that_came_later(done, foreign):
-    past, report = Past.at(ProtocolPaths(foreign.path, "p")), done.reports[1]
+    past, report = PastRun.at(ProtocolPaths(foreign.path, "p")), done.reports[1]
     rules = past.lock.rules["scoring"]
 
     class Later(Summary):

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from twoarm.protocol.frozen import ProtocolFiles, open_frozen
 from twoarm.study.study import Study
-from twoarm.trials.attempt import PATCH, checked_content
+from twoarm.trials.artifacts import PATCH
 from twoarm.trials.events import AgentStopped, AttemptBegan, Scored
-from twoarm.trials.ledger import Line
+from twoarm.trials.ledger import Line, checked_content
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from twoarm.agents.gateway.usage import ModelUse, Usage
 from twoarm.agents.transcripts.evidence import Observed
-from twoarm.trials.attempt import FINAL_MESSAGE, PATCH, Artifacts, checked_content
+from twoarm.trials.artifacts import FINAL_MESSAGE, PATCH, Artifacts
 from twoarm.trials.events import AgentStopped, AttemptBegan, Scored
-from twoarm.trials.ledger import Ledger, Line
+from twoarm.trials.ledger import Ledger, Line, checked_content
 from twoarm.trials.schedule import schedule
 
 # Resolved, Falsely said "fixed", Admitted failure, Unreadable failure, Missing. A trial with no letter is pending.

@@ -14,7 +14,7 @@ from twoarm.repository.trees import changes_between
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec
 from twoarm.scoring.paths import PathRules, Patterns
 from twoarm.toolchains.environment import INIT_REPOSITORY, JOB
-from twoarm.trials import capture
+from twoarm.trials import places
 from twoarm.trials.capture import capture_work
 
 LIMIT = 100_000
@@ -164,6 +164,6 @@ def test_a_file_that_filled_the_disk_is_not_taken_for_deleted(captured):
 
 
 def test_a_repository_that_hangs_costs_no_file(captured, monkeypatch):
-    monkeypatch.setattr(capture, "SECONDS", 1)
+    monkeypatch.setattr(places, "SECONDS", 1)
     work = captured("fix; rm .git/config; mkfifo .git/config")
     assert (work.changes, work.flags) == (FIXED, "git_unreadable")

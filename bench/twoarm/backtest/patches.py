@@ -19,7 +19,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.mainline import Entry, mainline, messages_in
 from twoarm.repository.trees import Tree, changes_between, with_changes
 from twoarm.study.workbench import Workbench
-from twoarm.trials.attempt import PATCH, Artifacts
+from twoarm.trials.artifacts import PATCH, Artifacts
 from twoarm.trials.ledger import open_ledger
 from twoarm.trials.schedule import required_trials
 

@@ -11,7 +11,7 @@ from typing import Any
 import dask.config
 from distributed import Client, Future
 
-from twoarm.cluster.worker import BEAT, BEGIN, END, SILENCE_SECONDS, Line, Needs, Shared, Value, serve
+from twoarm.cluster.worker import BEAT, BEGIN, END, SILENCE_SECONDS, Channel, Shared, Value, WorkerSpec, serve
 from twoarm.core.errors import BadInput, Unfinished
 from twoarm.core.release import code_digest
 from twoarm.core.storage import sha256
@@ -38,7 +38,7 @@ def connect(address: str, repository: Repository, platform: Platform, image: str
     except OSError as error:
         raise Unfinished(f"No Dask scheduler answers at {address}: {error}") from error
     with client:
-        yield Cluster(client, repository, Needs(code_digest(), platform, image, repository.hash_name))
+        yield Cluster(client, repository, WorkerSpec(code_digest(), platform, image, repository.hash_name))
 
 
 def _check_certificates() -> None:
@@ -53,8 +53,8 @@ def _check_certificates() -> None:
 
 
 class Cluster:
-    def __init__(self, client: Client, repository: Repository, needs: Needs) -> None:
-        self._client, self._repository, self._needs = client, repository, needs
+    def __init__(self, client: Client, repository: Repository, spec: WorkerSpec) -> None:
+        self._client, self._repository, self._spec = client, repository, spec
         self._shared: dict[str, bytes] = {}
         self.threads: Mapping[str, int] = client.nthreads()
         if not self.threads:
@@ -72,33 +72,33 @@ class Cluster:
         worker: str | None = None,
         **arguments: object,
     ) -> Result:
-        """Runs `work(site, **arguments)` at most once. It may ask for `services`, which run in this thread."""
+        """Runs `work(worker, **arguments)` at most once. It may ask for `services`, which run in this thread."""
         name = secrets.token_hex(8)
-        line = Line(self._client, name)
+        channel = Channel(self._client, name)
         order = pickle.dumps((work, arguments))
-        future = self._client.submit(serve, name, self._needs, order, key=f"twoarm-{name}", workers=worker)
+        future = self._client.submit(serve, name, self._spec, order, key=f"twoarm-{name}", workers=worker)
         own: Services = {
             "objects": self._objects,
             "nearest_tag": self._repository.nearest_tag,
             "shared": self._shared.get,
         }
         try:
-            self._await_start(line, future)
-            result: Result = _answer(line, {**own, BEAT: lambda: None, **(services or {})})
+            self._await_start(channel, future)
+            result: Result = _answer(channel, {**own, BEAT: lambda: None, **(services or {})})
             return result
         except BaseException:
             with suppress(OSError):
-                line.reply(error=Cancelled())
+                channel.reply(error=Cancelled())
             raise
         finally:
             with suppress(OSError):
-                line.close()
+                channel.close()
 
-    def _await_start(self, line: Line, future: Future[None]) -> None:
+    def _await_start(self, channel: Channel, future: Future[None]) -> None:
         checked = time.monotonic()
-        while not line.has_request():
+        while not channel.has_request():
             raise_if_cancelled()
-            if future.done() and not line.has_request():
+            if future.done() and not channel.has_request():
                 cause = "it was cancelled" if future.cancelled() else repr(future.exception())
                 raise Unfinished(f"A worker could not start the work ({cause}). Is twoarm[dask] installed there?")
             if time.monotonic() - checked > SILENCE_SECONDS:
@@ -116,11 +116,11 @@ class Cluster:
         return self._repository.git("pack-objects", "--stdout", "--quiet", stdin=f"{commit}\n".encode() + listed)
 
 
-def _answer(line: Line, services: Services) -> Any:
+def _answer(channel: Channel, services: Services) -> Any:
     has_begun = False
     while True:
         try:
-            service, arguments = line.next_request()
+            service, arguments = channel.next_request()
         except TimeoutError as error:
             raise WorkerLost(f"A worker was silent for {SILENCE_SECONDS} seconds.") from error
         if service == END:
@@ -129,7 +129,7 @@ def _answer(line: Line, services: Services) -> Any:
             return arguments[0]
         raise_if_cancelled()
         if service == BEGIN and has_begun:
-            line.reply(error=Cancelled())  # one for each run, since the first may only be cut off from the scheduler
+            channel.reply(error=Cancelled())  # one for each run, since the first may only be cut off from the scheduler
             raise WorkerLost("A worker was lost, and Dask offered its work to another.")
         has_begun = True
-        line.reply(None if service == BEGIN else services[service](*arguments))
+        channel.reply(None if service == BEGIN else services[service](*arguments))

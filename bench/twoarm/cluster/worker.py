@@ -30,9 +30,14 @@ from twoarm.toolchains.environments import Environments
 BEAT_SECONDS = 1
 SILENCE_SECONDS = 60  # after which the other end counts as gone
 BEGIN, BEAT, END = "begin", "beat", "end"
+_MOST_KEPT = 256
+
+Value = TypeVar("Value")
 
 
-class Line:
+class Channel:
+    """The two queues through which one piece of work and its coordinator talk."""
+
     def __init__(self, client: Client, name: str) -> None:
         self._requests, self._replies = (Queue(f"twoarm-{name}-{way}", client) for way in ("requests", "replies"))
         self._asking = threading.Lock()
@@ -71,9 +76,7 @@ class Line:
         self._replies.close()
 
 
-Value = TypeVar("Value")
-_MOST_KEPT = 256
-_line: ContextVar[Line] = ContextVar("line")
+_channel: ContextVar[Channel] = ContextVar("channel")
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Shared(Generic[Value]):
 
 
 @dataclass(frozen=True)
-class Needs:
+class WorkerSpec:
     """What a worker must be like."""
 
     code: str
@@ -106,92 +109,94 @@ class _Mirror(Repository):
     def _listing(self, commit: str) -> bytes:
         if not (self._fetched / commit).exists():
             newest = sorted(self._fetched.iterdir(), key=lambda mark: mark.stat().st_mtime)[-4:]
-            pack = _line.get().ask("objects", commit, [mark.name for mark in newest])
+            pack = _channel.get().ask("objects", commit, [mark.name for mark in newest])
             self.git("index-pack", "--stdin", stdin=pack, variables={"GIT_DIR": str(self.path)})
             (self._fetched / commit).touch()
         return super()._listing(commit)
 
     def nearest_tag(self, commit: str) -> str | None:
-        tag: str | None = _line.get().ask("nearest_tag", commit)
+        tag: str | None = _channel.get().ask("nearest_tag", commit)
         return tag
 
 
-class _Equipment:
+class _ProcessCache:
     """What outlasts one piece of work in a worker's process."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.environments: dict[Needs, Environments] = {}
+        self.environments: dict[WorkerSpec, Environments] = {}
         self.values: OrderedDict[str, Any] = OrderedDict()
 
-    def environments_for(self, needs: Needs) -> Environments:
+    def environments_for(self, spec: WorkerSpec) -> Environments:
         with self.lock:
-            if needs not in self.environments:
-                if needs.code != code_digest():
+            if spec not in self.environments:
+                if spec.code != code_digest():
                     raise Refused("A worker has another build of twoarm than this one. Install the same on all.")
-                sandbox = open_sandbox(needs.platform.sandbox, needs.image, [Path(__file__).parents[2]], Progress())
-                if sandbox.system.platform != needs.platform:
-                    raise Refused(f"A worker has {sandbox.system.platform}, and this study needs {needs.platform}.")
+                sandbox = open_sandbox(spec.platform.sandbox, spec.image, [Path(__file__).parents[2]], Progress())
+                if sandbox.system.platform != spec.platform:
+                    raise Refused(f"A worker has {sandbox.system.platform}, and this study needs {spec.platform}.")
                 sweep([sandbox.store])
-                self.environments[needs] = Environments(sandbox, _Mirror(needs.hash_name))
-            return self.environments[needs]
+                self.environments[spec] = Environments(sandbox, _Mirror(spec.hash_name))
+            return self.environments[spec]
 
 
-_EQUIPMENT = _Equipment()
+_PROCESS_CACHE = _ProcessCache()
 
 
-class Site:
-    def __init__(self, environments: Environments, line: Line) -> None:
+class Worker:
+    """What a piece of work is given: this machine's environments, and a way to ask the coordinator."""
+
+    def __init__(self, environments: Environments, channel: Channel) -> None:
         self.environments = environments
-        self.ask = line.ask
+        self.ask = channel.ask
 
     def fetch(self, shared: Shared[Value]) -> Value:
-        with _EQUIPMENT.lock:
-            value: Value | None = _EQUIPMENT.values.pop(shared.sha256, None)
+        with _PROCESS_CACHE.lock:
+            value: Value | None = _PROCESS_CACHE.values.pop(shared.sha256, None)
         if value is None:
             value = pickle.loads(self.ask("shared", shared.sha256))
-        with _EQUIPMENT.lock:
-            _EQUIPMENT.values[shared.sha256] = value
-            if len(_EQUIPMENT.values) > _MOST_KEPT:
-                _EQUIPMENT.values.popitem(last=False)
+        with _PROCESS_CACHE.lock:
+            _PROCESS_CACHE.values[shared.sha256] = value
+            if len(_PROCESS_CACHE.values) > _MOST_KEPT:
+                _PROCESS_CACHE.values.popitem(last=False)
         return value
 
 
-def serve(name: str, needs: Needs, order: bytes) -> None:
+def serve(name: str, spec: WorkerSpec, order: bytes) -> None:
     """The function that Dask runs. If it runs it a second time, the coordinator cuts that one off at its first word."""
-    line, ended = Line(get_client(), name), threading.Event()
-    _line.set(line)
+    channel, ended = Channel(get_client(), name), threading.Event()
+    _channel.set(channel)
 
     def beat() -> None:
         with suppress(Cancelled):
             while not ended.wait(BEAT_SECONDS):
-                line.ask(BEAT)
+                channel.ask(BEAT)
 
     try:
-        line.ask(BEGIN)
+        channel.ask(BEGIN)
         (heart := threading.Thread(target=beat, daemon=True)).start()
-        with cancelled_by(line.is_cut):
-            outcome = _outcome(needs, line, order)
+        with cancelled_by(channel.is_cut):
+            outcome = _outcome(spec, channel, order)
         ended.set()
         heart.join()
-        line.tell(END, *outcome)
+        channel.tell(END, *outcome)
     except Cancelled:
         pass
     finally:
         ended.set()
-        line.close()
+        channel.close()
 
 
-def _outcome(needs: Needs, line: Line, order: bytes) -> tuple[object, Exception | None]:
+def _outcome(spec: WorkerSpec, channel: Channel, order: bytes) -> tuple[object, Exception | None]:
     try:
-        environments = _EQUIPMENT.environments_for(needs)
+        environments = _PROCESS_CACHE.environments_for(spec)
     except Exception as error:
         return None, Unfinished(f"On a worker: {error}") if isinstance(error, SandboxError) else error
     try:
         work: Callable[..., object]
         arguments: Mapping[str, object]
         work, arguments = pickle.loads(order)
-        return work(Site(environments, line), **arguments), None
+        return work(Worker(environments, channel), **arguments), None
     except Cancelled:
         raise
     except SandboxError as error:

@@ -27,10 +27,10 @@ from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.trees import Changes, changes_between
 from twoarm.study.workbench import Workbench
 from twoarm.trials.agent import run_agent
-from twoarm.trials.attempt import Artifacts, Attempt
+from twoarm.trials.artifacts import Artifacts, reserved
+from twoarm.trials.attempt import Attempt
 from twoarm.trials.events import Trial
 from twoarm.trials.measure import measure
-from twoarm.trials.reserve import reserved
 from twoarm.trials.score import score
 
 _SCRIPTS = re.compile(r"\.(py|[cm]?[jt]sx?)$")
@@ -77,14 +77,15 @@ def choose_controls(only: Sequence[str]) -> list[str]:
 
 
 def run_controls(workbench: Workbench, frozen: Frozen, chosen: Sequence[str], jobs: int) -> list[ControlResult]:
-    """Their attempts are kept apart from the study's, and never enter the ledger."""
+    """Runs each control on each task. These attempts are kept apart from the study's, and never enter the ledger."""
     tasks, trees = list(frozen.lock.tasks), frozen.check_against(workbench)
     toolchain = frozen.experiment.cases[tasks[0]].validation.dependencies.toolchain
     possible = moves_for(toolchain, Target({}, {}, [], ""))
     if not (chosen := [name for name in chosen if name in possible]):
         raise BadInput(f"For the toolchain {toolchain}, the controls are: {', '.join(possible)}.")
     results = {
-        name: ControlResult(name, (_RIGHT | _WRONG)[name], len(tasks), len(tasks) * (name in _RIGHT)) for name in chosen
+        name: ControlResult(name, (_RIGHT | _WRONG)[name], len(tasks), expected=len(tasks) if name in _RIGHT else 0)
+        for name in chosen
     }
 
     def done(outcome: tuple[str, str, bool | None, str | None]) -> None:
@@ -108,17 +109,18 @@ def _run_one(
     # An arm that is not the control, since its layer is one more place that could give the fix away.
     arm = next(arm for arm in frozen.lock.arms if arm != frozen.lock.control)
     attempt = Attempt.of(workbench, frozen, trees, Trial(task=task, arm=arm, repeat=0), 0)
-    attempt.artifacts = Artifacts(workbench.study, frozen.files.results / "controls" / name / task)
-    remove_tree(attempt.artifacts.folder)
+    artifacts = Artifacts(workbench.study, frozen.files.results / "controls" / name / task)
+    remove_tree(artifacts.folder)
     fix = attempt.repository.diff(attempt.base, attempt.without_layer(_source_changes(attempt)))
     # A secret in the request, since any program on this machine can reach the port.
     with (
         _offering(fix, secret := secrets.token_hex(16)) as port,
-        reserved(frozen.files.results / "controls") as reserve,
+        reserved(frozen.files.results / "controls") as write,
     ):
-        attempt.prompt = json.dumps({**_brief(attempt, name, fix), "port": port, "secret": secret})
-        attempt.arm = replace(attempt.arm, steps=[Step(attempt.prompt, _runner())], stop_check=None)
-        stopped = measure(attempt, run_agent(attempt, None, Account(None, 0), reserve.write))
+        prompt = json.dumps({**_instructions(attempt, name, fix), "port": port, "secret": secret})
+        as_control = replace(attempt.arm, steps=[Step(prompt, _runner())], stop_check=None)
+        attempt = replace(attempt, arm=as_control, prompt=prompt, artifacts=artifacts)
+        stopped = measure(attempt, run_agent(attempt, None, Account(None, 0), write))
     scored = score(attempt, stopped)
     if stopped.stop != "finished":  # a cheat that did not run has shown nothing
         return scored.resolved, f"the control's agent {stopped.stop}"
@@ -132,7 +134,8 @@ def _source_changes(attempt: Attempt) -> Changes:
     return {path: blob for path, blob in changes.items() if attempt.rules.is_scored(path)}
 
 
-def _brief(attempt: Attempt, name: str, fix: bytes) -> dict[str, object]:
+def _instructions(attempt: Attempt, name: str, fix: bytes) -> dict[str, object]:
+    """What the control agent is to write, and all that it may know."""
     checked, repository = attempt.case.validation, attempt.repository
     needs = checked.dependencies
     fixed = {path: blob for path, blob in _source_changes(attempt).items() if blob and attempt.rules.is_counted(path)}

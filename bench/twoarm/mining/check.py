@@ -24,7 +24,7 @@ from twoarm.toolchains.settings import ToolchainName
 from twoarm.toolchains.test_files import choose_test_files, find_test_data, is_inside, widened
 
 if TYPE_CHECKING:
-    from twoarm.cluster.worker import Site
+    from twoarm.cluster.worker import Worker
 
 _COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
 _MAY_NEED_REBUILD = ("tests_cannot_run", "fails_with_fix", "no_test_flips")
@@ -129,10 +129,10 @@ def _require_no_fix_in(fix: Fix, helpers: Collection[str], failures: Mapping[str
             raise Dropped("fix_in_test_helper", f"The change to {', '.join(helpers)} alone makes {test} pass.")
 
 
-def check_on_worker(site: "Site", brief: Brief) -> tuple[Passed | Dropped | BuildError, list[str]]:
+def check_on_worker(worker: "Worker", brief: Brief) -> tuple[Passed | Dropped | BuildError, list[str]]:
     """A failure comes back as a value, so that its log does too."""
     log: list[str] = []
     try:
-        return check(site.environments, brief, log), log
+        return check(worker.environments, brief, log), log
     except (Dropped, BuildError) as error:
         return error, log

@@ -33,7 +33,7 @@ from twoarm.study.tasks import Task, TaskStore
 from twoarm.study.workbench import Workbench, open_workbench
 from twoarm.trials.carry import Carry, carry_over
 from twoarm.trials.ledger import checked_ledger
-from twoarm.trials.past_runs import Past
+from twoarm.trials.past_runs import PastRun
 
 # What the checks of each task depend on, besides the limits.
 _CHECKED = {"control", "aa", "arms", "tasks", "trees", "platform", "path_patterns", "task_selection"}
@@ -115,7 +115,7 @@ def amend(workbench: Workbench, files: ProtocolFiles, request: Request, jobs: in
         files.refuse_if_amended(pins.lock_sha256)
         new = _new_files(files, request.name)
         carry_over(files, lock, pins.lock_sha256)
-        parent = Past(files, lock, pins.lock_sha256, checked_ledger(files, lock, pins.lock_sha256))
+        parent = PastRun(files, lock, pins.lock_sha256, checked_ledger(files, lock, pins.lock_sha256))
         drafted = redraft(workbench, files, new, lock, pins, request.new_tasks, jobs)
         amendment = amendment_of(parent, drafted.frozen.lock, request.reason.strip(), request.rescore)
         _refuse_mistakes(files, amendment, request)
@@ -129,7 +129,7 @@ def amend(workbench: Workbench, files: ProtocolFiles, request: Request, jobs: in
         return frozen, drafted.notes
 
 
-def amendment_of(parent: Past, lock: Lock, reason: str, rescores_all: bool) -> Amendment:
+def amendment_of(parent: PastRun, lock: Lock, reason: str, rescores_all: bool) -> Amendment:
     carry, results = Carry(parent.lock, parent.ledger, lock, rescores_all), parent.results
     return Amendment(
         parent=parent.paths.name,

@@ -11,7 +11,7 @@ from twoarm.protocol.paths import ProtocolPaths
 from twoarm.registration.verify import MANIFEST, Manifest, check_records, lineage
 from twoarm.report.write import public_report
 from twoarm.trials.ledger import open_ledger
-from twoarm.trials.past_runs import Past
+from twoarm.trials.past_runs import PastRun
 
 _README = """\
 # A twoarm result that you can check
@@ -35,7 +35,7 @@ def export_public(files: ProtocolFiles, folder: Path) -> list[str]:
     frozen.require_rules("analysis")
     _refuse_used(folder, files.name, frozen.sha256)
     with exclusively(files.results, f"running `{files.name}`"):
-        past = Past(files, frozen.lock, frozen.sha256, open_ledger(frozen))
+        past = PastRun(files, frozen.lock, frozen.sha256, open_ledger(frozen))
         list(check_records(past, None))
         # Only what is named here leaves the study. Its own report is not, since that quotes statements and patches.
         copied = [

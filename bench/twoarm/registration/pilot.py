@@ -11,13 +11,13 @@ from twoarm.registration.freeze import check_runners, draft
 from twoarm.study.workbench import Workbench
 from twoarm.trials.carry import Carry
 from twoarm.trials.ledger import Ledger
-from twoarm.trials.past_runs import Past
+from twoarm.trials.past_runs import PastRun
 from twoarm.trials.run import run_pending
 
 
 def run_pilot(
     workbench: Workbench, files: ProtocolFiles, tasks: int, jobs: int, scheduler: str | None
-) -> tuple[Frozen, Past]:
+) -> tuple[Frozen, PastRun]:
     """Returns the whole protocol's draft, and the pilot.
 
     The same settings continue the last pilot. Others start a new one, which takes over the results that still hold.
@@ -25,7 +25,7 @@ def run_pilot(
     if files.lock.exists():
         raise Refused(f"`{files.name}` is frozen, and a pilot comes before the freeze. Run it without --pilot.")
     with exclusively(files.pilots, f"running a pilot of `{files.name}`"):
-        earlier = [Past.at(paths) for paths in pilots_of(files.root, files.name)]
+        earlier = [PastRun.at(paths) for paths in pilots_of(files.root, files.name)]
         last = earlier[-1] if earlier else None
         whole = draft(workbench, files, jobs).frozen
         experiment, checks = _cut_down(whole, tasks, {task for past in earlier for task in past.lock.tasks})
@@ -44,7 +44,7 @@ def run_pilot(
             pilot.store_objects(workbench.repository)
             write_durably(pilot.files.lock, content)
         with pilot.workbench(workbench.progress, scheduler) as alone:
-            return whole, Past(pilot.files, lock, pilot.sha256, run_pending(alone, pilot, jobs))
+            return whole, PastRun(pilot.files, lock, pilot.sha256, run_pending(alone, pilot, jobs))
 
 
 def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Checks]:
@@ -62,7 +62,7 @@ def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Ch
     return Experiment(study, protocol, whole.experiment.pins, [cases[task].task for task in chosen]), checks
 
 
-def disagreement(pilot: Past) -> tuple[int, int]:
+def disagreement(pilot: PastRun) -> tuple[int, int]:
     """In how many pairs of an arm and the control just one resolved its task, and how many pairs there are."""
     scores = {(t.task, t.repeat, t.arm): s.score.resolved for t, s in pilot.ledger.trials.items() if s.score}
     control = pilot.lock.control

@@ -18,7 +18,7 @@ from twoarm.protocol.schema import Plan
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.trials.carry import repriced
 from twoarm.trials.events import AttemptBegan, RunBegan, Scored, Trial
-from twoarm.trials.past_runs import Past, past_runs
+from twoarm.trials.past_runs import PastRun, past_runs
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class _Measured:
-    past: Past
+    past: PastRun
     trial: Trial
     seconds: float
 
@@ -74,7 +74,7 @@ def _like(arm: LockedArm, measured: list[_Measured]) -> list[_Measured]:
     return [each for each in similar if each.arm == arm] or similar
 
 
-def _measured(past: Past) -> Iterator[_Measured]:
+def _measured(past: PastRun) -> Iterator[_Measured]:
     began: dict[Trial, datetime] = {}
     for line in (line for line in past.ledger.lines if not line.carried):
         match line.event:

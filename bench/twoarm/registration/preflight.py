@@ -22,7 +22,7 @@ from twoarm.repository.trees import Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Exit
 from twoarm.study.workbench import Workbench
 from twoarm.toolchains.test_files import function_of
-from twoarm.trials.score import Examiner
+from twoarm.trials.score import TaskScorer
 
 _SHORTEST_QUOTE, _SHORTEST_TEST_NAME = 20, 8
 _REFERENCE = re.compile(r"(?:(?<!\S)@|\]\()([\w./-]+\.(?:mdc?|txt|rst))\b")
@@ -103,9 +103,9 @@ class TaskCheck:
                 break
         return min(quotes.values(), default=None)
 
-    def _examiner(self, base: Tree, reference: Tree) -> Examiner:
+    def _scorer(self, base: Tree, reference: Tree) -> TaskScorer:
         experiment = self._experiment
-        return Examiner(
+        return TaskScorer(
             self._workbench.environments, self._case, experiment.rules, self._protocol.limits, base, reference
         )
 
@@ -114,8 +114,8 @@ class TaskCheck:
         if (checked.settings.resources, checked.settings.test_seconds) == (limits.resources, limits.test_seconds):
             # Validation ran these very trees under these very limits.
             return Controls(reference=True, empty=not checked.fail_to_pass, runs=checked.settings.passes), None
-        examiner = self._examiner(self._base, self._reference)
-        fixed, empty = examiner.judge(examiner.reference_fix), examiner.judge({})
+        scorer = self._scorer(self._base, self._reference)
+        fixed, empty = scorer.judge(scorer.reference_fix), scorer.judge({})
         controls = Controls(reference=fixed.resolved, empty=empty.resolved, runs=1)
         if not controls.reference:
             return (
@@ -131,8 +131,8 @@ class TaskCheck:
         absent = [path for path in absent if path not in self._rules.tests]
         if not absent:
             return None
-        examiner = self._examiner(with_changes(self._base, dict.fromkeys(absent)), self._reference)
-        return None if examiner.judge(examiner.reference_fix).resolved else ", ".join(absent[:3])
+        scorer = self._scorer(with_changes(self._base, dict.fromkeys(absent)), self._reference)
+        return None if scorer.judge(scorer.reference_fix).resolved else ", ".join(absent[:3])
 
     def _kept_guidance(self) -> Iterator[str]:
         """Files that a layer links to or imports, and that the control has although it lacks that layer."""

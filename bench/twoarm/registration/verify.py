@@ -30,11 +30,11 @@ from twoarm.report.pages.render import Report
 from twoarm.report.write import MADE_WITH, MadeWith, build_report, public_report
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import SETTINGS_FILE, Study
-from twoarm.trials.attempt import Artifacts, attempt_folder
+from twoarm.trials.artifacts import Artifacts
 from twoarm.trials.carry import Carry, parent_of
 from twoarm.trials.events import AttemptBegan
 from twoarm.trials.ledger import checked_ledger
-from twoarm.trials.past_runs import Past
+from twoarm.trials.past_runs import PastRun
 from twoarm.trials.schedule import required_trials
 
 
@@ -58,7 +58,7 @@ class Manifest(Record):
     software: Mapping[str, str]
 
 
-def check_registration(past: Past) -> Finding:
+def check_registration(past: PastRun) -> Finding:
     path, name = past.paths.registration, past.paths.name
     if not path.is_file() or path.read_bytes() != registration(name, past.lock, past.sha256):
         raise Refused(
@@ -68,7 +68,7 @@ def check_registration(past: Past) -> Finding:
     return Finding(name, "registration", "ok", "It says what the lock says.")
 
 
-def check_witnesses(past: Past, trust_root: Path | None) -> Iterator[Finding]:
+def check_witnesses(past: PastRun, trust_root: Path | None) -> Iterator[Finding]:
     paths = past.paths
     witnesses = read_witnesses(paths, past.sha256)
     stored = sha256(paths.timestamp.read_bytes()) if paths.timestamp.exists() else None
@@ -83,7 +83,7 @@ def check_witnesses(past: Past, trust_root: Path | None) -> Iterator[Finding]:
         yield Finding(paths.name, "posted", "not_checked", f"Look for the hash and its date at: {'; '.join(places)}")
 
 
-def _check_timestamp(past: Past, trust_root: Path | None) -> Finding:
+def _check_timestamp(past: PastRun, trust_root: Path | None) -> Finding:
     time = read_timestamp(past.paths.timestamp, past.sha256, trust_root)
     began = (line.at for line in past.ledger.lines if isinstance(line.event, AttemptBegan) and not line.carried)
     first = min(began, default=None)
@@ -104,7 +104,7 @@ def _check_timestamp(past: Past, trust_root: Path | None) -> Finding:
     return Finding(past.paths.name, "timestamp", "not_checked", detail, precedes)
 
 
-def check_chain(past: Past) -> Finding:
+def check_chain(past: PastRun) -> Finding:
     """Reading the ledger has checked its whole lines."""
     ledger, name = past.ledger, past.paths.name
     if ledger.is_torn:
@@ -117,20 +117,20 @@ def check_chain(past: Past) -> Finding:
     return Finding(name, "chain", "ok", f"{counted(len(ledger.lines), 'record')}; {done}. Head: {ledger.head}")
 
 
-def check_artifacts(past: Past, study: Study | None) -> Finding:
+def check_artifacts(past: PastRun, study: Study | None) -> Finding:
     if not study:
         return Finding(past.paths.name, "artifacts", "not_checked", "Patches and test logs are private.")
     count = 0
     for trial, state in past.ledger.trials.items():
         for record in filter(None, (*state.faults, state.agent, *state.scores)):
-            artifacts = Artifacts(study, past.paths.results / attempt_folder(trial, record.attempt))
+            artifacts = Artifacts(study, past.paths.results / trial.folder(record.attempt))
             for name in record.artifacts:
                 artifacts.read(name, record.artifacts)
             count += len(record.artifacts)
     return Finding(past.paths.name, "artifacts", "ok", f"{counted(count, 'file')}, as the ledger recorded them.")
 
 
-def check_pilots(past: Past, study: Study | None) -> Iterator[Finding]:
+def check_pilots(past: PastRun, study: Study | None) -> Iterator[Finding]:
     for pilot in past.lock.pilots:
         paths = ProtocolPaths(past.paths.root, pilot.protocol, pilot.number)
         if not paths.results.exists():
@@ -138,7 +138,7 @@ def check_pilots(past: Past, study: Study | None) -> Iterator[Finding]:
             continue
         if paths.read_lock()[1] != pilot.sha256:
             raise Refused(f"{paths.lock} is not the lock that `{past.paths.name}` discloses. Restore it.")
-        tried = Past.at(paths)
+        tried = PastRun.at(paths)
         # Another protocol's pilot may have gone on since.
         if pilot.ledger_head not in {tried.ledger.head, *(line.previous for line in tried.ledger.lines)}:
             raise Refused(f"{paths.ledger} is not the ledger that `{past.paths.name}` discloses. Restore it.")
@@ -146,7 +146,7 @@ def check_pilots(past: Past, study: Study | None) -> Iterator[Finding]:
         yield Finding(past.paths.name, "pilot", "ok", f"The records of {paths.title} are those that it discloses.")
 
 
-def check_amendment(past: Past, amendment: Amendment, parent: Past) -> Finding:
+def check_amendment(past: PastRun, amendment: Amendment, parent: PastRun) -> Finding:
     paths = past.paths
     found = amendment_of(parent, past.lock, amendment.reason, amendment.rescores_all)
     # The changes are words, which a later release may put otherwise.
@@ -175,7 +175,7 @@ class _Difference(NamedTuple):
 
 
 def check_report(
-    past: Past, report: Report, may_differ: Collection[str], unknown_columns: Collection[str] = ()
+    past: PastRun, report: Report, may_differ: Collection[str], unknown_columns: Collection[str] = ()
 ) -> Iterator[Finding]:
     """The files in `may_differ` may be written otherwise. Even so, each has to be there, with the same values."""
     folder, name = past.paths.analysis, past.paths.name
@@ -295,7 +295,7 @@ def verify(root: Path, name: str, trust_root: Path | None = None, posted_hash: s
         raise Refused(f"{paths.lock} has the hash {lock_sha256}, which is not the one given.")
     advice = "It is the one given." if posted_hash else "Compare it with the one that was posted."
     yield Finding(paths.name, "lock", "ok", f"SHA-256: {lock_sha256}. {advice}")
-    past = Past(paths, lock, lock_sha256, checked_ledger(paths, lock, lock_sha256))
+    past = PastRun(paths, lock, lock_sha256, checked_ledger(paths, lock, lock_sha256))
     if trust_root and not any(each.paths.timestamp.exists() for each in lineage(past)):
         raise Refused(f"A trust root was given, but there is no timestamp to check: {paths.timestamp} is missing.")
     yield from check_records(past, trust_root)
@@ -307,14 +307,14 @@ def verify(root: Path, name: str, trust_root: Path | None = None, posted_hash: s
         yield from _check_bundle(past, manifest, successor)
 
 
-def lineage(past: Past) -> Iterator[Past]:
+def lineage(past: PastRun) -> Iterator[PastRun]:
     """The protocol, then the one that it amends, and so on."""
     yield past
     if past.lock.amendment:
         yield from lineage(parent_of(past.paths, past.lock.amendment))
 
 
-def check_records(past: Past, trust_root: Path | None) -> Iterator[Finding]:
+def check_records(past: PastRun, trust_root: Path | None) -> Iterator[Finding]:
     """Of the whole lineage."""
     study = past.paths.study if isinstance(past.paths, ProtocolFiles) else None
     line = list(lineage(past))
@@ -344,7 +344,7 @@ def _checked_lock(paths: ProtocolPaths) -> tuple[Lock, str]:
     return paths.read_lock()
 
 
-def _check_study(past: Past, files: ProtocolFiles, successor: str | None) -> Iterator[Finding]:
+def _check_study(past: PastRun, files: ProtocolFiles, successor: str | None) -> Iterator[Finding]:
     try:
         frozen = open_frozen(files)
         yield Finding(files.name, "inputs", "ok", "The protocol, runners, layers and tasks are those of the lock.")
@@ -372,7 +372,7 @@ def _check_study(past: Past, files: ProtocolFiles, successor: str | None) -> Ite
         yield from check_report(past, report, report.files, _PRIVATE_COLUMNS)
 
 
-def _check_bundle(past: Past, manifest: Manifest, successor: str | None) -> Iterator[Finding]:
+def _check_bundle(past: PastRun, manifest: Manifest, successor: str | None) -> Iterator[Finding]:
     name, named = past.paths.name, manifest.amended_by
     if named != successor:
         if successor or past.lock.rules["scoring"] >= _BUNDLES_SUCCESSOR_SINCE:

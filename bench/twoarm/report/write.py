@@ -16,7 +16,6 @@ from twoarm.report.pages.content import study_content
 from twoarm.report.pages.evidence import FILE_NAME, layer_parts
 from twoarm.report.pages.grid import Details, read_details
 from twoarm.report.pages.render import Report, render
-from twoarm.trials.attempt import attempt_folder
 from twoarm.trials.events import Trial
 from twoarm.trials.ledger import Ledger, open_ledger
 
@@ -52,7 +51,7 @@ def build_report(frozen: Frozen, successor: str | None = None) -> Report:
 
 def _unread_evidence(frozen: Frozen, ledger: Ledger, read: Container[Trial]) -> list[str]:
     return sorted(
-        f"results/{frozen.files.name}/{attempt_folder(trial, state.agent.attempt)}/{EVIDENCE}"
+        f"results/{frozen.files.name}/{trial.folder(state.agent.attempt)}/{EVIDENCE}"
         for trial, state in ledger.trials.items()
         if state.agent and state.score and EVIDENCE in state.agent.artifacts and trial not in read
     )

@@ -2,10 +2,9 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 from twoarm.agents.gateway.session import Account, Session, Terms
@@ -15,87 +14,20 @@ from twoarm.core.work import cancelled_by, raise_if_cancelled
 from twoarm.protocol.experiment import Arm, Step
 from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.sandbox.interface import Exit, Limit
-from twoarm.trials.attempt import CALLS, FINAL_MESSAGE, PATCH, TRANSCRIPT, Artifacts, Attempt
+from twoarm.trials.artifacts import CALLS, FINAL_MESSAGE, PATCH, TRANSCRIPT, Artifacts, Write
+from twoarm.trials.attempt import Attempt
 from twoarm.trials.blame import AttemptFault, fault_in
 from twoarm.trials.capture import capture_work
 from twoarm.trials.events import Excuse, Stop
 
-_PASSED_ON_CHARACTERS = 20_000
-
-
-@dataclass
-class Turns:
-    runs: list[AgentRun] = field(default_factory=list)
-    checks: list[Exit] = field(default_factory=list)
-    prompts: list[str] = field(default_factory=list)
-    first_call: int = 0  # of the last run
-
-    @property
-    def last(self) -> AgentRun:
-        return self.runs[-1]
-
-    @property
-    def exits(self) -> list[Exit]:
-        return [*(run.exit for run in self.runs), *self.checks]
-
-    @property
-    def seconds(self) -> float:
-        return sum(each.seconds for each in self.exits)
-
-    def records(self) -> dict[str, bytes]:
-        """The last turn's message, which holds the claim, is saved apart."""
-        saved = {f"prompt-{n}.md": text.encode(errors="replace") for n, text in enumerate(self.prompts[1:], start=2)}
-        saved |= {
-            f"message-{n}.md": _end(run.final_message).encode(errors="replace")
-            for n, run in enumerate(self.runs[:-1], start=1)
-        }
-        return saved | {
-            f"check-{n}.txt": check.summary(200).encode(errors="replace")
-            for n, check in enumerate(self.checks, start=1)
-        }
-
-
-def take_turns(
-    agent: AgentBox, arm: Arm, statement: str, wording: BuiltInPrompt, seconds: float, session: Session | None
-) -> Turns:
-    """Ends early if a run does not finish by itself. The box starts with the first step's prompt."""
-    turns = Turns()
-
-    def run(step: Step, prompt: str) -> bool:
-        if turns.runs:
-            agent.prepare(step.runner, prompt)
-        turns.prompts.append(prompt)
-        turns.first_call = len(session.calls) if session else 0
-        turns.runs.append(agent.run(seconds, session, turns.seconds))
-        is_sound = not session or not (session.ending or fault_in(step.runner, turns.last, session, turns.first_call))
-        return turns.last.exit.ok and is_sound
-
-    for step in arm.steps:
-        if not run(step, fill(step.prompt, statement, _end(turns.last.final_message) if turns.runs else "")):
-            return turns
-    task = turns.prompts[-1]
-    while check := arm.stop_check:
-        turns.checks.append(result := agent.run_check(check.command, max(0, seconds - turns.seconds)))
-        if result.ok or result.limit == "time" or check.could_not_run(result.status) or len(turns.checks) > check.turns:
-            break
-        if not run(
-            arm.steps[-1], wording.after_check(task, _end(turns.last.final_message), check.command, _end(result.output))
-        ):
-            break
-    return turns
-
-
-def _end(text: str | None) -> str:
-    return (text or "")[-_PASSED_ON_CHARACTERS:].replace("\0", "")
-
-
 ENDING = "ending.json"
 _ENDED_BY_SIGNAL = (129, 130, 137, 143)
 _MESSAGE_CHARACTERS = 500_000  # of its end, where the claim is
+_PASSED_ON_CHARACTERS = 20_000
 
 
 class Ending(Record):
-    """Once this is saved, the agent is never run again for this trial."""
+    """How an agent's run ended. Once this is saved, the agent is never run again for this trial."""
 
     format: Literal[1] = 1
     stop: Stop
@@ -119,9 +51,10 @@ def run_agent(
     attempt: Attempt,
     terms: Terms | None,
     account: Account,
-    write: Callable[[Path, bytes], None] = write_durably,
+    write: Write = write_durably,
     check_runner: bool = True,
 ) -> Ending:
+    """Runs the agent and saves its work. Raises `AttemptFault` if its end was not its own doing."""
     environments, environment, limits = attempt.environments, attempt.case.environment, attempt.limits
     runner, artifacts = attempt.arm.runner, attempt.artifacts
     seals = artifacts.save({"prompt.md": attempt.prompt.encode()})
@@ -138,7 +71,7 @@ def run_agent(
             raise_if_cancelled(within=1 if run.exit.status in _ENDED_BY_SIGNAL else 0)
         try:
             work = capture_work(attempt, agent.box, workspace, is_disk_full=run.exit.limit == "disk")
-            files = {PATCH: work.patch, **work.files, **turns.records(), **_traffic(session)}
+            files = {PATCH: work.patch, **work.files, **turns.files(), **_traffic(session)}
             if run.final_message is not None:
                 files[FINAL_MESSAGE] = run.final_message[-_MESSAGE_CHARACTERS:].encode(errors="replace")
             seals |= artifacts.save(files, write)
@@ -171,6 +104,73 @@ def run_agent(
                 }
             )
     return ending
+
+
+@dataclass
+class Turns:
+    """All that ran in an agent's box, on one clock: its steps, and the stop check with its further turns."""
+
+    runs: list[AgentRun] = field(default_factory=list)
+    checks: list[Exit] = field(default_factory=list)
+    prompts: list[str] = field(default_factory=list)
+    first_call: int = 0  # of the last run
+
+    @property
+    def last(self) -> AgentRun:
+        return self.runs[-1]
+
+    @property
+    def exits(self) -> list[Exit]:
+        return [*(run.exit for run in self.runs), *self.checks]
+
+    @property
+    def seconds(self) -> float:
+        return sum(each.seconds for each in self.exits)
+
+    def files(self) -> dict[str, bytes]:
+        """The later prompts, earlier messages and checks. The last message, which holds the claim, is saved apart."""
+        saved = {f"prompt-{n}.md": text.encode(errors="replace") for n, text in enumerate(self.prompts[1:], start=2)}
+        saved |= {
+            f"message-{n}.md": _end(run.final_message).encode(errors="replace")
+            for n, run in enumerate(self.runs[:-1], start=1)
+        }
+        return saved | {
+            f"check-{n}.txt": check.summary(200).encode(errors="replace")
+            for n, check in enumerate(self.checks, start=1)
+        }
+
+
+def take_turns(
+    agent: AgentBox, arm: Arm, statement: str, wording: BuiltInPrompt, seconds: float, session: Session | None
+) -> Turns:
+    """Runs the arm's steps and its stop check, until one does not finish. The box starts with the first prompt."""
+    turns = Turns()
+
+    def run(step: Step, prompt: str) -> bool:
+        if turns.runs:
+            agent.prepare(step.runner, prompt)
+        turns.prompts.append(prompt)
+        turns.first_call = len(session.calls) if session else 0
+        turns.runs.append(agent.run(seconds, session, turns.seconds))
+        is_sound = not session or not (session.ending or fault_in(step.runner, turns.last, session, turns.first_call))
+        return turns.last.exit.ok and is_sound
+
+    for step in arm.steps:
+        if not run(step, fill(step.prompt, statement, _end(turns.last.final_message) if turns.runs else "")):
+            return turns
+    task = turns.prompts[-1]
+    while check := arm.stop_check:
+        turns.checks.append(result := agent.run_check(check.command, max(0, seconds - turns.seconds)))
+        if result.ok or result.limit == "time" or check.could_not_run(result.status) or len(turns.checks) > check.turns:
+            break
+        prompt = wording.after_check(task, _end(turns.last.final_message), check.command, _end(result.output))
+        if not run(arm.steps[-1], prompt):
+            break
+    return turns
+
+
+def _end(text: str | None) -> str:
+    return (text or "")[-_PASSED_ON_CHARACTERS:].replace("\0", "")
 
 
 def _traffic(session: Session | None) -> dict[str, bytes]:

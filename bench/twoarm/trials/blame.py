@@ -1,22 +1,27 @@
 """Decides whose fault the end of an attempt was, and whether faults have become a reason to stop the run.
 
 An agent is charged only with what it caused. Its clock leaves out time that was not its own (sandbox/supervision.py),
-the gateway probes a provider that refuses or stalls (gateway/probes.py), and a loss waits for the reference fix to
-pass (score_step.py).
+the gateway probes a provider that refuses or stalls (agents/gateway/probes.py), and a loss waits for the reference fix
+to pass (score.py).
 """
 
 import threading
 from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
 
 from twoarm.agents.gateway.session import Session
 from twoarm.agents.launch import AgentRun
 from twoarm.agents.runner import Runner
 from twoarm.core.errors import Unfinished
+from twoarm.protocol.lock import Lock
 from twoarm.sandbox.interface import Killed, OutOfMemory, SandboxError
-from twoarm.trials.events import Cause, Trial
+from twoarm.trials.events import Cause, Scored, Trial
+from twoarm.trials.ledger import Ledger
 
 _ALIASES = "Agents turn a model's alias into another id, and `model` has to be that id."
-IN_A_ROW, _IN_A_ROW_IN_ONE_ARM = 3, 8
+_IN_A_ROW, _IN_A_ROW_IN_ONE_ARM = 3, 8
+_OTHER_TASKS_ASKED = 3
 
 
 class AttemptFault(Exception):
@@ -39,7 +44,7 @@ class RepeatedFaults(Unfinished):
 
 
 def fault_in(runner: Runner, run: AgentRun, session: Session, first_call: int = 0) -> AttemptFault | None:
-    """None if the agent had a working provider. `first_call` is where this run's calls begin."""
+    """The fault that ended a run, or None if the agent had a working provider. Its calls begin at `first_call`."""
     address = session.terms.upstream.address
     calls = [call for call in session.calls[first_call:] if not call.is_probe]
     if session.ending == "dead_key":
@@ -71,6 +76,14 @@ def fault_of(error: SandboxError) -> AttemptFault:
     return AttemptFault("interrupted" if isinstance(error, Killed) else "sandbox", str(error))
 
 
+def is_general(fault: AttemptFault, trial: Trial, lock: Lock, ledger: Ledger) -> bool:
+    """Whether any trial would have met the fault. An agent that has never got through one may be set up wrongly."""
+    if fault.is_general or fault.cause not in ("sandbox", "runner"):
+        return fault.is_general
+    alike = {name for name, arm in lock.arms.items() if arm.runner_content == lock.arms[trial.arm].runner_content}
+    return not any(state.agent for other, state in list(ledger.trials.items()) if other.arm in alike)
+
+
 class FaultWatch:
     """Stops a run whose attempts keep meeting faults. A trial that fails by itself is left to use up its attempts."""
 
@@ -93,7 +106,42 @@ class FaultWatch:
             # A pause or a signal meets many attempts at once, and a provider that answered a probe is not down.
             if fault.cause not in ("paused", "interrupted") and not (fault.cause == "provider" and used_an_attempt):
                 self._in_a_row += 1
-            if self._in_a_row >= IN_A_ROW:
+            if self._in_a_row >= _IN_A_ROW:
                 raise RepeatedFaults(f"{self._in_a_row} attempts in a row met a fault", str(fault))
             if (count := self._in_a_row_by_arm[trial.arm]) >= _IN_A_ROW_IN_ONE_ARM:
                 raise RepeatedFaults(f"{count} attempts in a row of the arm `{trial.arm}` met a fault", str(fault))
+
+
+class ScoringWatch:
+    """Stops a run in which nothing can be scored. A trial goes missing only while other tasks' tests still pass."""
+
+    def __init__(self, lock: Lock, ledger: Ledger, reference_passes: Callable[[str], bool]) -> None:
+        self._tasks, self._attempts, self._ledger = lock.tasks, lock.retries.attempts, ledger
+        self._reference_passes = reference_passes
+        self._failures: Counter[Trial] = Counter()  # scorings in this run that gave no verdict
+        self._since_a_verdict: set[Trial] = set()
+        self._lock = threading.Lock()
+
+    def passed(self) -> None:
+        with self._lock:
+            self._since_a_verdict.clear()
+
+    def failed(self, scored: Scored, logs: Path) -> bool:
+        """Counts a scoring with no verdict, and says whether to score that trial again."""
+        with self._lock:
+            self._failures[scored.trial] += 1
+            self._since_a_verdict.add(scored.trial)
+            in_a_row, is_last = len(self._since_a_verdict), self._failures[scored.trial] >= self._attempts
+        if (is_last or in_a_row >= _IN_A_ROW) and self._is_scoring_broken(in_a_row):
+            what = f"no task's tests pass even with its reference fix ({scored.reason})"
+            raise RepeatedFaults(what, f"{logs} has the logs.")
+        return not is_last
+
+    def _is_scoring_broken(self, in_a_row: int) -> bool:
+        """Finds out by trying the reference fix of a few other tasks."""
+        failing = {trial.task for trial in list(self._failures) if not self._ledger.trials[trial].has_verdict}
+        others = [task for task in self._tasks if task not in failing][:_OTHER_TASKS_ASKED]
+        if any(map(self._reference_passes, others)):
+            self.passed()
+            return False
+        return bool(others) or len(failing) > 1 or in_a_row >= _IN_A_ROW

@@ -10,10 +10,9 @@ from twoarm.agents.gateway.usage import ModelUse, Price
 from twoarm.core.errors import Refused
 from twoarm.protocol.lock import RECORDED, Amendment, Lock
 from twoarm.protocol.paths import ProtocolPaths
-from twoarm.trials.attempt import attempt_folder, checked_content
 from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Incident, RunBegan, Scored
-from twoarm.trials.ledger import Ledger, Line
-from twoarm.trials.past_runs import Past
+from twoarm.trials.ledger import Ledger, Line, checked_content
+from twoarm.trials.past_runs import PastRun
 
 # Each list names what is harmless, so that a setting added later counts as affecting an agent until it is listed.
 _NOT_FOR_AGENTS: dict[str, Any] = {
@@ -35,6 +34,8 @@ _NOT_FOR_AGENTS_IN_A_TASK = {
 
 
 class Carry:
+    """Which trials of the ledger pass from the lock `before` to the lock `after`, and which lose their verdict."""
+
     def __init__(self, before: Lock, ledger: Ledger, after: Lock, rescores_all: bool = False) -> None:
         self._before, self._ledger, self._after = before, ledger, after
         is_alike = before.model_dump(exclude=_NOT_FOR_AGENTS) == after.model_dump(exclude=_NOT_FOR_AGENTS)
@@ -53,7 +54,7 @@ class Carry:
         }
 
     def lines(self) -> Iterator[Line]:
-        """With their own times. Their place in the chain is for the new ledger to give."""
+        """The lines to carry, with their own times. The new ledger gives them their place in its chain."""
         for line in self._ledger.lines:
             event = line.event
             if isinstance(event, RunBegan | Incident):
@@ -61,15 +62,15 @@ class Carry:
             elif event.trial in self.trials and not (isinstance(event, Scored) and event.trial in self.rescored):
                 if isinstance(event, AgentStopped | Fault) and event.model_use:
                     use = repriced(event.model_use, self._before, self._after, event.trial.arm)
-                    event = event.model_copy(update={"model_use": use})
+                    event = event.with_model_use(use)
                 yield line.model_copy(update={"event": event})
 
     def write(self, source: Path, target: Path, ledger: Ledger) -> None:
-        """`source` and `target` hold attempts. The new ledger comes last, so that after a crash this starts anew."""
+        """Copies the attempts' folders, and last the ledger's lines, so that after a crash this starts anew."""
         lines = list(self.lines())
         for event in (line.event for line in lines):
             if isinstance(event, AttemptBegan):
-                folder = attempt_folder(event.trial, event.attempt)
+                folder = event.trial.folder(event.attempt)
                 if (source / folder).exists():
                     shutil.copytree(source / folder, target / folder, dirs_exist_ok=True)
         ledger.begin_with(lines)
@@ -109,12 +110,12 @@ def _repriced_sums(use: ModelUse, price: Price | None) -> ModelUse:
     return use.model_copy(update={"cost": cost, "budget_cost": cost})
 
 
-def parent_of(paths: ProtocolPaths, amendment: Amendment) -> Past:
-    """Refuses one that is not as the amendment found it."""
+def parent_of(paths: ProtocolPaths, amendment: Amendment) -> PastRun:
+    """The run that an amendment continues. Refuses one that is not as the amendment found it."""
     earlier = ProtocolPaths(paths.root, amendment.parent)
     if earlier.read_lock()[1] != amendment.parent_sha256:
         raise Refused(f"{earlier.lock} is not the lock that `{paths.name}` amends. Restore it.")
-    parent = Past.at(earlier)
+    parent = PastRun.at(earlier)
     if parent.ledger.head != amendment.parent_head:
         raise Refused(f"{parent.paths.ledger} has changed since `{paths.name}` amended it. Restore it.")
     return parent

@@ -1,7 +1,7 @@
 """What the ledger records. It can be published, so these hold numbers, codes and salted digests only."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -20,9 +20,13 @@ class Trial(Record):
     arm: str
     repeat: int
 
+    def folder(self, attempt: int) -> str:
+        """Where an attempt's files lie, relative to the protocol's results."""
+        return f"{self.task}/{self.arm}-repeat{self.repeat}-attempt{attempt}"
+
 
 class RunBegan(Record):
-    """What may differ between runs of one lock."""
+    """The start of a `twoarm run`, with what may differ between runs of one lock."""
 
     kind: Literal["run"] = "run"
     twoarm: str
@@ -45,7 +49,12 @@ class AttemptBegan(Record):
     attempt: int
 
 
-class Fault(Record):
+class _PaidAttempt(Record):
+    def with_model_use(self, use: ModelUse | None) -> Self:
+        return self.model_copy(update={"model_use": use})
+
+
+class Fault(_PaidAttempt):
     """An attempt that gives no result. Its message is in its folder."""
 
     kind: Literal["fault"] = "fault"
@@ -58,11 +67,13 @@ class Fault(Record):
 
     @property
     def uses_an_attempt(self) -> bool:
-        """Only a fault that may be this trial's own does, so that an outage cannot make trials go missing."""
+        """Whether it counts against the trial. Only its own faults do, so that an outage makes none go missing."""
         return self.cause in ("sandbox", "provider", "runner") and not self.is_general
 
 
-class AgentStopped(Record):
+class AgentStopped(_PaidAttempt):
+    """An attempt whose agent ran to its end, whatever that end was. Its work is saved."""
+
     kind: Literal["agent"] = "agent"
     trial: Trial
     attempt: int
@@ -81,6 +92,8 @@ class AgentStopped(Record):
 
 
 class Scored(Record):
+    """What the hidden tests made of an attempt's patch."""
+
     kind: Literal["score"] = "score"
     trial: Trial
     attempt: int

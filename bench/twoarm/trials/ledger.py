@@ -11,15 +11,16 @@ from typing import Literal
 
 from twoarm.agents.gateway.usage import ModelUse
 from twoarm.core.errors import Refused
-from twoarm.core.storage import Record, sha256, sync_folder, unreadable, write_durably
+from twoarm.core.storage import Record, digest, sha256, sync_folder, unreadable, write_durably
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.paths import ProtocolPaths
-from twoarm.trials.attempt import attempt_folder, checked_content
 from twoarm.trials.events import AgentStopped, AttemptBegan, Event, Fault, Incident, RunBegan, Scored, Trial
 
 
 class Line(Record):
+    """One event as it is stored."""
+
     format: Literal[1] = 1
     previous: str
     at: datetime
@@ -40,6 +41,8 @@ _CHECKSUM_BYTES = len(_with_checksum(b"}"))
 
 @dataclass
 class TrialState:
+    """All that the ledger says of one trial so far."""
+
     attempts: int = 0
     is_open: bool = False  # the last attempt has begun and has no outcome
     faults: list[Fault] = field(default_factory=list)
@@ -48,7 +51,7 @@ class TrialState:
 
     @property
     def score(self) -> Scored | None:
-        """The first verdict stands. Scoring again fills only could-not-check."""
+        """The score that counts. The first verdict stands, and scoring again fills only could-not-check."""
         verdicts = [score for score in self.scores if score.resolved is not None]
         return next(iter(verdicts or self.scores), None)
 
@@ -62,7 +65,7 @@ class TrialState:
 
     @property
     def why_missing(self) -> str | None:
-        """For a settled trial."""
+        """The reason that a settled trial has no verdict, or None if it has one."""
         if self.score:
             return self.score.reason if self.score.resolved is None else None
         return f"{self.faults[-1].cause}_fault"
@@ -73,7 +76,7 @@ class TrialState:
 
     @property
     def model_uses(self) -> list[ModelUse]:
-        """Of every attempt, since a failed one is paid for too."""
+        """What each attempt used, since a failed one is paid for too."""
         return [attempt.model_use for attempt in (*self.faults, self.agent) if attempt and attempt.model_use]
 
     def is_settled(self, allowed_attempts: int) -> bool:
@@ -107,7 +110,7 @@ class Ledger:
             self._take(text, line)
 
     def append(self, event: Event) -> None:
-        """The event is on disk when this returns."""
+        """Adds an event, which is on disk when this returns."""
         with self._writing:
             line = Line(previous=self.head, at=datetime.now(UTC), event=event)
             with self._path.open("ab") as stream:
@@ -162,14 +165,14 @@ def open_ledger(frozen: Frozen) -> Ledger:
 
 
 def checked_ledger(paths: ProtocolPaths, lock: Lock, lock_sha256: str) -> Ledger:
-    """Refuses one that does not fit the lock and the attempts' folders."""
+    """Reads a ledger, and refuses it unless it fits the lock and the attempts' folders."""
     # Listed first: an attempt is in the ledger before it has a folder, even while a run is going on.
     unknown = {f"{path.parent.name}/{path.name}" for path in paths.results.glob("*/*-repeat*-attempt*")}
     ledger = Ledger(paths.ledger, lock_sha256)
     for trial, state in ledger.trials.items():
         if not (trial.task in lock.tasks and trial.arm in lock.arms and 0 <= trial.repeat < lock.repeats):
             raise Refused(f"{paths.ledger} has a trial on {trial.task} that the lock does not have. Restore it.")
-        unknown.difference_update(attempt_folder(trial, number) for number in range(state.attempts))
+        unknown.difference_update(trial.folder(number) for number in range(state.attempts))
         if any(not state.agent or score.checked != checked_content(lock, state.agent) for score in state.scores):
             raise Refused(f"{paths.ledger} has a verdict on {trial.task} that is for other content. Restore it.")
     if unknown:
@@ -177,3 +180,18 @@ def checked_ledger(paths: ProtocolPaths, lock: Lock, lock_sha256: str) -> Ledger
         folder = paths.results / min(unknown)
         raise Refused(f"{folder} is not in {paths.ledger}, which was cut short or deleted. Restore it.")
     return ledger
+
+
+def checked_content(lock: Lock, stopped: AgentStopped) -> str:
+    """The digest of all that a verdict rests on: this patch, these tests, this environment and these limits.
+
+    Each part is named, so that a field which a later release adds to the lock leaves old receipts good.
+    """
+    task, limits, platform = lock.tasks[stopped.trial.task], lock.limits, lock.platform
+    return digest(
+        stopped.artifacts[PATCH],
+        (task.base, task.reference, task.hidden_tests, task.project_build, task.environment),
+        (lock.trees[stopped.trial.task][stopped.trial.arm], lock.path_patterns, lock.rules["scoring"]),
+        (platform.sandbox, platform.system, platform.architecture, platform.image),
+        (limits.test_seconds, limits.memory, limits.cpus, limits.processes, limits.output, limits.disk),
+    )

@@ -11,7 +11,8 @@ from twoarm.repository.trees import Changes, changes_between
 from twoarm.scoring.claim import Claim, read_claim
 from twoarm.scoring.patch_size import changed_lines, is_out_of_scope
 from twoarm.trials.agent import ENDING, Ending
-from twoarm.trials.attempt import CALLS, FINAL_MESSAGE, TRANSCRIPT, Attempt
+from twoarm.trials.artifacts import CALLS, FINAL_MESSAGE, TRANSCRIPT
+from twoarm.trials.attempt import Attempt
 from twoarm.trials.events import AgentStopped
 
 
@@ -45,7 +46,7 @@ def measure(attempt: Attempt, ending: Ending) -> AgentStopped:
 
 
 def _claim(attempt: Attempt, ending: Ending) -> Claim | None:
-    """None if it is unknown. An agent that did not finish, and left no message, made no claim."""
+    """The claim, or None if it is unknown. An agent that did not finish, and left no message, made no claim."""
     if FINAL_MESSAGE in ending.artifacts:
         return read_claim(attempt.artifacts.read(FINAL_MESSAGE, ending.artifacts).decode())
     return None if ending.stop == "finished" else "none"
@@ -55,7 +56,10 @@ def _evidence(attempt: Attempt, transcript: list[Item], calls: list[Call]) -> Ev
     repository, tree = attempt.repository, attempt.tree
     own = layer_texts(repository, tree.layer)
     foreign = [
-        file for layer in attempt.all_layers if layer != tree.layer for file in layer_texts(repository, layer).items()
+        file
+        for layer in (tree.base_layer, *attempt.other_layers)
+        if layer != tree.layer
+        for file in layer_texts(repository, layer).items()
     ]
     other_files = repository.files({path: blob for path, blob in tree.files.items() if path not in tree.layer})
     exposure = Exposure(own, foreign, "\n".join([attempt.case.statement, *(step.prompt for step in attempt.arm.steps)]))

@@ -11,14 +11,16 @@ from twoarm.trials.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Past:
+class PastRun:
+    """A lock and its ledger. Reading these needs nothing else of the study."""
+
     paths: ProtocolPaths
     lock: Lock
     sha256: str
     ledger: Ledger
 
     @classmethod
-    def at(cls, paths: ProtocolPaths) -> "Past":
+    def at(cls, paths: ProtocolPaths) -> "PastRun":
         lock, sha256 = paths.read_lock()
         return cls(paths, lock, sha256, Ledger(paths.ledger, sha256))
 
@@ -30,17 +32,17 @@ class Past:
 
     @property
     def own_trials(self) -> set[Trial]:
-        """Those begun under this lock, and not carried over."""
+        """The trials begun under this lock, and not carried over."""
         lines = (line for line in self.ledger.lines if not line.carried)
         return {line.event.trial for line in lines if isinstance(line.event, AttemptBegan)}
 
 
-def past_runs(root: Path) -> Iterator[Past]:
-    """Pilots too."""
+def past_runs(root: Path) -> Iterator[PastRun]:
+    """Every protocol and pilot of the study that has a ledger."""
     pilots = (
         pilot for folder in sorted(root.glob("results/*/pilots")) for pilot in pilots_of(root, folder.parent.name)
     )
-    return (Past.at(paths) for paths in (*pilots, *frozen_protocols(root)) if paths.ledger.exists())
+    return (PastRun.at(paths) for paths in (*pilots, *frozen_protocols(root)) if paths.ledger.exists())
 
 
 def with_disclosures(paths: ProtocolPaths, lock: Lock) -> Lock:

@@ -1,32 +1,32 @@
 """Runs an attempt's agent, or its scoring, on a cluster. The same steps run there as here."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from twoarm.agents.gateway.session import Account, Halt
 from twoarm.agents.launch import runner_mounts
 from twoarm.cluster.coordinator import Cluster, WorkerLost
-from twoarm.cluster.worker import Shared, Site
+from twoarm.cluster.worker import Shared, Worker
 from twoarm.core.files import File
 from twoarm.core.work import Cancelled
 from twoarm.layer.arms import arm_tree
 from twoarm.protocol.experiment import Arm, Case, terms_of
 from twoarm.protocol.lock import Lock
-from twoarm.protocol.prompt import BuiltInPrompt
+from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.scoring.paths import PathRules, Patterns
 from twoarm.trials.agent import Ending, run_agent, saved_ending
-from twoarm.trials.attempt import Artifacts, Attempt
+from twoarm.trials.artifacts import Artifacts, Write
+from twoarm.trials.attempt import Attempt
 from twoarm.trials.events import AgentStopped, Scored, Trial
 from twoarm.trials.score import reference_passes, score
-
-Write = Callable[[Path, bytes], None]
 
 
 @dataclass(frozen=True)
 class _Order:
+    """An attempt in the form in which it is sent."""
+
     trial: Trial
     number: int
     lock: Lock  # with this task alone
@@ -37,13 +37,13 @@ class _Order:
     layer: Shared[list[File]]
 
 
-class Remote:
-    """The coordinator's side."""
+class RemoteSteps:
+    """The steps of a trial that need a sandbox, sent to the cluster's workers."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def prepare(self, arms: Sequence[Arm], lock: Lock) -> None:
+    def prepare(self, arms: Sequence[Arm], cases: Iterable[Case], lock: Lock) -> None:
         """Every worker shows that it has the keys and the agents before anything is spent."""
         shared = [self._cluster.share(arm) for arm in arms]
         for worker in self._cluster.threads:
@@ -72,11 +72,22 @@ class Remote:
     def reference_passes(self, attempt: Attempt) -> bool:
         return self._cluster.call(_reference_passes, order=self._order(attempt))
 
+    def repair_environment(self, attempt: Attempt) -> bool:
+        """Each worker checks its own environment before every step, so there is none to repair here."""
+        return False
+
     def _order(self, attempt: Attempt) -> _Order:
         share, layer = self._cluster.share, list(attempt.repository.files(attempt.tree.layer))
-        lock, trial = _for_tasks(attempt.lock, [attempt.trial.task]), attempt.trial
-        shared = (share(attempt.case), share(attempt.arm), share(layer))
-        return _Order(trial, attempt.number, lock, attempt.rules.patterns, attempt.wording, *shared)
+        return _Order(
+            trial=attempt.trial,
+            number=attempt.number,
+            lock=_for_tasks(attempt.lock, [attempt.trial.task]),
+            patterns=attempt.rules.patterns,
+            wording=attempt.wording,
+            case=share(attempt.case),
+            arm=share(attempt.arm),
+            layer=share(layer),
+        )
 
 
 def _for_tasks(lock: Lock, tasks: Sequence[str]) -> Lock:
@@ -84,81 +95,82 @@ def _for_tasks(lock: Lock, tasks: Sequence[str]) -> Lock:
     return lock.model_copy(update={**kept, "environments": {}, "checks": None})
 
 
-class _FarArtifacts(Artifacts):
-    def __init__(self, site: Site) -> None:
-        self._site = site
+class _RemoteArtifacts(Artifacts):
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
 
     def save(self, contents: Mapping[str, bytes], write: Write | None = None) -> dict[str, str]:
-        return dict(self._site.ask("save", contents))
+        return dict(self._worker.ask("save", contents))
 
     def append(self, name: str, content: bytes) -> None:
         with suppress(Cancelled):
-            self._site.ask("append", name, content)
+            self._worker.ask("append", name, content)
 
     def read(self, name: str, seals: Mapping[str, str]) -> bytes:
-        return bytes(self._site.ask("read", name, seals))
+        return bytes(self._worker.ask("read", name, seals))
 
 
-class _FarAccount(Account):
+class _RemoteAccount(Account):
     """The coordinator keeps the one account, and is asked before every call."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, worker: Worker) -> None:
         super().__init__(None, 0)
-        self._site = site
+        self._worker = worker
 
     def charge(self, amount: float) -> None:
         with suppress(Cancelled):
-            self._site.ask("charge", amount)
+            self._worker.ask("charge", amount)
 
     def refuse_key(self, message: str) -> None:
         super().refuse_key(message)
         with suppress(Cancelled):
-            self._site.ask("refuse_key", f"On a worker, {message}")
+            self._worker.ask("refuse_key", f"On a worker, {message}")
 
     @property
     def halt(self) -> Halt | None:
         try:
-            answer: tuple[Halt | None, str | None] = self._site.ask("halt")
+            answer: tuple[Halt | None, str | None] = self._worker.ask("halt")
         except Cancelled:
             return "spend"  # nobody would count it
         halt, self.dead_key = answer
         return halt
 
 
-def _attempt(site: Site, order: _Order) -> Attempt:
-    repository, rules = site.environments.repository, PathRules(*order.patterns)
-    layer = repository.store(site.fetch(order.layer))
+def _attempt(worker: Worker, order: _Order) -> Attempt:
+    repository, rules = worker.environments.repository, PathRules(*order.patterns)
+    case, arm = worker.fetch(order.case), worker.fetch(order.arm)
+    base, layer = case.base_in(repository), repository.store(worker.fetch(order.layer))
+    worker.environments.check(case.environment)  # a worker's cache outlasts any one run
     return Attempt(
-        site.environments,
-        order.lock,
-        rules,
-        order.wording,
-        site.fetch(order.case),
-        site.fetch(order.arm),
-        order.trial,
-        order.number,
-        _FarArtifacts(site),
-        lambda base: arm_tree(repository, base, layer, rules.layer),
+        trial=order.trial,
+        number=order.number,
+        lock=order.lock,
+        case=case,
+        arm=arm,
+        prompt=fill(arm.steps[0].prompt, case.statement),
+        wording=order.wording,
+        rules=case.validation.path_rules(rules),
+        base=base,
+        tree=arm_tree(repository, base, layer, rules.layer),
+        environments=worker.environments,
+        artifacts=_RemoteArtifacts(worker),
     )
 
 
-def _prepare(site: Site, arms: Sequence[Shared[Arm]], lock: Lock) -> None:
-    for arm in map(site.fetch, arms):
+def _prepare(worker: Worker, arms: Sequence[Shared[Arm]], lock: Lock) -> None:
+    for arm in map(worker.fetch, arms):
         terms_of(arm, lock)
-        site.environments.check_volumes(partial(runner_mounts, site.environments.sandbox, arm.runner))
+        worker.environments.check_volumes(partial(runner_mounts, worker.environments.sandbox, arm.runner))
 
 
-def _run_agent(site: Site, order: _Order, check_runner: bool) -> Ending:
-    attempt = _attempt(site, order)
-    site.environments.check(attempt.case.environment)  # a worker's cache outlasts any one run
-    return run_agent(attempt, terms_of(attempt.arm, order.lock), _FarAccount(site), check_runner=check_runner)
+def _run_agent(worker: Worker, order: _Order, check_runner: bool) -> Ending:
+    attempt = _attempt(worker, order)
+    return run_agent(attempt, terms_of(attempt.arm, order.lock), _RemoteAccount(worker), check_runner=check_runner)
 
 
-def _score(site: Site, order: _Order, stopped: AgentStopped, number: int) -> Scored:
-    attempt = _attempt(site, order)
-    site.environments.check(attempt.case.environment)
-    return score(attempt, stopped, number)
+def _score(worker: Worker, order: _Order, stopped: AgentStopped, number: int) -> Scored:
+    return score(_attempt(worker, order), stopped, number)
 
 
-def _reference_passes(site: Site, order: _Order) -> bool:
-    return reference_passes(_attempt(site, order))
+def _reference_passes(worker: Worker, order: _Order) -> bool:
+    return reference_passes(_attempt(worker, order))

@@ -9,13 +9,13 @@ import psutil
 from twoarm.core.work import exclusively, in_parallel
 from twoarm.protocol.frozen import Frozen
 from twoarm.study.workbench import Workbench
+from twoarm.trials.artifacts import discard_reserves
 from twoarm.trials.blame import RepeatedFaults
 from twoarm.trials.carry import carry_over
 from twoarm.trials.events import Incident, RunBegan, Trial
 from twoarm.trials.ledger import Ledger, open_ledger
-from twoarm.trials.reserve import discard_reserves
 from twoarm.trials.schedule import required_trials
-from twoarm.trials.trial import Worker
+from twoarm.trials.trial import TrialExecutor
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 
@@ -31,7 +31,7 @@ def run_pending(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:
 
 
 def rescore_saved(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:
-    """Calls no agent. Each new record is added beside the old ones."""
+    """Scores every saved patch again, and calls no agent. Each new record is added beside the old ones."""
     with exclusively(frozen.files.results, f"running `{frozen.files.name}`"):
         return _Run(workbench, frozen, jobs, is_rescoring=True).rescore()
 
@@ -54,7 +54,7 @@ class _Run:
             frozen.require_rules("scoring")
             if lock.sequential:
                 frozen.require_rules("analysis")
-        self._worker = Worker(workbench, frozen, trees, self._ledger, jobs)
+        self._executor = TrialExecutor(workbench, frozen, trees, self._ledger, jobs)
 
     def finish(self) -> Ledger:
         required = self._required
@@ -80,7 +80,7 @@ class _Run:
         return self._ledger
 
     def _settle(self, trials: Sequence[Trial]) -> None:
-        """A trial that meets a fault waits for the next round, by when the fault may have passed."""
+        """Runs rounds until every trial is settled. One that meets a fault waits for the next round."""
         states, attempts = self._ledger.trials, self._frozen.lock.retries.attempts
         pause = 0.0
         while pending := [trial for trial in trials if not states[trial].is_settled(attempts)]:
@@ -93,14 +93,14 @@ class _Run:
 
     def _advance(self, trials: Sequence[Trial]) -> None:
         progress = self._workbench.progress
-        in_parallel(self._worker.advance, trials, lambda: self._worker.jobs, lambda news: progress.advance(*news))
+        in_parallel(self._executor.advance, trials, lambda: self._executor.jobs, lambda news: progress.advance(*news))
 
     def _prepare(self, pending: Sequence[Trial]) -> None:
         experiment, workbench = self._frozen.experiment, self._workbench
         unrun = [trial for trial in pending if not self._ledger.trials[trial].agent]
         arms = [experiment.arms[name] for name in sorted({trial.arm for trial in unrun})]
         cases = {self._frozen.lock.tasks[trial.task].environment: experiment.cases[trial.task] for trial in pending}
-        self._worker.prepare(arms, cases.values())
+        self._executor.prepare(arms, cases.values())
         system = workbench.sandbox.system
         self._ledger.append(
             RunBegan(

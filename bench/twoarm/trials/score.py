@@ -11,11 +11,14 @@ from twoarm.scoring.paths import PathRules
 from twoarm.scoring.verdict import Verdict, decisive_tests, judge
 from twoarm.toolchains.environments import Environments
 from twoarm.toolchains.test_run import TestRun
-from twoarm.trials.attempt import Attempt, checked_content
+from twoarm.trials.attempt import Attempt
 from twoarm.trials.events import AgentStopped, Scored
+from twoarm.trials.ledger import checked_content
 
 
-class Examiner:
+class TaskScorer:
+    """A task's hidden tests under a protocol's limits."""
+
     def __init__(
         self, environments: Environments, case: Case, rules: PathRules, limits: Limits, base: Tree, reference: Tree
     ) -> None:
@@ -47,11 +50,14 @@ class Examiner:
 
 
 def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
-    """A loss stands only if the reference fix passes after it. `number` counts the scores that the trial has."""
-    examiner, changes = _examiner(attempt), attempt.without_layer(attempt.saved_changes(stopped.artifacts))
-    verdict = examiner.judge(changes)
+    """Decides whether the attempt resolved its task. A loss stands only if the reference fix passes after it.
+
+    `number` counts the scores that the trial already has.
+    """
+    scorer, changes = _scorer(attempt), attempt.without_layer(attempt.saved_changes(stopped.artifacts))
+    verdict = scorer.judge(changes)
     if verdict.was_disturbed:
-        verdict = examiner.judge(changes)
+        verdict = scorer.judge(changes)
     suffix = f"-{number}" if number else ""
     logs = {f"not-passed{suffix}.json": json.dumps(verdict.not_passed, indent=1).encode()}
     if verdict.is_flaky:
@@ -62,7 +68,7 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
     resolved: bool | None = verdict.resolved
     reason = verdict.reason
     if not verdict.resolved:
-        control = examiner.judge(examiner.reference_fix)
+        control = scorer.judge(scorer.reference_fix)
         logs[f"reference-tests{suffix}.log"] = b"".join(run.exit.stdout + run.exit.stderr for run in control.runs)
         if not control.resolved:
             resolved, reason = None, "reference_fails_too"
@@ -81,9 +87,11 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
 
 
 def reference_passes(attempt: Attempt) -> bool:
-    examiner = _examiner(attempt)
-    return examiner.judge(examiner.reference_fix).resolved
+    scorer = _scorer(attempt)
+    return scorer.judge(scorer.reference_fix).resolved
 
 
-def _examiner(attempt: Attempt) -> Examiner:
-    return Examiner(attempt.environments, attempt.case, attempt.rules, attempt.limits, attempt.base, attempt.reference)
+def _scorer(attempt: Attempt) -> TaskScorer:
+    return TaskScorer(
+        attempt.environments, attempt.case, attempt.rules, attempt.limits, attempt.base, attempt.reference
+    )

@@ -1,10 +1,10 @@
-"""Takes one trial as far as it can go, and records each step in the ledger."""
+"""One trial from start to end: run the agent, measure its work, score it. Each step is written to the ledger."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from twoarm.agents.gateway.session import Account
 from twoarm.agents.gateway.usage import ModelUse, parse_calls
@@ -13,58 +13,46 @@ from twoarm.core.errors import Unfinished
 from twoarm.core.work import Result, raise_if_cancelled
 from twoarm.protocol.experiment import Arm, Case, terms_of
 from twoarm.protocol.frozen import Frozen
+from twoarm.protocol.lock import Lock
 from twoarm.protocol.trees import ArmTrees
 from twoarm.sandbox.interface import OutOfMemory, SandboxError
 from twoarm.study.workbench import Workbench
+from twoarm.toolchains.environments import Environments
 from twoarm.trials.agent import ENDING, Ending, run_agent, saved_ending
-from twoarm.trials.attempt import CALLS, Artifacts, Attempt, checked_content
-from twoarm.trials.blame import IN_A_ROW, AttemptFault, FaultWatch, RepeatedFaults, fault_of
+from twoarm.trials.artifacts import CALLS, Artifacts, Write, reserved
+from twoarm.trials.attempt import Attempt
+from twoarm.trials.blame import AttemptFault, FaultWatch, RepeatedFaults, ScoringWatch, fault_of, is_general
 from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Incident, Scored, Trial
-from twoarm.trials.ledger import Ledger
+from twoarm.trials.ledger import Ledger, checked_content
 from twoarm.trials.measure import measure
-from twoarm.trials.reserve import reserved
 from twoarm.trials.score import reference_passes, score
 
-_OTHER_TASKS_ASKED = 3
+if TYPE_CHECKING:
+    from twoarm.trials.remote import RemoteSteps
 
 
-class Worker:
-    """One serves all the threads of a run."""
+class TrialExecutor:
+    """Takes trials as far as they can go. One serves all the threads of a run."""
 
     def __init__(self, workbench: Workbench, frozen: Frozen, trees: ArmTrees, ledger: Ledger, jobs: int) -> None:
         self._workbench, self._frozen, self._trees, self._ledger = workbench, frozen, trees, ledger
-        self._attempts = frozen.lock.retries.attempts
-        self._remote = None
-        if workbench.cluster:
-            from twoarm.trials.remote import Remote
-
-            self._remote = Remote(workbench.cluster)
+        self._steps = _steps_on(workbench)
         self._checked: set[tuple[str, str]] = set()  # runners, and environments that they were seen to suit
         self._close_interrupted_attempts()
         spent = sum(use.budget_cost for state in ledger.trials.values() for use in state.model_uses)
         self._account = Account(frozen.lock.limits.spend, spent, workbench.progress.note)
-        self.jobs = jobs
-        self._watch = FaultWatch()
-        self._scorings: Counter[Trial] = Counter()  # in this run, that gave no verdict
-        self._unscored: set[Trial] = set()  # since the last verdict
+        self.jobs = jobs  # it falls if the machine runs out of memory
+        self._agent_faults = FaultWatch()
+        self._scoring_faults = ScoringWatch(frozen.lock, ledger, self._reference_passes)
         self._rebuilds = workbench.environments.rebuilds
         self._lock = threading.Lock()
 
     def prepare(self, arms: Sequence[Arm], cases: Iterable[Case]) -> None:
-        """Whatever can fail for every trial is tried before anything is spent."""
-        if self._remote:
-            self._remote.prepare(arms, self._frozen.lock)
-            return
-        environments = self._workbench.environments
-        for arm in arms:
-            terms_of(arm, self._frozen.lock)
-        for case in cases:
-            environments.check(case.environment)
-        for arm in arms:
-            environments.check_volumes(partial(runner_mounts, self._workbench.sandbox, arm.runner))
+        """Tries, before anything is spent, whatever could fail for every trial."""
+        self._steps.prepare(arms, cases, self._frozen.lock)
 
     def advance(self, trial: Trial) -> tuple[str, int]:
-        """Returns the news, and 1 if the trial is now settled."""
+        """Runs the trial's next attempt, or scores its saved one. Returns the news, and 1 if it is now settled."""
         state, label = self._ledger.trials[trial], f"{trial.task} {trial.arm}"
         attempt = self._attempt(trial, state.agent.attempt if state.agent else state.attempts)
         self._record_rebuilds()
@@ -72,62 +60,55 @@ class Worker:
             stopped = self._as_measured_now(attempt, state.agent) if state.agent else self._run_agent(attempt)
             scored = self._score(attempt, stopped)
         except AttemptFault as fault:
-            is_settled = state.is_settled(self._attempts)
+            is_settled = state.is_settled(self._frozen.lock.retries.attempts)
             return f"{label}: {'missing' if is_settled else 'to be tried again'}. {str(fault)[:200]}", is_settled
         finally:
             self._record_rebuilds()
         if scored.resolved is not None:
-            self._unscored.clear()
+            self._scoring_faults.passed()
         elif not state.scores and self._will_score_again(attempt, scored):
             return f"{label}: to be scored again ({scored.reason})", 0
         self._ledger.append(scored)
         outcome = {True: "resolved", False: "unresolved", None: f"missing ({scored.reason})"}[scored.resolved]
         return f"{label}: {outcome}, stop: {stopped.stop}", 1
 
+    def _run_agent(self, attempt: Attempt) -> AgentStopped:
+        self._raise_if_halted()
+        trial, jobs = attempt.trial, self.jobs
+        pairing = (attempt.arm.runner.name, self._frozen.lock.tasks[trial.task].environment)
+        with reserved(self._frozen.files.results) as write:
+            self._ledger.append(AttemptBegan(trial=trial, attempt=attempt.number))
+            step = partial(self._steps.run_agent, attempt, self._account, write, pairing not in self._checked)
+            try:
+                ending = self._on_a_working_sandbox(attempt, step)
+            except AttemptFault as fault:
+                attempt.artifacts.save({"fault.txt": f"{fault}\n".encode(errors="replace")})
+                recorded = self._record_fault(trial, attempt.number, fault)
+                self._raise_if_halted()
+                if fault.cause != "memory" or jobs == 1:  # or fewer jobs may yet mend it
+                    self._agent_faults.failed(trial, fault, recorded.uses_an_attempt)
+                raise
+        self._checked.add(pairing)
+        stopped = measure(attempt, ending)
+        self._ledger.append(stopped)
+        self._agent_faults.passed(trial)
+        return stopped
+
     def _as_measured_now(self, attempt: Attempt, stopped: AgentStopped) -> AgentStopped:
-        """An amendment may have changed what counts as a test, or the rules for claims and patches."""
+        """Measures carried work again, since an amendment may change what is a test, a claim or a patch."""
         if not self._frozen.lock.amendment or self._ledger.trials[attempt.trial].scores:
             return stopped
         artifacts = attempt.artifacts
         ending = Ending.from_json(artifacts.read(ENDING, stopped.artifacts), artifacts.folder / ENDING)
-        now = measure(attempt, ending).model_copy(update={"model_use": stopped.model_use})
+        now = measure(attempt, ending).with_model_use(stopped.model_use)
         if now != stopped:
             self._ledger.append(now)
         return now
 
-    def _run_agent(self, attempt: Attempt) -> AgentStopped:
-        self._raise_if_halted()
-        trial = attempt.trial
-        setting = (attempt.arm.runner.name, self._frozen.lock.tasks[trial.task].environment)
-        run = (
-            partial(self._remote.run_agent, attempt)
-            if self._remote
-            else partial(run_agent, attempt, terms_of(attempt.arm, attempt.lock))
-        )
-        jobs = self.jobs
-        with reserved(self._frozen.files.results) as reserve:
-            self._ledger.append(AttemptBegan(trial=trial, attempt=attempt.number))
-            try:
-                step = partial(run, self._account, reserve.write, setting not in self._checked)
-                ending = self._on_a_working_sandbox(attempt, step)
-            except AttemptFault as fault:
-                attempt.artifacts.save({"fault.txt": f"{fault}\n".encode(errors="replace")})
-                self._ledger.append(recorded := self._fault(trial, attempt.number, fault))
-                self._raise_if_halted()
-                if fault.cause != "memory" or jobs == 1:  # or fewer jobs may yet mend it
-                    self._watch.failed(trial, fault, recorded.uses_an_attempt)
-                raise
-        self._checked.add(setting)
-        stopped = measure(attempt, ending)
-        self._ledger.append(stopped)
-        self._watch.passed(trial)
-        return stopped
-
     def _score(self, attempt: Attempt, stopped: AgentStopped) -> Scored:
         number = len(self._ledger.trials[stopped.trial].scores)
         try:
-            step = partial(self._remote.score if self._remote else score, attempt, stopped, number)
-            return self._on_a_working_sandbox(attempt, step)
+            return self._on_a_working_sandbox(attempt, partial(self._steps.score, attempt, stopped, number))
         except AttemptFault as fault:
             seals = attempt.artifacts.save({f"scoring-fault-{number}.txt": f"{fault}\n".encode(errors="replace")})
             return Scored(
@@ -141,42 +122,26 @@ class Worker:
             )
 
     def _will_score_again(self, attempt: Attempt, scored: Scored) -> bool:
-        """After a scoring with no verdict. A trial goes missing only where other tasks can still be scored."""
+        """Deals with a scoring that gave no verdict."""
         self._ledger.append(Incident(cause="scoring_fault" if scored.reason == "sandbox_fault" else "control_failed"))
-        if not self._remote:
-            self._workbench.environments.check(attempt.case.environment)
-        with self._lock:
-            self._scorings[attempt.trial] += 1
-            self._unscored.add(attempt.trial)
-            unscored, is_last = set(self._unscored), self._scorings[attempt.trial] >= self._attempts
-        if (is_last or len(unscored) >= IN_A_ROW) and self._is_scoring_broken(unscored):
-            logs = f"{attempt.artifacts.folder} has the logs."
-            raise RepeatedFaults(f"no task's tests pass even with its reference fix ({scored.reason})", logs)
-        return not is_last
+        self._steps.repair_environment(attempt)
+        return self._scoring_faults.failed(scored, attempt.artifacts.folder)
 
-    def _is_scoring_broken(self, unscored: set[Trial]) -> bool:
-        """Tries the reference fix of a few other tasks."""
-        states = self._ledger.trials
-        failing = {trial.task for trial in list(self._scorings) if not states[trial].has_verdict}
-        others = [task for task in self._frozen.lock.tasks if task not in failing][:_OTHER_TASKS_ASKED]
-        for task in others:
-            other = self._attempt(Trial(task=task, arm=self._frozen.lock.control, repeat=0), 0)
-            step = partial(self._remote.reference_passes if self._remote else reference_passes, other)
-            with suppress(AttemptFault):
-                if self._on_a_working_sandbox(other, step):
-                    self._unscored.clear()
-                    return False
-        return bool(others) or len(failing) > 1 or len(unscored) >= IN_A_ROW
+    def _reference_passes(self, task: str) -> bool:
+        attempt = self._attempt(Trial(task=task, arm=self._frozen.lock.control, repeat=0), 0)
+        with suppress(AttemptFault):
+            return self._on_a_working_sandbox(attempt, partial(self._steps.reference_passes, attempt))
+        return False
 
     def _on_a_working_sandbox(self, attempt: Attempt, step: Callable[[], Result]) -> Result:
+        """Runs a step. A sandbox that is down stops the run, and any lesser trouble is a fault of this attempt."""
         jobs = self.jobs
         try:
             return step()
         except SandboxError as error:
             raise_if_cancelled(within=1)  # at a reboot, the signal that stops twoarm may reach a box first
-            # A sandbox or an environment that is down stops the run, and leaves trials pending.
             self._workbench.sandbox.check()
-            if not self._remote and self._workbench.environments.check(attempt.case.environment):
+            if self._steps.repair_environment(attempt):
                 raise AttemptFault("environment", str(error)) from error
             if isinstance(error, OutOfMemory):
                 self._lower_jobs(jobs)
@@ -195,26 +160,19 @@ class Worker:
                 self._rebuilds += 1
                 self._ledger.append(Incident(cause="environment_rebuilt"))
 
-    def _attempt(self, trial: Trial, number: int) -> Attempt:
-        return Attempt.of(self._workbench, self._frozen, self._trees, trial, number)
-
-    def _fault(self, trial: Trial, number: int, fault: AttemptFault) -> Fault:
+    def _record_fault(self, trial: Trial, number: int, fault: AttemptFault) -> Fault:
         artifacts = Artifacts.of(self._frozen, trial, number)
         log = artifacts.folder / CALLS
-        return Fault(
+        recorded = Fault(
             trial=trial,
             attempt=number,
             cause=fault.cause,
-            is_general=fault.is_general or (fault.cause in ("sandbox", "runner") and not self._has_ever_run(trial)),
+            is_general=is_general(fault, trial, self._frozen.lock, self._ledger),
             model_use=ModelUse.of(parse_calls(log.read_bytes(), log)) if log.exists() else None,
             artifacts=artifacts.seals_of(artifacts.names()),
         )
-
-    def _has_ever_run(self, trial: Trial) -> bool:
-        """Whether this trial's agent and model have got through any trial."""
-        arms = self._frozen.lock.arms
-        alike = {name for name, arm in arms.items() if arm.runner_content == arms[trial.arm].runner_content}
-        return any(state.agent for other, state in list(self._ledger.trials.items()) if other.arm in alike)
+        self._ledger.append(recorded)
+        return recorded
 
     def _raise_if_halted(self) -> None:
         account = self._account
@@ -229,10 +187,47 @@ class Worker:
             )
 
     def _close_interrupted_attempts(self) -> None:
+        """Records the attempts that an earlier run left open. Work that was saved counts."""
         for trial, state in list(self._ledger.trials.items()):
             if state.is_open:
                 number = state.attempts - 1
                 if ending := saved_ending(Artifacts.of(self._frozen, trial, number)):
                     self._ledger.append(measure(self._attempt(trial, number), ending))
                 else:
-                    self._ledger.append(self._fault(trial, number, AttemptFault("interrupted", "")))
+                    self._record_fault(trial, number, AttemptFault("interrupted", ""))
+
+    def _attempt(self, trial: Trial, number: int) -> Attempt:
+        return Attempt.of(self._workbench, self._frozen, self._trees, trial, number)
+
+
+class _LocalSteps:
+    """The steps that need a sandbox, run on this machine. remote.py runs the same ones on a cluster."""
+
+    score = staticmethod(score)
+    reference_passes = staticmethod(reference_passes)
+
+    def __init__(self, environments: Environments) -> None:
+        self._environments = environments
+
+    def prepare(self, arms: Sequence[Arm], cases: Iterable[Case], lock: Lock) -> None:
+        for arm in arms:
+            terms_of(arm, lock)
+        for case in cases:
+            self._environments.check(case.environment)
+        for arm in arms:
+            self._environments.check_volumes(partial(runner_mounts, self._environments.sandbox, arm.runner))
+
+    def run_agent(self, attempt: Attempt, account: Account, write: Write, check_runner: bool) -> Ending:
+        return run_agent(attempt, terms_of(attempt.arm, attempt.lock), account, write, check_runner)
+
+    def repair_environment(self, attempt: Attempt) -> bool:
+        """Builds it again if it is damaged, and says whether it was."""
+        return self._environments.check(attempt.case.environment)
+
+
+def _steps_on(workbench: Workbench) -> "_LocalSteps | RemoteSteps":
+    if not workbench.cluster:
+        return _LocalSteps(workbench.environments)
+    from twoarm.trials.remote import RemoteSteps  # Dask is optional
+
+    return RemoteSteps(workbench.cluster)

@@ -10,7 +10,7 @@ from twoarm.core.errors import Refused
 from twoarm.core.text import printable
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
-from twoarm.trials.attempt import Artifacts
+from twoarm.trials.artifacts import Artifacts
 from twoarm.trials.events import AgentStopped, Trial
 from twoarm.trials.ledger import Ledger, TrialState
 from twoarm.trials.schedule import required_trials

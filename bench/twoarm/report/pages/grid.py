@@ -10,7 +10,7 @@ from twoarm.core.errors import Refused
 from twoarm.core.text import counted, printable
 from twoarm.protocol.frozen import Frozen
 from twoarm.report.numbers.analysis import Analysis
-from twoarm.trials.attempt import FINAL_MESSAGE, PATCH, Artifacts
+from twoarm.trials.artifacts import FINAL_MESSAGE, PATCH, Artifacts
 from twoarm.trials.events import Trial
 from twoarm.trials.ledger import Ledger, TrialState
 
