@@ -15,6 +15,7 @@ from twoarm.core.storage import Record, digest, sha256, sync_folder, unreadable,
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.paths import ProtocolPaths
+from twoarm.trials.artifacts import PATCH
 from twoarm.trials.events import AgentStopped, AttemptBegan, Event, Fault, Incident, RunBegan, Scored, Trial
 
 
