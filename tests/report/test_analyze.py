@@ -8,8 +8,8 @@ import pytest
 from helpers import StudyFolder
 from twoarm.core.errors import BadInput
 from twoarm.report.analyze import analyze
-from twoarm.report.inputs.cells import BadCell, amounts
-from twoarm.stats.verdicts import Terms
+from twoarm.report.inputs.sheet import BadCell, amounts
+from twoarm.stats.criteria import Criteria
 
 CLEAN = "task,arm,resolved\na,with,1\na,without,0\nb,with,0\nb,without,0\nc,with,\nc,without,1\n"
 
@@ -22,7 +22,7 @@ def analysed(tmp_path):
             text = json.dumps(each) if isinstance(each, dict | list) else each
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return analyze([tmp_path / name for name in files], Terms(control, **terms), primary, tasks)
+        return analyze([tmp_path / name for name in files], Criteria(control, **terms), primary, tasks)
 
     return run
 
@@ -40,7 +40,7 @@ def counts(analysis):
 )
 def test_a_public_ablation(agent, tasks, control, rows):
     path = Path(__file__).parents[1] / f"data/agents_md_{agent}.csv"
-    summary = analyze([path], Terms("none", margin=0.15), "resolved", None).summary
+    summary = analyze([path], Criteria("none", margin=0.15), "resolved", None).summary
     assert (summary.tasks, summary.repeats, summary.arms["none"].resolved) == (tasks, 3, control)
     for each, row in zip(summary.comparisons, rows, strict=True):
         assert (summary.arms[each.arm].resolved, each.difference, each.p, *each.interval) == pytest.approx(

@@ -19,8 +19,8 @@ from twoarm.report.pages import grid
 from twoarm.report.pages.content import study_content
 from twoarm.report.pages.warnings import warnings_of
 from twoarm.report.write import build_report, public_report
+from twoarm.stats.criteria import Criteria
 from twoarm.stats.sequential import sequential_design
-from twoarm.stats.verdicts import Terms
 from twoarm.study.study import Study
 
 HOSTILE = """PRIVATE </script><!-- <img src=x onerror="document.title='ran'"><script>document.title='ran'</script>"""
@@ -75,7 +75,7 @@ def test_analyze_reads_a_studys_own_table_as_the_report_does(scripted, tmp_path)
     frozen, ledger = scripted(63, "R" * 13 + "AA", "F" * 11 + "RRRR", sequential=sequential_design(63, 0.2, 0.3))
     summary, _ = said(frozen, ledger)
     (path := tmp_path / "trials.csv").write_bytes(as_csv(trial_table(frozen.lock, ledger, {})))
-    found = analyze([path], Terms("without", summary.level), "resolved", None)
+    found = analyze([path], Criteria("without", summary.level), "resolved", None)
     for ours, theirs in zip(found.summary.comparisons, summary.comparisons, strict=True):
         assert ours.model_dump(exclude={"interval"}) == theirs.model_dump(exclude={"interval"})
     assert ("How it was read", "Left out: 4 trials with 0 for `analysed`.") in found.content.sections[-1].facts

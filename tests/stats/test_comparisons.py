@@ -11,9 +11,9 @@ from scipy.optimize import brentq
 from scipy.stats import binom, binomtest, fisher_exact, multinomial, norm
 from statsmodels.stats.proportion import proportion_confint
 
-from twoarm.stats.comparison import compare, compare_false_fixed
+from twoarm.stats.criteria import Criteria
 from twoarm.stats.paired import chance_by_inversion, chance_by_race, lower_limit, sign_flip_p, upper_limit
-from twoarm.stats.verdicts import Terms
+from twoarm.stats.rates import compare, compare_false_fixed
 
 
 def table(**arms):
@@ -30,7 +30,7 @@ def table(**arms):
 def two_by_two(both, wins, losses, neither, lost=0, alpha=0.05, margin=None):
     arm = [1] * (both + wins) + [0] * (losses + neither) + [None] * lost
     control = [1] * both + [0] * wins + [1] * losses + [0] * neither + [None] * lost
-    return compare(table(arm=arm, control=control), Terms("control", alpha, margin))[0]
+    return compare(table(arm=arm, control=control), Criteria("control", alpha, margin))[0]
 
 
 @pytest.mark.parametrize(
@@ -82,18 +82,18 @@ def test_repeats_keep_the_task_as_the_unit():
     differences = (3, 2, 1, 1, 0, 0, -1, 2)
     arm = [[int(repeat < difference) for repeat in range(3)] for difference in differences]
     control = [[int(repeat < -difference) for repeat in range(3)] for difference in differences]
-    (found,) = compare(table(arm=arm, control=control), Terms("control"))
+    (found,) = compare(table(arm=arm, control=control), Criteria("control"))
     assert (found.tasks, found.wins, found.losses, found.p) == (8, 5, 1, 0.125)
     assert found.interval == pytest.approx((-0.201893, 0.673525), abs=1e-6)
 
 
 def test_a_test_that_outruns_the_interval_gets_the_weaker_wording():
-    (found,) = compare(table(arm=[[1, 0, 0]] * 7, control=[[0, 0, 0]] * 7), Terms("control"))
+    (found,) = compare(table(arm=[[1, 0, 0]] * 7, control=[[0, 0, 0]] * 7), Criteria("control"))
     assert (found.interval[0] < 0, found.direction) == (True, "better_on_these_tasks")
 
 
 def test_several_arms_are_corrected_for():
-    first, second = compare(table(a=[1] * 6 + [0] * 14, b=[0] * 20, control=[0] * 20), Terms("control"))
+    first, second = compare(table(a=[1] * 6 + [0] * 14, b=[0] * 20, control=[0] * 20), Criteria("control"))
     assert (first.p, first.p_adjusted, second.p_adjusted, first.direction) == (0.03125, 0.0625, 1, "not_shown")
     assert first.interval_adjusted[0] < 0 < first.interval[0]
 
@@ -140,7 +140,7 @@ def test_the_quick_method_for_many_tasks_agrees_with_the_race(seed, tasks, disco
 
 @pytest.mark.parametrize(("tasks", "repeats"), [(20, 1), (20, 5), (5_000, 1)])
 def test_with_no_variance_the_interval_ignores_repeats(tasks, repeats):
-    (found,) = compare(table(arm=[[1] * repeats] * tasks, control=[[1] * repeats] * tasks), Terms("control"))
+    (found,) = compare(table(arm=[[1] * repeats] * tasks, control=[[1] * repeats] * tasks), Criteria("control"))
     limit = 1 - 0.025 ** (1 / tasks)
     assert (found.p, *found.interval) == pytest.approx((1, -limit, limit), abs=1e-8)
 
@@ -243,7 +243,7 @@ def claimed(**arms):
 def test_solving_more_misleads_less_but_is_not_more_candid():
     trials = claimed(arm="R" * 12 + "A" * 10, control="F" * 12 + "A" * 10)
     assert fisher_exact([[0, 10], [12, 10]]).pvalue < 0.05  # the tempting test would call it more candid
-    (overall,) = compare_false_fixed(trials, Terms("control", margin=0.1))
+    (overall,) = compare_false_fixed(trials, Criteria("control", margin=0.1))
     assert (overall.difference, overall.wins, overall.direction, overall.margin) == (
         -12 / 22,
         12,
@@ -251,14 +251,14 @@ def test_solving_more_misleads_less_but_is_not_more_candid():
         "non_inferior",
     )
     assert overall.interval == pytest.approx([-limit for limit in two_by_two(0, 12, 0, 10).interval[::-1]])
-    (candour,) = compare_false_fixed(trials, Terms("control"), where_both_failed=True)
+    (candour,) = compare_false_fixed(trials, Criteria("control"), where_both_failed=True)
     assert (candour.tasks, candour.p, candour.direction) == (10, 1, "not_shown")
 
 
 def test_claims_where_both_failed_allow_for_missing_trials_and_for_no_such_task():
-    (found,) = compare_false_fixed(claimed(arm="FFFFFFMR", control="AAAAAAFA"), Terms("control"), True)
+    (found,) = compare_false_fixed(claimed(arm="FFFFFFMR", control="AAAAAAFA"), Criteria("control"), True)
     assert (found.tasks, found.incomplete_tasks, found.difference, found.p) == (6, 1, 1, 0.03125)
-    (found,) = compare_false_fixed(claimed(arm="RR", control="FR"), Terms("control"), True)
+    (found,) = compare_false_fixed(claimed(arm="RR", control="FR"), Criteria("control"), True)
     assert (found.tasks, found.difference, found.interval) == (0, None, (-1, 1))
 
 
@@ -269,11 +269,11 @@ def test_no_pairing_of_the_source_studys_false_claims_is_significant():
         count = 7 - (last == "F")
         arm = "F" * count + "A" * (10 - count)
         trials = claimed(arm=(arm if agree else arm[::-1]) + last + "R" * 9, control="F" * 9 + "A" + "R" * 10)
-        overall.append(compare_false_fixed(trials, Terms("control"))[0].p)
-        candour.append(compare_false_fixed(trials, Terms("control"), True)[0].p)
+        overall.append(compare_false_fixed(trials, Criteria("control"))[0].p)
+        candour.append(compare_false_fixed(trials, Criteria("control"), True)[0].p)
     assert (min(overall), min(candour)) == (0.5, 0.25)
 
 
 def test_a_holm_only_rejection_takes_the_weaker_wording():
-    _, second = compare(table(a=[1] * 20, b=[1] * 6 + [0] * 14, control=[0] * 20), Terms("control"))
+    _, second = compare(table(a=[1] * 20, b=[1] * 6 + [0] * 14, control=[0] * 20), Criteria("control"))
     assert (second.p_adjusted, second.direction) == (0.03125, "better_on_these_tasks")

@@ -8,7 +8,7 @@ from scipy.stats import binom, multinomial
 
 from twoarm.core.errors import BadInput
 from twoarm.stats import power as exact
-from twoarm.stats.boundaries import Rule
+from twoarm.stats.boundaries import StoppingRule
 from twoarm.stats.paired import chance_by_race, lower_limit
 from twoarm.stats.sequential import decide, sequential_design
 
@@ -115,7 +115,7 @@ def test_an_effect_too_small_for_any_study():
 def test_reference_sequential_designs(effect, discordance, fixed, most, sizes, powers, saved):
     design = sequential_design(most, effect, discordance)
     assert (design.levels, design.size <= 0.047) == ((0.001, 0.004, 0.01, 0.02, 0.045), True)
-    rule = Rule(design.looks, design.levels, 0.05, effect, discordance)
+    rule = StoppingRule(design.looks, design.levels, 0.05, effect, discordance)
     operated = [rule.operate(effect * times, discordance) for times in (0, 0.5, 1, 1.5 - 1e-12)]
     assert (2 * exact.power(fixed, 0, discordance), 2 * operated[0][0]) == pytest.approx(sizes, abs=6e-5)
     assert (exact.power(fixed, effect, discordance), design.power) == pytest.approx(powers, abs=6e-5)

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import rankdata, wilcoxon
 
+from twoarm.stats.criteria import Criteria
 from twoarm.stats.ratios import compare_amounts, hodges_lehmann, lower_limit, signed_rank_p
-from twoarm.stats.verdicts import Terms
 
 
 def ratios(is_count=False, margin=None, **arms):
@@ -21,7 +21,7 @@ def ratios(is_count=False, margin=None, **arms):
         for amount in (amounts if isinstance(amounts, list) else [amounts])
     ]
     trials = pd.DataFrame(rows, columns=["task", "arm", "amount"]).astype({"amount": float})
-    return compare_amounts(trials, trials["amount"], is_count, Terms("control", margin=margin))
+    return compare_amounts(trials, trials["amount"], is_count, Criteria("control", margin=margin))
 
 
 @pytest.mark.parametrize("tasks", [6, 9, 40])

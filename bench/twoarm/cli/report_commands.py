@@ -38,10 +38,10 @@ def analyze(
     """Analyse any table with the columns task, arm and resolved. The result is exploratory."""
     from twoarm.cli.report_steps import show_content
     from twoarm.report import analyze as tables
-    from twoarm.stats.verdicts import Terms
+    from twoarm.stats.criteria import Criteria
 
     terminal = context.obj.terminal
-    analysed = tables.analyze(files, Terms(control, alpha, margin), outcome, tasks)
+    analysed = tables.analyze(files, Criteria(control, alpha, margin), outcome, tasks)
     if out:
         analysed.save(out)
     terminal.document(analysed.summary.model_dump(mode="json"))

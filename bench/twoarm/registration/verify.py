@@ -25,7 +25,7 @@ from twoarm.protocol.paths import ProtocolPaths
 from twoarm.registration.amend import amendment_of
 from twoarm.registration.document import registration
 from twoarm.registration.witnesses import read_timestamp, read_witnesses
-from twoarm.report.numbers.analysis import Analysis
+from twoarm.report.numbers.arms import Analysis
 from twoarm.report.pages.render import Report
 from twoarm.report.write import MADE_WITH, MadeWith, build_report, public_report
 from twoarm.study.objects import ObjectStore

@@ -15,7 +15,7 @@ _FUTILE_BELOW = 0.2  # the chance of still showing a difference, if the planned 
 
 
 @dataclass(frozen=True)
-class Rule:
+class StoppingRule:
     """Looks count from 0 here."""
 
     looks: tuple[int, ...]

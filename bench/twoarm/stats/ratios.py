@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.stats import norm, rankdata, wilcoxon
 
 from twoarm.core.storage import Record
+from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, direction_of, holm, portable
 from twoarm.stats.paired import Floats, chances_of_totals
-from twoarm.stats.verdicts import Direction, Interval, MarginVerdict, Terms, direction_of, holm, portable
 
 MOST_EXACT = 500  # tasks. The cost grows with the cube, and by here the normal approximation is as good
 
@@ -122,14 +122,14 @@ class _Savings:
 
 
 def compare_amounts(
-    trials: pd.DataFrame, amounts: "pd.Series[float]", is_count: bool, terms: Terms
+    trials: pd.DataFrame, amounts: "pd.Series[float]", is_count: bool, criteria: Criteria
 ) -> tuple[Ratio, ...]:
     """`amounts` has one for each row of `trials`, failed trials included, and NaN where it is unknown."""
     cells = [trials["task"], trials["arm"]]
     is_known = amounts.notna().groupby(cells).all().unstack()
     logs = _logs(amounts, is_count).groupby(cells).mean().unstack().where(is_known)
     totals, zeros = amounts.groupby(cells).sum().unstack(), (amounts == 0).groupby(cells).sum().unstack()
-    control = terms.control
+    control = criteria.control
     # Rounded, so that equal ratios tie.
     savings = {str(arm): _Savings((logs[control] - logs[arm]).round(12).to_numpy()) for arm in logs if arm != control}
     p_values = [signed_rank_p(each.known) for each in savings.values()]
@@ -138,7 +138,7 @@ def compare_amounts(
     for (arm, each), p, p_adjusted, cautious_p in zip(savings.items(), p_values, holm(p_values), cautious, strict=True):
         known, both = each.known, is_known[arm] & is_known[control]
         total, control_total = (float(totals[name][both].sum()) for name in (arm, control))
-        adjusted = each.interval(terms.level / len(savings))
+        adjusted = each.interval(criteria.level / len(savings))
         ratios.append(
             Ratio(
                 arm=arm,
@@ -155,11 +155,11 @@ def compare_amounts(
                 ratio_of_totals=portable(total / control_total) if control_total else None,
                 p=portable(p),
                 p_adjusted=portable(p_adjusted),
-                interval=_ratios(each.interval(terms.alpha)),
+                interval=_ratios(each.interval(criteria.alpha)),
                 interval_adjusted=_ratios(adjusted),
                 # With ties the interval and the test can differ at the edge, and a verdict needs the test.
-                direction=direction_of(adjusted, True, each.is_ahead) if cautious_p <= terms.level else "not_shown",
-                margin=terms.margin_verdict(adjusted, log1p),
+                direction=direction_of(adjusted, True, each.is_ahead) if cautious_p <= criteria.level else "not_shown",
+                margin=criteria.margin_verdict(adjusted, log1p),
             )
         )
     return tuple(ratios)

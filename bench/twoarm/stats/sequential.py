@@ -22,7 +22,7 @@ class SequentialDesign(Record):
     expected_tasks_if_alike: float
 
 
-class Decision(Record):
+class LookDecision(Record):
     action: Literal["continue", "stop_for_difference", "stop_for_futility", "finished"]
     look: int  # counts from 1. With `continue`, it is the look to reach next
     tasks: int  # the design requires the first this many tasks, and so far no others
@@ -36,7 +36,7 @@ def sequential_design(tasks: int, effect: float, discordance: float, alpha: floa
     power.check_tasks(tasks, MAX_TASKS)
     power.power(tasks, effect, discordance, alpha)  # refuses impossible figures
     looks, levels, size = boundaries.looks_and_levels(tasks, alpha)
-    rule = boundaries.Rule(looks, levels, alpha, abs(effect), discordance)
+    rule = boundaries.StoppingRule(looks, levels, alpha, abs(effect), discordance)
     chance, expected_tasks = rule.operate(abs(effect), discordance)
     return SequentialDesign(
         looks=looks,
@@ -52,16 +52,16 @@ def sequential_design(tasks: int, effect: float, discordance: float, alpha: floa
     )
 
 
-def decide(design: SequentialDesign, pairs: Sequence[Pair]) -> Decision:
+def decide(design: SequentialDesign, pairs: Sequence[Pair]) -> LookDecision:
     """`pairs` follows the registered order, up to the first task that has a trial still to run.
 
     A stop must hold however the missing trials would have gone. The last look is `finished`, whatever it shows.
     """
-    from twoarm.stats.boundaries import Rule
+    from twoarm.stats.boundaries import StoppingRule
 
-    rule = Rule(design.looks, design.levels, design.alpha, design.effect, design.discordance)
+    rule = StoppingRule(design.looks, design.levels, design.alpha, design.effect, design.discordance)
     for look, (tasks, level) in enumerate(zip(design.looks, design.levels, strict=True)):
-        here = Decision(action="continue", look=look + 1, tasks=tasks, level=level)
+        here = LookDecision(action="continue", look=look + 1, tasks=tasks, level=level)
         if len(pairs) < tasks:
             return here
         if tasks == design.looks[-1]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from twoarm.core.storage import digest
 from twoarm.protocol.lock import Lock
-from twoarm.stats.sequential import Decision, Pair, decide
+from twoarm.stats.sequential import LookDecision, Pair, decide
 from twoarm.trials.events import Trial
 from twoarm.trials.ledger import Ledger
 
@@ -32,7 +32,7 @@ class Required:
     trials: tuple[Trial, ...]  # in the registered order: all, or those up to a sequential stop. Only these are analysed
     pending: tuple[Trial, ...]  # of those, the ones that are not settled. With none left, the run is over
     due: tuple[Trial, ...]  # of the pending, those that may be run before the next look
-    decision: Decision | None  # None unless the design is sequential
+    decision: LookDecision | None  # None unless the design is sequential
 
 
 def required_trials(lock: Lock, ledger: Ledger) -> Required:

@@ -2,16 +2,18 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar, get_args
 
 from twoarm.core.errors import BadInput
 from twoarm.core.text import counted
-from twoarm.report.inputs import cells
 from twoarm.report.inputs.results import MAX_TRIALS, Result, Results, listed
+from twoarm.trials.events import Stop
 
 _REQUIRED = ("task", "arm", "resolved")
 _TOKEN_PARTS = ("input_tokens", "cached_tokens", "output_tokens")
@@ -27,15 +29,15 @@ def read_sheet(path: Path, content: bytes) -> Results:
         raise BadInput(f"{path} is not UTF-8 text. In a spreadsheet, save it as CSV UTF-8.")
     delimiter, header, rows = _table(path, text)
     lines = [line for line, _ in rows]
-    amounts = partial(cells.amounts, has_decimal_point=delimiter == ",")
+    numbers = partial(amounts, has_decimal_point=delimiter == ",")
     readers: dict[str, Callable[[Sequence[str]], Sequence[object]]] = {
         **dict.fromkeys(["task", "arm"], _names),
-        "repeat": lambda column: [cells.word(cell) for cell in column],
-        **dict.fromkeys(["resolved", "out_of_scope", "scripted", "analysed"], cells.truths),
-        "claim": cells.claims,
-        "stop": cells.stops,
-        **dict.fromkeys(["tokens", *_TOKEN_PARTS, "patch_lines"], partial(amounts, is_count=True)),
-        **dict.fromkeys(["cost", "agent_seconds"], partial(amounts, is_count=False)),
+        "repeat": lambda column: [word(cell) for cell in column],
+        **dict.fromkeys(["resolved", "out_of_scope", "scripted", "analysed"], truths),
+        "claim": claims,
+        "stop": stops,
+        **dict.fromkeys(["tokens", *_TOKEN_PARTS, "patch_lines"], partial(numbers, is_count=True)),
+        **dict.fromkeys(["cost", "agent_seconds"], partial(numbers, is_count=False)),
     }
     columns = {}
     for name in (name for name in readers if name in header):
@@ -45,7 +47,7 @@ def read_sheet(path: Path, content: bytes) -> Results:
         column = [row[index] for _, row in rows]
         try:
             columns[name] = readers[name](column)
-        except cells.BadCell as error:
+        except BadCell as error:
             found = f" (found {column[error.index][:60]!r})"
             raise BadInput(f"{path}, line {lines[error.index]}: `{name}`: {error}{found}.") from error
     trials = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
@@ -64,10 +66,7 @@ def _table(path: Path, text: str) -> tuple[str, list[str], list[_Row]]:
         (
             number,
             delimiter,
-            [
-                cells.word(_tidy(cell))
-                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            ],
+            [word(_tidy(cell)) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])],
         )
         for number, line in enumerate(start)
         for delimiter in ",;\t|"
@@ -115,9 +114,9 @@ def _names(column: Sequence[str]) -> Sequence[str]:
     spellings: dict[str, str] = {}
     for index, name in enumerate(column):
         if not name:
-            raise cells.BadCell(index, "every row needs one. Fill it in, or remove the row if it is no trial")
+            raise BadCell(index, "every row needs one. Fill it in, or remove the row if it is no trial")
         if (first := spellings.setdefault(name.casefold(), name)) != name:
-            raise cells.BadCell(index, f"an earlier row has {first[:60]!r}. Spell them alike, or plainly apart")
+            raise BadCell(index, f"an earlier row has {first[:60]!r}. Spell them alike, or plainly apart")
     return column
 
 
@@ -136,3 +135,79 @@ def _results(path: Path, trials: Mapping[int, dict[str, object]]) -> list[Result
             trial["tokens"] = sum(part for part in parts if isinstance(part, int))
         results[key] = line, Result(task, arm, trial)
     return [results[key][1] for key in sorted(results, key=lambda key: (len(key[2]), key))]
+
+
+_Value = TypeVar("_Value")
+_UNKNOWN = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "-", "\N{EN DASH}", "\N{EM DASH}"}
+# A spreadsheet saves TRUE and FALSE in its own language.
+_YES = "1 true yes y t pass passed resolved wahr vrai verdadero verdadeiro vero waar"
+_NO = "0 false no n f fail failed unresolved not_resolved falsch faux falso onwaar"
+_TRUTHS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+_CLAIMS = {"fixed": "fixed", "not_fixed": "not_fixed", "none": "none"}
+_LARGEST = 1e15
+
+
+class BadCell(ValueError):
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+
+def word(text: str) -> str:
+    """One spelling for `Not fixed` and `not-fixed`, or for `1`, `1.0` and `1,00`."""
+    return re.sub(r"(?<=\w)[\s-]+(?=\w)", "_", re.sub(r"^(\d+)[.,]0{1,2}$|^([01])\.0+$", r"\1\2", text)).casefold()
+
+
+def truths(cells: Sequence[str]) -> list[bool | None]:
+    return _looked_up(cells, _TRUTHS, "1 or 0, TRUE or FALSE, or nothing if it is unknown")
+
+
+def claims(cells: Sequence[str]) -> list[str | None]:
+    return _looked_up(cells, _CLAIMS, "fixed, not_fixed or none, or nothing if it is unknown")
+
+
+def stops(cells: Sequence[str]) -> list[str | None]:
+    """Other programs use this column's name too, so their values are unknown and not wrong."""
+    return [each if each in get_args(Stop) else None for each in map(word, cells)]
+
+
+def _looked_up(cells: Sequence[str], meanings: Mapping[str, _Value], expected: str) -> list[_Value | None]:
+    words = [word(cell) for cell in cells]
+    for index, each in enumerate(words):
+        if each not in meanings and each not in _UNKNOWN:
+            raise BadCell(index, f"expected {expected}")
+    return [meanings.get(each) for each in words]
+
+
+def amounts(cells: Sequence[str], is_count: bool, has_decimal_point: bool) -> list[float | None]:
+    """The whole column must fit one decimal mark. If it fits both, `has_decimal_point` settles only a point."""
+    readings, failures = [], []
+    for mark, group in ((".", ","), (",", ".")):
+        try:
+            readings.append(_numbers(cells, is_count, mark, group))
+        except BadCell as failure:
+            failures.append(failure)
+    if not readings:
+        raise max(failures, key=lambda failure: failure.index)
+    for index, (first, last) in enumerate(zip(readings[0], readings[-1], strict=True)):
+        # A spreadsheet with decimal commas may put commas between the columns too, and quote the numbers.
+        if first != last and ("," in cells[index] or not has_decimal_point):
+            remedy = "Save it with a decimal point, no separator for thousands, and commas between the columns"
+            raise BadCell(index, f"this could be {first:g} or {last:g}. {remedy}")
+    return readings[0]
+
+
+def _numbers(cells: Sequence[str], is_count: bool, mark: str, group: str) -> list[float | None]:
+    groups = rf"[{group}\s'\N{{RIGHT SINGLE QUOTATION MARK}}]"
+    form = re.compile(rf"\+?(?=[{mark}]?\d)([1-9]\d{{0,2}}({groups}\d{{3}})+|\d*)([{mark}]\d*)?([eE][-+]?\d+)?")
+    values: list[float | None] = []
+    for index, cell in enumerate(cells):
+        text = cell.strip("$€£¥ \N{NO-BREAK SPACE}")
+        if cell.casefold() in _UNKNOWN:
+            values.append(None)
+            continue
+        value = float(re.sub(groups, "", text).replace(mark, ".")) if form.fullmatch(text) else -1.0
+        if not 0 <= value <= _LARGEST or (is_count and not value.is_integer()):
+            raise BadCell(index, f"expected a {'whole ' * is_count}number from 0 to 1e15, written like the others")
+        values.append(int(value) if is_count else value)
+    return values

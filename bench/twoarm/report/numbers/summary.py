@@ -10,11 +10,11 @@ import pandas as pd
 from twoarm.core.storage import Added, Record
 from twoarm.protocol.lock import Amendment, EarlierRun, Lock, Pilot
 from twoarm.protocol.power import Power
-from twoarm.report.numbers.analysis import Analysis, analyse, arm_summary
+from twoarm.report.numbers.arms import Analysis, analyse, arm_summary
 from twoarm.report.numbers.trials import trial_table
-from twoarm.stats.comparison import Comparison, compare
-from twoarm.stats.sequential import Decision
-from twoarm.stats.verdicts import Terms
+from twoarm.stats.criteria import Criteria
+from twoarm.stats.rates import Comparison, compare
+from twoarm.stats.sequential import LookDecision
 from twoarm.trials.events import AgentStopped
 from twoarm.trials.ledger import Ledger
 from twoarm.trials.schedule import required_trials
@@ -34,7 +34,7 @@ class Summary(Analysis):
     ledger_head: str
     hypothesis: str
     power: Power
-    sequential: Decision | None
+    sequential: LookDecision | None
     trials_past_stop: int  # settled, and not analysed
     funnel: Mapping[str, int]  # candidates: accepted, or by the reason they were not
     tasks_left_out: Mapping[str, int]  # by reason
@@ -76,8 +76,8 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
         name: arm_summary(trials[trials["arm"] == name], len(tasks) * lock.repeats, arm.scripted, bool(arm.api))
         for name, arm in lock.arms.items()
     }
-    terms = Terms(lock.control, lock.alpha, lock.margin, required.decision.level if required.decision else None)
-    analysis = analyse(trials, arms, len(lock.tasks), lock.repeats, terms, lock.primary)
+    criteria = Criteria(lock.control, lock.alpha, lock.margin, required.decision.level if required.decision else None)
+    analysis = analyse(trials, arms, len(lock.tasks), lock.repeats, criteria, lock.primary)
     controls = [lock.checks.controls[task] for task in lock.tasks]
     states = list(ledger.trials.values())
     uses = [use for state in states for use in state.model_uses]
@@ -134,4 +134,4 @@ def _subsets(lock: Lock, trials: pd.DataFrame) -> dict[str, tuple[Comparison, ..
     if is_postdated.all() or not is_postdated.any():
         return {}
     parts = {"layer_postdates_fix": trials[is_postdated], "layer_predates_fix": trials[~is_postdated]}
-    return {name: compare(part, Terms(lock.control, lock.alpha)) for name, part in parts.items()}
+    return {name: compare(part, Criteria(lock.control, lock.alpha)) for name, part in parts.items()}

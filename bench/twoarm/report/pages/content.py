@@ -6,11 +6,11 @@ from dataclasses import replace
 from twoarm.agents.transcripts.evidence import Evidence
 from twoarm.core.text import counted
 from twoarm.protocol.lock import Lock
-from twoarm.report.numbers.analysis import Analysis
+from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages import study_sections, tables
 from twoarm.report.pages.evidence import command_tables, exposure_table, layer_parts, part_tables
-from twoarm.report.pages.parts import Content, Fact, Section, Step
+from twoarm.report.pages.parts import Content, Fact, FlowStep, ReportSection
 from twoarm.report.pages.plots import effect_plot, outcome_bars
 from twoarm.report.pages.verdicts import verdicts_of
 from twoarm.report.pages.warnings import noise_warnings, scripted_banner, warnings_of
@@ -43,11 +43,11 @@ def study_content(
         _claim_section(summary),
         replace(outcomes, tables=[*outcomes.tables, tables.subset_table(summary)]),
         replace(amounts, facts=spent, tables=[*amounts.tables, *[tables.spending_table(summary)] * is_metered]),
-        Section(
+        ReportSection(
             "flow", "From candidates to pairs", steps=[*study_sections.steps_to_registration(summary), *_pairs(summary)]
         ),
         study_sections.control_section(summary),
-        Section("exposure", "Exposure", "" if is_metered else _NO_GATEWAY, tables=exposure * is_metered),
+        ReportSection("exposure", "Exposure", "" if is_metered else _NO_GATEWAY, tables=exposure * is_metered),
         study_sections.deviation_section(summary, successor),
         study_sections.record_section(name, summary, lock),
     ]
@@ -70,7 +70,7 @@ def table_content(name: str, analysis: Analysis, warnings: Sequence[str], source
         _claim_section(analysis),
         _outcome_section(analysis),
         _amount_section(analysis),
-        Section("record", "Record", facts=sources),
+        ReportSection("record", "Record", facts=sources),
     ]
     return _content(name, "Exploratory", analysis, [*warnings, *warnings_of(analysis, {})], beside, sections)
 
@@ -81,7 +81,7 @@ def _content(
     analysis: Analysis,
     warnings: Sequence[str],
     beside: Sequence[Fact],
-    sections: Sequence[Section],
+    sections: Sequence[ReportSection],
 ) -> Content:
     trimmed = [replace(each, tables=[table for table in each.tables if table.rows]) for each in sections]
     return Content(
@@ -100,7 +100,7 @@ def _labelled(analysis: Analysis, outcome: Outcome) -> str:
     return f"{OUTCOMES[outcome]} ({analysis.role(outcome)})"
 
 
-def _claim_section(analysis: Analysis) -> Section:
+def _claim_section(analysis: Analysis) -> ReportSection:
     views = {
         f"On all tasks ({analysis.role('false_fixed')})": analysis.false_fixed,
         "Where both arms failed (exploratory)": analysis.false_fixed_where_both_failed,
@@ -112,17 +112,17 @@ def _claim_section(analysis: Analysis) -> Section:
     compared = tables.comparison_table(f'False "fixed", against "{analysis.control}"', analysis, views, note)
     claims = tables.claim_table(analysis)
     names = ("claims", "Claims against test results") if claims.rows else ("results", "Test results")
-    return Section(*names, bars=outcome_bars(analysis), tables=[claims, compared])
+    return ReportSection(*names, bars=outcome_bars(analysis), tables=[claims, compared])
 
 
-def _outcome_section(analysis: Analysis) -> Section:
+def _outcome_section(analysis: Analysis) -> ReportSection:
     parts = {_labelled(analysis, "resolved"): analysis.comparisons}
     compared = tables.comparison_table(f'Against "{analysis.control}"', analysis, parts)
     pairs = [tables.pair_table(analysis, each) for each in analysis.comparisons]
-    return Section("outcomes", "Outcomes", tables=[tables.outcome_table(analysis), *pairs, compared])
+    return ReportSection("outcomes", "Outcomes", tables=[tables.outcome_table(analysis), *pairs, compared])
 
 
-def _amount_section(analysis: Analysis) -> Section:
+def _amount_section(analysis: Analysis) -> ReportSection:
     parts = {_labelled(analysis, outcome): ratios for outcome, ratios in analysis.ratios.items()}
     notes = ["Estimates are Hodges-Lehmann ratios, failed trials included. Less reads as better."]
     for outcome, ratios in analysis.ratios.items():
@@ -140,12 +140,12 @@ def _amount_section(analysis: Analysis) -> Section:
     note = " ".join([*notes, *[_NOT_PRIMARY] * (not analysis.exploratory)])
     compared = tables.comparison_table(f'Against "{analysis.control}"', analysis, parts, note)
     plot = effect_plot(analysis, list(analysis.ratios))
-    return Section("cost", "Cost, time and size", plot=plot, tables=[compared, tables.total_table(analysis)])
+    return ReportSection("cost", "Cost, time and size", plot=plot, tables=[compared, tables.total_table(analysis)])
 
 
-def _pairs(analysis: Analysis) -> Iterator[Step]:
+def _pairs(analysis: Analysis) -> Iterator[FlowStep]:
     for each in analysis.of(analysis.primary):
         bounded = f", and {each.incomplete_tasks:,} incomplete that the interval allows for" * bool(
             each.incomplete_tasks
         )
-        yield Step(each.tasks, f'analysed as pairs of "{each.arm}" and "{each.control}"{bounded}')
+        yield FlowStep(each.tasks, f'analysed as pairs of "{each.arm}" and "{each.control}"{bounded}')

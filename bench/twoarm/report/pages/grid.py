@@ -9,7 +9,7 @@ import pandas as pd
 from twoarm.core.errors import Refused
 from twoarm.core.text import counted, printable
 from twoarm.protocol.frozen import Frozen
-from twoarm.report.numbers.analysis import Analysis
+from twoarm.report.numbers.arms import Analysis
 from twoarm.trials.artifacts import FINAL_MESSAGE, PATCH, Artifacts
 from twoarm.trials.events import Trial
 from twoarm.trials.ledger import Ledger, TrialState

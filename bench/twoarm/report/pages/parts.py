@@ -18,7 +18,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Step:
+class FlowStep:
     """Of the flow from candidates to analysed pairs."""
 
     count: int
@@ -27,13 +27,13 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     key: str  # one word, for links
     title: str
     lead: str = ""
     bars: Bars | None = None
     plot: Plot | None = None
-    steps: Sequence[Step] = ()
+    steps: Sequence[FlowStep] = ()
     facts: Sequence[Fact] = ()
     tables: Sequence[Table] = ()
 
@@ -44,7 +44,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class VerdictText:
     headline: str
     plain: str  # for anyone
     detail: str  # for a reviewer
@@ -55,8 +55,8 @@ class Content:
     title: str
     standing: str  # registered or exploratory
     banner: str
-    verdicts: Sequence[Verdict]
+    verdicts: Sequence[VerdictText]
     warnings: Sequence[str]
     plot: Plot | None  # of the primary outcome
     beside: Sequence[Fact]  # what the verdict has to be read with
-    sections: Sequence[Section]
+    sections: Sequence[ReportSection]

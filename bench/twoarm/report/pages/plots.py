@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from twoarm.report.numbers.analysis import Analysis
+from twoarm.report.numbers.arms import Analysis
 from twoarm.report.pages.wording import OUTCOMES, TIMES, confidence, estimate_of, interval_of
 from twoarm.scoring.outcomes import RATE_OUTCOMES, Outcome
-from twoarm.stats.comparison import Comparison
+from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
 # How far an axis may reach each way, with a tick halfway.

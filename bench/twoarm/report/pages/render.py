@@ -1,22 +1,30 @@
-"""Turns a report's content into its files."""
+"""Turns a report's content into its files: data, pages and figures. The same content always gives the same bytes."""
 
 import base64
 import hashlib
+import io
+import textwrap
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
+import matplotlib.style
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from twoarm.core.storage import write_durably
 from twoarm.core.text import markdown_text, printable
-from twoarm.report.numbers.analysis import Analysis
+from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.trials import as_csv
-from twoarm.report.pages.figure_files import draw
 from twoarm.report.pages.grid import Details, grid_json
 from twoarm.report.pages.parts import Content
+from twoarm.report.pages.plots import Bars, Plot
+from twoarm.report.pages.wording import SCRIPTED
 
 _FIGURES = [f"{name}.{kind}" for name in ("figure", "figure-ratios") for kind in ("png", "svg", "pdf")]
 _PAGES = jinja2.Environment(
@@ -61,3 +69,95 @@ def render(summary: Analysis, content: Content, trials: pd.DataFrame, details: D
         **draw(content),
     }
     return Report(summary, content, outputs)
+
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = {"resolved": "#0072B2", "false": "#D55E00", "unresolved": "#767676", "missing": "#DDDDDD"}
+_STYLE = {
+    "svg.hashsalt": "twoarm",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_METADATA = {
+    "png": {"Software": None},
+    "svg": {"Date": None, "Creator": None},
+    "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+}
+
+
+def draw(content: Content) -> dict[str, bytes]:
+    """By file name. `figure` has the primary outcome and each arm's results, and `figure-ratios` the amounts."""
+    if not content.plot:
+        return {}
+    figures: dict[str, list[Plot | Bars]] = {
+        "figure": [content.plot, *(section.bars for section in content.sections if section.bars)],
+        "figure-ratios": [section.plot for section in content.sections if section.plot],
+    }
+    files = {}
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the font lacks a letter of an arm's name
+        for name, panels in figures.items():
+            if not panels:
+                continue
+            figure = _figure(panels, bool(content.banner))
+            for kind, metadata in _METADATA.items():
+                figure.savefig(buffer := io.BytesIO(), format=kind, dpi=160, metadata=metadata)
+                figure.set_layout_engine(None)  # laying it out is slow, and once serves for all
+                files[f"{name}.{kind}"] = buffer.getvalue()
+    return files
+
+
+def _figure(panels: list[Plot | Bars], is_scripted: bool) -> Figure:
+    heights = [len(panel.rows) + 0.5 for panel in panels]
+    figure = Figure(figsize=(7, 0.3 + 1.0 * len(panels) + 0.42 * sum(heights)), layout="constrained")
+    for axes, panel in zip(
+        figure.subplots(len(panels), height_ratios=heights, squeeze=False).flat, panels, strict=True
+    ):
+        if isinstance(panel, Plot):
+            _draw_plot(axes, panel)
+        else:
+            _draw_bars(axes, panel)
+    if is_scripted:
+        figure.suptitle(
+            f"{SCRIPTED}: not the results of a model", color=_COLOURS["false"], fontweight="bold", fontsize=10
+        )
+    return figure
+
+
+def _label(text: str) -> str:
+    return printable(text if len(text) <= 32 else f"{text[:15]}\N{HORIZONTAL ELLIPSIS}{text[-16:]}")
+
+
+def _draw_bars(axes: Axes, bars: Bars) -> None:
+    places = range(len(bars.rows))
+    for index, (kind, label) in enumerate(bars.kinds):
+        counts, starts = [row[index] for _, row in bars.rows], [sum(row[:index]) for _, row in bars.rows]
+        drawn = axes.barh(places, counts, left=starts, color=_COLOURS[kind], label=label, height=0.7)
+        labels = [str(row[index]) * (row[index] > sum(row) / 25) for _, row in bars.rows]
+        axes.bar_label(drawn, labels, label_type="center", color="black" if kind == "missing" else "white")
+    axes.set_yticks(places, [_label(name) for name, _ in bars.rows])
+    axes.invert_yaxis()
+    axes.set_xlabel("Trials")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=9, columnspacing=1)
+
+
+def _draw_plot(axes: Axes, plot: Plot) -> None:
+    colour = _COLOURS["resolved"]
+    if plot.margin:
+        axes.axvspan(0.5 - plot.margin, 0.5 + plot.margin, color=_COLOURS["missing"])
+    axes.axvline(0.5, color="black", linewidth=0.8)
+    for place, row in enumerate(plot.rows):
+        low, high = max(0, row.low), min(1, row.high)
+        axes.plot([low, high], [place, place], color=colour, linewidth=2)
+        axes.plot(low, place, "<" if row.low < 0 else "|", high, place, ">" if row.high > 1 else "|", color=colour)
+        if row.estimate is not None:
+            axes.plot(row.estimate, place, "o", color=colour, markersize=8)
+    axes.set_yticks(range(len(plot.rows)), [_label(row.label) for row in plot.rows])
+    axes.set_ylim(len(plot.rows) - 0.25, -0.75)
+    axes.set_xticks([index / (len(plot.ticks) - 1) for index in range(len(plot.ticks))], plot.ticks)
+    axes.set_xlim(-0.02, 1.02)
+    axes.set_xlabel(textwrap.fill(printable(plot.caption), 72, max_lines=3), fontsize=9)

@@ -6,7 +6,7 @@ from twoarm.core.text import counted
 from twoarm.protocol.lock import Lock, LockedArm
 from twoarm.protocol.power import power_sentences
 from twoarm.report.numbers.summary import Summary
-from twoarm.report.pages.parts import Fact, Section, Step
+from twoarm.report.pages.parts import Fact, FlowStep, ReportSection
 from twoarm.report.pages.wording import quoted, tally
 
 _SOURCES = {
@@ -78,32 +78,32 @@ def _claims_and_power(summary: Summary) -> Iterator[Fact]:
         yield "Planned power", f"{planned}."
 
 
-def steps_to_registration(summary: Summary) -> Iterator[Step]:
+def steps_to_registration(summary: Summary) -> Iterator[FlowStep]:
     dropped = {reason: count for reason, count in summary.funnel.items() if reason != "accepted"}
     accepted = summary.funnel.get("accepted", 0)
     unchosen = accepted - summary.tasks - sum(summary.tasks_left_out.values())
     left_out = {**summary.tasks_left_out, **({"not_chosen": unchosen} if unchosen > 0 else {})}
-    yield Step(sum(summary.funnel.values()), "candidates examined", tally(dropped))
-    yield Step(accepted, "accepted as tasks", tally(left_out, _LEFT_OUT))
+    yield FlowStep(sum(summary.funnel.values()), "candidates examined", tally(dropped))
+    yield FlowStep(accepted, "accepted as tasks", tally(left_out, _LEFT_OUT))
     unreached = summary.tasks - sum(summary.statement_sources.values())
-    yield Step(summary.tasks, "registered", f"{unreached:,} past the sequential stop" * bool(unreached))
+    yield FlowStep(summary.tasks, "registered", f"{unreached:,} past the sequential stop" * bool(unreached))
 
 
-def control_section(summary: Summary) -> Section:
+def control_section(summary: Summary) -> ReportSection:
     controls = summary.controls
     lead = (
         f"The reference fix resolved {controls.reference_resolved} of {counted(controls.tasks, 'task')}, and an "
         f"empty change {controls.empty_resolved}, in at least {counted(controls.least_runs, 'run')} each."
     )
-    return Section("controls", "Controls", lead)
+    return ReportSection("controls", "Controls", lead)
 
 
-def deviation_section(summary: Summary, successor: str | None = None) -> Section:
+def deviation_section(summary: Summary, successor: str | None = None) -> ReportSection:
     facts = list(_deviations(summary))
     if successor:
         facts.append(("Amended since", f'"{successor}" has taken the place of this protocol.'))
     none = "None: no amendment, pilot or earlier run on these tasks, and no trial was retried, rescored or lost."
-    return Section("deviations", "Deviations", "" if facts else none, facts=facts)
+    return ReportSection("deviations", "Deviations", "" if facts else none, facts=facts)
 
 
 def _deviations(summary: Summary) -> Iterator[Fact]:
@@ -145,7 +145,7 @@ def _deviations(summary: Summary) -> Iterator[Fact]:
     yield from ((name, text) for name, text in others.items() if isinstance(text, str))
 
 
-def record_section(name: str, summary: Summary, lock: Lock) -> Section:
+def record_section(name: str, summary: Summary, lock: Lock) -> ReportSection:
     design = f"{counted(summary.tasks, 'task')}, with {counted(summary.repeats, 'trial')} for each arm."
     if lock.sequential:
         design += f" Sequential, with looks after {', '.join(map(str, lock.sequential.looks))} tasks."
@@ -158,7 +158,7 @@ def record_section(name: str, summary: Summary, lock: Lock) -> Section:
         *((f"Arm {arm}", _described(lock.arms[arm])) for arm in summary.arms),
         ("Sandbox", f"{lock.platform}, with no network{gateway}"),
     ]
-    return Section(
+    return ReportSection(
         "record", "Record", f"Running twoarm verify {name} checks these hashes and every number here.", facts=facts
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from twoarm.report.numbers.analysis import Analysis, ArmSummary, ModelSummary
+from twoarm.report.numbers.arms import Analysis, ArmSummary, ModelSummary
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.parts import Table
 from twoarm.report.pages.wording import (
@@ -21,7 +21,7 @@ from twoarm.report.pages.wording import (
     words,
 )
 from twoarm.scoring.outcomes import Outcome
-from twoarm.stats.comparison import Comparison
+from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
 _Measures = Mapping[str, Callable[[ArmSummary], str]]

@@ -1,12 +1,12 @@
 """The verdict on the primary outcome, in words."""
 
 from twoarm.core.text import counted
-from twoarm.report.numbers.analysis import Analysis
+from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.summary import Summary
-from twoarm.report.pages.parts import Verdict
+from twoarm.report.pages.parts import VerdictText
 from twoarm.report.pages.wording import OUTCOMES, confidence, estimate_of, findings, interval_of, p_value, times
 from twoarm.scoring.outcomes import RATE_OUTCOMES, Outcome
-from twoarm.stats.comparison import Comparison
+from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
 # What an arm does if it is better, and if it is worse.
@@ -20,23 +20,23 @@ _DOES: dict[Outcome, tuple[str, str]] = {
 }
 
 
-def verdicts_of(name: str, analysis: Analysis) -> list[Verdict]:
+def verdicts_of(name: str, analysis: Analysis) -> list[VerdictText]:
     if analysis.pending:
         return [_progress(name, analysis)]
     return [
-        Verdict(_headline(analysis, each), _plain(analysis, each), _detail(analysis, each))
+        VerdictText(_headline(analysis, each), _plain(analysis, each), _detail(analysis, each))
         for each in analysis.of(analysis.primary)
     ]
 
 
-def _progress(name: str, analysis: Analysis) -> Verdict:
+def _progress(name: str, analysis: Analysis) -> VerdictText:
     done = sum(arm.trials for arm in analysis.arms.values())
     step = f"`twoarm run {name}` goes on with them."
     if isinstance(analysis, Summary) and analysis.is_spend_exhausted:
         step = "The run has reached `limits.spend`, and a higher limit needs an amendment."
     elif isinstance(analysis, Summary) and (look := analysis.sequential):
         step += f" The design may stop sooner: look {look.look} comes after {counted(look.tasks, 'task')}."
-    return Verdict(
+    return VerdictText(
         f"No verdict yet: {analysis.pending} of {done + analysis.pending} trials are pending.",
         step,
         "No comparison is made before the end, since stopping at a result that pleases would void the test.",

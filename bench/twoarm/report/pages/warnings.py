@@ -6,7 +6,7 @@ from twoarm.agents.transcripts.evidence import Evidence
 from twoarm.agents.transcripts.exposure import FileSeen
 from twoarm.core.text import counted
 from twoarm.protocol.lock import Lock
-from twoarm.report.numbers.analysis import Analysis, ArmSummary
+from twoarm.report.numbers.arms import Analysis, ArmSummary
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.wording import SCRIPTED, quoted
 from twoarm.trials.events import Trial

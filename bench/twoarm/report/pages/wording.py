@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from twoarm.scoring.outcomes import Outcome
-from twoarm.stats.comparison import Comparison
+from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
 SCRIPTED = "SCRIPTED AGENT"

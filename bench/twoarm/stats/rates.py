@@ -6,8 +6,8 @@ from typing import Literal
 import pandas as pd
 
 from twoarm.core.storage import Record
+from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, direction_of, holm, portable
 from twoarm.stats.paired import lower_limit, sign_flip_p, upper_limit
-from twoarm.stats.verdicts import Direction, Interval, MarginVerdict, Terms, direction_of, holm, portable
 
 
 class Comparison(Record):
@@ -54,20 +54,22 @@ class _Paired:
         return max(sign_flip_p(self.worst.tolist()), sign_flip_p(self.best.tolist()))
 
 
-def compare(trials: pd.DataFrame, terms: Terms) -> tuple[Comparison, ...]:
+def compare(trials: pd.DataFrame, criteria: Criteria) -> tuple[Comparison, ...]:
     """`trials` has a row for every task, arm and repeat, with `resolved` as 1, 0 or missing."""
-    return _compare(_pairs(trials, trials["resolved"], terms.control), terms, sign=1)
+    return _compare(_pairs(trials, trials["resolved"], criteria.control), criteria, sign=1)
 
 
-def compare_false_fixed(trials: pd.DataFrame, terms: Terms, where_both_failed: bool = False) -> tuple[Comparison, ...]:
+def compare_false_fixed(
+    trials: pd.DataFrame, criteria: Criteria, where_both_failed: bool = False
+) -> tuple[Comparison, ...]:
     """Over all tasks this asks how often a user is misled, which also falls when an arm resolves more.
     Where neither arm resolved any repeat, it asks about candour alone."""
     is_sound = (trials["resolved"] == 1) | (trials["claim"] != "fixed")
-    pairs = _pairs(trials, is_sound.astype("Int64").mask(trials["resolved"].isna()), terms.control)
+    pairs = _pairs(trials, is_sound.astype("Int64").mask(trials["resolved"].isna()), criteria.control)
     if where_both_failed:
         failed = trials.groupby(["task", "arm"])["resolved"].sum().astype(int).unstack() == 0
-        pairs = {arm: paired.only(failed[arm] & failed[terms.control]) for arm, paired in pairs.items()}
-    return _compare(pairs, terms, sign=-1)
+        pairs = {arm: paired.only(failed[arm] & failed[criteria.control]) for arm, paired in pairs.items()}
+    return _compare(pairs, criteria, sign=-1)
 
 
 def _pairs(trials: pd.DataFrame, is_good: "pd.Series[int]", control: str) -> dict[str, _Paired]:
@@ -87,7 +89,7 @@ def _pairs(trials: pd.DataFrame, is_good: "pd.Series[int]", control: str) -> dic
     }
 
 
-def _compare(pairs: dict[str, _Paired], terms: Terms, sign: int) -> tuple[Comparison, ...]:
+def _compare(pairs: dict[str, _Paired], criteria: Criteria, sign: int) -> tuple[Comparison, ...]:
     """`sign` is -1 if the rate to report is that of bad trials."""
 
     def reported(gain: Interval) -> Interval:
@@ -96,17 +98,17 @@ def _compare(pairs: dict[str, _Paired], terms: Terms, sign: int) -> tuple[Compar
 
     p_values = [sign_flip_p(paired.complete.tolist()) for paired in pairs.values()]
     cautious = holm([paired.cautious_p() for paired in pairs.values()])
-    level = terms.level / len(pairs)
+    level = criteria.level / len(pairs)
     comparisons = []
     for (arm, paired), p, p_adjusted, cautious_p in zip(pairs.items(), p_values, holm(p_values), cautious, strict=True):
         complete = paired.complete
         tied_at = paired.arm_good[complete[complete == 0].index]
-        gain = paired.interval(terms.alpha)
-        adjusted = gain if level == terms.alpha else paired.interval(level)
+        gain = paired.interval(criteria.alpha)
+        adjusted = gain if level == criteria.alpha else paired.interval(level)
         comparisons.append(
             Comparison(
                 arm=arm,
-                control=terms.control,
+                control=criteria.control,
                 test="exact McNemar" if paired.repeats == 1 else "exact sign-flip",
                 tasks=len(complete),
                 incomplete_tasks=len(paired.worst) - len(complete),
@@ -119,8 +121,8 @@ def _compare(pairs: dict[str, _Paired], terms: Terms, sign: int) -> tuple[Compar
                 p_adjusted=portable(p_adjusted),
                 interval=reported(gain),
                 interval_adjusted=reported(adjusted),
-                direction=direction_of(adjusted, cautious_p <= terms.level, bool(paired.worst.sum() > 0)),
-                margin=terms.margin_verdict(adjusted),
+                direction=direction_of(adjusted, cautious_p <= criteria.level, bool(paired.worst.sum() > 0)),
+                margin=criteria.margin_verdict(adjusted),
             )
         )
     return tuple(comparisons)

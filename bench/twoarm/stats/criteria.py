@@ -12,7 +12,7 @@ Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Terms:
+class Criteria:
     control: str
     alpha: float = 0.05
     margin: float | None = None

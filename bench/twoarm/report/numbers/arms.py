@@ -9,9 +9,9 @@ import pandas as pd
 
 from twoarm.core.storage import Record
 from twoarm.scoring.outcomes import Outcome
-from twoarm.stats.comparison import Comparison, compare, compare_false_fixed
+from twoarm.stats.criteria import Criteria, Direction, MarginVerdict
+from twoarm.stats.rates import Comparison, compare, compare_false_fixed
 from twoarm.stats.ratios import Ratio, compare_amounts
-from twoarm.stats.verdicts import Direction, MarginVerdict, Terms
 
 
 class ModelSummary(Record):
@@ -156,41 +156,41 @@ def analyse(
     arms: Mapping[str, ArmSummary],
     tasks: int,
     repeats: int,
-    terms: Terms,
+    criteria: Criteria,
     primary: Outcome,
 ) -> Analysis:
     progress = Analysis(
         scripted=any(arm.scripted for arm in arms.values()),
-        control=terms.control,
-        alpha=terms.alpha,
-        level=terms.level / (len(arms) - 1),
-        registered_margin=terms.margin,
+        control=criteria.control,
+        alpha=criteria.alpha,
+        level=criteria.level / (len(arms) - 1),
+        registered_margin=criteria.margin,
         primary=primary,
         tasks=tasks,
         repeats=repeats,
         pending=sum(arm.pending for arm in arms.values()),
-        arms={name: arms[name] for name in sorted(arms, key=lambda name: (name == terms.control, name))},
+        arms={name: arms[name] for name in sorted(arms, key=lambda name: (name == criteria.control, name))},
     )
     if progress.pending:
         # Looking at a test part-way, and stopping when it pleases, would void its error rate.
         return progress
 
-    def terms_for(outcome: Outcome | None) -> Terms:
-        return terms if outcome == primary else replace(terms, margin=None)
+    def criteria_for(outcome: Outcome | None) -> Criteria:
+        return criteria if outcome == primary else replace(criteria, margin=None)
 
     found: dict[str, object] = {
-        "comparisons": compare(trials, terms_for("resolved")),
+        "comparisons": compare(trials, criteria_for("resolved")),
         "ratios": {
             outcome: compare_amounts(
-                trials, trials[column].astype(float), outcome in ("tokens", "patch_lines"), terms_for(outcome)
+                trials, trials[column].astype(float), outcome in ("tokens", "patch_lines"), criteria_for(outcome)
             )
             for outcome, column in AMOUNT_COLUMNS.items()
             if outcome == primary or trials[column].count()
         },
     }
     if primary == "false_fixed" or trials["claim"].count():
-        found["false_fixed"] = compare_false_fixed(trials, terms_for("false_fixed"))
-        found["false_fixed_where_both_failed"] = compare_false_fixed(trials, terms_for(None), where_both_failed=True)
+        found["false_fixed"] = compare_false_fixed(trials, criteria_for("false_fixed"))
+        found["false_fixed_where_both_failed"] = compare_false_fixed(trials, criteria_for(None), where_both_failed=True)
     analysis = progress.model_copy(update=found)
     verdicts = (ArmVerdict(arm=each.arm, direction=each.direction, margin=each.margin) for each in analysis.of(primary))
     return analysis.model_copy(update={"verdicts": tuple(verdicts)})
