@@ -201,7 +201,7 @@ def test_a_runner_that_brings_a_copy_of_the_project_is_refused(study, server):
     write(study.path, {"runners/api/vendor/calc/__init__.py": ""})
     study.gateway_runner("api", server, command=["python3"], files="api", api="openai", scripted=False)
     study.protocol(runner="api")
-    assert "vendor/calc/__init__.py" in study.run("freeze", "p", status=1).stderr
+    assert "(/runner/vendor/calc/)" in study.run("freeze", "p", status=1).stderr
 
 
 def test_doctor_proves_a_runner_or_says_what_is_wrong(study, server):
