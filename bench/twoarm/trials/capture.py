@@ -15,7 +15,7 @@ from functools import partial
 
 from twoarm.core.files import File, Wanted, parent_folders
 from twoarm.core.work import cancelled_by
-from twoarm.repository.listings import is_storable
+from twoarm.repository.git import is_storable
 from twoarm.repository.patterns import IgnoreFiles, PathSet, is_ignore_file
 from twoarm.repository.trees import Changes, Tree, changes_between, folders_of, with_changes
 from twoarm.sandbox.interface import WORKSPACE, Box
