@@ -42,6 +42,9 @@ with_effort:
     settings.json: {env: {CLAUDE_CODE_EFFORT_LEVEL: $effort}}
 families:
   anthropic:
+    # It would quietly send `high` for any other, and the lock would name an effort that was never used.
+    - {models: 'claude-opus-4[-.]5', efforts: [low, medium, high]}
+    - {models: 'claude-[a-z]+-4[-.]6', efforts: [low, medium, high, max]}
     - models: claude-(haiku|sonnet)-4[-.]5
       budgets: {low: 1024, medium: 8192, high: 24576}
       with_effort:

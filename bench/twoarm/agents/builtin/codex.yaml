@@ -6,7 +6,13 @@ apis: [openai]
 efforts: [none, minimal, low, medium, high, xhigh, max]
 launch:
   # The project is trusted, so that its hooks and MCP servers run. Options outrank its config.toml.
-  command: [/opt/agent/program, exec, --json, --ephemeral, --model, $model,
+  # A project's defaults for sub-agents are overruled only where it has some, since Codex then starts none on a model
+  # or an effort that is not in its own list.
+  command: [sh, -c, 'grep -qs default_subagent_ .codex/config.toml && set -- "$$@"
+                       $${SUB_AGENT_MODEL:+--config "agents.default_subagent_model=$$SUB_AGENT_MODEL"}
+                       $${SUB_AGENT_EFFORT:+--config "agents.default_subagent_reasoning_effort=$$SUB_AGENT_EFFORT"};
+                     exec "$$@"',
+            sh, /opt/agent/program, exec, --json, --ephemeral, --model, $model,
             --dangerously-bypass-approvals-and-sandbox, --dangerously-bypass-hook-trust,
             --config, web_search="disabled", --config, model_provider="gateway"]
   variables: {CODEX_HOME: $job/codex, GATEWAY_KEY: $key}
@@ -25,8 +31,8 @@ launch:
       # The gateway waits out rate limits, and knows when a provider has stalled.
       stream_idle_timeout_ms = 2000000000
 with_one_model:
-  command: [--config, agents.default_subagent_model="$model",
-            --config, features.multi_agent_v2.expose_spawn_agent_model_overrides=false]
+  command: [--config, features.multi_agent_v2.expose_spawn_agent_model_overrides=false]
+  variables: {SUB_AGENT_MODEL: $model}
 with_effort:
-  # Without the second, a sub-agent takes its model's default.
-  command: [--config, model_reasoning_effort="$effort", --config, agents.default_subagent_reasoning_effort="$effort"]
+  command: [--config, model_reasoning_effort="$effort"]
+  variables: {SUB_AGENT_EFFORT: $effort}
