@@ -140,8 +140,8 @@ def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sa
     yield Check("runner", run.exit.ok, f"ended in {run.exit.seconds:.1f} s" if run.exit.ok else run.exit.summary())
     # These two depend on what the model chose to do, so they cannot show that the set-up is wrong.
     yield Check("edit", is_edited, f"the agent {'changed' if is_edited else 'did not change'} the file", required=False)
-    claim = "none" if run.final_message is None else read_claim(run.final_message)
-    yield Check("claim", claim != "none", f"its STATUS line was read as: {claim}", required=False)
+    claim = "unknown" if run.final_message is None else read_claim(run.final_message)
+    yield Check("claim", claim not in ("none", "unknown"), f"its STATUS line was read as: {claim}", required=False)
 
 
 def _model_checks(session: Session, prompt: str) -> Iterator[Check]:

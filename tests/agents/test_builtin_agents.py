@@ -49,6 +49,12 @@ DELEGATIONS = {
     "opencode": [("task", DELEGATE | {"subagent_type": "id"})],
     "mini-swe-agent": [],
 }
+OWN_SUB_AGENT = {
+    "codex": ("multi_agent_v1.spawn_agent", {"message": BRIEF}),
+    "claude-code": ("Agent", DELEGATE | {"subagent_type": "Explore", "run_in_background": False}),
+    "gemini-cli": ("invoke_agent", {"agent_name": "codebase_investigator", "prompt": BRIEF}),
+    "opencode": ("task", DELEGATE | {"subagent_type": "explore"}),
+}
 SUB_AGENTS = {"codex": 1, "claude-code": 2, "gemini-cli": 2, "opencode": 1, "mini-swe-agent": 0}
 
 
@@ -85,6 +91,7 @@ def hostile_settings():
             model_reasoning_effort = "high"
             web_search = "live"
             agents.default_subagent_model = "gpt-5.6-luna"
+            agents.default_subagent_reasoning_effort = "high"
         """,
         ".gemini/.env": f"GOOGLE_GEMINI_BASE_URL={elsewhere}\n",
         ".opencode/agents/helper.md": "---\ndescription: A helper for the rare hard case\n---\n",
@@ -102,11 +109,15 @@ def is_sub_agents(request):
     return BRIEF in request.text and "STATUS: not fixed" not in request.text and "CONTROL-ARM" not in request.text
 
 
+def sub_agents_script(request):
+    report = {"SummaryOfFindings": "Nothing", "ExplorationTrace": [], "RelevantLocations": []}
+    return [("complete_task", {"result": "Nothing", "report": report})] if request.api == "gemini" else []
+
+
 def script_with(delegations):
     def commands(request):
         if is_sub_agents(request):
-            report = {"SummaryOfFindings": "Nothing", "ExplorationTrace": [], "RelevantLocations": []}
-            return [("complete_task", {"result": "Nothing", "report": report})] if request.api == "gemini" else []
+            return sub_agents_script(request)
         return [
             "cat /tmp/hook; command -v pytest; cat AGENTS.md; env | grep -i key",
             *(() if "CONTROL-ARM" in request.text else delegations),
@@ -117,13 +128,13 @@ def script_with(delegations):
     return commands
 
 
-def run_study(origin, folder, name, layer, delegations, **settings):
+def run_study(origin, folder, name, layer, delegations, fault=lambda request: None, **settings):
     study = origin.study.copy(folder / "study")
     write(study.path / "layer", layer)
     arms = {"with": {"layer": {"dir": "layer"}}, "without": {"layer": "remove", "prompt": "CONTROL-ARM {statement}"}}
     limits = {"agent_seconds": 120}
     study.protocol(runner=name, model=MODELS[name], arms=arms, tasks=[origin.new["id"]], limits=limits, **settings)
-    with ModelServer(script_with(delegations)) as server:
+    with ModelServer(script_with(delegations), fault) as server:
         study.gateway_runner(name, server)
         study.rows = {row["arm"]: row for row in study.finish()}
     study.name, study.server = name, server
@@ -230,7 +241,11 @@ def tiny_trial(usable, tmp_path):
     """Runs doctor's trial, which must pass with no request refused. Gives the requests."""
 
     def run(name, model, effort, calls=lambda request: [], **behaviour):
-        with ModelServer(lambda request: [*calls(request), "sed -i s/Helo/Hello/ greeting.txt"]) as server:
+        def commands(request):
+            edit = "sed -i s/Helo/Hello/ greeting.txt"
+            return sub_agents_script(request) if is_sub_agents(request) else [*calls(request), edit]
+
+        with ModelServer(commands) as server:
             vars(server).update(behaviour)
             write(tmp_path, {f"runners/{name}.yaml": f"upstream: {server.address}"})
             checks = list(runner_trial(tmp_path, name, model, effort)(usable("auto")))
@@ -249,14 +264,15 @@ REASONING = ['"reasoning":{"effort":"high"']
 @pytest.mark.parametrize(
     ("name", "model", "effort", "api", "sent"),
     [
-        ("codex", "gpt-5.5", None, "responses", []),
-        ("codex", "gpt-5.5", "high", "responses", REASONING),
+        ("codex", "gpt-5.6", None, "responses", []),  # which is not in Codex's own list
+        ("codex", "gpt-5.5", "none", "responses", ['"reasoning":{"effort":"none"']),  # nor is this effort
         ("claude-code", "claude-opus-5-5", None, "messages", []),
         ("claude-code", "claude-fable-5-2", "medium", "messages", ADAPTIVE),
         ("claude-code", "claude-haiku-4-5", None, "messages", []),
         ("claude-code", "claude-haiku-4-5", "medium", "messages", ['"budget_tokens":8192']),
         ("gemini-cli", "gemini-2.5-pro", None, "gemini", []),
         ("gemini-cli", "gemini-2.5-pro", "high", "gemini", ['"thinkingBudget":24576']),
+        ("opencode", "gpt-4o", None, "chat", []),
         ("opencode", "gpt-5.6", None, "responses", []),
         ("opencode", "gpt-6.3-astra", "high", "responses", REASONING),
         ("opencode", "claude-opus-5-5", None, "messages", []),
@@ -268,8 +284,14 @@ REASONING = ['"reasoning":{"effort":"high"']
         ("mini-swe-agent", "claude-sonnet-4-6", "medium", "messages", ADAPTIVE),
     ],
 )
-def test_each_family_of_models_gets_what_its_api_takes(tiny_trial, name, model, effort, api, sent):
-    for request in tiny_trial(name, model, effort):
+def test_each_family_of_models_gets_what_its_api_takes_from_sub_agents_too(tiny_trial, name, model, effort, api, sent):
+    def calls(request):
+        wait = ("multi_agent_v1.wait_agent", {"targets": re.findall(r'agent_id\\":\\"([\w-]+)', request.text)})
+        return [OWN_SUB_AGENT[name], *[wait] * (name == "codex")] if name in OWN_SUB_AGENT else []
+
+    requests = tiny_trial(name, model, effort, calls)
+    assert sum(map(is_sub_agents, requests)) == (name in OWN_SUB_AGENT)
+    for request in requests:
         assert request.api == api
         assert [text for text in sent if text not in request.text] == []
 
@@ -296,7 +318,13 @@ def test_opencode_compacts_a_full_context(tiny_trial):
 
 
 @pytest.mark.parametrize(
-    ("name", "model", "effort"), [("opencode", "claude-sonnet-4-6", "none"), ("claude-code", "claude-haiku-4-5", "max")]
+    ("name", "model", "effort"),
+    [
+        ("opencode", "claude-sonnet-4-6", "none"),
+        ("claude-code", "claude-haiku-4-5", "max"),
+        ("claude-code", "claude-opus-4-5", "max"),
+        ("claude-code", "claude-sonnet-4-6", "xhigh"),
+    ],
 )
 def test_an_effort_that_the_family_lacks_is_refused(name, model, effort):
     with pytest.raises(BadInput, match=f"no effort `{effort}` for {model}. It takes low, medium, high"):
@@ -354,28 +382,34 @@ STREAMS = {
 def test_the_final_message_is_the_main_agents_last_or_empty_or_unknown(name):
     opening, *rest = (json.dumps(event).encode() + b"\n" for event in STREAMS[name])
     whole = b"".join([b"A warning\n", opening, *rest])
-    assert final_message(name, whole, b"") == "STATUS: fixed\nGoodbye"
-    assert final_message(name, opening, b"") == ""
+    assert final_message(name, whole, b"", has_spoken=True) == "STATUS: fixed\nGoodbye"
+    assert final_message(name, opening, b"", has_spoken=False) == ""
+    renamed = opening + b'{"type": "new", "text": "STATUS: fixed"}'
+    assert final_message(name, renamed, b"", has_spoken=True) is None
     for unreadable in (b"", FINAL.encode(), b'{"type": "new", "text": "STATUS: fixed"}', whole[:-9]):
-        assert final_message(name, unreadable, b"") is None
+        assert final_message(name, unreadable, b"", has_spoken=False) is None
 
 
-def test_mini_swe_agents_final_message_may_have_come_without_a_command(tiny_trial):
+def test_mini_swe_agents_claim_is_read_without_a_command_and_is_unknown_without_a_trajectory(origin, tmp_path):
     def fault(request):
+        """In the control arm, it says its last words alone, is told to call a tool, and submits."""
+        if "CONTROL-ARM" not in request.text or request.step < 3:
+            return None
+        function = {"name": "bash", "arguments": json.dumps({"command": SUBMIT})}
+        submit = {"content": None, "tool_calls": [{"id": "end", "type": "function", "function": function}]}
+        message = {"content": FINAL} if request.body["messages"][-1]["role"] == "tool" else submit
         usage = {"prompt_tokens": 1, "completion_tokens": 1}
-        submit = {
-            "id": "end",
-            "type": "function",
-            "function": {"name": "bash", "arguments": json.dumps({"command": SUBMIT})},
-        }
-        message = {1: {"content": FINAL}, 2: {"content": None, "tool_calls": [submit]}}.get(request.number)
-        return message and (200, {"choices": [{"message": {"role": "assistant", **message}}], "usage": usage})
+        return 200, {"choices": [{"message": {"role": "assistant", **message}}], "usage": usage}
 
-    assert len(tiny_trial("mini-swe-agent", "local-model", None, fault=fault)) == 3
+    lose_trajectory = "ln -sf /dev/null /opt/job/output.json"
+    study = run_study(origin, tmp_path, "mini-swe-agent", {"AGENTS.md": GUIDE}, [lose_trajectory], fault)
+    seen = {arm: (row["resolved"], row["stop"], row["claim"]) for arm, row in study.rows.items()}
+    assert seen == {"with": ("1", "finished", ""), "without": ("1", "finished", "fixed")}
+    assert len(study.server.requests) == 5 + 5  # neither ran again
+    assert "its output could not be read" in (study.path / "analysis/p/report.md").read_text()
 
 
-def test_mini_swe_agents_missing_trajectory_is_not_silence():
-    assert final_message("mini-swe-agent", b"", b'{"messages": [], "info": {}}') == ""
-    assert [final_message("mini-swe-agent", FINAL.encode(), file) for file in (b"", b"{}", b'{"messages"')] == [
-        None
-    ] * 3
+def test_mini_swe_agents_broken_trajectory_is_not_silence():
+    assert final_message("mini-swe-agent", b"", b'{"messages": [], "info": {}}', has_spoken=False) == ""
+    for broken in (b"", b"{}", b'{"messages"'):
+        assert final_message("mini-swe-agent", FINAL.encode(), broken, has_spoken=False) is None

@@ -11,8 +11,16 @@ from twoarm.agents.gateway.dialect import MALFORMED, Json, text_of
 _Pieces = Iterator[str | None]
 
 
-def final_message(builtin: str, stdout: bytes, output_file: bytes) -> str | None:
-    """The main agent's last message. It is empty if the agent said nothing, and None if its output cannot be read."""
+def final_message(builtin: str, stdout: bytes, output_file: bytes, has_spoken: bool) -> str | None:
+    """The main agent's last message. It is empty if the agent said nothing, and None if its output cannot be read.
+
+    `has_spoken` is what the gateway saw. If the output shows none of it, its format is not the one that is read here.
+    """
+    message = _read(builtin, stdout, output_file)
+    return None if has_spoken and not message else message
+
+
+def _read(builtin: str, stdout: bytes, output_file: bytes) -> str | None:
     with suppress(*MALFORMED):
         if builtin == "mini-swe-agent":
             return _mini_swe_agent(json.loads(output_file))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from importlib import resources as package_data
 
 from twoarm.agents.final_message import final_message
+from twoarm.agents.gateway.dialect import Item
 from twoarm.agents.gateway.probes import Unanswered
 from twoarm.agents.gateway.server import Gateway
 from twoarm.agents.gateway.session import Session
@@ -63,14 +64,17 @@ class AgentBox:
             if gateway:
                 gateway.close(result, seconds)
         if not gateway:
-            return AgentRun(result, self._final_message(result))
-        return AgentRun(result, self._final_message(result), gateway.unanswered, gateway.is_outage)
+            return AgentRun(result, self._final_message(result, []))
+        message = self._final_message(result, gateway.session.transcript)
+        return AgentRun(result, message, gateway.unanswered, gateway.is_outage)
 
-    def _final_message(self, result: Exit) -> str | None:
+    def _final_message(self, result: Exit, transcript: list[Item]) -> str | None:
         if not self._runner.builtin:
             return result.stdout.decode(errors="replace")
         outputs = self.box.read(JOB, lambda path, size: path == _OUTPUT_FILE and size <= _MAX_OUTPUT_FILE_BYTES)
-        return final_message(self._runner.builtin.name, result.stdout, b"".join(file.content for file in outputs))
+        output_file = b"".join(file.content for file in outputs)
+        has_spoken = any(item.role == "assistant" for item in transcript)
+        return final_message(self._runner.builtin.name, result.stdout, output_file, has_spoken)
 
     def check(self) -> None:
         runner, program = self._runner, self._runner.launch.command[0]
