@@ -53,19 +53,38 @@ class RunnerSettings(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     version: FormatVersion = 1
+    """The version of this file's format."""
     builtin: str | None = None
+    """The built-in agent to start from. By default it is the one with this file's name."""
     release: Annotated[str, Field(pattern=r"^\d+\.\d+\.\d+[\w.-]*$")] | None = None
+    """Another release of the built-in agent. Only the release that twoarm pins is tested."""
     command: tuple[Annotated[str, AfterValidator(_no_null_byte)], ...] = ()
+    """Your own agent, as a list of words. It starts in the workspace."""
     files: str | None = None
+    """A folder beside this file, of up to 1 GB, that your own agent can read at `/runner`."""
     api: Api | None = None
+    """The model API that the agent speaks. Your own agent can reach a model only if this is set."""
     upstream: str | None = None
+    """The address that model calls go to, such as a company proxy or `http://localhost:8080`. By default it is the
+    vendor's."""
     key_env: str | None = None
-    key_command: str | tuple[str, ...] = ()  # for the shell, or as a list of words
-    key_seconds: Seconds = 300  # until the command is run again
+    """The environment variable that holds the key. By default it is the vendor's usual one, but another `upstream` gets
+    no key unless you name one."""
+    key_command: str | tuple[str, ...] = ()
+    """A command that prints a short-lived token, in place of `key_env`. Give a line for the shell, or a list of
+    words."""
+    key_seconds: Seconds = 300
+    """How long a token is used before `key_command` runs again."""
     key_header: str | None = None
+    """The header that carries the key, such as `api-key`, or `Authorization` for a bearer token. By default it is the
+    API's own, but a token from `key_command` goes to another `upstream` as a bearer token."""
     headers: dict[str, str | None] = Field(default_factory=dict)
+    """Further headers for each call. `${NAME}` is a variable of your environment, `$$` is a dollar sign, and an empty
+    value removes the header."""
     query: dict[str, str | None] = Field(default_factory=dict)
+    """Query parameters for each call, such as `api-version`. `${NAME}` is a variable of your environment."""
     scripted: bool = False
+    """Labels the results as scripted, as for a fake model. A runner with no `api` is always labelled so."""
 
     # These check the whole model, since an error about one key would print its value, which may be a secret.
     @model_validator(mode="after")

@@ -62,10 +62,13 @@ def _count(value: object) -> int:
     return _scaled(digits, {"": 1, "k": 10**3, "m": 10**6}, "a count such as 500000, 500k or 2M")
 
 
-_WITH_UNIT = WithJsonSchema({"type": ["number", "string"], "pattern": r"^\s*\d[\d.,_]*\s*[A-Za-z]*\s*$"})
-Count = Annotated[int, BeforeValidator(_count), Field(ge=1), _WITH_UNIT]
-Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=7 * 24 * 3600), _WITH_UNIT]
-Bytes = Annotated[int, BeforeValidator(_bytes), Field(le=1024**5), _WITH_UNIT]
+def _with_unit(title: str) -> WithJsonSchema:
+    return WithJsonSchema({"title": title, "type": ["number", "string"], "pattern": r"^\s*\d[\d.,_]*\s*[A-Za-z]*\s*$"})
+
+
+Count = Annotated[int, BeforeValidator(_count), Field(ge=1), _with_unit("Count")]
+Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=7 * 24 * 3600), _with_unit("Duration")]
+Bytes = Annotated[int, BeforeValidator(_bytes), Field(le=1024**5), _with_unit("Size")]
 
 
 MAX_BYTES = 1024**2
@@ -82,7 +85,9 @@ FormatVersion = Annotated[int, AfterValidator(_known_version)]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    """A part of a YAML file that users write. Each field's docstring goes to editors and to docs/settings.md."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -24,10 +24,17 @@ class Part(Settings):
     """Whatever matches all of its keys."""
 
     kind: Kind | None = None
+    """Matches the files of this kind. Hooks that are written inside a settings file count as `settings`."""
     path: Pattern | None = None
-    section: str | None = None  # a heading, or `Outer > Inner`. Its subsections go with it
-    level: int | None = Field(None, ge=1, le=6)  # of that heading
-    exact: bool = False  # `section` is the whole name, letter for letter, and `path` follows no link
+    """Matches paths, by a pattern as in `.gitignore`. A symlink stands for the file that it leads to."""
+    section: str | None = None
+    """Matches a Markdown heading, or `Outer > Inner`, with its subsections, in every file that has it. Letter case is
+    ignored."""
+    level: int | None = Field(None, ge=1, le=6)
+    """Makes `section` match only a heading of this depth."""
+    exact: bool = False
+    """Makes `section` the whole name from the file's top heading down, letter for letter, and `path` follow no symlink.
+    A name's second use in a file is `Name (2)`."""
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:

@@ -11,11 +11,11 @@ from twoarm.protocol.schema import Protocol
 from twoarm.study.study import StudySettings
 
 FOLDER = "schemas"
-_MODELS: dict[str, type[Settings]] = {"study": StudySettings, "protocol": Protocol, "runner": RunnerSettings}
+MODELS: dict[str, type[Settings]] = {"study": StudySettings, "protocol": Protocol, "runner": RunnerSettings}
 
 
 def write_schemas(folder: Path) -> list[Path]:
-    paths = {folder / f"{name}.json": model for name, model in _MODELS.items()}
+    paths = {folder / f"{name}.json": model for name, model in MODELS.items()}
     for path, model in paths.items():
         schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **_as_typed(model.model_json_schema())}
         write_durably(path, (json.dumps(schema, indent=2) + "\n").encode())
@@ -33,5 +33,9 @@ def _as_typed(schema: Any) -> Any:
         typed["type"] = ["string", "number", "boolean"]
     if typed.get("type") == "object":
         for name in typed.get("properties", {}).keys() - set(typed.get("required", ())):
-            typed["properties"][name] = {"anyOf": [typed["properties"][name], {"type": "null"}]}
+            setting = typed["properties"][name]
+            typed["properties"][name] = {
+                "description": setting.pop("description"),
+                "anyOf": [setting, {"type": "null"}],
+            }
     return typed

@@ -71,13 +71,18 @@ def _layer_choice(given: Any) -> LayerChoice:
 
 class StepSettings(Settings):
     prompt: Prompt | None = None
+    """This step's prompt, if not the arm's. `{previous}` is the final message of the step before."""
     model: Model | None = None
+    """This step's model, if not the arm's."""
     effort: Name | None = None
+    """This step's reasoning effort, if not the arm's."""
 
 
 class StopCheck(Settings):
     command: Script
-    turns: int = Field(ge=0, le=20)  # further ones, each after a failure
+    """A shell command that runs in the agent's sandbox when the agent stops."""
+    turns: int = Field(ge=0, le=20)
+    """How many more times the agent may be started, each time after the command has failed."""
 
     @staticmethod
     def could_not_run(status: int | None) -> bool:
@@ -91,16 +96,28 @@ def _all_or_some(given: Any) -> Any:
 
 class ArmSettings(Settings):
     layer: Annotated[LayerChoice, BeforeValidator(_layer_choice, json_schema_input_type=_WrittenLayer)] | None = None
+    """The arm's instruction layer: `keep` for the task's own, `remove` for none, `{from: REV}` for a revision's, or
+    `{dir: PATH}` for a folder's. Every arm needs it, unless it has `aa`."""
     keep: Parts = ()
+    """Keeps only these parts of the layer."""
     remove: Parts = ()
+    """Takes these parts out of what is kept."""
     sham: Annotated[Parts, BeforeValidator(_all_or_some, json_schema_input_type=bool | Parts)] = ()
-    aa: bool = False  # a second copy of the control
+    """Puts neutral text of the same length in place of these parts. `true` means all that is kept."""
+    aa: bool = False
+    """Makes this arm a copy of the control, to measure noise. It then takes no other key."""
     runner: Name | None = None
+    """This arm's agent, if not the protocol's."""
     model: Model | None = None
+    """This arm's model, if not the protocol's."""
     effort: Name | None = None
+    """This arm's reasoning effort, if not the protocol's."""
     prompt: Prompt | None = None
+    """This arm's prompt, if not the protocol's."""
     steps: tuple[StepSettings, ...] = Field((), max_length=20)
+    """Up to 20 runs of the agent, one after another in the same workspace, that make up one trial."""
     stop_check: StopCheck | None = None
+    """A command that has to pass when the agent stops, or the agent is started again."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -132,15 +149,27 @@ def _iso_date(value: object) -> object:
 
 class Limits(Settings):
     agent_seconds: Seconds = 1800
+    """The agent's time in one trial. When it is up, the agent is stopped and its work is scored."""
     test_seconds: Seconds = 600
+    """The time for one run of the hidden tests. A trial that exceeds it is unresolved, or missing if the reference fix
+    exceeds it too."""
     memory: Bytes = Resources.memory
+    """The memory of an agent, or of a run of the tests. Reaching it has the same effect as running out of time."""
     cpus: int | None = Field(None, ge=1, le=1024)
+    """How many processors an agent or a run of the tests may use. By default it may use all."""
     processes: int = Field(Resources.processes, ge=16, le=1_000_000)
+    """The most processes at once, with each thread counted as one. It is enforced like `memory`."""
     output: Bytes = Resources.output
+    """The most that an agent or a run of the tests may print. It is enforced like `memory`."""
     disk: Bytes = DISK
+    """The most that an agent or a run of the tests may write to disk. It is enforced like `memory`."""
     patch: Bytes = 64 * 1024**2
+    """The largest patch to keep. Beyond it, the largest changed files are left out and the trial is flagged."""
     tokens: Count | None = None
+    """The input, cached and output tokens of one trial. At the limit, the agent is stopped and its work is scored."""
     spend: float | None = Field(None, gt=0)
+    """The cost of the whole run, with failed attempts and probes. At the limit, the run stops and its other trials stay
+    pending. It needs `prices`."""
 
     @property
     def resources(self) -> Resources:
@@ -151,8 +180,11 @@ class Plan(Settings):
     """What power is computed for."""
 
     effect: float = Field(0.1, gt=0, le=1)
+    """The true difference in rate to look for. 0.1 is ten percentage points."""
     discordance: float = Field(0.2, gt=0, le=1)
+    """The share of tasks that just one of two arms resolves. It is at least `effect`."""
     power: float = Field(0.8, gt=0, lt=1)
+    """The chance that you want of showing the effect, if it is real."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -175,28 +207,53 @@ def check_sequential(arms: int, repeats: int, primary: Outcome, margin: float | 
 
 class Protocol(Settings):
     version: FormatVersion = 1
+    """The version of this file's format."""
     hypothesis: Text
+    """What you expect to find. It is published in the lock as you write it."""
     runner: Name | None = None
+    """The agent for every arm that names none: a built-in one, or the NAME of `runners/NAME.yaml`."""
     model: Model | None = None
+    """The model's full id, for every arm that names none. A built-in runner needs one."""
     effort: Name | None = None
+    """The reasoning effort, such as `high`. By default it is the agent's own."""
     prompt: Prompt | None = None
+    """What the agent is asked, with `{statement}` where the task's statement goes. By default it is a neutral request
+    to fix the bug. A request for a STATUS line is added unless the prompt has both answers."""
     control: Name
+    """The arm that the others are compared with. Every difference is arm minus control."""
     arms: dict[Name, ArmSettings] = Field(min_length=2)
+    """The conditions to compare, by name. There are at least two."""
     tasks: tuple[str, ...] | None = Field(None, min_length=1)
+    """The tasks to run, by id or commit. By default, all accepted tasks are run."""
     merged_after: Annotated[date, BeforeValidator(_iso_date)] | None = None
+    """Keeps to fixes that were merged after this day in UTC, such as `2026-01-31`."""
     statements: Literal["issue", "any"] = "any"
+    """`issue` keeps to tasks whose statement comes from an issue, a tracker or an import."""
     repeats: int = Field(1, ge=1, le=1000)
+    """The number of trials for each task and arm. More tasks help more than more repeats do."""
     seed: int = 0
+    """Sets the random order of the trials."""
     alpha: float = Field(0.05, gt=0, lt=0.5)
+    """The two-sided significance level."""
     margin: float | None = Field(None, gt=0, lt=1)
+    """The largest difference that you would call unimportant, such as `0.1` for ten points. Without it, the report
+    cannot show equivalence or non-inferiority."""
     primary: Outcome = "resolved"
+    """The outcome that the verdict is on. `tokens` needs a runner with an `api`, and `cost` also needs `prices`."""
     sequential: bool = False
+    """Lets the run stop early. It needs two arms, one repeat, `primary: resolved` and no `margin`."""
     plan: Plan = Plan()
+    """The assumptions that power is computed for."""
     aa: bool = False
+    """Declares that arms which equal the control are meant to, as in an A/A test."""
     limits: Limits = Limits()
+    """What one trial, or the whole run, may use."""
     other_models: tuple[Model, ...] = ()
+    """Further models that the agent may call, such as those of its sub-agents."""
     prices: dict[Model, Price] = Field(default_factory=dict)
+    """Each model's prices for a million tokens, in any one currency. Without them, costs are unknown."""
     retries: Retries = Retries()
+    """How often twoarm tries again after a fault that is not the agent's."""
 
     @model_validator(mode="after")
     def _arms_are_complete(self) -> Self:

@@ -24,20 +24,30 @@ from twoarm.toolchains.test_files import TEST_PATTERNS
 
 class PathChoice(Settings):
     add: tuple[Pattern, ...] = ()
+    """Patterns for paths to count, beyond the built-in ones."""
     exempt: tuple[Pattern, ...] = ()
+    """Patterns for paths not to count, even if a built-in pattern matches them."""
 
 
 class MiningSettings(Settings):
     fixes_only: bool = True
+    """Take only bug fixes. `false` also takes features, refactorings and chores."""
     max_files: int = Field(20, ge=1)
+    """The most source files that a fix may change."""
     max_lines: int = Field(1000, ge=1)
+    """The most source lines that a fix may change."""
 
 
 class ValidationSettings(Settings):
     passes: int = Field(3, ge=1, le=100)
+    """How many times the tests run, both before and after the fix."""
     test_seconds: Seconds = 600
+    """The time limit for each of those runs."""
     memory: Bytes = Resources.memory
+    """The memory limit for each of those runs."""
     scope: Scope = "changed"
+    """Which tests run. `changed` is the fix's own test files, or their packages in Go. `package` adds the tests in the
+    same folders as those files or the changed source. `suite` is all of the project's tests."""
 
     @property
     def resources(self) -> Resources:
@@ -46,16 +56,28 @@ class ValidationSettings(Settings):
 
 class StudySettings(EnvironmentSettings):
     version: FormatVersion = 1
+    """The version of this file's format."""
     repository: str
+    """The folder of the git repository, absolute or relative to the study."""
     cloned_from: str | None = None
+    """The address that `init` cloned, without any token. A study that lacks the clone makes it again."""
     github: Annotated[str, AfterValidator(checked_setting)] = "auto"
+    """Where pull requests and issues come from: `auto` for the git remote, `OWNER/NAME`, `https://HOST/OWNER/NAME`, or
+    `off`."""
     sandbox: Choice = "auto"
+    """What isolates agents, tests and builds. `auto` takes bubblewrap where it works, and Docker otherwise."""
     image: str = Field(default_factory=default_image)
+    """Docker's base image. By default it is `$TWOARM_IMAGE`, or else `python:3.12-bookworm`."""
     dockerfile: str | None = None
+    """A Dockerfile in the study to build in place of `image`. It needs the Docker sandbox."""
     layer: PathChoice = PathChoice()
+    """Changes which paths count as the instruction layer."""
     tests: PathChoice = PathChoice()
+    """Changes which paths count as tests, which are put back before scoring."""
     mining: MiningSettings = MiningSettings()
+    """Which changes become candidates for tasks."""
     validation: ValidationSettings = ValidationSettings()
+    """How each candidate's tests are tried before it is accepted."""
 
     @model_validator(mode="after")
     def _dockerfile_is_used(self) -> Self:

@@ -23,9 +23,10 @@ _NEWS_SECONDS = 60
 
 
 class Retries(Settings):
-    # Tries in all, for one model call. With none given, a rate limit is waited out for as long as it lasts.
     calls: int | None = Field(None, ge=1, le=20)
-    attempts: int = Field(3, ge=1, le=10)  # in all, for one trial
+    """The most tries for one model call. By default there is no fixed number, and a rate limit is waited out."""
+    attempts: int = Field(3, ge=1, le=10)
+    """The most attempts for one trial, after which it is missing. A fault that would have met any trial uses none."""
 
 
 @dataclass(frozen=True)

@@ -40,12 +40,18 @@ class Rates(Settings):
     """Prices for a million tokens, in any one currency."""
 
     input: float = Field(ge=0)
+    """The price of input that was not read from a cache."""
     cached: float = Field(ge=0)
+    """The price of input that was read from a cache."""
     output: float = Field(ge=0)
+    """The price of output, reasoning included."""
     # A lock spells these out. In one from before it did, the first is as `input`, and the others as the first.
     cache_write: float | None = Field(None, ge=0)
+    """The price of input that was written to a cache. By default it is 1.25 times `input`."""
     cache_write_1h: float | None = Field(None, ge=0, exclude_if=lambda rate: rate is None)
+    """The price of input that was cached for an hour. By default it is 2 times `input`."""
     cache_write_12h: float | None = Field(None, ge=0, exclude_if=lambda rate: rate is None)
+    """The price of input that was cached for 12 hours. By default it is 2.5 times `input`."""
 
     def of(self, usage: Usage) -> float:
         write = self.input if self.cache_write is None else self.cache_write
@@ -66,6 +72,8 @@ class Price(Rates):
     """A model's rates. `above` has those for a call with more input tokens than the key, cached ones included."""
 
     above: dict[Count, Rates] = Field(default_factory=dict, exclude_if=not_)
+    """Prices for long calls, such as `{200k: {input: 6, cached: 0.6, output: 22.5}}`. They apply to the whole of a call
+    that has more input tokens than the key, cached ones included."""
 
     def of(self, usage: Usage) -> float:
         """The cost of one call. Anthropic, OpenAI and Google all charge the whole of a long one at the higher rates."""
