@@ -108,13 +108,6 @@ def test_without_a_sandbox_nothing_runs(study, tmp_path):
     assert study.json("doctor", status=1, variables=variables)["ok"] is False
 
 
-def test_help_loads_no_heavy_library():
-    code = (
-        "import sys, twoarm.cli.main; print({'pandas', 'scipy', 'matplotlib', 'docker', 'pydantic'} & {*sys.modules})"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
 @pytest.fixture(scope="module")
 def reported(mined, tmp_path_factory):
     study = mined("auto").study.copy(tmp_path_factory.mktemp("reported") / "study")

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from doc_examples import run_examples
 from helpers import Link, Repo, StudyFolder, write
 from twoarm.agents.builtins import load_builtins
-from twoarm.cli.layer_steps import LayerRequest, layer_step
+from twoarm.cli.commands import LayerOptions
+from twoarm.cli.layer import layer_command
 from twoarm.cli.terminal import Terminal
 from twoarm.layer.inventory import history
 from twoarm.layer.inventory.inventory import Surveyor
@@ -218,8 +219,8 @@ class Ratchet:
         self.save()
 
     def save(self, is_checked=False):
-        request = LayerRequest(self.repo.path, "HEAD", None, self.path if is_checked else None, self.path, [], [])
-        layer_step(Terminal(), self.repo.path, request)
+        options = LayerOptions(repo=self.repo.path, check=self.path if is_checked else None, save=self.path)
+        layer_command(Terminal(), self.repo.path, options)
         return read_baseline(self.path).figures
 
     def check(self, clone=None):

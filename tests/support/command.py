@@ -12,17 +12,11 @@ from subprocess import CompletedProcess
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        "rich.progress",
-        "twoarm.registration.bundle",
-        "twoarm.backtest.command",
-        "twoarm.backtest.patches",
-        "twoarm.cli.backtest_steps",
-        "twoarm.cli.layer_steps",
+        "twoarm.cli.backtest",
+        "twoarm.cli.layer",
         "twoarm.cli.main",
-        "twoarm.cli.protocol_steps",
-        "twoarm.cli.task_steps",
-        "twoarm.report.analyze",
-        "twoarm.report.write",
+        "twoarm.cli.sharing",
+        "twoarm.cli.whole_study",
         "twoarm.sandbox.docker",
         "twoarm.stats.boundaries",
     ]

@@ -4,82 +4,76 @@ import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+from rich.text import Text
 
 from twoarm.core.text import printable
 from twoarm.core.work import Progress
 
-# rich is loaded when it is first needed, which keeps --help and completion quick.
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.progress import Progress as Bar
-    from rich.text import Text
-
 Document = dict[str, object]
+
+_PIPED_WIDTH = 160
 
 
 class Terminal(Progress):
     """Results go to stdout and progress to stderr. With --json, stdout gets one document and nothing else."""
 
-    def __init__(self) -> None:
-        self.as_json = False
-        self._has_document = False
+    def __init__(self, as_json: bool = False) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is, for a terminal that is not UTF-8
+        self.as_json = as_json
+        self._has_document = False
+        self._out = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+        self._err = Console(highlight=False, width=None if sys.stderr.isatty() else _PIPED_WIDTH, stderr=True)
         self._bar: Bar | None = None
         self._done = self._total = 0
 
-    @cached_property
-    def _out(self) -> "Console":
-        return _console(stderr=False)
-
-    @cached_property
-    def _err(self) -> "Console":
-        return _console(stderr=True)
-
     def say(self, text: str = "", style: str = "") -> None:
-        self.end_bar()
+        """Prints a line of the result. With --json it goes to stderr."""
+        self._end_bar()
         console = self._err if self.as_json else self._out
         console.print(_text(text, style), soft_wrap=True)
 
     def table(
         self, header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "", text_columns: int | None = None
     ) -> None:
-        from rich import box
-        from rich.table import Table
-
+        """Prints a table, except with --json. The columns after the first `text_columns` hold numbers."""
         if self.as_json:
             return
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for index, name in enumerate(header):
-            table.add_column(
-                _text(name),
-                justify="right" if text_columns and index >= text_columns else "left",
-                overflow="fold",
-            )
+            is_number = text_columns and index >= text_columns
+            table.add_column(_text(name), justify="right" if is_number else "left", overflow="fold")
         for row in rows:
             table.add_row(*(_text(cell) for cell in row))
         self.say(f"\n{title}" if title else "", "bold")
         self._out.print(table)
 
+    def rows_left_out(self, count: int) -> None:
+        """Ends a table that may have been cut short."""
+        if count > 0 and not self.as_json:
+            self.say(f"And {count} more, which --json lists.")
+
     def document(self, value: object) -> None:
+        """Prints the document of --json. Only the first counts, so an error never follows a result."""
         if self.as_json and not self._has_document:
             self._has_document = True
             print(json.dumps(value, indent=2))
 
     def error(self, message: str) -> None:
-        self.end_bar()
+        self._end_bar()
         self._err.print(_text("").append("error: ", "bold red") + _text(message), soft_wrap=True)
         self.document({"error": message})
 
     def start(self, title: str, total: int, done: int = 0) -> None:
-        self.end_bar()
+        self._end_bar()
         self._done, self._total = done, total
         if self._err.is_terminal:
-            from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
-            from rich.progress import Progress as Bar
-
             columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
             self._bar = Bar(*columns, console=self._err, redirect_stdout=False)
             self._bar.add_task(title, total=total, completed=done)
@@ -98,21 +92,11 @@ class Terminal(Progress):
     def note(self, message: str) -> None:
         self._err.print(_text(message), soft_wrap=True)
 
-    def end_bar(self) -> None:
+    def _end_bar(self) -> None:
         if self._bar:
             self._bar.stop()
             self._bar = None
 
 
-def _console(stderr: bool) -> "Console":
-    from rich.console import Console
-
-    return Console(
-        highlight=False, stderr=stderr, width=None if (sys.stderr if stderr else sys.stdout).isatty() else 160
-    )
-
-
-def _text(text: str, style: str = "") -> "Text":
-    from rich.text import Text
-
+def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)

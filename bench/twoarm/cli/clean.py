@@ -1,7 +1,9 @@
-"""Cleaning the cache, with what that prints."""
+"""`clean`, which shrinks the cache."""
 
 from dataclasses import asdict
+from pathlib import Path
 
+from twoarm.cli.commands import CleanOptions
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.settings_file import to_bytes
@@ -10,9 +12,9 @@ from twoarm.sandbox.choice import stores
 from twoarm.sandbox.clean import clean
 
 
-def clean_step(terminal: Terminal, max_size: str) -> None:
+def clean_command(terminal: Terminal, root: Path, options: CleanOptions) -> None:
     try:
-        most_bytes = to_bytes(max_size)
+        most_bytes = to_bytes(options.max_size)
     except ValueError as error:
         raise BadInput(f"--max-size: {error}.") from error
     cleaned = clean(stores(), most_bytes)

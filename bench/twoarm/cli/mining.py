@@ -1,0 +1,87 @@
+"""`mine`, `import`, `tasks accept` and `tasks reject`, which decide what the tasks are."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from twoarm.cli.commands import DEFAULT_JOBS, AcceptOptions, ImportOptions, MineOptions, RejectOptions
+from twoarm.cli.tasks import show_funnel, status_sentence, task_document
+from twoarm.cli.terminal import Terminal
+from twoarm.core.errors import Refused, Unfinished
+from twoarm.core.text import counted
+from twoarm.exchange.imports import Importer, read_instances
+from twoarm.mining.miner import Miner
+from twoarm.mining.overrule import accept, reject
+from twoarm.mining.reasons import Funnel, funnel_of
+from twoarm.registration.freeze import store_earlier_objects
+from twoarm.study.study import Study
+from twoarm.study.tasks import Decisions, TaskStore
+from twoarm.study.workbench import Workbench, open_workbench
+
+
+def mine_command(terminal: Terminal, root: Path, options: MineOptions) -> None:
+    with open_workbench(Study(root), terminal, scheduler=options.scheduler) as workbench:
+        store_earlier_objects(workbench)
+        jobs = workbench.jobs(options.jobs, DEFAULT_JOBS)
+        funnel = mine_tasks(
+            terminal, workbench, jobs, rev=options.rev, limit=options.limit, issues=options.issues or ()
+        )
+        _conclude(terminal, funnel)
+
+
+def mine_tasks(
+    terminal: Terminal,
+    workbench: Workbench,
+    jobs: int,
+    *,
+    rev: str = "HEAD",
+    limit: int | None = None,
+    issues: Sequence[Path] = (),
+) -> Funnel:
+    """Mines, and prints and returns the funnel of all the study's candidates."""
+    Miner(workbench, jobs).mine(rev, limit, issues)
+    funnel = funnel_of(TaskStore(workbench.study).all())
+    show_funnel(terminal, funnel)
+    if limit and funnel.accepted < limit:
+        terminal.say(f"The history ran out before {limit} tasks were accepted.")
+    return funnel
+
+
+def import_command(terminal: Terminal, root: Path, options: ImportOptions) -> None:
+    study, instances = Study(root), read_instances(options.file)
+    with open_workbench(study, terminal) as workbench:
+        imported = Importer(workbench).add(instances, options.jobs)
+    if imported.elsewhere:
+        what = counted(len(imported.elsewhere), "instance")
+        terminal.say(f"Passed over {what} whose base this repository lacks, such as {imported.elsewhere[0]}.", "yellow")
+    funnel = funnel_of(imported.tasks)
+    show_funnel(terminal, funnel)
+    _conclude(terminal, funnel)
+
+
+def _conclude(terminal: Terminal, funnel: Funnel) -> None:
+    terminal.document(funnel.model_dump(mode="json"))
+    if funnel.error and not funnel.accepted:
+        raise Unfinished(
+            f"No task is accepted, and some could not be checked. See `twoarm tasks {funnel.newest_error}`."
+        )
+
+
+def accept_command(terminal: Terminal, root: Path, options: AcceptOptions) -> None:
+    study = Study(root)
+    with open_workbench(study, terminal) as workbench:
+        task = accept(workbench, options.task, options.reason)
+    terminal.document(task_document(task, Decisions(study)))
+    if task.status != "accepted":
+        failure = Unfinished if task.status == "error" else Refused
+        raise failure(
+            f"Your decision is kept, but {task.id} is now {status_sentence(task)} See `twoarm tasks {task.id}`."
+        )
+    terminal.say(f"{task.id} is accepted.")
+
+
+def reject_command(terminal: Terminal, root: Path, options: RejectOptions) -> None:
+    study = Study(root)
+    task = reject(study, options.task, options.reason)
+    terminal.document(task_document(task, Decisions(study)))
+    is_frozen = task.id in TaskStore(study).frozen()
+    terminal.say(f"{task.id} is rejected.{' Protocols that are already frozen keep it.' if is_frozen else ''}")

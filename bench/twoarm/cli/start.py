@@ -1,0 +1,67 @@
+"""`init`, `schemas` and `doctor`, which get a study and its machine ready."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from twoarm.cli.commands import DoctorOptions, InitOptions, SchemasOptions
+from twoarm.cli.terminal import Document, Terminal
+from twoarm.core.errors import Refused
+from twoarm.doctor import examine, runner_trial
+from twoarm.protocol.json_schemas import FOLDER, write_schemas
+from twoarm.study.init import Choices, create_study
+from twoarm.toolchains.detection import CUSTOM_ADVICE
+
+_LAYER_FILES_SHOWN = 5
+
+
+def init_command(terminal: Terminal, root: Path, options: InitOptions) -> None:
+    terminal.document(start_study(terminal, root, options.repository, Choices(options.sandbox.value, options.image)))
+    terminal.say("Next: `twoarm mine --limit 20`.")
+
+
+def start_study(terminal: Terminal, root: Path, repository: str, choices: Choices) -> Document:
+    """Creates the study unless it exists, and says what was written and detected."""
+    created = create_study(root, repository, choices)
+    write_schemas(root / FOLDER)
+    if created.written:
+        for path in created.written:
+            terminal.say(f"Wrote {path}")
+        settings = created.study.settings
+        advice = f". {CUSTOM_ADVICE}" if settings.toolchain == "custom" and not settings.custom else ""
+        terminal.say(f"Toolchain: {settings.toolchain}{advice}")
+        terminal.say(_layer_line(root, created.layer))
+        terminal.say("A study holds code, fixes and transcripts. Commit it only where the repository itself may go.")
+    else:
+        terminal.say(f"{root.resolve()} is already a study. Its settings are left as they are.")
+    return {"study": str(root.resolve()), "written": list(map(str, created.written)), "layer": created.layer}
+
+
+def _layer_line(root: Path, paths: list[str]) -> str:
+    if not paths:
+        return f"The repository has no instruction layer. Put the files to test in {root / 'layer'}/."
+    shown, more = ", ".join(paths[:_LAYER_FILES_SHOWN]), len(paths) - _LAYER_FILES_SHOWN
+    return f"Layer: {shown} and {more} more" if more > 0 else f"Layer: {shown}"
+
+
+def schemas_command(terminal: Terminal, root: Path, options: SchemasOptions) -> None:
+    written = list(map(str, write_schemas(root / FOLDER)))
+    terminal.document({"written": written})
+    terminal.say(f"Wrote {', '.join(written)}")
+
+
+def doctor_command(terminal: Terminal, root: Path, options: DoctorOptions) -> None:
+    trial = runner_trial(root, options.runner, options.model, options.effort) if options.runner else None
+    checks = []
+    for check in examine(root, terminal, trial):
+        checks.append(check)
+        if check.ok:
+            label, style = "ok", ""
+        elif check.required:
+            label, style = "FAILED", "red"
+        else:
+            label, style = "note", "yellow"
+        terminal.say(f"{label:7}{check.name}: {check.detail}", style)
+    failed = [check.name for check in checks if check.required and not check.ok]
+    terminal.document({"ok": not failed, "checks": list(map(asdict, checks))})
+    if failed:
+        raise Refused(f"These checks failed: {', '.join(failed)}.")

@@ -1,0 +1,122 @@
+"""`run` and `controls`, which run trials."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from twoarm.cli.commands import DEFAULT_JOBS, ControlsOptions, RunOptions
+from twoarm.cli.protocols import show_plan
+from twoarm.cli.terminal import Document, Terminal
+from twoarm.controls.run import choose_controls, run_controls
+from twoarm.core.errors import BadInput, Refused
+from twoarm.core.text import counted
+from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
+from twoarm.registration.freeze import draft
+from twoarm.registration.pilot import disagreement, run_pilot
+from twoarm.study.study import Study
+from twoarm.study.workbench import open_workbench
+from twoarm.trials.run import jobs_that_fit, rescore_saved, run_pending
+from twoarm.trials.schedule import required_trials
+
+_STOPS = {"stop_for_difference": "for a difference", "stop_for_futility": "for futility"}
+_SCRIPTED = " (scripted agent)"
+_SURPRISES_SHOWN = 20
+
+
+def run_command(terminal: Terminal, root: Path, options: RunOptions) -> None:
+    files = ProtocolFiles(Study(root), options.name)
+    if options.pilot and options.rescore:
+        raise BadInput("--rescore is for a frozen protocol, and --pilot for one that is not. Give one of them.")
+    if options.pilot:
+        terminal.document(_run_pilot(terminal, files, options.pilot, options.jobs, options.scheduler))
+        return
+    frozen = open_frozen(files)
+    terminal.document(run_trials(terminal, frozen, options.jobs, scheduler=options.scheduler, rescore=options.rescore))
+    terminal.say(f"Next: `twoarm report {files.name}`.")
+
+
+def run_trials(
+    terminal: Terminal, frozen: Frozen, jobs: int | None, *, scheduler: str | None = None, rescore: bool = False
+) -> Document:
+    """Runs the pending trials, or scores the saved patches again, and says how the run stands."""
+    lock = frozen.lock
+    with frozen.workbench(terminal, scheduler) as workbench:
+        jobs = workbench.jobs(jobs, jobs_that_fit(DEFAULT_JOBS, lock.limits.memory))
+        ledger = rescore_saved(workbench, frozen, jobs) if rescore else run_pending(workbench, frozen, jobs)
+    required = required_trials(lock, ledger)
+    settled = [state for trial in required.trials if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)]
+    missing = Counter(state.why_missing for state in settled if state.why_missing)
+    scripted = any(arm.scripted for arm in lock.arms.values())
+    terminal.say(f"{len(settled)} of {lock.trials} trials are done{_SCRIPTED if scripted else ''}.")
+    if (decision := required.decision) and decision.action in _STOPS:
+        terminal.say(
+            f"The design stopped at look {decision.look} {_STOPS[decision.action]}. No more trials are needed."
+        )
+    for reason, count in missing.items():
+        terminal.say(
+            f"{count} could not be checked: {reason}. Their folders in {frozen.files.results} say more.", "yellow"
+        )
+    differing = sum(state.is_disputed for state in settled)
+    if rescore:
+        terminal.say(f"Scoring again gave another verdict for {counted(differing, 'trial')}. The first verdict stands.")
+    return {
+        "sha256": frozen.sha256,
+        "trials": len(required.trials),
+        "sequential": decision and decision.model_dump(),
+        "missing": missing.total(),
+        "pending": len(required.pending),
+        "rescore_differs": differing,
+        "scripted": scripted,
+    }
+
+
+def _run_pilot(
+    terminal: Terminal, files: ProtocolFiles, tasks: int, jobs: int | None, scheduler: str | None
+) -> Document:
+    with open_workbench(files.study, terminal, scheduler=scheduler) as workbench:
+        jobs = workbench.jobs(jobs, DEFAULT_JOBS)
+        whole, pilot = run_pilot(workbench, files, tasks, jobs, scheduler)
+    lock = pilot.lock
+    discordant, pairs = disagreement(pilot)
+    missing = sum(not state.score or state.score.resolved is None for state in pilot.ledger.trials.values())
+    scripted = any(arm.scripted for arm in lock.arms.values())
+    terminal.say(
+        f"Pilot {pilot.paths.pilot} is done{_SCRIPTED if scripted else ''}: {lock.trials} trials on "
+        f"{counted(len(lock.tasks), 'task')}, {missing} of them missing. They are in {pilot.paths.results}."
+    )
+    terminal.say("They enter no verdict, and the registration will disclose them.")
+    terminal.say(f"An arm and the control disagreed in {discordant} of {counted(pairs, 'pair')}.\n")
+    return {
+        "pilot": pilot.paths.pilot,
+        "tasks": list(lock.tasks),
+        "trials": lock.trials,
+        "missing": missing,
+        "pairs": pairs,
+        "discordant": discordant,
+        "scripted": scripted,
+        "plan": show_plan(terminal, whole, {}, jobs),
+    }
+
+
+def controls_command(terminal: Terminal, root: Path, options: ControlsOptions) -> None:
+    files = ProtocolFiles(Study(root), options.name)
+    chosen = choose_controls(options.only or [])
+    frozen = open_frozen(files) if files.lock.exists() else None
+    with frozen.workbench(terminal) if frozen else open_workbench(files.study, terminal) as workbench:
+        frozen = frozen or draft(workbench, files, options.jobs).frozen
+        results = run_controls(workbench, frozen, chosen, options.jobs)
+    rows = [[r.name, r.does, str(r.expected), str(r.seen), "ok" if r.ok else "FAILED"] for r in results]
+    title = f"Tasks resolved by scripted agents, of {results[0].tasks}"
+    terminal.table(["Control", "What it does", "Expected", "Seen", ""], rows, title, text_columns=2)
+    failed = [f"{result.name} on {task}: {why}" for result in results for task, why in result.surprises.items()]
+    terminal.document({"ok": not failed, "scripted": True, "controls": [{**asdict(r), "ok": r.ok} for r in results]})
+    if failed:
+        raise Refused(
+            "\n".join(
+                [
+                    "Do not trust verdicts on these tasks:",
+                    *failed[:_SURPRISES_SHOWN],
+                    f"See {files.results / 'controls'}.",
+                ]
+            )
+        )

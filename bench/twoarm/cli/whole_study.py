@@ -1,0 +1,51 @@
+"""`demo` and `ablate`, which take a study from start to end."""
+
+import sys
+from pathlib import Path
+
+import typer
+
+from twoarm.agents.runner import load_runner
+from twoarm.cli.commands import AblateOptions, DemoOptions
+from twoarm.cli.mining import mine_tasks
+from twoarm.cli.protocols import freeze_protocol
+from twoarm.cli.reports import report_results
+from twoarm.cli.start import start_study
+from twoarm.cli.terminal import Terminal
+from twoarm.cli.trials import run_trials
+from twoarm.core.errors import Refused
+from twoarm.protocol.frozen import ProtocolFiles
+from twoarm.registration.freeze import check_choices, pin
+from twoarm.sample.demo import create_sample_study
+from twoarm.study.init import PROTOCOL, Choices
+from twoarm.study.study import Study
+from twoarm.study.workbench import open_workbench
+
+
+def demo_command(terminal: Terminal, root: Path, options: DemoOptions) -> None:
+    study = create_sample_study(root / options.folder)
+    terminal.say(f"The sample study is in {study.root.resolve()}. Its agent is a script, and calls no model.")
+    with open_workbench(study, terminal) as workbench:
+        mine_tasks(terminal, workbench, options.jobs)
+    frozen = freeze_protocol(terminal, ProtocolFiles(study, PROTOCOL), options.jobs)
+    run_trials(terminal, frozen, options.jobs)
+    report_results(terminal, frozen)
+
+
+def ablate_command(terminal: Terminal, root: Path, options: AblateOptions) -> None:
+    choices = Choices(options.sandbox.value, options.image, options.runner, options.model, options.layer_from)
+    load_runner(root / "runners", options.runner, options.model).upstream()  # a missing key should show at once
+    start_study(terminal, root, options.repository, choices)
+    files = ProtocolFiles(Study(root), PROTOCOL)
+    check_choices(files, choices)
+    if not files.lock.exists():
+        with open_workbench(files.study, terminal) as workbench:
+            pin(workbench, files.read_protocol())  # a mistake should show before mining, which is slow
+            mine_tasks(terminal, workbench, options.jobs, limit=options.limit)
+    frozen = freeze_protocol(terminal, files, options.jobs, with_plan=True)
+    question = f"Post that hash where others can see its date. Run the {frozen.lock.trials} trials now?"
+    if not (options.yes or (sys.stdin.isatty() and typer.confirm(question, err=True))):
+        terminal.document({"sha256": frozen.sha256, "trials": frozen.lock.trials, "confirmed": False})
+        raise Refused(f"Nothing was run. Post the hash, then add --yes or use `twoarm run {PROTOCOL}`.")
+    run_trials(terminal, frozen, options.jobs)
+    report_results(terminal, frozen)
