@@ -15,7 +15,8 @@ import yaml
 
 from benchmarks.repositories import project
 from twoarm.core.work import Progress
-from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import Frozen, open_frozen
 from twoarm.sandbox.choice import default_image, open_sandbox
 from twoarm.sandbox.interface import Kind, SandboxError
 from twoarm.study.study import Study

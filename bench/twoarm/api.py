@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from twoarm.core.errors import TwoarmError
-from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import Frozen, open_frozen
 from twoarm.report.numbers.summary import summarise
 from twoarm.report.numbers.trials import read_evidence, trial_table
 from twoarm.study.study import Study

@@ -11,7 +11,8 @@ from twoarm.agents.builtins import load_builtins
 from twoarm.agents.final_message import final_message
 from twoarm.core.errors import BadInput
 from twoarm.doctor import runner_trial
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.study.study import Study
 
 GUIDE = (

@@ -13,7 +13,8 @@ from twoarm.agents.gateway.gemini import GenerateReply
 from twoarm.agents.gateway.openai import ChatReply, ResponsesReply
 from twoarm.agents.gateway.usage import Call, ModelUse, Price, Usage
 from twoarm.core.settings_file import read_settings
-from twoarm.protocol.lock import Lock, Pins, locked_prices
+from twoarm.protocol.lock import Lock
+from twoarm.protocol.pins import Pins, locked_prices
 from twoarm.trials.carry import repriced
 
 STORED = Path(__file__).parents[1] / "data/study-1/protocols"

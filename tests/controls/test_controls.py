@@ -12,7 +12,7 @@ from helpers import write
 from twoarm.controls.moves import Target, moves_for
 from twoarm.controls.run import run_controls
 from twoarm.core.work import Progress
-from twoarm.protocol.frozen import ProtocolFiles
+from twoarm.protocol.files import ProtocolFiles
 from twoarm.registration.freeze import draft
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench
@@ -38,7 +38,7 @@ def test_a_fix_that_the_agent_can_see_is_found_and_fails_the_check(study):
 
 def seen_without_guard(study, name, altered=lambda spec: spec):
     with open_workbench(Study(study.path), Progress()) as workbench:
-        frozen = draft(workbench, ProtocolFiles(workbench.study, "p"), 1).frozen
+        frozen = draft(workbench, ProtocolFiles(workbench.study, "p"), 1)
         really_open = workbench.sandbox.open
         workbench.sandbox.open = lambda spec: really_open(altered(spec))
         return run_controls(workbench, frozen, [name], 1)[0].seen

@@ -10,7 +10,7 @@ from twoarm.core.errors import BadInput, Refused
 from twoarm.core.settings_file import read_settings
 from twoarm.exchange.imports import read_instances
 from twoarm.layer.markdown import front_matter
-from twoarm.protocol.lock import Pins
+from twoarm.protocol.pins import Pins
 from twoarm.protocol.prompt import BuiltInPrompt
 from twoarm.protocol.schema import Protocol
 

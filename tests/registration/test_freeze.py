@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 import twoarm
 from helpers import StudyFolder, calc_repo, write
 from twoarm.protocol.experiment import Experiment
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.schema import Limits, Protocol
 from twoarm.study.study import Study
@@ -259,7 +260,7 @@ def relock(frozen):
             dict(order.sample(list((written | settings).items()), len(written | settings)))
         )
         experiment = Experiment(opened.files.study, protocol, opened.experiment.pins, order.sample(tasks, len(tasks)))
-        return experiment.lock(lock.platform, lock.trees, lock.checks, lock).to_json()
+        return experiment.lock_again(lock, lock.platform, lock.trees).to_json()
 
     return locked
 

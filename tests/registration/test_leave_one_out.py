@@ -7,7 +7,7 @@ import pytest
 from helpers import Link, Repo, StudyFolder, write
 from twoarm.layer.arms import layer_in_folder
 from twoarm.layer.parts import Layer, Refinement
-from twoarm.protocol.frozen import ProtocolFiles
+from twoarm.protocol.files import ProtocolFiles
 from twoarm.registration.leave_one_out import write_leave_one_out
 from twoarm.repository.git import open_repository
 from twoarm.study.study import Study

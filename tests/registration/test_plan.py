@@ -6,7 +6,7 @@ from helpers import StudyFolder
 from made_up import opened
 from twoarm.core.errors import BadInput, Refused
 from twoarm.protocol.schema import Protocol
-from twoarm.registration.plan import outlook
+from twoarm.registration.plan import power_plan
 from twoarm.registration.verify import verify
 
 
@@ -33,7 +33,7 @@ def test_bare_numbers_need_no_study(tmp_path):
     ],
 )
 def test_whether_a_design_can_answer(given, expected):
-    document = outlook(None, given, 4).document()
+    document = power_plan(None, given, 4).document()
     assert {key: document[key] for key in expected} == expected
 
 
@@ -52,7 +52,7 @@ def test_whether_a_design_can_answer(given, expected):
 )
 def test_impossible_numbers_are_refused(given, message):
     with pytest.raises(BadInput, match=message):
-        outlook(None, given, 1)
+        power_plan(None, given, 1)
 
 
 def test_a_protocol_is_sequential_or_has_a_margin_but_not_both():
@@ -81,7 +81,7 @@ def test_a_pilot_is_kept_apart_resumed_extended_and_disclosed(study, origin):
     assert not study.events()
     assert "a pilot comes before the freeze" in study.run("run", "p", "--pilot", 1, status=1).stderr
     assert [finding.status for finding in verify(study.path, "p") if finding.name == "pilot"] == ["ok", "ok"]
-    assert outlook(opened(study), {}, 1).forecast.sources == ("pilot 1 of `p`", "pilot 2 of `p`")
+    assert power_plan(opened(study), {}, 1).forecast.sources == ("pilot 1 of `p`", "pilot 2 of `p`")
     ledger = study.path / "results/p/pilots/2/ledger.jsonl"
     ledger.write_bytes(ledger.read_bytes()[:-1])
     with pytest.raises(Refused, match="is not the ledger that `p` discloses"):

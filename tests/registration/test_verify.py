@@ -18,10 +18,10 @@ from timestamp_authority import Authority
 from twoarm import stats
 from twoarm.core.errors import BadInput, Refused, Unfinished
 from twoarm.core.storage import Added, sha256
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
-from twoarm.protocol.paths import ProtocolPaths
+from twoarm.protocol.files import ProtocolFiles, PublicFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.registration.verify import _as_written, check_report, verify
-from twoarm.registration.witnesses import Wanted, add_witnesses, read_timestamp
+from twoarm.registration.witnesses import WitnessRequest, add_witnesses, read_timestamp
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.write import build_report, public_report
 from twoarm.study.study import Study
@@ -191,23 +191,23 @@ def test_a_timestamps_certificates_may_come_in_any_order(authority, tmp_path):
 def test_witnesses_can_be_added_later_and_a_late_timestamp_is_called_late(done, check, authority, tmp_path):
     repo, sha256 = Repo(tmp_path / "holder"), done.frozen["sha256"]
     study = done.copy(repo.path / "study")
-    paths = ProtocolPaths(study.path, "p")
+    paths = PublicFiles(study.path, "p")
     paths.timestamp.unlink()
     paths.witnesses.unlink()
     with pytest.raises(Refused, match="no timestamp to check"):
         check(study, trust_root=authority.root)
     with pytest.raises(Refused, match="has a commit"):
-        add_witnesses(paths, sha256, Wanted(tag=True))
+        add_witnesses(paths, sha256, WitnessRequest(tag=True))
     for answer in (b"<html>", authority.sign(authority.queries[0])):  # the second is a replay
         with pytest.MonkeyPatch.context() as patch, pytest.raises(Unfinished, match="gave no timestamp"):  # noqa: PT012
             patch.setattr(authority, "answer", lambda query, answer=answer: answer)
-            add_witnesses(paths, sha256, Wanted(authority.address))
+            add_witnesses(paths, sha256, WitnessRequest(authority.address))
     repo.git("commit", "-q", "--allow-empty", "-m", "Start")
     who = {"GIT_COMMITTER_NAME": "Test", "GIT_COMMITTER_EMAIL": "test@example.invalid", "HOME": str(tmp_path)}
     assert study.json("freeze", "p", "--timestamp", authority.address, "--tag", variables=who)["sha256"] == sha256
     assert sha256 in repo.git("cat-file", "tag", "twoarm/p")
     stamp = paths.timestamp.read_bytes()
-    add_witnesses(paths, sha256, Wanted(authority.address, tag=True, posted=["The team's wiki"]))
+    add_witnesses(paths, sha256, WitnessRequest(authority.address, tag=True, posted=["The team's wiki"]))
     assert paths.timestamp.read_bytes() == stamp
     late = check(study, trust_root=authority.root)["timestamp"]
     assert (late.status, late.precedes_first_trial) == ("note", False)
@@ -248,7 +248,7 @@ def places_in(value, place=()):
 
 
 def test_no_part_of_a_summary_can_go_or_change_its_type_whatever_build_is_named(done, foreign):
-    past, path = PastRun.at(ProtocolPaths(foreign.path, "p")), foreign.path / "analysis/p/summary.json"
+    past, path = PastRun.at(PublicFiles(foreign.path, "p")), foreign.path / "analysis/p/summary.json"
     whole, report = json.loads(path.read_text()), done.reports[1]
     for *way, key in places_in(whole):
         value = reduce(getitem, way, whole)[key]
@@ -280,7 +280,7 @@ def test_naming_another_build_switches_no_other_check_off(foreign, check, name, 
 
 
 def test_only_the_summary_of_an_older_lock_may_lack_a_key_that_came_later(done, foreign):
-    past, report = PastRun.at(ProtocolPaths(foreign.path, "p")), done.reports[1]
+    past, report = PastRun.at(PublicFiles(foreign.path, "p")), done.reports[1]
     rules = past.lock.rules["scoring"]
 
     class Later(Summary):

@@ -10,7 +10,8 @@ import subprocess
 import pytest
 
 from scripted_ledger import enlarged, write_ledger
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.protocol.lock import Amendment, EarlierRun, Pilot
 from twoarm.report.analyze import analyze
 from twoarm.report.numbers.summary import summarise

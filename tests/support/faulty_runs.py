@@ -1,7 +1,8 @@
 """Runs a protocol in this process on the real sandbox, with faults planted in the boxes that a test picks."""
 
 from twoarm.core.work import Progress
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.sandbox.interface import SandboxError
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench

@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.study.study import Study
 from twoarm.trials.artifacts import PATCH
 from twoarm.trials.events import AgentStopped, AttemptBegan, Scored

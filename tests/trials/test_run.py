@@ -14,7 +14,8 @@ from made_up import lines_of, opened
 from twoarm.core.errors import Refused, Unfinished
 from twoarm.core.files import File
 from twoarm.core.work import Progress
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.sandbox.interface import Resources, SandboxError
 from twoarm.stats.sequential import sequential_design
 from twoarm.study.study import Study

@@ -12,7 +12,8 @@ from twoarm.cli.commands import BacktestOptions
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import BadInput, Unfinished
 from twoarm.core.text import counted
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.repository.git import open_repository
 from twoarm.study.init import find_subject
 from twoarm.study.study import Study

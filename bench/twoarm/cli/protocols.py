@@ -8,13 +8,14 @@ from twoarm.cli.commands import AmendOptions, FreezeOptions, LeaveOneOutOptions,
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.text import counted
 from twoarm.core.work import exclusively
-from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen, read_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import Frozen, open_frozen, read_frozen
 from twoarm.protocol.power import power_sentences
-from twoarm.registration.amend import Request, amend, amending_workbench
+from twoarm.registration.amend import AmendmentRequest, amend, amending_workbench
 from twoarm.registration.freeze import FREEZING, draft, freeze
 from twoarm.registration.leave_one_out import write_leave_one_out
-from twoarm.registration.plan import outlook
-from twoarm.registration.witnesses import Wanted, add_witnesses
+from twoarm.registration.plan import power_plan
+from twoarm.registration.witnesses import WitnessRequest, add_witnesses
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench
 
@@ -34,12 +35,12 @@ def _frozen_or_draft(terminal: Terminal, files: ProtocolFiles, jobs: int) -> Fro
         drafted = draft(workbench, files, jobs)
     for note in drafted.notes:
         terminal.say(note, "yellow")
-    return drafted.frozen
+    return drafted
 
 
 def show_plan(terminal: Terminal, frozen: Frozen | None, given: Mapping[str, object], jobs: int) -> Document:
     """Prints a design's power, time and spend. The numbers in `given` take the place of the protocol's."""
-    plan = outlook(frozen, given, jobs)
+    plan = power_plan(frozen, given, jobs)
     first, *rest = plan.power_sentences()
     terminal.say(first, "bold" if plan.power.can_answer else "bold yellow")
     for sentence in (*rest, *plan.cost_sentences()):
@@ -62,7 +63,7 @@ def leave_one_out_command(terminal: Terminal, root: Path, options: LeaveOneOutOp
 
 def freeze_command(terminal: Terminal, root: Path, options: FreezeOptions) -> None:
     files = ProtocolFiles(Study(root), options.name)
-    wanted = Wanted(options.timestamp, options.tag, options.posted or ())
+    wanted = WitnessRequest(options.timestamp, options.tag, options.posted or ())
     if wanted.is_empty or not files.lock.exists():  # a witness needs only the lock
         freeze_protocol(terminal, files, options.jobs)
     _witness(terminal, files, wanted)
@@ -72,17 +73,19 @@ def freeze_protocol(terminal: Terminal, files: ProtocolFiles, jobs: int, *, with
     """Freezes a protocol unless it is frozen, and prints its hash."""
     was_frozen = files.lock.exists()
     preview = partial(show_plan, terminal, given={}, jobs=jobs) if with_plan else None
-    frozen, notes = freeze(files, terminal, jobs, preview)
-    _say_frozen(terminal, frozen, notes, "Already frozen" if was_frozen else "Frozen", with_power=not with_plan)
+    frozen = freeze(files, terminal, jobs, preview)
+    _say_frozen(terminal, frozen, "Already frozen" if was_frozen else "Frozen", with_power=not with_plan)
     return frozen
 
 
 def amend_command(terminal: Terminal, root: Path, options: AmendOptions) -> None:
-    request = Request(options.reason, options.new_name, options.replace_verdicts, options.new_tasks, options.set_aside)
-    wanted = Wanted(options.timestamp, options.tag)
+    request = AmendmentRequest(
+        options.reason, options.new_name, options.replace_verdicts, options.new_tasks, options.set_aside
+    )
+    wanted = WitnessRequest(options.timestamp, options.tag)
     files = ProtocolFiles(Study(root), options.name)
     with amending_workbench(files, request, terminal) as workbench:
-        frozen, notes = amend(workbench, files, request, options.jobs)
+        frozen = amend(workbench, files, request, options.jobs)
     if amendment := frozen.lock.amendment:
         for change in amendment.changes:
             terminal.say(f"Changed: {change}")
@@ -91,13 +94,13 @@ def amend_command(terminal: Terminal, root: Path, options: AmendOptions) -> None
             f"set aside. {amendment.rescored} will be scored again.\n"
             f"The changed protocol is {frozen.files.source}. {files.source} has its frozen text again."
         )
-    _say_frozen(terminal, frozen, notes, "Frozen", with_power=True)
+    _say_frozen(terminal, frozen, "Frozen", with_power=True)
     _witness(terminal, frozen.files, wanted)
 
 
-def _say_frozen(terminal: Terminal, frozen: Frozen, notes: list[str], verb: str, with_power: bool) -> None:
+def _say_frozen(terminal: Terminal, frozen: Frozen, verb: str, with_power: bool) -> None:
     files, lock = frozen.files, frozen.lock
-    for note in notes:
+    for note in frozen.notes:
         terminal.say(note, "yellow")
     if with_power and not lock.power.can_answer:
         terminal.say(" ".join(power_sentences(lock.power, len(lock.tasks), lock.repeats, lock.margin)), "yellow")
@@ -108,7 +111,7 @@ def _say_frozen(terminal: Terminal, frozen: Frozen, notes: list[str], verb: str,
     terminal.say(f"SHA-256: {frozen.sha256}", "bold")
 
 
-def _witness(terminal: Terminal, files: ProtocolFiles, wanted: Wanted) -> None:
+def _witness(terminal: Terminal, files: ProtocolFiles, wanted: WitnessRequest) -> None:
     """Adds the witnesses of the hash that are wanted, and prints all that it has."""
     lock, pins = read_frozen(files)
     with exclusively(files.study.protocols, FREEZING):

@@ -5,7 +5,8 @@ from pathlib import Path
 from twoarm.cli.commands import AnalyzeOptions, ReportOptions
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import Unfinished
-from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import Frozen, open_frozen
 from twoarm.report.analyze import analyze
 from twoarm.report.pages.parts import Content
 from twoarm.report.write import write_report

@@ -8,7 +8,8 @@ from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.errors import BadInput, Refused, Unfinished
 from twoarm.core.text import counted
 from twoarm.exchange.exports import Format, export
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.registration.bundle import export_public
 from twoarm.registration.verify import verify
 from twoarm.study.study import Study

@@ -10,7 +10,8 @@ from twoarm.cli.terminal import Document, Terminal
 from twoarm.controls.run import choose_controls, run_controls
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.text import counted
-from twoarm.protocol.frozen import Frozen, ProtocolFiles, open_frozen
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import Frozen, open_frozen
 from twoarm.registration.freeze import draft
 from twoarm.registration.pilot import disagreement, run_pilot
 from twoarm.study.study import Study
@@ -103,7 +104,7 @@ def controls_command(terminal: Terminal, root: Path, options: ControlsOptions) -
     chosen = choose_controls(options.only or [])
     frozen = open_frozen(files) if files.lock.exists() else None
     with frozen.workbench(terminal) if frozen else open_workbench(files.study, terminal) as workbench:
-        frozen = frozen or draft(workbench, files, options.jobs).frozen
+        frozen = frozen or draft(workbench, files, options.jobs)
         results = run_controls(workbench, frozen, chosen, options.jobs)
     rows = [[r.name, r.does, str(r.expected), str(r.seen), "ok" if r.ok else "FAILED"] for r in results]
     title = f"Tasks resolved by scripted agents, of {results[0].tasks}"

@@ -14,7 +14,7 @@ from twoarm.cli.start import start_study
 from twoarm.cli.terminal import Terminal
 from twoarm.cli.trials import run_trials
 from twoarm.core.errors import Refused
-from twoarm.protocol.frozen import ProtocolFiles
+from twoarm.protocol.files import ProtocolFiles
 from twoarm.registration.freeze import check_choices, pin
 from twoarm.sample.demo import create_sample_study
 from twoarm.study.init import PROTOCOL, Choices

@@ -39,7 +39,7 @@ class File:
 
 
 # Given a path and a size, says whether to load the file.
-Wanted = Callable[[str, int], bool]
+FileFilter = Callable[[str, int], bool]
 
 
 def everything(path: str, size: int) -> bool:
@@ -51,7 +51,7 @@ def parent_folders(path: str) -> list[str]:
     return list(accumulate(path.split("/")[:-1], "{}/{}".format))
 
 
-def read_folder(root: Path, wanted: Wanted = everything) -> Iterator[File]:
+def read_folder(root: Path, wanted: FileFilter = everything) -> Iterator[File]:
     """Symlinks are returned, never followed. Sockets, pipes and devices are passed over."""
     pending = [""]
     while pending:
@@ -130,7 +130,7 @@ def add_to_tar(archive: tarfile.TarFile, root: str, files: Iterable[File], owner
             archive.addfile(regular, io.BytesIO(file.content))
 
 
-def read_tar(stream: IO[bytes], wanted: Wanted = everything) -> Iterator[File]:
+def read_tar(stream: IO[bytes], wanted: FileFilter = everything) -> Iterator[File]:
     """The files of an archive that holds one folder, relative to that folder."""
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         sizes: dict[str, int] = {}

@@ -1,19 +1,17 @@
 """Opens a frozen protocol, and refuses it if anything that could change a result has drifted."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from twoarm.core.errors import BadInput, Refused
-from twoarm.core.settings_file import read_settings
-from twoarm.core.storage import sha256
 from twoarm.core.work import Progress
 from twoarm.protocol.experiment import Experiment, current_rules
-from twoarm.protocol.lock import Defaults, Lock, Pins, differences, with_defaults
-from twoarm.protocol.paths import ProtocolPaths
-from twoarm.protocol.schema import Protocol
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.lock import Lock, differences, lock_hash
+from twoarm.protocol.pins import Pins
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.git import Repository
 from twoarm.sandbox.interface import Kind
@@ -26,32 +24,22 @@ from twoarm.study.workbench import Workbench, open_history, open_workbench
 _MOST_DIFFERENCES = 12
 
 
-class ProtocolFiles(ProtocolPaths):
-    def __init__(self, study: Study, name: str, pilot: int | None = None) -> None:
-        super().__init__(study.root, name, pilot)
-        self.study = study
-
-    def read_source(self) -> bytes:
-        return self._existing_source().read_bytes()
-
-    def read_protocol(self, defaults: Defaults | None = None) -> Protocol:
-        return with_defaults(read_settings(self._existing_source(), Protocol), defaults or {})
-
-    def _existing_source(self) -> Path:
-        if not self.source.is_file():
-            known = ", ".join(sorted(path.stem for path in self.study.protocols.glob("*.yaml"))) or "none"
-            raise BadInput(f"{self.source} does not exist. This study's protocols are: {known}.")
-        return self.source
-
-
 @dataclass(frozen=True)
 class Frozen:
+    """An experiment together with its lock and hash. Every run, report and export works from one."""
+
     files: ProtocolFiles
     lock: Lock
     sha256: str
     experiment: Experiment
+    notes: Sequence[str] = ()  # for the user who has just drafted or frozen it; they may be private
 
-    def sandbox(self) -> Kind:
+    @classmethod
+    def draft(cls, files: ProtocolFiles, experiment: Experiment, lock: Lock, notes: Sequence[str] = ()) -> "Frozen":
+        """The protocol as it will be once this lock is written."""
+        return cls(files, lock, lock_hash(lock.to_json()), experiment, notes)
+
+    def _sandbox(self) -> Kind:
         frozen, chosen = self.lock.platform.sandbox, self.files.study.settings.sandbox
         if chosen not in ("auto", frozen):
             raise Refused(
@@ -62,12 +50,12 @@ class Frozen:
 
     def workbench(self, progress: Progress, scheduler: str | None = None) -> AbstractContextManager[Workbench]:
         """With the frozen sandbox and image, and with the study's own objects in place of the repository."""
-        study, sandbox = self.files.study, self.sandbox()
+        study, sandbox = self.files.study, self._sandbox()
         image = frozen_image(study, self.lock, self.sha256, progress)
         return open_workbench(study, progress, sandbox, scheduler, image, self.stored_objects())
 
     def stored_objects(self) -> AbstractContextManager[Repository]:
-        """A protocol that an earlier release froze has none, and gains them now."""
+        """Opens the study's own copy of the trees. A protocol that an earlier release froze gains one now."""
         objects = ObjectStore(self.files.study)
         if not (holding := objects.holding(self.sha256)):
             with open_history(self.files.study) as repository:
@@ -76,7 +64,7 @@ class Frozen:
         return objects.open(holding.hash_name)
 
     def store_objects(self, repository: Repository) -> None:
-        """All that trials need, and what an amendment needs to check or validate a task again."""
+        """Stores in the study all that trials need, and what an amendment needs to check or validate a task again."""
         study, arms = self.files.study, self.experiment.arms.values()
         tasks = [self.experiment.cases[task].task for task in self.lock.tasks]
         layers = [arm.layer_commit for arm in arms if arm.layer_commit]
@@ -95,14 +83,14 @@ class Frozen:
         ObjectStore(study).add(self.sha256, repository, needed, useful, folders)
 
     def check_against(self, workbench: Workbench, tasks: Iterable[str] | None = None) -> ArmTrees:
-        """Checks what only the repository and the sandbox can show. Trees are slow, so `tasks` may name a few."""
+        """The arms' trees, once they and the sandbox are found as frozen. Trees are slow, so `tasks` may name a few."""
         trees = ArmTrees(self.experiment, workbench.repository)
         platform, seals = workbench.sandbox.system.platform, {**self.lock.trees, **trees.seals(tasks)}
-        _refuse_drift(self.files, self.lock, self.experiment.lock(platform, seals, self.lock.checks, self.lock))
+        _refuse_drift(self.files, self.lock, self.experiment.lock_again(self.lock, platform, seals))
         return trees
 
     def require_rules(self, kind: Literal["scoring", "analysis"]) -> None:
-        """A lock opens under any rules, but only its own may score its trials or give its verdict."""
+        """Refuses other rules than the lock's. It opens under any, but only its own may score or give a verdict."""
         frozen, now = self.lock.rules[kind], current_rules()[kind]
         if frozen != now:
             raise Refused(
@@ -110,6 +98,15 @@ class Frozen:
                 f"version {now}. Use the release that its ledger names, or go on under the new rules, which keeps "
                 f'all that agents have done:\n  twoarm amend {self.files.name} --reason "New {kind} rules"'
             )
+
+
+def open_frozen(files: ProtocolFiles) -> Frozen:
+    """A frozen protocol, checked for drift in the study's own files. It needs no repository and no sandbox."""
+    lock, pins = read_frozen(files)
+    try:
+        return _without_drift(files, lock, pins)
+    except Refused:
+        return _without_drift(files, lock, with_frozen_folders(files.study, pins))
 
 
 def read_frozen(files: ProtocolFiles) -> tuple[Lock, Pins]:
@@ -120,22 +117,13 @@ def read_frozen(files: ProtocolFiles) -> tuple[Lock, Pins]:
     if not files.pins.is_file():
         raise Refused(f"{files.pins} is missing. It was written with the lock. Restore it from a backup.")
     content, pins = files.lock.read_bytes(), Pins.load(files.pins)
-    if sha256(content) != pins.lock_sha256:
+    if lock_hash(content) != pins.lock_sha256:
         raise Refused(f"{files.lock} has changed since it was frozen with the hash {pins.lock_sha256}. Restore it.")
     return Lock.from_json(content, files.lock), pins
 
 
-def open_frozen(files: ProtocolFiles) -> Frozen:
-    """Checks all that the study's own files show, so it needs no repository and no sandbox."""
-    lock, pins = read_frozen(files)
-    try:
-        return _without_drift(files, lock, pins)
-    except Refused:
-        return _without_drift(files, lock, with_frozen_folders(files.study, pins))
-
-
 def with_frozen_folders(study: Study, pins: Pins) -> Pins:
-    """So that what a clone or a copy has done to a layer's or a runner's files is no change."""
+    """The pins, with each layer's and runner's frozen files where only copying the study has altered them."""
     return pins.model_copy(update={"folders": ObjectStore(study).unchanged_folders(pins.lock_sha256)})
 
 
@@ -151,28 +139,19 @@ def frozen_image(study: Study, lock: Lock, lock_sha256: str, progress: Progress)
     return at_digest(name, lock.platform.image, progress)
 
 
+def locked_tasks(study: Study, lock: Lock) -> list[Task]:
+    """The lock's tasks, each as it was validated then."""
+    store = TaskStore(study)
+    return [task for name, locked in lock.tasks.items() if (task := store.under(name, locked.conditions))]
+
+
 def _without_drift(files: ProtocolFiles, lock: Lock, pins: Pins) -> Frozen:
     try:
         experiment = Experiment(files.study, files.read_protocol(pins.defaults), pins, locked_tasks(files.study, lock))
     except BadInput as error:
         raise Refused(f"The study has changed since `{files.name}` was frozen. {error}") from error
-    _refuse_drift(files, lock, experiment.lock(lock.platform, lock.trees, lock.checks, lock))
+    _refuse_drift(files, lock, experiment.lock_again(lock, lock.platform, lock.trees))
     return Frozen(files, lock, pins.lock_sha256, experiment)
-
-
-def locked_tasks(study: Study, lock: Lock) -> list[Task]:
-    store = TaskStore(study)
-    return [task for name, locked in lock.tasks.items() if (task := store.under(name, locked.conditions))]
-
-
-def _with_submodules(repository: Repository, task: Task, commit: str) -> list[str]:
-    paths = task.validation.submodules if task.validation else ()
-    inner = repository.submodule_commits(commit, paths) if paths and not repository.lacking([commit]) else {}
-    return [commit, *inner.values()]
-
-
-def _how_to_amend(files: ProtocolFiles) -> str:
-    return f"register the change with `twoarm amend {files.name} --reason TEXT`, which keeps the results that hold."
 
 
 def _refuse_drift(files: ProtocolFiles, frozen: Lock, now: Lock) -> None:
@@ -195,3 +174,13 @@ def _refuse_drift(files: ProtocolFiles, frozen: Lock, now: Lock) -> None:
             ]
         )
     )
+
+
+def _how_to_amend(files: ProtocolFiles) -> str:
+    return f"register the change with `twoarm amend {files.name} --reason TEXT`, which keeps the results that hold."
+
+
+def _with_submodules(repository: Repository, task: Task, commit: str) -> list[str]:
+    paths = task.validation.submodules if task.validation else ()
+    inner = repository.submodule_commits(commit, paths) if paths and not repository.lacking([commit]) else {}
+    return [commit, *inner.values()]

@@ -6,8 +6,8 @@ from twoarm.core.errors import BadInput
 from twoarm.core.release import software
 from twoarm.core.storage import write_durably
 from twoarm.core.work import exclusively
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen
-from twoarm.protocol.paths import ProtocolPaths
+from twoarm.protocol.files import ProtocolFiles, PublicFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.registration.verify import MANIFEST, Manifest, check_records, lineage
 from twoarm.report.write import public_report
 from twoarm.trials.ledger import open_ledger
@@ -44,7 +44,7 @@ def export_public(files: ProtocolFiles, folder: Path) -> list[str]:
             for path in (paths.lock, paths.registration, paths.timestamp, paths.witnesses, paths.ledger)
         ]
         if successor := files.amended_by(frozen.sha256):
-            copied.append(ProtocolPaths(files.root, successor).lock)
+            copied.append(PublicFiles(files.root, successor).lock)
         manifest = Manifest(
             protocol=files.name,
             protocol_sha256=frozen.sha256,

@@ -1,13 +1,14 @@
 """`twoarm run --pilot`: tries a protocol on a few tasks before it is frozen, under a lock and ledger of its own."""
 
 from twoarm.core.errors import Refused
-from twoarm.core.storage import sha256, write_durably
+from twoarm.core.storage import write_durably
 from twoarm.core.work import exclusively
 from twoarm.protocol.experiment import Experiment
-from twoarm.protocol.frozen import Frozen, ProtocolFiles
-from twoarm.protocol.lock import Checks
-from twoarm.protocol.paths import pilots_of
-from twoarm.registration.freeze import check_runners, draft
+from twoarm.protocol.files import ProtocolFiles, pilots_of
+from twoarm.protocol.frozen import Frozen
+from twoarm.protocol.lock import Preflight, lock_hash
+from twoarm.registration.freeze import draft
+from twoarm.registration.preflight import check_runners
 from twoarm.study.workbench import Workbench
 from twoarm.trials.carry import Carry
 from twoarm.trials.ledger import Ledger
@@ -27,12 +28,12 @@ def run_pilot(
     with exclusively(files.pilots, f"running a pilot of `{files.name}`"):
         earlier = [PastRun.at(paths) for paths in pilots_of(files.root, files.name)]
         last = earlier[-1] if earlier else None
-        whole = draft(workbench, files, jobs).frozen
+        whole = draft(workbench, files, jobs)
         experiment, checks = _cut_down(whole, tasks, {task for past in earlier for task in past.lock.tasks})
         lock = experiment.lock(whole.lock.platform, {task: whole.lock.trees[task] for task in experiment.cases}, checks)
-        content, number = lock.to_json(), (last and last.paths.pilot) or 0
-        is_new = not last or last.sha256 != sha256(content)
-        pilot = Frozen(ProtocolFiles(files.study, files.name, number + is_new), lock, sha256(content), experiment)
+        is_new = not last or last.sha256 != lock_hash(lock.to_json())
+        number = (last and last.paths.pilot) or 0
+        pilot = Frozen.draft(ProtocolFiles(files.study, files.name, number + 1 if is_new else number), experiment, lock)
         if is_new:
             check_runners(workbench, experiment)
             if earlier:
@@ -42,24 +43,9 @@ def run_pilot(
                 ledger = Ledger(pilot.files.ledger, pilot.sha256)
                 carry.write(source.paths.results, pilot.files.results, ledger)
             pilot.store_objects(workbench.repository)
-            write_durably(pilot.files.lock, content)
+            write_durably(pilot.files.lock, lock.to_json())
         with pilot.workbench(workbench.progress, scheduler) as alone:
             return whole, PastRun(pilot.files, lock, pilot.sha256, run_pending(alone, pilot, jobs))
-
-
-def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Checks]:
-    study, lock = whole.files.study, whole.lock
-    # Not in the run's own order, or a pilot would preview the first look of a sequential design.
-    chosen = sorted(sorted(lock.tasks, key=lambda task: (task not in used, study.seal("pilot", task)))[:count])
-    checks = Checks(
-        left_out={},
-        controls={task: lock.checks.controls[task] for task in chosen},
-        layer_postdates_fix=tuple(task for task in lock.checks.layer_postdates_fix if task in chosen),
-        kept_guidance=lock.checks.kept_guidance,
-    )
-    protocol = whole.experiment.protocol.model_copy(update={"sequential": False})
-    cases = whole.experiment.cases
-    return Experiment(study, protocol, whole.experiment.pins, [cases[task].task for task in chosen]), checks
 
 
 def disagreement(pilot: PastRun) -> tuple[int, int]:
@@ -69,3 +55,18 @@ def disagreement(pilot: PastRun) -> tuple[int, int]:
     pairs = [(scores[key], scores.get((*key[:2], control))) for key in scores if key[2] != control]
     known = [pair for pair in pairs if None not in pair]
     return sum(first != second for first, second in known), len(known)
+
+
+def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Preflight]:
+    study, lock = whole.files.study, whole.lock
+    # Not in the run's own order, or a pilot would preview the first look of a sequential design.
+    chosen = sorted(sorted(lock.tasks, key=lambda task: (task not in used, study.seal("pilot", task)))[:count])
+    checks = Preflight(
+        left_out={},
+        controls={task: lock.checks.controls[task] for task in chosen},
+        layer_postdates_fix=tuple(task for task in lock.checks.layer_postdates_fix if task in chosen),
+        kept_guidance=lock.checks.kept_guidance,
+    )
+    protocol = whole.experiment.protocol.model_copy(update={"sequential": False})
+    cases = whole.experiment.cases
+    return Experiment(study, protocol, whole.experiment.pins, [cases[task].task for task in chosen]), checks

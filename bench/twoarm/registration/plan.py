@@ -90,7 +90,7 @@ _PILOT = "`twoarm run NAME --pilot 3` measures it"
 
 
 @dataclass(frozen=True)
-class Outlook:
+class PowerPlan:
     design: Design
     power: Power
     sequential: SequentialDesign | None
@@ -146,7 +146,7 @@ class Outlook:
         return sentences
 
 
-def outlook(frozen: Frozen | None, given: Mapping[str, Any], jobs: int) -> Outlook:
+def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int) -> PowerPlan:
     """`given` holds the options, which take the place of the protocol's numbers. A draft will do for `frozen`."""
     given = {name: value for name, value in given.items() if value is not None}
     design = Design(0, 2, 1, 0.05, None, "resolved", False, Plan())
@@ -160,7 +160,7 @@ def outlook(frozen: Frozen | None, given: Mapping[str, Any], jobs: int) -> Outlo
         raise BadInput("--seconds and --cost are for one trial, and lie between 0 and a billion.")
     sequential = design.sequential()
     limit = frozen.lock.limits.spend if frozen else None
-    return Outlook(design, design.power(sequential), sequential, replace(known, **per_trial), jobs, limit)
+    return PowerPlan(design, design.power(sequential), sequential, replace(known, **per_trial), jobs, limit)
 
 
 def _changed(design: Design, given: Mapping[str, Any]) -> Design:

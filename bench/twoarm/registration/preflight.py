@@ -1,23 +1,26 @@
-"""What `freeze` tries before it locks anything: each task, and each arm's stop check."""
+"""What `freeze` tries before it locks anything: the layer's patterns, each task, each stop check and each runner."""
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from twoarm.agents.launch import open_agent_box
-from twoarm.core.errors import BadInput
+from twoarm.agents.launch import mounts_without_copies, open_agent_box
+from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import parent_folders
 from twoarm.core.work import in_parallel
 from twoarm.layer.arms import ArmTree
-from twoarm.layer.paths import layer_texts
+from twoarm.layer.paths import layer_texts, vendored_guidance
 from twoarm.mining.diffs import diff_between
 from twoarm.mining.quotes import lines_in, squeezed
 from twoarm.protocol.experiment import Arm, Case, Experiment
-from twoarm.protocol.lock import Controls, LeftOut
+from twoarm.protocol.lock import Controls, LeftOut, Lock, Preflight
 from twoarm.protocol.schema import StopCheck
 from twoarm.protocol.trees import ArmTrees
+from twoarm.repository.git import Repository
+from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Exit
 from twoarm.study.workbench import Workbench
@@ -27,20 +30,131 @@ from twoarm.trials.score import TaskScorer
 _SHORTEST_QUOTE, _SHORTEST_TEST_NAME = 20, 8
 _REFERENCE = re.compile(r"(?:(?<!\S)@|\]\()([\w./-]+\.(?:mdc?|txt|rst))\b")
 _FOR_PEOPLE = re.compile(r"(readme|contributing|change|licen[sc]e|requirements)", re.I)
+_BRIEF_SECONDS = 10  # a missing program shows at once, so only one try has to run to its end
+_REMEDIES: dict[LeftOut, str] = {
+    "arms_equal": "Fixes are often older than the layer. Use `layer: {from: REV}` or `layer: {dir: PATH}` to put a "
+    "layer on them, or set `aa: true` if equal arms are meant.",
+    "layer_quotes_fix": "Take the layer from a revision before the fix, or use other tasks.",
+    "controls_failed": "Change `limits`, or use other tasks.",
+    "layer_is_needed": "If that file is part of the product, list it under `layer.exempt` in study.yaml.",
+}
 
 
 @dataclass(frozen=True)
-class Checked:
+class _TaskResult:
     task: str
     left_out: LeftOut | None = None
     detail: str = ""  # may be private
     controls: Controls | None = None
     layer_postdates_fix: bool = False
     kept_guidance: frozenset[str] = frozenset()
-    twins: frozenset[tuple[str, str]] = frozenset()  # arms that are equal, and not declared so
+    equal_arms: frozenset[tuple[str, str]] = frozenset()  # pairs that are not declared so
 
 
-class TaskCheck:
+def run_preflight(
+    workbench: Workbench, experiment: Experiment, jobs: int, is_amendment: bool
+) -> tuple[Lock, list[str]]:
+    """The lock for the tasks that can be used, and notes for the user."""
+    trees = ArmTrees(experiment, workbench.repository)
+    trees.refuse_unmatched_parts()
+    idle = trees.unmatched_patterns()
+    if "layer.add" in idle and not is_amendment:  # a study that is half run can always go on
+        _refuse_misspelt_layer(workbench.repository, idle["layer.add"])
+    seals = trees.seals()
+    results = _check_tasks(workbench, experiment, trees, jobs)
+    used = [result for result in results if not result.left_out]
+    guidance = sorted({path for result in results for path in result.kept_guidance})
+    notes = [
+        *(f"Left out {result.task}: {result.detail}." for result in results if result.left_out),
+        *_notes_on_layer(workbench.repository, experiment, idle, guidance),
+        *_notes_on_equal_arms(used),
+    ]
+    for arm in experiment.arms.values():
+        if arm.stop_check and not arm.is_aa:
+            tryout = _StopCheckTryout(workbench, experiment, trees, arm, arm.stop_check)
+            notes += tryout.notes([experiment.cases[result.task] for result in used], jobs)
+    found = Preflight(
+        left_out={result.task: result.left_out for result in results if result.left_out},
+        controls={result.task: result.controls for result in results if result.controls},
+        layer_postdates_fix=tuple(result.task for result in results if result.layer_postdates_fix),
+        kept_guidance=len(guidance),
+    )
+    return experiment.lock(workbench.sandbox.system.platform, seals, found), notes
+
+
+def check_runners(workbench: Workbench, experiment: Experiment) -> None:
+    """Installs each runner and refuses one that cannot be used, since a frozen runner cannot be mended."""
+    environments = [case.environment for case in experiment.cases.values()]
+    resources = experiment.protocol.limits.resources
+    for runner in {arm.runner.name: arm.runner for arm in experiment.arms.values()}.values():
+        if runner.builtin:
+            workbench.progress.note(f"Installing {runner.builtin.name}, unless it is in the cache.")
+        with open_agent_box(workbench.environments, environments[0], runner, {}, "", resources) as agent:
+            agent.check()
+        for environment in environments:
+            mounts_without_copies(workbench.environments, environment, runner)
+
+
+def _refuse_misspelt_layer(repository: Repository, patterns: list[str]) -> None:
+    """A guide that is newer than every task is in no control, so one at HEAD is no mistake."""
+    if misspelt := unmatched(patterns, repository.tree(repository.commit("HEAD"))):
+        raise BadInput(
+            f"`{misspelt[0]}` under `layer.add` in study.yaml matches no file, so the control would keep what it was "
+            "meant to name. Correct it, or take it out."
+        )
+
+
+def _notes_on_layer(
+    repository: Repository, experiment: Experiment, idle: dict[str, list[str]], guidance: list[str]
+) -> Iterator[str]:
+    for key, patterns in idle.items():
+        for pattern in patterns:
+            yield f"`{pattern}` under `{key}` in study.yaml matches no file of any task or layer."
+    if guidance:
+        yield (
+            f"The layer links to guidance that the control keeps: {', '.join(guidance[:5])}. If that is part of what "
+            "you are testing, list it under `layer.add` in study.yaml, and amend the protocol if it is frozen."
+        )
+    base = next(iter(experiment.cases.values())).base_in(repository)
+    if vendored := vendored_guidance(repository, base, experiment.rules.layer):
+        yield (
+            f"Every arm keeps what belongs to a vendored dependency: {', '.join(sorted(vendored)[:5])}. If that is "
+            "the project's own, list it under `layer.add` in study.yaml."
+        )
+
+
+def _notes_on_equal_arms(used: Sequence[_TaskResult]) -> Iterator[str]:
+    for (one, other), tasks in sorted(Counter(pair for result in used for pair in result.equal_arms).items()):
+        if tasks == len(used):
+            yield (
+                f"The arms `{one}` and `{other}` have the same tree, runner, model and prompt on every task. Unless "
+                "that is meant, mend or drop one: it costs trials and power, and what differs between the two is noise."
+            )
+
+
+def _check_tasks(workbench: Workbench, experiment: Experiment, trees: ArmTrees, jobs: int) -> list[_TaskResult]:
+    results: list[_TaskResult] = []
+
+    def done(result: _TaskResult) -> None:
+        results.append(result)
+        workbench.progress.advance(f"{result.task}: {result.left_out or 'ok'}")
+
+    workbench.progress.start("Checking tasks", len(experiment.cases))
+    in_parallel(
+        lambda case: _TaskCheck(workbench, experiment, trees, case).run(), experiment.cases.values(), lambda: jobs, done
+    )
+    results.sort(key=lambda result: result.task)
+    named = experiment.protocol.tasks
+    for result in results:
+        if result.left_out and (named or all(other.left_out for other in results)):
+            scope = "The protocol names a task that it cannot use" if named else "No task is left"
+            raise Refused(f"{scope}. On {result.task}, {result.detail}. {_REMEDIES[result.left_out]}")
+    return results
+
+
+class _TaskCheck:
+    """Finds whether one task can inform the comparison of the arms."""
+
     def __init__(self, workbench: Workbench, experiment: Experiment, trees: ArmTrees, case: Case) -> None:
         self._workbench, self._repository = workbench, workbench.repository
         self._experiment, self._protocol, self._case = experiment, experiment.protocol, case
@@ -49,30 +163,38 @@ class TaskCheck:
         self._reference = self._repository.apply(self._base, case.reference_patch)
         self._trees = {name: trees.of(self._base, name) for name in experiment.arms}
 
-    def run(self) -> Checked:
+    def run(self) -> _TaskResult:
         task, arms, control = self._case.task.id, self._experiment.arms, self._protocol.control
         for name in arms:
             is_meant = name == control or self._protocol.aa or arms[name].is_aa
             if not is_meant and self._condition(name) == self._condition(control):
-                return Checked(task, "arms_equal", f"the arm `{name}` has the control's tree, runner, model and prompt")
+                return _TaskResult(
+                    task, "arms_equal", f"the arm `{name}` has the control's tree, runner, model and prompt"
+                )
         later = [name for name, arm in arms.items() if self._postdates_fix(arm)]
         for name in later:
             if quote := self._quoted_answer(self._trees[name].layer):
-                return Checked(task, "layer_quotes_fix", f"the layer of the arm `{name}` gives away `{quote[:80]}`")
+                return _TaskResult(task, "layer_quotes_fix", f"the layer of the arm `{name}` gives away `{quote[:80]}`")
         controls, problem = self._controls()
         if problem:
-            return Checked(task, "controls_failed", problem, controls)
+            return _TaskResult(task, "controls_failed", problem, controls)
         for name, tree in self._trees.items():
             if needed := self._needed_but_absent(tree):
-                return Checked(
+                return _TaskResult(
                     task,
                     "layer_is_needed",
                     f"the reference fix fails in the arm `{name}`, which lacks {needed}",
                     controls,
                 )
-        return Checked(task, None, "", controls, bool(later), frozenset(self._kept_guidance()), self._twins())
+        return _TaskResult(
+            task,
+            controls=controls,
+            layer_postdates_fix=bool(later),
+            kept_guidance=frozenset(self._kept_guidance()),
+            equal_arms=self._equal_arms(),
+        )
 
-    def _twins(self) -> frozenset[tuple[str, str]]:
+    def _equal_arms(self) -> frozenset[tuple[str, str]]:
         names = [name for name, arm in self._experiment.arms.items() if not (arm.is_aa or self._protocol.aa)]
         return frozenset((a, b) for a, b in combinations(names, 2) if self._condition(a) == self._condition(b))
 
@@ -81,7 +203,7 @@ class TaskCheck:
         return (self._trees[name].files, *arm.conduct)
 
     def _postdates_fix(self, arm: Arm) -> bool:
-        """A folder has no date, so it counts as written today."""
+        """Whether the arm's layer may be newer than the fix. A folder has no date, so it counts as written today."""
         tree = self._trees[arm.name]
         if not arm.layer.source or tree.layer == tree.base_layer:
             return False
@@ -125,7 +247,7 @@ class TaskCheck:
         return controls, "an empty change resolves it under the protocol's limits" if controls.empty else None
 
     def _needed_but_absent(self, tree: ArmTree) -> str | None:
-        """A package may ship a file with a layer's name, and not work without it."""
+        """The layer files that the arm lacks, if a package ships them and the reference fix fails without them."""
         packages = {posixpath.dirname(path) for path in self._base if path.endswith(("/__init__.py", ".go"))} - {""}
         absent = [p for p in tree.base_layer if p not in tree.layer and not packages.isdisjoint(parent_folders(p))]
         absent = [path for path in absent if path not in self._rules.tests]
@@ -147,10 +269,9 @@ class TaskCheck:
                         yield target
 
 
-_BRIEF_SECONDS = 10  # a missing program shows at once, so only one try has to run to its end
+class _StopCheckTryout:
+    """Runs an arm's stop check on untouched bases."""
 
-
-class _Tryout:
     def __init__(
         self, workbench: Workbench, experiment: Experiment, trees: ArmTrees, arm: Arm, check: StopCheck
     ) -> None:
@@ -202,11 +323,3 @@ class _Tryout:
         tree = environments.workspace(case.environment, self._files(case))
         with open_agent_box(environments, case.environment, self._arm.runner, tree, "", resources) as agent:
             return agent.run_check(self._check.command, seconds)
-
-
-def try_stop_checks(
-    workbench: Workbench, experiment: Experiment, trees: ArmTrees, cases: Sequence[Case], jobs: int
-) -> Iterator[str]:
-    for arm in experiment.arms.values():
-        if arm.stop_check and not arm.is_aa:
-            yield from _Tryout(workbench, experiment, trees, arm, arm.stop_check).notes(cases, jobs)

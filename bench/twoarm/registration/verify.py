@@ -19,9 +19,9 @@ from twoarm.core.release import software
 from twoarm.core.storage import Added, Record, parse_json, sha256
 from twoarm.core.text import counted
 from twoarm.protocol.experiment import current_rules
-from twoarm.protocol.frozen import ProtocolFiles, open_frozen, read_frozen
+from twoarm.protocol.files import ProtocolFiles, PublicFiles
+from twoarm.protocol.frozen import open_frozen, read_frozen
 from twoarm.protocol.lock import Amendment, Lock
-from twoarm.protocol.paths import ProtocolPaths
 from twoarm.registration.amend import amendment_of
 from twoarm.registration.document import registration
 from twoarm.registration.witnesses import read_timestamp, read_witnesses
@@ -39,7 +39,7 @@ from twoarm.trials.schedule import required_trials
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     protocol: str
     name: str
     status: Literal["ok", "note", "not_checked"]  # a note is true, and bears on how far to trust the result
@@ -58,17 +58,17 @@ class Manifest(Record):
     software: Mapping[str, str]
 
 
-def check_registration(past: PastRun) -> Finding:
+def check_registration(past: PastRun) -> CheckResult:
     path, name = past.paths.registration, past.paths.name
     if not path.is_file() or path.read_bytes() != registration(name, past.lock, past.sha256):
         raise Refused(
             f"{path} is missing, or does not say what the lock says. "
             f"In a study, delete it, and `twoarm freeze {name}` writes it again."
         )
-    return Finding(name, "registration", "ok", "It says what the lock says.")
+    return CheckResult(name, "registration", "ok", "It says what the lock says.")
 
 
-def check_witnesses(past: PastRun, trust_root: Path | None) -> Iterator[Finding]:
+def check_witnesses(past: PastRun, trust_root: Path | None) -> Iterator[CheckResult]:
     paths = past.paths
     witnesses = read_witnesses(paths, past.sha256)
     stored = sha256(paths.timestamp.read_bytes()) if paths.timestamp.exists() else None
@@ -77,13 +77,15 @@ def check_witnesses(past: PastRun, trust_root: Path | None) -> Iterator[Finding]
     if stored:
         yield _check_timestamp(past, trust_root)
     else:
-        yield Finding(paths.name, "timestamp", "not_checked", "There is none, so nothing here dates the lock.")
+        yield CheckResult(paths.name, "timestamp", "not_checked", "There is none, so nothing here dates the lock.")
     places = [*witnesses.posted, *([f"the git tag {witnesses.tag}"] if witnesses.tag else [])]
     if places:
-        yield Finding(paths.name, "posted", "not_checked", f"Look for the hash and its date at: {'; '.join(places)}")
+        yield CheckResult(
+            paths.name, "posted", "not_checked", f"Look for the hash and its date at: {'; '.join(places)}"
+        )
 
 
-def _check_timestamp(past: PastRun, trust_root: Path | None) -> Finding:
+def _check_timestamp(past: PastRun, trust_root: Path | None) -> CheckResult:
     time = read_timestamp(past.paths.timestamp, past.sha256, trust_root)
     began = (line.at for line in past.ledger.lines if isinstance(line.event, AttemptBegan) and not line.carried)
     first = min(began, default=None)
@@ -96,15 +98,15 @@ def _check_timestamp(past: PastRun, trust_root: Path | None) -> Finding:
     when = f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC, {order}."
     if trust_root:
         detail = f"An authority that {trust_root.name} vouches for signed the hash at {when}"
-        return Finding(past.paths.name, "timestamp", "note" if precedes is False else "ok", detail, precedes)
+        return CheckResult(past.paths.name, "timestamp", "note" if precedes is False else "ok", detail, precedes)
     detail = (
         f"No trust root was given, so its signature is not checked and anyone could have made it. It claims {when} "
         "--trust-root FILE checks it."
     )
-    return Finding(past.paths.name, "timestamp", "not_checked", detail, precedes)
+    return CheckResult(past.paths.name, "timestamp", "not_checked", detail, precedes)
 
 
-def check_chain(past: PastRun) -> Finding:
+def check_chain(past: PastRun) -> CheckResult:
     """Reading the ledger has checked its whole lines."""
     ledger, name = past.ledger, past.paths.name
     if ledger.is_torn:
@@ -114,12 +116,12 @@ def check_chain(past: PastRun) -> Finding:
         )
     required = required_trials(past.lock, ledger)
     done = f"{len(required.trials) - len(required.pending)} of {len(required.trials)} trials are done"
-    return Finding(name, "chain", "ok", f"{counted(len(ledger.lines), 'record')}; {done}. Head: {ledger.head}")
+    return CheckResult(name, "chain", "ok", f"{counted(len(ledger.lines), 'record')}; {done}. Head: {ledger.head}")
 
 
-def check_artifacts(past: PastRun, study: Study | None) -> Finding:
+def check_artifacts(past: PastRun, study: Study | None) -> CheckResult:
     if not study:
-        return Finding(past.paths.name, "artifacts", "not_checked", "Patches and test logs are private.")
+        return CheckResult(past.paths.name, "artifacts", "not_checked", "Patches and test logs are private.")
     count = 0
     for trial, state in past.ledger.trials.items():
         for record in filter(None, (*state.faults, state.agent, *state.scores)):
@@ -127,14 +129,14 @@ def check_artifacts(past: PastRun, study: Study | None) -> Finding:
             for name in record.artifacts:
                 artifacts.read(name, record.artifacts)
             count += len(record.artifacts)
-    return Finding(past.paths.name, "artifacts", "ok", f"{counted(count, 'file')}, as the ledger recorded them.")
+    return CheckResult(past.paths.name, "artifacts", "ok", f"{counted(count, 'file')}, as the ledger recorded them.")
 
 
-def check_pilots(past: PastRun, study: Study | None) -> Iterator[Finding]:
+def check_pilots(past: PastRun, study: Study | None) -> Iterator[CheckResult]:
     for pilot in past.lock.pilots:
-        paths = ProtocolPaths(past.paths.root, pilot.protocol, pilot.number)
+        paths = PublicFiles(past.paths.root, pilot.protocol, pilot.number)
         if not paths.results.exists():
-            yield Finding(past.paths.name, "pilot", "not_checked", f"The records of {paths.title} are not here.")
+            yield CheckResult(past.paths.name, "pilot", "not_checked", f"The records of {paths.title} are not here.")
             continue
         if paths.read_lock()[1] != pilot.sha256:
             raise Refused(f"{paths.lock} is not the lock that `{past.paths.name}` discloses. Restore it.")
@@ -143,10 +145,10 @@ def check_pilots(past: PastRun, study: Study | None) -> Iterator[Finding]:
         if pilot.ledger_head not in {tried.ledger.head, *(line.previous for line in tried.ledger.lines)}:
             raise Refused(f"{paths.ledger} is not the ledger that `{past.paths.name}` discloses. Restore it.")
         check_artifacts(tried, study)
-        yield Finding(past.paths.name, "pilot", "ok", f"The records of {paths.title} are those that it discloses.")
+        yield CheckResult(past.paths.name, "pilot", "ok", f"The records of {paths.title} are those that it discloses.")
 
 
-def check_amendment(past: PastRun, amendment: Amendment, parent: PastRun) -> Finding:
+def check_amendment(past: PastRun, amendment: Amendment, parent: PastRun) -> CheckResult:
     paths = past.paths
     found = amendment_of(parent, past.lock, amendment.reason, amendment.rescores_all)
     # The changes are words, which a later release may put otherwise.
@@ -163,7 +165,7 @@ def check_amendment(past: PastRun, amendment: Amendment, parent: PastRun) -> Fin
         f"It amends `{parent.paths.name}` after {counted(amendment.results, 'result')}: {amendment.carried} carried "
         f"over, {amendment.rescored} of those scored again, {amendment.set_aside} set aside. Reason: {amendment.reason}"
     )
-    return Finding(paths.name, "amendment", "note", detail)
+    return CheckResult(paths.name, "amendment", "note", detail)
 
 
 SUMMARY = "summary.json"
@@ -176,7 +178,7 @@ class _Difference(NamedTuple):
 
 def check_report(
     past: PastRun, report: Report, may_differ: Collection[str], unknown_columns: Collection[str] = ()
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     """The files in `may_differ` may be written otherwise. Even so, each has to be there, with the same values."""
     folder, name = past.paths.analysis, past.paths.name
     remedy = f"If the run has gone on since, or the file was edited, `twoarm report {name}` writes a study's again."
@@ -203,11 +205,11 @@ def check_report(
         if file not in may_differ:
             raise Refused(f"{folder / file} is not what the lock and the ledger give. {remedy}")
     same = {file for file in report.files if file not in differing or file == SUMMARY or file.endswith(".csv")}
-    yield Finding(name, "report", "ok", f"Computed again, and the same: {', '.join(sorted(same))}.")
+    yield CheckResult(name, "report", "ok", f"Computed again, and the same: {', '.join(sorted(same))}.")
     if unchecked := sorted(stored.keys() - same - {MADE_WITH}):
         verdict = " ".join(each.headline for each in report.content.verdicts)
         detail = f"Do not rely on {', '.join(unchecked)}, which this twoarm does not write so. Its verdict: {verdict}"
-        yield Finding(name, "pages", "not_checked", detail)
+        yield CheckResult(name, "pages", "not_checked", detail)
 
 
 def _summary_differences(path: Path, content: bytes, summary: Analysis, scoring_rules: int) -> list[_Difference]:
@@ -283,7 +285,9 @@ _PRIVATE_COLUMNS = ("layer_files_seen", "flagged_commands")
 _BUNDLES_SUCCESSOR_SINCE = 3  # the scoring rules of the first release to put an amending lock in the bundle
 
 
-def verify(root: Path, name: str, trust_root: Path | None = None, posted_hash: str | None = None) -> Iterator[Finding]:
+def verify(
+    root: Path, name: str, trust_root: Path | None = None, posted_hash: str | None = None
+) -> Iterator[CheckResult]:
     """Raises at the first thing that is wrong."""
     if posted_hash is not None and not re.fullmatch(r"[0-9a-f]{64}", posted_hash := posted_hash.strip().lower()):
         raise BadInput("--sha256 takes the whole hash, which has 64 digits and letters.")
@@ -294,13 +298,13 @@ def verify(root: Path, name: str, trust_root: Path | None = None, posted_hash: s
     if posted_hash and posted_hash != lock_sha256:
         raise Refused(f"{paths.lock} has the hash {lock_sha256}, which is not the one given.")
     advice = "It is the one given." if posted_hash else "Compare it with the one that was posted."
-    yield Finding(paths.name, "lock", "ok", f"SHA-256: {lock_sha256}. {advice}")
+    yield CheckResult(paths.name, "lock", "ok", f"SHA-256: {lock_sha256}. {advice}")
     past = PastRun(paths, lock, lock_sha256, checked_ledger(paths, lock, lock_sha256))
     if trust_root and not any(each.paths.timestamp.exists() for each in lineage(past)):
         raise Refused(f"A trust root was given, but there is no timestamp to check: {paths.timestamp} is missing.")
     yield from check_records(past, trust_root)
     if successor := paths.amended_by(lock_sha256):
-        yield Finding(paths.name, "amended", "note", f"`{successor}` has taken its place.")
+        yield CheckResult(paths.name, "amended", "note", f"`{successor}` has taken its place.")
     if isinstance(paths, ProtocolFiles):
         yield from _check_study(past, paths, successor)
     elif manifest:
@@ -314,7 +318,7 @@ def lineage(past: PastRun) -> Iterator[PastRun]:
         yield from lineage(parent_of(past.paths, past.lock.amendment))
 
 
-def check_records(past: PastRun, trust_root: Path | None) -> Iterator[Finding]:
+def check_records(past: PastRun, trust_root: Path | None) -> Iterator[CheckResult]:
     """Of the whole lineage."""
     study = past.paths.study if isinstance(past.paths, ProtocolFiles) else None
     line = list(lineage(past))
@@ -328,8 +332,8 @@ def check_records(past: PastRun, trust_root: Path | None) -> Iterator[Finding]:
     yield from check_pilots(past, study)
 
 
-def _bundled(root: Path, name: str, manifest: Manifest) -> ProtocolPaths:
-    paths = ProtocolPaths(root, name)
+def _bundled(root: Path, name: str, manifest: Manifest) -> PublicFiles:
+    paths = PublicFiles(root, name)
     if paths.name != manifest.protocol:
         raise BadInput(f"This bundle is of the protocol `{manifest.protocol}`, not `{paths.name}`.")
     if paths.lock.is_file() and sha256(paths.lock.read_bytes()) != manifest.protocol_sha256:
@@ -337,27 +341,29 @@ def _bundled(root: Path, name: str, manifest: Manifest) -> ProtocolPaths:
     return paths
 
 
-def _checked_lock(paths: ProtocolPaths) -> tuple[Lock, str]:
+def _checked_lock(paths: PublicFiles) -> tuple[Lock, str]:
     if isinstance(paths, ProtocolFiles):
         lock, pins = read_frozen(paths)
         return lock, pins.lock_sha256
     return paths.read_lock()
 
 
-def _check_study(past: PastRun, files: ProtocolFiles, successor: str | None) -> Iterator[Finding]:
+def _check_study(past: PastRun, files: ProtocolFiles, successor: str | None) -> Iterator[CheckResult]:
     try:
         frozen = open_frozen(files)
-        yield Finding(files.name, "inputs", "ok", "The protocol, runners, layers and tasks are those of the lock.")
+        yield CheckResult(files.name, "inputs", "ok", "The protocol, runners, layers and tasks are those of the lock.")
     except Refused:
         if not successor:
             raise
         frozen = None
-        yield Finding(files.name, "inputs", "not_checked", "The study's files have moved on with the amendment.")
+        yield CheckResult(files.name, "inputs", "not_checked", "The study's files have moved on with the amendment.")
     if (objects := ObjectStore(files.study)).holding(past.sha256):
         objects.check()
-        yield Finding(files.name, "trees", "ok", "The study holds the trees that its trials need.")
+        yield CheckResult(files.name, "trees", "ok", "The study holds the trees that its trials need.")
     if not any(files.analysis.glob("[!.]*")):
-        yield Finding(files.name, "report", "not_checked", f"There is none. `twoarm report {files.name}` writes it.")
+        yield CheckResult(
+            files.name, "report", "not_checked", f"There is none. `twoarm report {files.name}` writes it."
+        )
         return
     path = files.analysis / MADE_WITH
     made = MadeWith.load(path) if path.exists() else MadeWith(software=software())
@@ -372,12 +378,12 @@ def _check_study(past: PastRun, files: ProtocolFiles, successor: str | None) -> 
         yield from check_report(past, report, report.files, _PRIVATE_COLUMNS)
 
 
-def _check_bundle(past: PastRun, manifest: Manifest, successor: str | None) -> Iterator[Finding]:
+def _check_bundle(past: PastRun, manifest: Manifest, successor: str | None) -> Iterator[CheckResult]:
     name, named = past.paths.name, manifest.amended_by
     if named != successor:
         if successor or past.lock.rules["scoring"] >= _BUNDLES_SUCCESSOR_SINCE:
             raise _no_such_amendment(past.paths.root / MANIFEST, named)
-        yield Finding(
+        yield CheckResult(
             name, "amended", "not_checked", f"`{named}` is said to have taken its place. Its lock is not here."
         )
     report = public_report(name, past.lock, past.sha256, past.ledger, named)

@@ -21,7 +21,7 @@ from rfc3161_client import (
 
 from twoarm.core.errors import BadInput, Refused, Unfinished
 from twoarm.core.storage import Record, digest, sha256, write_durably
-from twoarm.protocol.paths import ProtocolPaths
+from twoarm.protocol.files import PublicFiles
 from twoarm.repository.git import as_user
 
 _SECONDS, _MAX_BYTES = 30, 1024**2
@@ -127,7 +127,7 @@ class Witnesses(Record):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WitnessRequest:
     authority: str | None = None
     tag: bool = False
     posted: Sequence[str] = ()
@@ -143,7 +143,7 @@ class Wanted:
         return not (self.authority or self.tag or self.posted)
 
 
-def read_witnesses(paths: ProtocolPaths, lock_sha256: str) -> Witnesses:
+def read_witnesses(paths: PublicFiles, lock_sha256: str) -> Witnesses:
     if not paths.witnesses.exists():
         return Witnesses(lock_sha256=lock_sha256)
     witnesses = Witnesses.load(paths.witnesses)
@@ -154,7 +154,7 @@ def read_witnesses(paths: ProtocolPaths, lock_sha256: str) -> Witnesses:
     return witnesses
 
 
-def add_witnesses(paths: ProtocolPaths, lock_sha256: str, wanted: Wanted) -> Witnesses:
+def add_witnesses(paths: PublicFiles, lock_sha256: str, wanted: WitnessRequest) -> Witnesses:
     """Each is saved as soon as it is had. The first timestamp stands, since an earlier one proves more."""
     witnesses = read_witnesses(paths, lock_sha256)
 
@@ -176,7 +176,7 @@ def add_witnesses(paths: ProtocolPaths, lock_sha256: str, wanted: Wanted) -> Wit
     return witnesses
 
 
-def _tag(paths: ProtocolPaths, lock_sha256: str) -> str:
+def _tag(paths: PublicFiles, lock_sha256: str) -> str:
     """In the repository that holds the study's folder."""
     tag = f"twoarm/{paths.name}"
     existing = as_user(paths.root, "cat-file", "tag", f"refs/tags/{tag}")

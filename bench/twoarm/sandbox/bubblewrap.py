@@ -20,7 +20,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from twoarm.core.cache import cache_folder, own_folder, regain_access, remove_tree, size_of
-from twoarm.core.files import File, Wanted, everything, read_folder, write_folder
+from twoarm.core.files import File, FileFilter, everything, read_folder, write_folder
 from twoarm.sandbox import host
 from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, remove_cgroups, watchdog
 from twoarm.sandbox.installed import TOOLS, system_name
@@ -226,7 +226,7 @@ class BubblewrapBox:
     def _is_disk_full(self) -> bool:
         return shutil.disk_usage(self._scratch).free < _LEAST_FREE_BYTES
 
-    def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
+    def read(self, folder: str, wanted: FileFilter = everything) -> Iterator[File]:
         regain_access(self._folders[folder])
         return read_folder(self._folders[folder], wanted)
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 import docker
 from docker.errors import APIError, DockerException
 
-from twoarm.core.files import File, Wanted, everything, read_tar
+from twoarm.core.files import File, FileFilter, everything, read_tar
 from twoarm.sandbox.interface import (
     BASE_VARIABLES,
     USER_ID,
@@ -205,7 +205,7 @@ class DockerBox:
                 return self._state
         raise Killed("The container was stopped from outside.")
 
-    def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
+    def read(self, folder: str, wanted: FileFilter = everything) -> Iterator[File]:
         with engine_errors("copy files out of a container"):
             if folder not in self._downloads:
                 self._downloads[folder] = spool = tempfile.TemporaryFile()  # noqa: SIM115

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Literal, Protocol
 
 from twoarm.core.errors import Unfinished
-from twoarm.core.files import File, Wanted, everything
+from twoarm.core.files import File, FileFilter, everything
 from twoarm.core.storage import Record
 from twoarm.sandbox.store import Store
 
@@ -143,7 +143,7 @@ class Box(Protocol):
     def open_root(self) -> None:
         """Lets later commands make folders beside the workspace, as `git worktree add ../name` does."""
 
-    def read(self, folder: str, wanted: Wanted = everything) -> Iterator[File]:
+    def read(self, folder: str, wanted: FileFilter = everything) -> Iterator[File]:
         """What one of the writable folders now holds."""
 
 

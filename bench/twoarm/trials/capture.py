@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from twoarm.core.files import File, Wanted, parent_folders
+from twoarm.core.files import File, FileFilter, parent_folders
 from twoarm.core.work import cancelled_by
 from twoarm.repository.git import is_storable
 from twoarm.repository.patterns import IgnoreFiles, PathSet, is_ignore_file
@@ -40,7 +40,7 @@ _BYTES_PER_FILE = 4096  # so that a flood of empty files meets the limit too
 _MAX_IGNORE_FILE_BYTES = 100_000
 _MOST_VERSIONS, _MOST_LISTED = 20, 200
 
-Reader = Callable[[Wanted], Iterator[File]]
+Reader = Callable[[FileFilter], Iterator[File]]
 
 
 @dataclass(frozen=True)

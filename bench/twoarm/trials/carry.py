@@ -8,8 +8,8 @@ from typing import Any
 
 from twoarm.agents.gateway.usage import ModelUse, Price
 from twoarm.core.errors import Refused
+from twoarm.protocol.files import PublicFiles
 from twoarm.protocol.lock import RECORDED, Amendment, Lock
-from twoarm.protocol.paths import ProtocolPaths
 from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Incident, RunBegan, Scored
 from twoarm.trials.ledger import Ledger, Line, checked_content
 from twoarm.trials.past_runs import PastRun
@@ -110,9 +110,9 @@ def _repriced_sums(use: ModelUse, price: Price | None) -> ModelUse:
     return use.model_copy(update={"cost": cost, "budget_cost": cost})
 
 
-def parent_of(paths: ProtocolPaths, amendment: Amendment) -> PastRun:
+def parent_of(paths: PublicFiles, amendment: Amendment) -> PastRun:
     """The run that an amendment continues. Refuses one that is not as the amendment found it."""
-    earlier = ProtocolPaths(paths.root, amendment.parent)
+    earlier = PublicFiles(paths.root, amendment.parent)
     if earlier.read_lock()[1] != amendment.parent_sha256:
         raise Refused(f"{earlier.lock} is not the lock that `{paths.name}` amends. Restore it.")
     parent = PastRun.at(earlier)
@@ -121,7 +121,7 @@ def parent_of(paths: ProtocolPaths, amendment: Amendment) -> PastRun:
     return parent
 
 
-def carry_over(paths: ProtocolPaths, lock: Lock, lock_sha256: str) -> None:
+def carry_over(paths: PublicFiles, lock: Lock, lock_sha256: str) -> None:
     """Starts an amendment's ledger, unless that is done."""
     if lock.amendment and not paths.ledger.exists():
         parent = parent_of(paths, lock.amendment)

@@ -12,9 +12,9 @@ from typing import Literal
 from twoarm.agents.gateway.usage import ModelUse
 from twoarm.core.errors import Refused
 from twoarm.core.storage import Record, digest, sha256, sync_folder, unreadable, write_durably
+from twoarm.protocol.files import PublicFiles
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
-from twoarm.protocol.paths import ProtocolPaths
 from twoarm.trials.artifacts import PATCH
 from twoarm.trials.events import AgentStopped, AttemptBegan, Event, Fault, Incident, RunBegan, Scored, Trial
 
@@ -165,7 +165,7 @@ def open_ledger(frozen: Frozen) -> Ledger:
     return checked_ledger(frozen.files, frozen.lock, frozen.sha256)
 
 
-def checked_ledger(paths: ProtocolPaths, lock: Lock, lock_sha256: str) -> Ledger:
+def checked_ledger(paths: PublicFiles, lock: Lock, lock_sha256: str) -> Ledger:
     """Reads a ledger, and refuses it unless it fits the lock and the attempts' folders."""
     # Listed first: an attempt is in the ledger before it has a folder, even while a run is going on.
     unknown = {f"{path.parent.name}/{path.name}" for path in paths.results.glob("*/*-repeat*-attempt*")}

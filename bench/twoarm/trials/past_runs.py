@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from twoarm.protocol.files import PublicFiles, frozen_protocols, pilots_of
 from twoarm.protocol.lock import EarlierRun, Lock, Pilot
-from twoarm.protocol.paths import ProtocolPaths, frozen_protocols, pilots_of
 from twoarm.trials.events import AttemptBegan, Trial
 from twoarm.trials.ledger import Ledger
 
@@ -14,13 +14,13 @@ from twoarm.trials.ledger import Ledger
 class PastRun:
     """A lock and its ledger. Reading these needs nothing else of the study."""
 
-    paths: ProtocolPaths
+    paths: PublicFiles
     lock: Lock
     sha256: str
     ledger: Ledger
 
     @classmethod
-    def at(cls, paths: ProtocolPaths) -> "PastRun":
+    def at(cls, paths: PublicFiles) -> "PastRun":
         lock, sha256 = paths.read_lock()
         return cls(paths, lock, sha256, Ledger(paths.ledger, sha256))
 
@@ -45,7 +45,7 @@ def past_runs(root: Path) -> Iterator[PastRun]:
     return (PastRun.at(paths) for paths in (*pilots, *frozen_protocols(root)) if paths.ledger.exists())
 
 
-def with_disclosures(paths: ProtocolPaths, lock: Lock) -> Lock:
+def with_disclosures(paths: PublicFiles, lock: Lock) -> Lock:
     ancestors = {amendment.parent for amendment in lock.amendment.history} if lock.amendment else set()
     pilots, runs = [], []
     for past in past_runs(paths.root):

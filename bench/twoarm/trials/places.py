@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from twoarm.core.files import File, Wanted
+from twoarm.core.files import File, FileFilter
 from twoarm.sandbox.interface import HOME, USER_ID, WORKSPACE, Box, SandboxError
 from twoarm.toolchains.environment import JOB
 
@@ -114,7 +114,7 @@ def copy_out(box: Box, place: Place) -> bool:
     )[1]
 
 
-def read_copy(box: Box, wanted: Wanted) -> Iterator[File]:
+def read_copy(box: Box, wanted: FileFilter) -> Iterator[File]:
     prefix = f"{_COPY}/"
     for file in box.read(JOB, lambda path, size: path.startswith(prefix) and wanted(path.removeprefix(prefix), size)):
         yield replace(file, path=file.path.removeprefix(prefix))
