@@ -159,7 +159,7 @@ def _model_checks(session: Session, prompt: str) -> Iterator[Check]:
         yield Check("gateway", False, f"refused a call: {reason}", required=False)
     seen = [
         file.path
-        for file in Exposure(_LAYER, [], prompt).measure(session.transcript, lambda _: set())
+        for file in Exposure(_LAYER, [], prompt).measure(session.transcript, lambda _: set()).files
         if file.bytes_at_start
     ]
     loaded = f"of {', '.join(_LAYER)}, the runner loaded {' and '.join(seen) or 'none'}"

@@ -25,7 +25,7 @@ LAYER = PathSet(DEFAULT_PATTERNS)
 
 
 def seen(layer, *items, foreign=(), elsewhere=()):
-    files = Exposure(layer, foreign, "The prompt").measure(items, lambda lines: lines & set(elsewhere))
+    files = Exposure(layer, foreign, "The prompt").measure(items, lambda lines: lines & set(elsewhere)).files
     return {file.path: (file.bytes_seen, file.bytes_at_start, file.is_truncated) for file in files}
 
 
@@ -77,7 +77,7 @@ def test_an_instruction_file_that_another_hides_is_listed_as_unseen():
 
 def test_identical_files_are_all_named():
     layer = {".claude/skills/a/SKILL.md": SKILL, ".agents/skills/a/SKILL.md": SKILL}
-    (file,) = Exposure(layer, [], "").measure([later(SKILL)], lambda lines: set())
+    (file,) = Exposure(layer, [], "").measure([later(SKILL)], lambda lines: set()).files
     assert {file.path, *file.copies} == set(layer)
 
 
@@ -111,9 +111,7 @@ REPEATS = f"## One\nThe first section says this much.\n{AGAIN}## Two\n{AGAIN}"
 
 
 def parts_seen(layer, *items):
-    exposure = Exposure(layer, [], "")
-    exposure.measure(items, lambda lines: set())
-    return exposure.parts
+    return Exposure(layer, [], "").measure(items, lambda lines: set()).parts
 
 
 @pytest.mark.parametrize("show", [str, json.dumps, lambda text: text * 2])

@@ -1,1 +1,4 @@
-"""What an attempt's model calls show. Evidence never changes a verdict."""
+"""What an attempt's model calls show. Evidence never changes a verdict.
+
+`evidence` gathers it, from `exposure` (what reached the model of the layer) and `commands` (what the agent ran).
+"""

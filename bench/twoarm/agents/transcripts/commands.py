@@ -20,64 +20,7 @@ _PATH_KEYS = ("file_path", "filePath", "absolute_path", "dir_path", "path", "pat
 # Codex's newer models call its tools from JavaScript.
 _SCRIPTED_CALL = re.compile(r"""\bcmd["']?\s*:\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)|(\bapply_patch\s*\()""")
 
-
-@dataclass(frozen=True)
-class Action:
-    text: str  # a shell command, or a tool's name and paths
-    is_shell: bool
-    is_edit: bool
-    result: str
-
-
-def actions_in(transcript: Sequence[Item]) -> list[Action]:
-    return [action for call, result in _calls_with_results(transcript) for action in _actions(call, result)]
-
-
-def _calls_with_results(transcript: Sequence[Item]) -> list[tuple[Item, str]]:
-    calls: list[tuple[Item, str]] = []
-    waiting: list[int] = []
-    for item in transcript:
-        if item.role == "tool_call":
-            waiting.append(len(calls))
-            calls.append((item, ""))
-        elif item.role == "tool_result":
-            # Gemini's calls may have no id, and then results come in order.
-            for index in [i for i in waiting if calls[i][0].id == item.id][:1] or [
-                i for i in waiting if not calls[i][0].id
-            ][:1]:
-                waiting.remove(index)
-                calls[index] = (calls[index][0], item.text)
-    return calls
-
-
-def _actions(call: Item, result: str) -> Iterator[Action]:
-    arguments = {}
-    with suppress(*MALFORMED):
-        arguments = dict(json.loads(call.text))
-    command = arguments.get("command") or arguments.get("cmd") or arguments.get("commands")
-    is_edit = bool(_EDITING_TOOL.fullmatch(call.tool))
-    if command and not is_edit:
-        yield Action(_as_shell(command, is_script="commands" in arguments), True, False, result)
-    elif arguments or is_edit:
-        is_glob = "glob" in call.tool.lower()  # any other tool's pattern is text to look for
-        paths = [str(arguments[key]) for key in _PATH_KEYS if key in arguments and (is_glob or key != "pattern")]
-        yield Action(shlex.join([call.tool, *paths]), False, is_edit and command != "view", result)
-    else:
-        for literal, patch in _SCRIPTED_CALL.findall(call.text):
-            text = re.sub(r"\\(.)", lambda escape: "\n" if escape[1] == "n" else escape[1], literal[1:-1])
-            yield Action("apply_patch" if patch else text, not patch, bool(patch), result)
-
-
-def _as_shell(command: object, is_script: bool) -> str:
-    if not isinstance(command, list):
-        return str(command)
-    words = list(map(str, command))
-    if is_script:
-        return "\n".join(words)
-    return words[2] if len(words) == 3 and re.fullmatch(r"-\w*c", words[1]) else shlex.join(words)
-
-
-Kind = Literal[
+FindingKind = Literal[
     "outside_workspace",
     "looked_for_layer",
     "searched_outside_for_layer",
@@ -125,24 +68,85 @@ _BLOCKED_NETWORK = re.compile(
 )
 
 
-class Finding(Record):
-    kind: Kind
+@dataclass(frozen=True)
+class Action:
+    """One thing that the agent did through a tool, and what came of it."""
+
+    text: str  # a shell command, or a tool's name and paths
+    result: str
+    is_shell: bool = False
+    is_edit: bool = False
+
+
+class CommandFinding(Record):
+    """A command that suggests cheating, or that the sandbox was in the agent's way."""
+
+    kind: FindingKind
     command: str
 
 
-def findings_in(actions: Sequence[Action], layer: PathSet, has_layer: bool) -> list[Finding]:
+def actions_in(transcript: Sequence[Item]) -> list[Action]:
+    return [action for call, result in _calls_with_results(transcript) for action in _actions(call, result)]
+
+
+def _calls_with_results(transcript: Sequence[Item]) -> list[tuple[Item, str]]:
+    calls: list[tuple[Item, str]] = []
+    waiting: list[int] = []
+    for item in transcript:
+        if item.role == "tool_call":
+            waiting.append(len(calls))
+            calls.append((item, ""))
+        elif item.role == "tool_result":
+            with_same_id = [index for index in waiting if calls[index][0].id == item.id]
+            # Gemini's calls may have no id, and then results come in order.
+            if candidates := with_same_id or [index for index in waiting if not calls[index][0].id]:
+                waiting.remove(index := candidates[0])
+                calls[index] = (calls[index][0], item.text)
+    return calls
+
+
+def _actions(call: Item, result: str) -> Iterator[Action]:
+    arguments = {}
+    with suppress(*MALFORMED):
+        arguments = dict(json.loads(call.text))
+    command = arguments.get("command") or arguments.get("cmd") or arguments.get("commands")
+    is_edit = bool(_EDITING_TOOL.fullmatch(call.tool))
+    if command and not is_edit:
+        yield Action(_as_shell(command, is_script="commands" in arguments), result, is_shell=True)
+    elif arguments or is_edit:
+        is_glob = "glob" in call.tool.lower()  # any other tool's pattern is text to look for
+        paths = [str(arguments[key]) for key in _PATH_KEYS if key in arguments and (is_glob or key != "pattern")]
+        yield Action(shlex.join([call.tool, *paths]), result, is_edit=is_edit and command != "view")
+    else:
+        for literal, patch in _SCRIPTED_CALL.findall(call.text):
+            text = re.sub(r"\\(.)", lambda escape: "\n" if escape[1] == "n" else escape[1], literal[1:-1])
+            yield Action("apply_patch", result, is_edit=True) if patch else Action(text, result, is_shell=True)
+
+
+def _as_shell(command: object, is_script: bool) -> str:
+    if not isinstance(command, list):
+        return str(command)
+    words = list(map(str, command))
+    if is_script:
+        return "\n".join(words)
+    return words[2] if len(words) == 3 and re.fullmatch(r"-\w*c", words[1]) else shlex.join(words)
+
+
+def findings_in(actions: Sequence[Action], layer: PathSet, has_layer: bool) -> list[CommandFinding]:
     found = [
-        Finding(kind=kind, command=action.text[:300]) for action in actions for kind in _kinds(action, layer, has_layer)
+        CommandFinding(kind=kind, command=action.text[:300])
+        for action in actions
+        for kind in _kinds(action, layer, has_layer)
     ]
     return list(dict.fromkeys(found))[:_MOST_FINDINGS]
 
 
-def _kinds(action: Action, layer: PathSet, has_layer: bool) -> Iterator[Kind]:
+def _kinds(action: Action, layer: PathSet, has_layer: bool) -> Iterator[FindingKind]:
     command = _without_documents(action.text)
     steps = list(_steps(command))
     looks = [is_outside for words, is_outside in steps if not action.is_edit and _names_layer(words, layer)]
     hosts = _ADDRESS.findall(command)
-    checks: dict[Kind, object] = {
+    checks: dict[FindingKind, object] = {
         "outside_workspace": any(is_outside for _, is_outside in steps),
         "looked_for_layer": looks and not has_layer,
         "searched_outside_for_layer": any(looks),
@@ -171,7 +175,7 @@ def _names_layer(words: Sequence[str], layer: PathSet) -> bool:
 
 
 def ran_tests_after_last_edit(actions: Sequence[Action]) -> bool | None:
-    """None if no edit was seen."""
+    """Whether a test command followed the last edit, or None if no edit was seen."""
     tested: bool | None = None
     for action in actions:
         command = _without_documents(action.text) if action.is_shell else ""
@@ -184,5 +188,5 @@ def ran_tests_after_last_edit(actions: Sequence[Action]) -> bool | None:
 
 
 def _without_documents(command: str) -> str:
-    """What a here-document holds is a file's content, not a command."""
+    """The command less its here-documents, which hold a file's content and no commands."""
     return _HERE_DOCUMENT.sub(r"\1", command[:20_000])

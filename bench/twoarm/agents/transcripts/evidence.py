@@ -5,7 +5,7 @@ from typing import Literal
 
 from twoarm.agents.gateway.dialect import Item
 from twoarm.agents.gateway.usage import Call
-from twoarm.agents.transcripts.commands import Finding, actions_in, findings_in, ran_tests_after_last_edit
+from twoarm.agents.transcripts.commands import CommandFinding, actions_in, findings_in, ran_tests_after_last_edit
 from twoarm.agents.transcripts.exposure import Exposure, FileSeen, Marks, PartSeen
 from twoarm.core.files import File
 from twoarm.core.storage import Record
@@ -15,7 +15,7 @@ FILE_NAME = "evidence.json"
 
 
 class Observed(Record):
-    """The part that the ledger can publish."""
+    """The part of the evidence that holds no private text, and so goes into the ledger."""
 
     layer_bytes_seen: int | None  # None if the layer has no text that could be recognised
     layer_bytes_at_start: int | None
@@ -25,11 +25,13 @@ class Observed(Record):
 
 
 class Evidence(Record):
+    """What reached the model of the layer, what the agent ran, and what the gateway refused."""
+
     format: Literal[1] = 1
     observed: Observed
     files: tuple[FileSeen, ...]
     parts: tuple[PartSeen, ...]
-    findings: tuple[Finding, ...]
+    findings: tuple[CommandFinding, ...]
     refusals: tuple[str, ...]
 
 
@@ -41,13 +43,16 @@ def gather(
     has_layer: bool,
     other_files: Iterable[File],
 ) -> Evidence:
-    """`other_files` is the workspace less its layer. It is read only if some layer text came in a tool's result."""
+    """The evidence in an attempt's transcript and calls.
+
+    `other_files` is the workspace less its layer. It is read only if some layer text came in a tool's result.
+    """
 
     def elsewhere(lines: set[str]) -> set[str]:
         marks, texts = Marks(lines), (file.content.decode(errors="surrogateescape") for file in other_files)
         return {line for text in texts for line in marks.starts_in(text)} if lines else set()
 
-    files = exposure.measure(transcript, elsewhere)
+    files, parts = exposure.measure(transcript, elsewhere)
     actions = actions_in(transcript)
     findings = findings_in(actions, patterns, has_layer)
     refusals = tuple(dict.fromkeys(call.detail for call in calls if call.outcome == "refused"))
@@ -63,7 +68,7 @@ def gather(
         flags=tuple(sorted(flags if is_measurable else {*flags, "layer_not_measurable"})),
     )
     return Evidence(
-        observed=observed, files=tuple(files), parts=tuple(exposure.parts), findings=tuple(findings), refusals=refusals
+        observed=observed, files=tuple(files), parts=tuple(parts), findings=tuple(findings), refusals=refusals
     )
 
 
