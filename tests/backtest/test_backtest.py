@@ -9,8 +9,10 @@ from scipy.stats import binomtest
 
 from doc_examples import run_examples
 from helpers import Link, Repo, StudyFolder, calc_repo, write
-from twoarm.backtest.gates import Scope, SilentRevert, read_incidents
-from twoarm.backtest.history import Span, rate_of, replay_gate, summarize_history
+from twoarm.backtest.commits import CommitRange, replay_gate, summarize_history
+from twoarm.backtest.gates import Scope, SilentRevert
+from twoarm.backtest.lists import read_incidents
+from twoarm.backtest.results import rate_of
 from twoarm.core.errors import BadInput
 from twoarm.repository.git import open_repository
 from twoarm.sample.history import write_repository
@@ -27,7 +29,7 @@ def three(content, names="abc"):
 
 def replayed(path, revisions="HEAD", gate=None, incidents=None):
     with open_repository(path) as repository:
-        span = Span(repository, revisions, None)
+        span = CommitRange(repository, revisions, None)
         return summarize_history(span, replay_gate(span, gate or SilentRevert(repository)), incidents)
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, get_args
 
-from twoarm.backtest.command import Command, spoiled_by
-from twoarm.backtest.gates import Scope, SilentRevert, Verdict
-from twoarm.backtest.history import Rate, rate_of
+from twoarm.backtest.command import CommandGate, spoiled_by
+from twoarm.backtest.gates import Scope, SilentRevert
+from twoarm.backtest.results import FailRate, GateResult, rate_of
 from twoarm.core.errors import Unfinished
 from twoarm.core.storage import Record, digest
 from twoarm.core.text import counted
@@ -23,29 +23,33 @@ from twoarm.trials.artifacts import PATCH, Artifacts
 from twoarm.trials.ledger import open_ledger
 from twoarm.trials.schedule import required_trials
 
-Group = Literal["false_fixed", "other_unresolved", "resolved", "reference"]
+PatchGroup = Literal["false_fixed", "other_unresolved", "resolved", "reference"]
 
 
-class Tried(Verdict):
+class PatchResult(GateResult):
+    """A patch, with the gate's result on it."""
+
     task: str
-    group: Group
+    group: PatchGroup
     arm: str | None  # None for a reference fix
     repeat: int | None
 
 
 class TrialsBacktest(Record):
+    """The result of a backtest on saved patches, as --json gives it."""
+
     format: Literal[1] = 1
     protocol_sha256: str
     scripted: bool
     checked: int  # patches that passed or failed
     unscored: int  # trials with no verdict of the hidden tests, which belong to no group
-    groups: dict[Group, Rate]
-    patches: tuple[Tried, ...]
+    groups: dict[PatchGroup, FailRate]
+    patches: tuple[PatchResult, ...]
 
 
 @dataclass(frozen=True)
 class _Patch:
-    group: Group
+    group: PatchGroup
     arm: str | None
     repeat: int | None
     base: Tree
@@ -53,6 +57,8 @@ class _Patch:
 
 
 class SavedPatches:
+    """The patches of a finished run, grouped by what the hidden tests said of them."""
+
     def __init__(self, frozen: Frozen) -> None:
         self.frozen = frozen
         ledger = open_ledger(frozen)
@@ -71,6 +77,7 @@ class SavedPatches:
         self.cases = [frozen.experiment.cases[task] for task in sorted({trial.task for trial in settled})]
 
     def of(self, case: Case, repository: Repository, trees: ArmTrees) -> Iterator[_Patch]:
+        """A task's reference fix, then the patch of each of its scored trials."""
         base, tests = case.base_in(repository), case.validation.path_rules(self.frozen.experiment.rules).tests
         fix = changes_between(base, repository.apply(base, case.reference_patch))
         # The fix's own tests are the hidden ones.
@@ -80,12 +87,11 @@ class SavedPatches:
             if trial.task == case.task.id:
                 start = trees.of(base, trial.arm).files
                 patch = Artifacts.of(self.frozen, trial, agent.attempt).read(PATCH, agent.artifacts)
-                group: Group = (
-                    "resolved" if resolved else "false_fixed" if agent.claim == "fixed" else "other_unresolved"
-                )
+                group = _group_of(resolved, agent.claim)
                 yield _Patch(group, trial.arm, trial.repeat, start, repository.apply(start, patch))
 
-    def summary(self, tried: list[Tried]) -> TrialsBacktest:
+    def summary(self, tried: list[PatchResult]) -> TrialsBacktest:
+        """The fail rate of each group, in which a task counts once."""
         tried = sorted(tried, key=lambda each: (each.task, each.arm or "", each.repeat or 0))
         tasks = [[each for each in tried if each.task == case.task.id] for case in self.cases]
         return TrialsBacktest(
@@ -95,15 +101,16 @@ class SavedPatches:
             unscored=self._unscored,
             groups={
                 group: rate_of([each.outcome for each in task if each.group == group] for task in tasks)
-                for group in get_args(Group)
+                for group in get_args(PatchGroup)
             },
             patches=tuple(tried),
         )
 
 
 def try_gate(saved: SavedPatches, repository: Repository, scope: Scope | None, progress: Progress) -> TrialsBacktest:
-    """With no scope, the gate is silent-revert."""
-    trees, tried = ArmTrees(saved.frozen.experiment, repository), []
+    """Tries a built-in gate on every patch: the scope, or with none, silent-revert."""
+    trees = ArmTrees(saved.frozen.experiment, repository)
+    tried: list[PatchResult] = []
     paths: set[str] = set()
     progress.start("Tasks", len(saved.cases))
     for case in saved.cases:
@@ -123,14 +130,16 @@ def try_gate(saved: SavedPatches, repository: Repository, scope: Scope | None, p
     return saved.summary(tried)
 
 
-def try_command(saved: SavedPatches, workbench: Workbench, command: Command, jobs: int) -> TrialsBacktest:
-    trees, resources = saved.frozen.check_against(workbench), saved.frozen.lock.limits.resources
-    tried: list[Tried] = []
+def try_command(saved: SavedPatches, workbench: Workbench, command: CommandGate, jobs: int) -> TrialsBacktest:
+    """Tries a command on every patch. Equal patches are run once."""
+    trees = saved.frozen.check_against(workbench)
+    resources = saved.frozen.lock.limits.resources
+    tried: list[PatchResult] = []
 
-    def try_task(case: Case) -> list[Tried]:
-        verdicts: dict[str, Verdict] = {}
+    def try_task(case: Case) -> list[PatchResult]:
+        verdicts: dict[str, GateResult] = {}
 
-        def run(base: Tree, result: Tree) -> Verdict:
+        def run(base: Tree, result: Tree) -> GateResult:
             if (key := digest(base, changes_between(base, result))) not in verdicts:
                 verdicts[key] = command.run(workbench.environments, case.environment, resources, (base, result), None)
             return verdicts[key]
@@ -141,7 +150,7 @@ def try_command(saved: SavedPatches, workbench: Workbench, command: Command, job
             for patch in saved.of(case, workbench.repository, trees)
         ]
 
-    def done(results: list[Tried]) -> None:
+    def done(results: list[PatchResult]) -> None:
         tried.extend(results)
         workbench.progress.advance(results[0].task)
 
@@ -150,8 +159,14 @@ def try_command(saved: SavedPatches, workbench: Workbench, command: Command, job
     return saved.summary(tried)
 
 
-def _tried(case: Case, patch: _Patch, verdict: Verdict) -> Tried:
-    return Tried(task=case.task.id, group=patch.group, arm=patch.arm, repeat=patch.repeat, **verdict.model_dump())
+def _group_of(resolved: bool, claim: str | None) -> PatchGroup:
+    if resolved:
+        return "resolved"
+    return "false_fixed" if claim == "fixed" else "other_unresolved"
+
+
+def _tried(case: Case, patch: _Patch, verdict: GateResult) -> PatchResult:
+    return PatchResult(task=case.task.id, group=patch.group, arm=patch.arm, repeat=patch.repeat, **verdict.model_dump())
 
 
 def _knowing_history(repository: Repository, case: Case) -> SilentRevert:

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from twoarm.backtest.command import Command, replay_command
-from twoarm.backtest.gates import Scope, SilentRevert, Verdict, read_incidents
-from twoarm.backtest.history import HistoryBacktest, Rate, Span, replay_gate, summarize_history
+from twoarm.backtest.command import CommandGate
+from twoarm.backtest.commits import CommitRange, HistoryBacktest, replay_command, replay_gate, summarize_history
+from twoarm.backtest.gates import Scope, SilentRevert
+from twoarm.backtest.lists import read_incidents
 from twoarm.backtest.patches import SavedPatches, TrialsBacktest, try_command, try_gate
+from twoarm.backtest.results import FailRate, GateResult
 from twoarm.cli.commands import BacktestOptions
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import BadInput, Unfinished
@@ -61,20 +63,20 @@ def _check_usage(options: BacktestOptions) -> None:
 def _backtest_history(terminal: Terminal, root: Path, options: BacktestOptions, scope: Scope | None) -> HistoryBacktest:
     path, study = find_subject(root, options.repo)
     with open_repository(path) as repository:
-        span = Span(repository, options.rev or "", options.limit)
+        commit_range = CommitRange(repository, options.rev or "", options.limit)
         incidents = read_incidents(options.incidents, repository) if options.incidents else None
         if options.gate:
-            verdicts = replay_gate(span, scope or SilentRevert(repository))
+            verdicts = replay_gate(commit_range, scope or SilentRevert(repository))
         elif study:
             with open_workbench(study, terminal) as workbench:
-                command = Command(options.command or [], options.seconds)
-                verdicts = replay_command(workbench, span, command, options.bare, options.jobs)
+                command = CommandGate(options.command or [], options.seconds)
+                verdicts = replay_command(workbench, commit_range, command, options.bare, options.jobs)
         else:
             raise BadInput(
                 "A command needs a study, whose settings choose its sandbox and environment. "
                 f"Run `twoarm -C STUDY init {path}`, and then this with `-C STUDY`."
             )
-        result = summarize_history(span, verdicts, incidents)
+        result = summarize_history(commit_range, verdicts, incidents)
     terminal.document(result.model_dump(mode="json"))
     _show_history(terminal, result)
     return result
@@ -88,7 +90,7 @@ def _backtest_trials(terminal: Terminal, root: Path, options: BacktestOptions, s
             result = try_gate(saved, repository, scope, terminal)
     else:
         with saved.frozen.workbench(terminal) as workbench:
-            result = try_command(saved, workbench, Command(options.command or [], options.seconds), options.jobs)
+            result = try_command(saved, workbench, CommandGate(options.command or [], options.seconds), options.jobs)
     terminal.document(result.model_dump(mode="json"))
     _show_trials(terminal, result)
     return result
@@ -140,7 +142,7 @@ def _show_trials(terminal: Terminal, result: TrialsBacktest) -> None:
     )
 
 
-def _show_rates(terminal: Terminal, rates: Mapping[str, Rate], by_task: bool) -> None:
+def _show_rates(terminal: Terminal, rates: Mapping[str, FailRate], by_task: bool) -> None:
     rows = [
         [
             name,
@@ -157,7 +159,7 @@ def _show_rates(terminal: Terminal, rates: Mapping[str, Rate], by_task: bool) ->
     terminal.say(f"\n{assumed} An interval holds however the changes that could not be run would have gone.")
 
 
-def _show_errors(terminal: Terminal, verdicts: Sequence[Verdict]) -> None:
+def _show_errors(terminal: Terminal, verdicts: Sequence[GateResult]) -> None:
     for reason, count in Counter(each.reason for each in verdicts if each.reason).most_common():
         example = next(each.detail for each in verdicts if each.reason == reason)
         why = _REASONS.get(reason, reason.replace("_", " "))
