@@ -131,7 +131,9 @@ def test_a_timeout_is_the_agents_unless_the_provider_was_silent(study, server):
 def test_an_overflow_is_the_agents_outcome_and_a_rejected_first_call_is_not(study, server):
     server.fault = lambda request: (400, {"error": "context length exceeded" if has_layer(request) else "bad option"})
     freeze(study, retries={"attempts": 1})
-    assert results(study, "resolved", "reason") == {"with": ("0", "tests_failed"), "without": ("", "runner_fault")}
+    assert "rejected the first call" in study.run("run", "p", "--jobs", 1, status=3).stderr
+    server.fault = lambda request: (400, {"error": "context length exceeded"}) if has_layer(request) else None
+    assert results(study, "resolved", "reason") == {"with": ("0", "tests_failed"), "without": ("1", "")}
 
 
 def test_the_token_limit_ends_a_trial_and_its_work_is_scored(study, server):

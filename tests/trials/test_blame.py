@@ -32,7 +32,7 @@ def perishable(usable, tmp_path_factory):
     """Two tasks, whose tests of the bug fail once a mark is in /tmp. Its environment is shared with no other test."""
     usable("bubblewrap")
     root = tmp_path_factory.mktemp("perishable")
-    repo = calc_repo(root / "repo", {"pyproject.toml": PYPROJECT.replace('"Sums"', '"Sums"\ndependencies = ["mdurl"]')})
+    repo = calc_repo(root / "repo", {"pyproject.toml": PYPROJECT.replace('"Sums"', '"Sums"\ndependencies = ["roman"]')})
     for name in ("a", "b"):
         repo.bug_and_fix(name, EXPIRING.format(name))
     study = StudyFolder.of(repo, root / "study", sandbox="bubblewrap")
@@ -70,8 +70,8 @@ def test_when_no_reference_passes_the_run_stops_and_later_scores_the_same_work(p
 
 def test_an_interpreter_that_is_gone_is_back_before_any_agent_runs(perishable, tmp_path, usable):
     study, store = perishable.copy(tmp_path / "study"), usable("bubblewrap").store
-    (volume,) = [path.parents[3] for path in store.root.glob("*/lib/*/site-packages/mdurl")]
-    for program in volume.glob("bin/python*"):
+    volumes = [path.parents[3] for path in store.root.glob("*/lib/*/site-packages/roman-*-info")]
+    for program in (program for volume in volumes for program in volume.glob("bin/python*")):
         program.unlink()
     assert {row["resolved"] for row in study.finish()} == {"1"}
     assert [event["kind"] for event in study.events()[:3]] == ["run", "incident", "attempt"]
