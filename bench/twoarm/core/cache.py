@@ -1,7 +1,6 @@
 """The cache, and who is using it. Locks tell a live twoarm's files from those that a killed one left."""
 
 import atexit
-import fcntl
 import os
 import secrets
 import subprocess
@@ -10,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO
 
 import platformdirs
+from filelock import BaseFileLock, FileLock, Timeout
 
-_PREFIX = "twoarm-"
+_PREFIX, _GATE, _ALIVE = "twoarm-", "gate", "alive"
 _first_use = threading.Lock()
 
 
@@ -29,52 +28,45 @@ def cache_folder(name: str) -> Path:
 def own_folder() -> Path:
     """This process's scratch folder. Its name also marks the process's containers and cgroups."""
     with _first_use:
-        return _claim(cache_folder("running"))[0]
+        return _claim(cache_folder("running"))
 
 
 @cache
-def _claim(running: Path) -> tuple[Path, IO[bytes]]:
+def _claim(running: Path) -> Path:
     folder = running / f"{_PREFIX}{secrets.token_hex(6)}"
+    alive = FileLock(folder / _ALIVE, thread_local=False)
     # Under the gate, so that nobody sees the folder before it is locked.
-    with _gate(running):
+    with FileLock(running / _GATE):
         folder.mkdir()
-        held = (folder / "alive").open("wb")
-        fcntl.flock(held, fcntl.LOCK_EX)
-    atexit.register(_leave, folder, held)
-    return folder, held
+        alive.acquire()
+    atexit.register(_leave, folder, alive)
+    return folder
 
 
-def _leave(folder: Path, held: IO[bytes]) -> None:
+def _leave(folder: Path, alive: BaseFileLock) -> None:
     remove_tree(folder)
-    held.close()
-
-
-@contextmanager
-def _gate(running: Path) -> Iterator[None]:
-    with (running / "gate").open("ab") as gate:
-        fcntl.flock(gate, fcntl.LOCK_EX)
-        yield
+    alive.release()
 
 
 @contextmanager
 def other_processes() -> Iterator[dict[Path, bool]]:
     """Each other twoarm's folder, and whether it is alive. No new one starts until this is left."""
     own = own_folder()
-    with _gate(own.parent):
+    with FileLock(own.parent / _GATE):
         yield {folder: _is_alive(folder) for folder in own.parent.glob(f"{_PREFIX}{'[0-9a-f]' * 12}") if folder != own}
 
 
 def _is_alive(folder: Path) -> bool:
-    with suppress(FileNotFoundError), (folder / "alive").open("rb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+    try:
+        with suppress(FileNotFoundError), FileLock(folder / _ALIVE, timeout=0):
+            pass
+    except Timeout:
+        return True
     return False
 
 
 def regain_access(folder: Path) -> None:
-    """A box can take away its owner's permissions, which only root can ignore."""
+    """Gives the owner back the permissions that a box may have taken away. Root needs none."""
     if os.geteuid() != 0:
         subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False, start_new_session=True)
 
@@ -86,7 +78,7 @@ def remove_tree(folder: Path) -> None:
 
 
 def size_of(folder: Path) -> int:
-    """Sparse files count in full, and every name as a block."""
+    """The bytes in a folder. Sparse files count in full, and every name as a block."""
     total, pending = 0, [str(folder)]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:

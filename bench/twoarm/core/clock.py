@@ -8,6 +8,30 @@ from functools import cache
 
 _TICK_SECONDS = 0.1
 _SHORTEST_PAUSE_SECONDS = 1
+_first_use = threading.Lock()
+
+
+def now() -> float:
+    """Seconds since some moment, without the pauses."""
+    return _clock().read()
+
+
+def paused_seconds() -> float:
+    """The length of all pauses so far."""
+    now()
+    return _clock().paused
+
+
+def resumed_at() -> float:
+    """When the last pause ended, by `now`."""
+    now()
+    return _clock().resumed_at
+
+
+def catch_up(seconds: float) -> None:
+    """Waits until the last pause is this long over, so that other threads can take in what happened during it."""
+    if (left := resumed_at() + seconds - now()) > 0:
+        time.sleep(left)
 
 
 class _Clock:
@@ -35,37 +59,12 @@ class _Clock:
             self.read()
 
 
-@cache
-def _clock_of(process: int) -> _Clock:
-    """One for each process, since a fork has none of its parent's threads."""
-    return _Clock()
-
-
-_first_use = threading.Lock()
-
-
 def _clock() -> _Clock:
     with _first_use:
         return _clock_of(os.getpid())
 
 
-def now() -> float:
-    return _clock().read()
-
-
-def paused_seconds() -> float:
-    """The length of all pauses so far."""
-    now()
-    return _clock().paused
-
-
-def resumed_at() -> float:
-    """When the last pause ended, by `now`."""
-    now()
-    return _clock().resumed_at
-
-
-def catch_up(seconds: float) -> None:
-    """Waits until the last pause is this long over, so that other threads can take in what happened during it."""
-    if (left := resumed_at() + seconds - now()) > 0:
-        time.sleep(left)
+@cache
+def _clock_of(process: int) -> _Clock:
+    """One for each process, since a fork has none of its parent's threads."""
+    return _Clock()

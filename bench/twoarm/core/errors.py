@@ -12,6 +12,8 @@ class Refused(TwoarmError):
 
 
 class BadInput(TwoarmError):
+    """A command, an option or a file that the user gave is wrong."""
+
     exit_status = 2
 
 

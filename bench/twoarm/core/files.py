@@ -12,7 +12,11 @@ from itertools import accumulate
 from pathlib import Path
 from typing import IO
 
+from twoarm.core.errors import BadInput
+
 LONGEST_PATH = 2048  # in bytes; the system cannot open a path much longer
+_LITTER = {"__pycache__", ".DS_Store", ".git"}
+FileFilter = Callable[[str, int], bool]  # given a path and a size, says whether to load the file
 
 
 class Mode(StrEnum):
@@ -38,12 +42,13 @@ class File:
     mode: Mode = Mode.REGULAR
 
 
-# Given a path and a size, says whether to load the file.
-FileFilter = Callable[[str, int], bool]
-
-
 def everything(path: str, size: int) -> bool:
     return True
+
+
+def is_litter(path: str) -> bool:
+    """Whether a tool or the system left it in a folder of the user's."""
+    return not _LITTER.isdisjoint(path.split("/"))
 
 
 def parent_folders(path: str) -> list[str]:
@@ -52,7 +57,7 @@ def parent_folders(path: str) -> list[str]:
 
 
 def read_folder(root: Path, wanted: FileFilter = everything) -> Iterator[File]:
-    """Symlinks are returned, never followed. Sockets, pipes and devices are passed over."""
+    """A folder's files. Symlinks are returned, never followed. Sockets, pipes and devices are passed over."""
     pending = [""]
     while pending:
         prefix = pending.pop()
@@ -62,9 +67,27 @@ def read_folder(root: Path, wanted: FileFilter = everything) -> Iterator[File]:
                 if wanted(path, 0):
                     yield read_file(root, path)
             elif entry.is_dir():
-                pending += [f"{path}/"] if len(os.fsencode(path)) <= LONGEST_PATH else []
+                if len(os.fsencode(path)) <= LONGEST_PATH:
+                    pending.append(f"{path}/")
             elif entry.is_file() and wanted(path, entry.stat().st_size):
                 yield read_file(root, path)
+
+
+def read_limited(root: Path, megabytes: int, purpose: str, wanted: FileFilter = everything) -> list[File]:
+    """The wanted files of a folder that the user named, unless they are too large for the `purpose`."""
+    total = 0
+
+    def counting(path: str, size: int) -> bool:
+        nonlocal total
+        if not wanted(path, size):
+            return False
+        total += size
+        if total > megabytes * 1024**2:
+            limit = f"{megabytes} MB" if megabytes % 1024 else f"{megabytes // 1024} GB"
+            raise BadInput(f"{root} holds more than {limit}, which is the limit for {purpose}.")
+        return True
+
+    return list(read_folder(root, counting))
 
 
 def read_file(root: Path, path: str) -> File:
@@ -77,7 +100,7 @@ def read_file(root: Path, path: str) -> File:
 
 
 def write_folder(root: Path, files: Iterable[File], owner: int | None = None) -> None:
-    """Fill an empty folder. Permissions do not depend on the user's umask."""
+    """Fills an empty folder. Permissions do not depend on the user's umask."""
 
     def finish(path: Path | str, permissions: int | None) -> None:
         if permissions:
@@ -106,6 +129,8 @@ def write_folder(root: Path, files: Iterable[File], owner: int | None = None) ->
 
 
 def add_to_tar(archive: tarfile.TarFile, root: str, files: Iterable[File], owner: int = 0) -> None:
+    """Adds a folder named `root` with these files. The same files always give the same bytes."""
+
     def member(path: str, kind: bytes, permissions: int) -> tarfile.TarInfo:
         info = tarfile.TarInfo(f"{root}/{path}".strip("/"))
         info.type, info.mode, info.uid, info.gid = kind, permissions, owner, owner
@@ -147,6 +172,7 @@ def read_tar(stream: IO[bytes], wanted: FileFilter = everything) -> Iterator[Fil
 
 
 def pack(files: Iterable[File]) -> bytes:
+    """The files as a tar archive, which `unpack` reads."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:") as archive:
         add_to_tar(archive, "files", sorted(files, key=lambda file: file.path))
@@ -158,4 +184,5 @@ def unpack(archive: bytes) -> list[File]:
 
 
 def fingerprint(files: Iterable[File]) -> dict[str, str]:
+    """Each file's mode and SHA-256, by its path."""
     return {file.path: f"{file.mode} {hashlib.sha256(file.content).hexdigest()}" for file in files}

@@ -21,6 +21,8 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from twoarm.core.errors import BadInput
 
+_MAX_BYTES = 1024**2
+_Location = tuple[str | int, ...]
 _SECONDS = {
     **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], 1),
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
@@ -41,6 +43,7 @@ def _scaled(text: str, units: dict[str, int], examples: str) -> int:
 
 
 def to_bytes(text: str) -> int:
+    """The bytes in a size such as 512MB."""
     return _scaled(text, _BYTES, "a size such as 512MB or 4GB")
 
 
@@ -69,10 +72,6 @@ def _with_unit(title: str) -> WithJsonSchema:
 Count = Annotated[int, BeforeValidator(_count), Field(ge=1), _with_unit("Count")]
 Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=7 * 24 * 3600), _with_unit("Duration")]
 Bytes = Annotated[int, BeforeValidator(_bytes), Field(le=1024**5), _with_unit("Size")]
-
-
-MAX_BYTES = 1024**2
-_Location = tuple[str | int, ...]
 
 
 def _known_version(version: int) -> int:
@@ -117,7 +116,8 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:
-    if path.stat().st_size > MAX_BYTES:
+    """Reads and validates a YAML file. Every mistake is a `BadInput` that names its line."""
+    if path.stat().st_size > _MAX_BYTES:
         raise BadInput(f"{path} is larger than 1 MB, which is the limit for a settings file.")
     try:
         loader = _TextLoader(path.read_bytes())

@@ -26,10 +26,12 @@ class Added:
 
 
 class Record(BaseModel):
+    """A stored value. It cannot be changed, and it refuses keys that it does not know."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
     def to_json(self) -> bytes:
-        """The same record always gives the same bytes."""
+        """Its JSON. The same record always gives the same bytes."""
         return (json.dumps(self.model_dump(mode="json"), indent=2, sort_keys=True) + "\n").encode()
 
     @classmethod
@@ -45,7 +47,7 @@ class Record(BaseModel):
 
 
 def parse_json(content: bytes | str) -> Any:
-    """Raises ValueError for all that is unreadable, and for a repeated key, of which readers may take either value."""
+    """Strict JSON. A repeated key, of which readers may take either value, is a ValueError like all else unreadable."""
     try:
         return json.loads(content, object_pairs_hook=_without_repeats)
     except RecursionError as error:
@@ -59,6 +61,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def unreadable(source: str, error: ValueError) -> Refused:
+    """The error for a stored file that does not parse."""
     problem = str(error)
     if isinstance(error, ValidationError):
         first = error.errors()[0]
@@ -74,11 +77,12 @@ def sha256(content: bytes) -> str:
 
 
 def digest(*values: object) -> str:
+    """The SHA-256 of any values that pydantic can write as JSON. The order of keys plays no part."""
     return sha256(json.dumps(to_jsonable_python(values, bytes_mode="hex"), sort_keys=True).encode())
 
 
 def write_durably(path: Path, content: bytes) -> None:
-    """After a crash, the file holds either its old content or the new."""
+    """Writes a file so that, after a crash, it holds either its old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:

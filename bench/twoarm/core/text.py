@@ -9,16 +9,17 @@ _ADDRESS = re.compile(r"://(?:(?P<login>[^\s/]*)@)?(?P<place>[^\s?#'\"`<>]*)(?:\
 
 
 def printable(text: str) -> str:
+    """The text, with nothing that a terminal would act on."""
     return _UNSAFE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def markdown_text(text: str) -> str:
-    """On one line, with nothing that Markdown would act on."""
+    """The text on one line, with nothing that Markdown would act on."""
     return _MARKDOWN.sub(r"\\\1", " ".join(printable(text).split()))
 
 
 def without_credentials(text: str) -> str:
-    """Every address loses its query and its user and password, since a token may be in any of them."""
+    """The text, with no query, user or password in any address, since a token may be in any of them."""
 
     def cleaned(address: re.Match[str]) -> str:
         is_ssh = address["login"] and text.endswith("ssh", 0, address.start())  # whose user is needed, and no secret
@@ -29,4 +30,5 @@ def without_credentials(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """As in `1 task` and `2 tasks`."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

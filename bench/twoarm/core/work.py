@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from filelock import FileLock, Timeout
+
 from twoarm.core.errors import Refused
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_worker = threading.local()
 
 
 class Progress:
@@ -27,37 +30,13 @@ class Cancelled(Exception):
     """Raised inside a worker once the work that it is part of has been stopped."""
 
 
-_worker = threading.local()
-
-
-def is_cancelled(within: float = 0) -> bool:
-    """Whether the work has been stopped, or is within so many seconds."""
-    stop: threading.Event | None = getattr(_worker, "stop", None)
-    return bool(stop and stop.wait(within))
-
-
-def raise_if_cancelled(within: float = 0) -> None:
-    if is_cancelled(within):
-        raise Cancelled
-
-
-@contextmanager
-def cancelled_by(stop: threading.Event) -> Iterator[None]:
-    """For work in a thread that `in_parallel` did not start, or that its stop must not cut short."""
-    outer, _worker.stop = getattr(_worker, "stop", None), stop
-    try:
-        yield
-    finally:
-        _worker.stop = outer
-
-
 def in_parallel(
     work: Callable[[Item], Result],
     items: Iterable[Item],
     width: Callable[[], int],
     done: Callable[[Result], None],
 ) -> None:
-    """Start items in order, `width()` at a time, until that is 0 or none is left.
+    """Starts items in order, `width()` at a time, until that is 0 or none is left.
 
     After an error no further item starts, but those under way finish, since they may be paid for.
     Ctrl-C cancels those too.
@@ -85,11 +64,30 @@ def in_parallel(
         raise errors[0]
 
 
+def is_cancelled(within: float = 0) -> bool:
+    """Whether the work has been stopped, or is within so many seconds."""
+    stop: threading.Event | None = getattr(_worker, "stop", None)
+    return bool(stop and stop.wait(within))
+
+
+def raise_if_cancelled(within: float = 0) -> None:
+    if is_cancelled(within):
+        raise Cancelled
+
+
+@contextmanager
+def cancelled_by(stop: threading.Event) -> Iterator[None]:
+    """Lets `stop` alone cancel this thread's work, in place of the stop of `in_parallel`."""
+    outer, _worker.stop = getattr(_worker, "stop", None), stop
+    try:
+        yield
+    finally:
+        _worker.stop = outer
+
+
 @contextmanager
 def exclusively(folder: Path, activity: str) -> Iterator[None]:
     """Keeps a second twoarm out of a folder. The system frees the lock if this process dies."""
-    from filelock import FileLock, Timeout  # slow to load, and --help needs this module
-
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".busy", timeout=0)
     try:

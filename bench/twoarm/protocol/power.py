@@ -1,6 +1,6 @@
 """What a design can show, worked out before anything is spent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from twoarm.core.errors import BadInput
 from twoarm.core.storage import Record
@@ -13,7 +13,7 @@ _DIGITS = 6  # so that a lock has the same bytes on every machine
 
 
 class Power(Record):
-    """Exact for one repeat of a yes-or-no outcome. For an amount, such as tokens, the figures are null."""
+    """What a design can show. It is exact for one repeat of a yes-or-no outcome, and null for an amount."""
 
     effect: float
     discordance: float
@@ -28,14 +28,16 @@ class Power(Record):
 
 @dataclass(frozen=True)
 class Design:
-    tasks: int
-    arms: int
-    repeats: int
-    alpha: float
-    margin: float | None
-    primary: Outcome
-    is_sequential: bool
-    plan: Plan
+    """The numbers of a protocol that its power depends on."""
+
+    tasks: int = 0  # 0 until it is known
+    arms: int = 2
+    repeats: int = 1
+    alpha: float = 0.05
+    margin: float | None = None
+    primary: Outcome = "resolved"
+    is_sequential: bool = False
+    plan: Plan = field(default_factory=Plan)
 
     def __post_init__(self) -> None:
         if self.is_sequential:
@@ -46,8 +48,16 @@ class Design:
 
     @classmethod
     def of(cls, protocol: Protocol, tasks: int) -> "Design":
-        analysis = (protocol.alpha, protocol.margin, protocol.primary, protocol.sequential, protocol.plan)
-        return cls(tasks, len(protocol.arms), protocol.repeats, *analysis)
+        return cls(
+            tasks=tasks,
+            arms=len(protocol.arms),
+            repeats=protocol.repeats,
+            alpha=protocol.alpha,
+            margin=protocol.margin,
+            primary=protocol.primary,
+            is_sequential=protocol.sequential,
+            plan=protocol.plan,
+        )
 
     @property
     def trials(self) -> int:
@@ -101,11 +111,12 @@ class Design:
 
 
 def plan_inputs(plan: Plan) -> dict[str, float]:
+    """The plan's numbers, by their names in `Power`."""
     return {"effect": plan.effect, "discordance": plan.discordance, "target": plan.power}
 
 
 def power_sentences(power: Power, tasks: int, repeats: int, margin: float | None) -> list[str]:
-    """The first says whether the design can answer its hypothesis."""
+    """The power in words. The first sentence says whether the design can answer its hypothesis."""
     size, target = counted(tasks, "task"), _percent(power.target)
     sentences = [
         {

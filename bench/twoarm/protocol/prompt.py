@@ -8,7 +8,7 @@ PLACEHOLDER, PREVIOUS = "{statement}", "{previous}"
 
 
 class BuiltInPrompt(Record):
-    """Says nothing of instruction files, tests to come or the experiment, which would favour an arm."""
+    """Our wording. It says nothing of instruction files, tests to come or the study, which would favour an arm."""
 
     task: str = f"Fix the following bug in the repository in the current directory.\n\n{PLACEHOLDER}"
     closing: str = (
@@ -24,7 +24,7 @@ class BuiltInPrompt(Record):
     )
 
     def template(self, own: str | None, is_first: bool = True, is_last: bool = True) -> str:
-        """Only a pipeline's last step is asked for a claim."""
+        """A step's prompt with placeholders, from the arm's `own` if any. Only the last step asks for a claim."""
         text = own or self.task
         if PLACEHOLDER not in text:
             text += f"\n\n{PLACEHOLDER}"
@@ -39,6 +39,6 @@ class BuiltInPrompt(Record):
 
 
 def fill(template: str, statement: str, previous: str = "") -> str:
-    """In one pass, so that a placeholder in either text stays text."""
+    """The template with its placeholders filled, in one pass, so that a placeholder in either text stays text."""
     texts = {PLACEHOLDER: statement, PREVIOUS: previous.strip()}
     return re.sub("|".join(map(re.escape, texts)), lambda found: texts[found[0]], template)

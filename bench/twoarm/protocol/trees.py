@@ -12,6 +12,8 @@ from twoarm.repository.trees import Tree, changes_between
 
 
 class ArmTrees:
+    """Puts each arm's layer on a task's base."""
+
     def __init__(self, experiment: Experiment, repository: Repository) -> None:
         self._experiment = experiment
         self._repository = repository
@@ -19,6 +21,7 @@ class ArmTrees:
         self._replacements = {name: self._replacement(arm) for name, arm in experiment.arms.items()}
 
     def of(self, base: Tree, arm: str) -> ArmTree:
+        """The tree that an arm starts from on this base."""
         whole, refinement = self._whole(base, arm), self._experiment.arms[arm].refinement
         if not refinement.parts:
             return whole
@@ -27,39 +30,45 @@ class ArmTrees:
         return arm_tree(self._repository, base, self._refined[key], self._experiment.rules.layer)
 
     def refuse_unmatched_parts(self) -> None:
-        """A misspelt heading would otherwise leave an arm testing something else."""
+        """Refuses a part that is in no task's layer. A misspelt heading would leave an arm testing something else."""
         for name, arm in self._experiment.arms.items():
-            unmatched, layers = arm.refinement.parts, []
-            for case in self._experiment.cases.values() if unmatched else ():
-                layers.append(layer := Layer(self._repository, self._whole(case.base_in(self._repository), name).layer))
-                if not (unmatched := [part for part in unmatched if not layer.matching([part])]):
+            missing, layers = arm.refinement.parts, []
+            for case in self._experiment.cases.values():
+                if not missing:
                     break
-            if unmatched and layers:
-                hint = max(layers, key=lambda layer: len(layer.pieces)).hint(unmatched[0])
-                raise BadInput(f"The arm `{name}` names {unmatched[0]}, which its layer has on no task.{hint}")
+                layer = Layer(self._repository, self._whole(case.base_in(self._repository), name).layer)
+                layers.append(layer)
+                missing = [part for part in missing if not layer.matching([part])]
+            if missing and layers:
+                hint = max(layers, key=lambda layer: len(layer.pieces)).hint(missing[0])
+                raise BadInput(f"The arm `{name}` names {missing[0]}, which its layer has on no task.{hint}")
 
     def unmatched_patterns(self) -> dict[str, list[str]]:
         """By their key in study.yaml, the patterns that match no file of any task or layer."""
         layer, tests = self._experiment.study.settings.layer, self._experiment.study.settings.tests
-        left = {
+        written = {
             "layer.add": layer.add,
             "layer.exempt": layer.exempt,
             "tests.add": tests.add,
             "tests.exempt": tests.exempt,
         }
+        if not any(written.values()):
+            return {}
         paths = {path for tree in self.replacements() for path in tree}
-        for case in self._experiment.cases.values() if any(left.values()) else ():
+        for case in self._experiment.cases.values():
             base = case.base_in(self._repository)
             paths.update(base, self._repository.apply(base, case.reference_patch))
-        return {key: idle for key, patterns in left.items() if (idle := unmatched(patterns, paths))}
+        return {key: idle for key, patterns in written.items() if (idle := unmatched(patterns, paths))}
 
     def _whole(self, base: Tree, arm: str) -> ArmTree:
         return arm_tree(self._repository, base, self._replacements[arm], self._experiment.rules.layer)
 
     def replacements(self) -> list[Tree]:
+        """The layers that arms put in the place of the base's own."""
         return [layer for layer in self._replacements.values() if layer]
 
     def seals(self, tasks: Iterable[str] | None = None) -> dict[str, dict[str, str]]:
+        """The seal of every arm's tree on these tasks, by default on all."""
         cases = self._experiment.cases
         return {task: self._seals(cases[task]) for task in (cases if tasks is None else tasks)}
 

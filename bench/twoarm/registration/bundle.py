@@ -30,7 +30,7 @@ record, or that there was no other run.
 
 
 def export_public(files: ProtocolFiles, folder: Path) -> list[str]:
-    """Returns the names of the files, relative to the folder."""
+    """Writes the bundle, and returns the names of its files, relative to the folder."""
     frozen = open_frozen(files)
     frozen.require_rules("analysis")
     _refuse_used(folder, files.name, frozen.sha256)
@@ -65,7 +65,7 @@ def export_public(files: ProtocolFiles, folder: Path) -> list[str]:
 
 
 def _refuse_used(folder: Path, name: str, lock_sha256: str) -> None:
-    """Whatever else lay there would be published with the bundle, or overwritten by it."""
+    """Refuses a folder with other content, which would be published with the bundle, or overwritten by it."""
     if (folder / MANIFEST).is_file():
         earlier = Manifest.load(folder / MANIFEST)
         if (earlier.protocol, earlier.protocol_sha256) == (name, lock_sha256):

@@ -27,7 +27,7 @@ _PAGES.filters |= {"text": markdown_text, "counted": counted}
 
 
 def registration(name: str, lock: Lock, lock_sha256: str) -> bytes:
-    """`verify` writes this again and compares. So once released, new wording needs a new `Lock.format`."""
+    """The Markdown to post. `verify` writes it again and compares, so new wording needs a new `Lock.format`."""
     page = _PAGES.get_template("registration.md.jinja").render(
         name=name,
         lock=lock,

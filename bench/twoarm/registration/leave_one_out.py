@@ -23,6 +23,8 @@ _CONTROL = "whole"
 
 @dataclass(frozen=True)
 class LeftOutPart:
+    """An arm of the new protocol, and the part that it lacks."""
+
     arm: str
     part: Part
     size: int
@@ -37,7 +39,7 @@ class LeftOutPart:
 def write_leave_one_out(
     source: ProtocolFiles, target: ProtocolFiles, by: By, level: int, sham: bool
 ) -> list[LeftOutPart]:
-    """The layer, and every other setting, are those of the source's first arm that has a layer."""
+    """Writes `target`, with the layer and all other settings of the source's first arm that has a layer."""
     protocol, study = source.read_protocol(), source.study
     if target.source.exists():
         raise Refused(f"{target.source} exists. Give the new protocol another name with --name.")
@@ -120,7 +122,7 @@ def _parts(layer: Layer, by: By, level: int) -> list[Part]:
 
 
 def _named(layer: Layer, parts: list[Part], kept: set[int]) -> list[LeftOutPart]:
-    """Arms' names are published, and a heading or a path is private, so only a kind is named."""
+    """An arm for each part. Arms' names are published, and a heading or path is private, so only a kind is named."""
     numbers = Counter[str]()
     named = []
     for part in parts:

@@ -20,10 +20,12 @@ from twoarm.trials.carry import repriced
 from twoarm.trials.events import AttemptBegan, RunBegan, Scored, Trial
 from twoarm.trials.past_runs import PastRun, past_runs
 
+_PILOT = "`twoarm run NAME --pilot 3` measures it"
+
 
 @dataclass(frozen=True)
 class Forecast:
-    """Means for one trial, over all the arms. Unknown is None."""
+    """The mean time and cost of one trial, over all the arms. Unknown is None."""
 
     seconds: float | None = None  # set-up and scoring included
     cost: float | None = None
@@ -32,65 +34,9 @@ class Forecast:
 
 
 @dataclass(frozen=True)
-class _Measured:
-    past: PastRun
-    trial: Trial
-    seconds: float
-
-    @property
-    def arm(self) -> LockedArm:
-        return self.past.lock.arms[self.trial.arm]
-
-    def cost(self, lock: Lock, arm: str) -> float | None:
-        """At the prices of `lock`, with failed attempts."""
-        uses = self.past.ledger.trials[self.trial].model_uses
-        costs = [cost for use in uses if (cost := repriced(use, self.past.lock, lock, arm).cost) is not None]
-        return sum(costs) if uses and len(costs) == len(uses) else None
-
-
-def forecast(root: Path, lock: Lock) -> Forecast:
-    measured = [each for past in past_runs(root) for each in _measured(past)]
-    by_arm = {name: _like(arm, measured) for name, arm in lock.arms.items()}
-    if not all(by_arm.values()):
-        return Forecast()
-    costs = [
-        [cost for each in like if (cost := each.cost(lock, name)) is not None]
-        for name, like in by_arm.items()
-        if lock.arms[name].api
-    ]
-    used = {(each.past.paths.title, each.trial) for like in by_arm.values() for each in like}
-    return Forecast(
-        seconds=fmean(fmean(each.seconds for each in like) for like in by_arm.values()),
-        cost=sum(map(fmean, costs)) / len(by_arm) if costs and all(costs) else None,
-        measured_trials=len(used),
-        sources=tuple(sorted({title for title, _ in used})),
-    )
-
-
-def _like(arm: LockedArm, measured: list[_Measured]) -> list[_Measured]:
-    """Trials of the very same arm, or else of the same agent and model."""
-    agent = (arm.runner_content, arm.model, arm.effort)
-    similar = [each for each in measured if (each.arm.runner_content, each.arm.model, each.arm.effort) == agent]
-    return [each for each in similar if each.arm == arm] or similar
-
-
-def _measured(past: PastRun) -> Iterator[_Measured]:
-    began: dict[Trial, datetime] = {}
-    for line in (line for line in past.ledger.lines if not line.carried):
-        match line.event:
-            case RunBegan():
-                began.clear()  # a trial that spans two runs also spans the pause between them
-            case AttemptBegan(trial=trial):
-                began[trial] = line.at
-            case Scored(trial=trial) if trial in began:
-                yield _Measured(past, trial, max(0.0, (line.at - began.pop(trial)).total_seconds()))
-
-
-_PILOT = "`twoarm run NAME --pilot 3` measures it"
-
-
-@dataclass(frozen=True)
 class PowerPlan:
+    """What `twoarm plan` says of a design: its power, and the time and spend to expect."""
+
     design: Design
     power: Power
     sequential: SequentialDesign | None
@@ -100,7 +46,7 @@ class PowerPlan:
 
     @property
     def seconds(self) -> float | None:
-        """If every trial is run."""
+        """The time that running every trial takes."""
         each, trials = self.forecast.seconds, self.design.trials
         return None if each is None else round(each * trials / min(self.jobs, trials), 1)
 
@@ -147,13 +93,13 @@ class PowerPlan:
 
 
 def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int) -> PowerPlan:
-    """`given` holds the options, which take the place of the protocol's numbers. A draft will do for `frozen`."""
+    """The plan for a frozen protocol, a draft or neither. The options in `given` replace the protocol's numbers."""
     given = {name: value for name, value in given.items() if value is not None}
-    design = Design(0, 2, 1, 0.05, None, "resolved", False, Plan())
+    design = Design()
     known = Forecast()
     if frozen:
         design = Design.of(frozen.experiment.protocol, len(frozen.lock.tasks))
-        known = forecast(frozen.files.root, frozen.lock)
+        known = _forecast(frozen.files.root, frozen.lock)
     design = _changed(design, given)
     per_trial = {name: given[name] for name in ("seconds", "cost") if name in given}
     if not all(0 <= value < 1e9 for value in per_trial.values()):
@@ -184,6 +130,64 @@ def _changed(design: Design, given: Mapping[str, Any]) -> Design:
     if None in needs:
         raise BadInput("That takes more tasks than can be computed. Give a larger --effect or --margin, or --tasks.")
     return replace(design, tasks=max(filter(None, needs)))
+
+
+def _forecast(root: Path, lock: Lock) -> Forecast:
+    """The forecast from the trials that the study has already run with the same agents."""
+    measured = [each for past in past_runs(root) for each in _measured(past)]
+    by_arm = {name: _like(arm, measured) for name, arm in lock.arms.items()}
+    if not all(by_arm.values()):
+        return Forecast()
+    costs = [
+        [cost for each in like if (cost := each.cost(lock, name)) is not None]
+        for name, like in by_arm.items()
+        if lock.arms[name].api
+    ]
+    used = {(each.past.paths.title, each.trial) for like in by_arm.values() for each in like}
+    return Forecast(
+        seconds=fmean(fmean(each.seconds for each in like) for like in by_arm.values()),
+        cost=sum(map(fmean, costs)) / len(by_arm) if costs and all(costs) else None,
+        measured_trials=len(used),
+        sources=tuple(sorted({title for title, _ in used})),
+    )
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """A finished trial of an earlier run."""
+
+    past: PastRun
+    trial: Trial
+    seconds: float
+
+    @property
+    def arm(self) -> LockedArm:
+        return self.past.lock.arms[self.trial.arm]
+
+    def cost(self, lock: Lock, arm: str) -> float | None:
+        """Its cost at the prices of `lock`, with failed attempts."""
+        uses = self.past.ledger.trials[self.trial].model_uses
+        costs = [cost for use in uses if (cost := repriced(use, self.past.lock, lock, arm).cost) is not None]
+        return sum(costs) if uses and len(costs) == len(uses) else None
+
+
+def _like(arm: LockedArm, measured: list[_Measured]) -> list[_Measured]:
+    """Trials of the very same arm, or else of the same agent and model."""
+    agent = (arm.runner_content, arm.model, arm.effort)
+    similar = [each for each in measured if (each.arm.runner_content, each.arm.model, each.arm.effort) == agent]
+    return [each for each in similar if each.arm == arm] or similar
+
+
+def _measured(past: PastRun) -> Iterator[_Measured]:
+    began: dict[Trial, datetime] = {}
+    for line in (line for line in past.ledger.lines if not line.carried):
+        match line.event:
+            case RunBegan():
+                began.clear()  # a trial that spans two runs also spans the pause between them
+            case AttemptBegan(trial=trial):
+                began[trial] = line.at
+            case Scored(trial=trial) if trial in began:
+                yield _Measured(past, trial, max(0.0, (line.at - began.pop(trial)).total_seconds()))
 
 
 def _duration(seconds: float) -> str:

@@ -24,7 +24,8 @@ from twoarm.protocol.frozen import open_frozen, read_frozen
 from twoarm.protocol.lock import Amendment, Lock
 from twoarm.registration.amend import amendment_of
 from twoarm.registration.document import registration
-from twoarm.registration.witnesses import read_timestamp, read_witnesses
+from twoarm.registration.timestamp import read_timestamp
+from twoarm.registration.witnesses import read_witnesses
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.pages.render import Report
 from twoarm.report.write import MADE_WITH, MadeWith, build_report, public_report
@@ -37,9 +38,17 @@ from twoarm.trials.ledger import checked_ledger
 from twoarm.trials.past_runs import PastRun
 from twoarm.trials.schedule import required_trials
 
+MANIFEST = "bundle.json"
+_SUMMARY = "summary.json"
+_TEXT_FILES = {_SUMMARY, "trials.csv", "report.md"}  # no drawing library has a part in them
+_PRIVATE_COLUMNS = ("layer_files_seen", "flagged_commands")
+_BUNDLES_SUCCESSOR_SINCE = 3  # the scoring rules of the first release to put an amending lock in the bundle
+
 
 @dataclass(frozen=True)
 class CheckResult:
+    """A check that found nothing wrong. One that fails raises instead."""
+
     protocol: str
     name: str
     status: Literal["ok", "note", "not_checked"]  # a note is true, and bears on how far to trust the result
@@ -47,10 +56,9 @@ class CheckResult:
     precedes_first_trial: bool | None = None  # for a timestamp, once there is a trial
 
 
-MANIFEST = "bundle.json"
-
-
 class Manifest(Record):
+    """bundle.json, which marks a folder as a public bundle."""
+
     format: Literal[1] = 1
     protocol: str
     protocol_sha256: str
@@ -58,7 +66,70 @@ class Manifest(Record):
     software: Mapping[str, str]
 
 
-def check_registration(past: PastRun) -> CheckResult:
+def verify(
+    root: Path, name: str, trust_root: Path | None = None, posted_hash: str | None = None
+) -> Iterator[CheckResult]:
+    """Checks the lock, the records and the report in turn, and raises at the first thing that is wrong."""
+    if posted_hash is not None and not re.fullmatch(r"[0-9a-f]{64}", posted_hash := posted_hash.strip().lower()):
+        raise BadInput("--sha256 takes the whole hash, which has 64 digits and letters.")
+    is_bundle = (root / MANIFEST).is_file() and not (root / SETTINGS_FILE).exists()
+    manifest = Manifest.load(root / MANIFEST) if is_bundle else None
+    paths = _bundled(root, name, manifest) if manifest else ProtocolFiles(Study(root), name)
+    lock, lock_sha256 = _checked_lock(paths)
+    if posted_hash and posted_hash != lock_sha256:
+        raise Refused(f"{paths.lock} has the hash {lock_sha256}, which is not the one given.")
+    advice = "It is the one given." if posted_hash else "Compare it with the one that was posted."
+    yield CheckResult(paths.name, "lock", "ok", f"SHA-256: {lock_sha256}. {advice}")
+    past = PastRun(paths, lock, lock_sha256, checked_ledger(paths, lock, lock_sha256))
+    if trust_root and not any(each.paths.timestamp.exists() for each in lineage(past)):
+        raise Refused(f"A trust root was given, but there is no timestamp to check: {paths.timestamp} is missing.")
+    yield from check_records(past, trust_root)
+    if successor := paths.amended_by(lock_sha256):
+        yield CheckResult(paths.name, "amended", "note", f"`{successor}` has taken its place.")
+    if isinstance(paths, ProtocolFiles):
+        yield from _check_study(past, paths, successor)
+    elif manifest:
+        yield from _check_bundle(past, manifest, successor)
+
+
+def _bundled(root: Path, name: str, manifest: Manifest) -> PublicFiles:
+    paths = PublicFiles(root, name)
+    if paths.name != manifest.protocol:
+        raise BadInput(f"This bundle is of the protocol `{manifest.protocol}`, not `{paths.name}`.")
+    if paths.lock.is_file() and sha256(paths.lock.read_bytes()) != manifest.protocol_sha256:
+        raise Refused(f"{paths.lock} has changed since it was bundled with the hash {manifest.protocol_sha256}.")
+    return paths
+
+
+def _checked_lock(paths: PublicFiles) -> tuple[Lock, str]:
+    if isinstance(paths, ProtocolFiles):
+        lock, pins = read_frozen(paths)
+        return lock, pins.lock_sha256
+    return paths.read_lock()
+
+
+def lineage(past: PastRun) -> Iterator[PastRun]:
+    """The protocol, then the one that it amends, and so on."""
+    yield past
+    if past.lock.amendment:
+        yield from lineage(parent_of(past.paths, past.lock.amendment))
+
+
+def check_records(past: PastRun, trust_root: Path | None) -> Iterator[CheckResult]:
+    """Checks the registration, witnesses, ledger and artifacts of a protocol, and of each that it amends."""
+    study = past.paths.study if isinstance(past.paths, ProtocolFiles) else None
+    line = list(lineage(past))
+    for each, parent in zip(line, [*line[1:], None], strict=True):
+        yield _check_registration(each)
+        yield from _check_witnesses(each, trust_root)
+        yield _check_chain(each)
+        if parent and each.lock.amendment:
+            yield _check_amendment(each, each.lock.amendment, parent)
+        yield _check_artifacts(each, study)
+    yield from _check_pilots(past, study)
+
+
+def _check_registration(past: PastRun) -> CheckResult:
     path, name = past.paths.registration, past.paths.name
     if not path.is_file() or path.read_bytes() != registration(name, past.lock, past.sha256):
         raise Refused(
@@ -68,7 +139,7 @@ def check_registration(past: PastRun) -> CheckResult:
     return CheckResult(name, "registration", "ok", "It says what the lock says.")
 
 
-def check_witnesses(past: PastRun, trust_root: Path | None) -> Iterator[CheckResult]:
+def _check_witnesses(past: PastRun, trust_root: Path | None) -> Iterator[CheckResult]:
     paths = past.paths
     witnesses = read_witnesses(paths, past.sha256)
     stored = sha256(paths.timestamp.read_bytes()) if paths.timestamp.exists() else None
@@ -106,8 +177,8 @@ def _check_timestamp(past: PastRun, trust_root: Path | None) -> CheckResult:
     return CheckResult(past.paths.name, "timestamp", "not_checked", detail, precedes)
 
 
-def check_chain(past: PastRun) -> CheckResult:
-    """Reading the ledger has checked its whole lines."""
+def _check_chain(past: PastRun) -> CheckResult:
+    """Checks that the ledger ends in a whole line. Reading it has checked the chain."""
     ledger, name = past.ledger, past.paths.name
     if ledger.is_torn:
         raise Refused(
@@ -119,36 +190,7 @@ def check_chain(past: PastRun) -> CheckResult:
     return CheckResult(name, "chain", "ok", f"{counted(len(ledger.lines), 'record')}; {done}. Head: {ledger.head}")
 
 
-def check_artifacts(past: PastRun, study: Study | None) -> CheckResult:
-    if not study:
-        return CheckResult(past.paths.name, "artifacts", "not_checked", "Patches and test logs are private.")
-    count = 0
-    for trial, state in past.ledger.trials.items():
-        for record in filter(None, (*state.faults, state.agent, *state.scores)):
-            artifacts = Artifacts(study, past.paths.results / trial.folder(record.attempt))
-            for name in record.artifacts:
-                artifacts.read(name, record.artifacts)
-            count += len(record.artifacts)
-    return CheckResult(past.paths.name, "artifacts", "ok", f"{counted(count, 'file')}, as the ledger recorded them.")
-
-
-def check_pilots(past: PastRun, study: Study | None) -> Iterator[CheckResult]:
-    for pilot in past.lock.pilots:
-        paths = PublicFiles(past.paths.root, pilot.protocol, pilot.number)
-        if not paths.results.exists():
-            yield CheckResult(past.paths.name, "pilot", "not_checked", f"The records of {paths.title} are not here.")
-            continue
-        if paths.read_lock()[1] != pilot.sha256:
-            raise Refused(f"{paths.lock} is not the lock that `{past.paths.name}` discloses. Restore it.")
-        tried = PastRun.at(paths)
-        # Another protocol's pilot may have gone on since.
-        if pilot.ledger_head not in {tried.ledger.head, *(line.previous for line in tried.ledger.lines)}:
-            raise Refused(f"{paths.ledger} is not the ledger that `{past.paths.name}` discloses. Restore it.")
-        check_artifacts(tried, study)
-        yield CheckResult(past.paths.name, "pilot", "ok", f"The records of {paths.title} are those that it discloses.")
-
-
-def check_amendment(past: PastRun, amendment: Amendment, parent: PastRun) -> CheckResult:
+def _check_amendment(past: PastRun, amendment: Amendment, parent: PastRun) -> CheckResult:
     paths = past.paths
     found = amendment_of(parent, past.lock, amendment.reason, amendment.rescores_all)
     # The changes are words, which a later release may put otherwise.
@@ -168,7 +210,86 @@ def check_amendment(past: PastRun, amendment: Amendment, parent: PastRun) -> Che
     return CheckResult(paths.name, "amendment", "note", detail)
 
 
-SUMMARY = "summary.json"
+def _check_artifacts(past: PastRun, study: Study | None) -> CheckResult:
+    if not study:
+        return CheckResult(past.paths.name, "artifacts", "not_checked", "Patches and test logs are private.")
+    count = 0
+    for trial, state in past.ledger.trials.items():
+        for record in filter(None, (*state.faults, state.agent, *state.scores)):
+            artifacts = Artifacts(study, past.paths.results / trial.folder(record.attempt))
+            for name in record.artifacts:
+                artifacts.read(name, record.artifacts)
+            count += len(record.artifacts)
+    return CheckResult(past.paths.name, "artifacts", "ok", f"{counted(count, 'file')}, as the ledger recorded them.")
+
+
+def _check_pilots(past: PastRun, study: Study | None) -> Iterator[CheckResult]:
+    for pilot in past.lock.pilots:
+        paths = PublicFiles(past.paths.root, pilot.protocol, pilot.number)
+        if not paths.results.exists():
+            yield CheckResult(past.paths.name, "pilot", "not_checked", f"The records of {paths.title} are not here.")
+            continue
+        if paths.read_lock()[1] != pilot.sha256:
+            raise Refused(f"{paths.lock} is not the lock that `{past.paths.name}` discloses. Restore it.")
+        tried = PastRun.at(paths)
+        # Another protocol's pilot may have gone on since.
+        if pilot.ledger_head not in {tried.ledger.head, *(line.previous for line in tried.ledger.lines)}:
+            raise Refused(f"{paths.ledger} is not the ledger that `{past.paths.name}` discloses. Restore it.")
+        _check_artifacts(tried, study)
+        yield CheckResult(past.paths.name, "pilot", "ok", f"The records of {paths.title} are those that it discloses.")
+
+
+def _check_study(past: PastRun, files: ProtocolFiles, successor: str | None) -> Iterator[CheckResult]:
+    try:
+        frozen = open_frozen(files)
+        yield CheckResult(files.name, "inputs", "ok", "The protocol, runners, layers and tasks are those of the lock.")
+    except Refused:
+        if not successor:
+            raise
+        frozen = None
+        yield CheckResult(files.name, "inputs", "not_checked", "The study's files have moved on with the amendment.")
+    if (objects := ObjectStore(files.study)).holding(past.sha256):
+        objects.check()
+        yield CheckResult(files.name, "trees", "ok", "The study holds the trees that its trials need.")
+    if not any(files.analysis.glob("[!.]*")):
+        yield CheckResult(
+            files.name, "report", "not_checked", f"There is none. `twoarm report {files.name}` writes it."
+        )
+        return
+    path = files.analysis / MADE_WITH
+    made = MadeWith.load(path) if path.exists() else MadeWith(software=software())
+    # A report from before the amendment knows of none.
+    if made.amended_by not in (None, successor):
+        raise _no_such_amendment(path, made.amended_by)
+    if frozen:
+        report = build_report(frozen, made.amended_by)
+        yield from check_report(past, report, _may_differ(report.files, made.software))
+    else:
+        report = public_report(files.name, past.lock, past.sha256, past.ledger)
+        yield from check_report(past, report, report.files, _PRIVATE_COLUMNS)
+
+
+def _check_bundle(past: PastRun, manifest: Manifest, successor: str | None) -> Iterator[CheckResult]:
+    name, named = past.paths.name, manifest.amended_by
+    if named != successor:
+        if successor or past.lock.rules["scoring"] >= _BUNDLES_SUCCESSOR_SINCE:
+            raise _no_such_amendment(past.paths.root / MANIFEST, named)
+        yield CheckResult(
+            name, "amended", "not_checked", f"`{named}` is said to have taken its place. Its lock is not here."
+        )
+    report = public_report(name, past.lock, past.sha256, past.ledger, named)
+    yield from check_report(past, report, _may_differ(report.files, manifest.software))
+
+
+def _no_such_amendment(path: Path, named: str | None) -> Refused:
+    return Refused(f"{path} gives `amended_by` as {named or 'null'}, which the locks here do not show. Restore them.")
+
+
+def _may_differ(files: Mapping[str, bytes], written_by: Mapping[str, str]) -> set[str]:
+    """The files whose bytes may differ, since other software wrote them."""
+    if written_by.get("twoarm") != software()["twoarm"]:
+        return set(files)
+    return set() if written_by == software() else files.keys() - _TEXT_FILES
 
 
 class _Difference(NamedTuple):
@@ -179,7 +300,7 @@ class _Difference(NamedTuple):
 def check_report(
     past: PastRun, report: Report, may_differ: Collection[str], unknown_columns: Collection[str] = ()
 ) -> Iterator[CheckResult]:
-    """The files in `may_differ` may be written otherwise. Even so, each has to be there, with the same values."""
+    """Compares the stored report with `report`. A file in `may_differ` may be drawn otherwise, with the same values."""
     folder, name = past.paths.analysis, past.paths.name
     remedy = f"If the run has gone on since, or the file was edited, `twoarm report {name}` writes a study's again."
     stored = {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
@@ -188,7 +309,7 @@ def check_report(
     for file in differing:
         if file not in stored:
             found.append(_Difference(f"{folder / file} is missing.", breaks_format=True))
-        elif file == SUMMARY:
+        elif file == _SUMMARY:
             found += _summary_differences(folder / file, stored[file], report.summary, past.lock.rules["scoring"])
         elif file.endswith(".csv"):
             found += _table_differences(folder / file, stored[file], report.files[file], unknown_columns)
@@ -204,7 +325,7 @@ def check_report(
     for file in differing:
         if file not in may_differ:
             raise Refused(f"{folder / file} is not what the lock and the ledger give. {remedy}")
-    same = {file for file in report.files if file not in differing or file == SUMMARY or file.endswith(".csv")}
+    same = {file for file in report.files if file not in differing or file == _SUMMARY or file.endswith(".csv")}
     yield CheckResult(name, "report", "ok", f"Computed again, and the same: {', '.join(sorted(same))}.")
     if unchecked := sorted(stored.keys() - same - {MADE_WITH}):
         verdict = " ".join(each.headline for each in report.content.verdicts)
@@ -278,123 +399,3 @@ def _table_differences(path: Path, stored: bytes, expected: bytes, unknown: Coll
         return []
     is_other_shape = not given or (given[0], len(given)) != (due[0], len(due))
     return [_Difference(f"{path} is not the table that the lock and the ledger give.", breaks_format=is_other_shape)]
-
-
-_TEXT_FILES = {SUMMARY, "trials.csv", "report.md"}  # no drawing library has a part in them
-_PRIVATE_COLUMNS = ("layer_files_seen", "flagged_commands")
-_BUNDLES_SUCCESSOR_SINCE = 3  # the scoring rules of the first release to put an amending lock in the bundle
-
-
-def verify(
-    root: Path, name: str, trust_root: Path | None = None, posted_hash: str | None = None
-) -> Iterator[CheckResult]:
-    """Raises at the first thing that is wrong."""
-    if posted_hash is not None and not re.fullmatch(r"[0-9a-f]{64}", posted_hash := posted_hash.strip().lower()):
-        raise BadInput("--sha256 takes the whole hash, which has 64 digits and letters.")
-    is_bundle = (root / MANIFEST).is_file() and not (root / SETTINGS_FILE).exists()
-    manifest = Manifest.load(root / MANIFEST) if is_bundle else None
-    paths = _bundled(root, name, manifest) if manifest else ProtocolFiles(Study(root), name)
-    lock, lock_sha256 = _checked_lock(paths)
-    if posted_hash and posted_hash != lock_sha256:
-        raise Refused(f"{paths.lock} has the hash {lock_sha256}, which is not the one given.")
-    advice = "It is the one given." if posted_hash else "Compare it with the one that was posted."
-    yield CheckResult(paths.name, "lock", "ok", f"SHA-256: {lock_sha256}. {advice}")
-    past = PastRun(paths, lock, lock_sha256, checked_ledger(paths, lock, lock_sha256))
-    if trust_root and not any(each.paths.timestamp.exists() for each in lineage(past)):
-        raise Refused(f"A trust root was given, but there is no timestamp to check: {paths.timestamp} is missing.")
-    yield from check_records(past, trust_root)
-    if successor := paths.amended_by(lock_sha256):
-        yield CheckResult(paths.name, "amended", "note", f"`{successor}` has taken its place.")
-    if isinstance(paths, ProtocolFiles):
-        yield from _check_study(past, paths, successor)
-    elif manifest:
-        yield from _check_bundle(past, manifest, successor)
-
-
-def lineage(past: PastRun) -> Iterator[PastRun]:
-    """The protocol, then the one that it amends, and so on."""
-    yield past
-    if past.lock.amendment:
-        yield from lineage(parent_of(past.paths, past.lock.amendment))
-
-
-def check_records(past: PastRun, trust_root: Path | None) -> Iterator[CheckResult]:
-    """Of the whole lineage."""
-    study = past.paths.study if isinstance(past.paths, ProtocolFiles) else None
-    line = list(lineage(past))
-    for each, parent in zip(line, [*line[1:], None], strict=True):
-        yield check_registration(each)
-        yield from check_witnesses(each, trust_root)
-        yield check_chain(each)
-        if parent and each.lock.amendment:
-            yield check_amendment(each, each.lock.amendment, parent)
-        yield check_artifacts(each, study)
-    yield from check_pilots(past, study)
-
-
-def _bundled(root: Path, name: str, manifest: Manifest) -> PublicFiles:
-    paths = PublicFiles(root, name)
-    if paths.name != manifest.protocol:
-        raise BadInput(f"This bundle is of the protocol `{manifest.protocol}`, not `{paths.name}`.")
-    if paths.lock.is_file() and sha256(paths.lock.read_bytes()) != manifest.protocol_sha256:
-        raise Refused(f"{paths.lock} has changed since it was bundled with the hash {manifest.protocol_sha256}.")
-    return paths
-
-
-def _checked_lock(paths: PublicFiles) -> tuple[Lock, str]:
-    if isinstance(paths, ProtocolFiles):
-        lock, pins = read_frozen(paths)
-        return lock, pins.lock_sha256
-    return paths.read_lock()
-
-
-def _check_study(past: PastRun, files: ProtocolFiles, successor: str | None) -> Iterator[CheckResult]:
-    try:
-        frozen = open_frozen(files)
-        yield CheckResult(files.name, "inputs", "ok", "The protocol, runners, layers and tasks are those of the lock.")
-    except Refused:
-        if not successor:
-            raise
-        frozen = None
-        yield CheckResult(files.name, "inputs", "not_checked", "The study's files have moved on with the amendment.")
-    if (objects := ObjectStore(files.study)).holding(past.sha256):
-        objects.check()
-        yield CheckResult(files.name, "trees", "ok", "The study holds the trees that its trials need.")
-    if not any(files.analysis.glob("[!.]*")):
-        yield CheckResult(
-            files.name, "report", "not_checked", f"There is none. `twoarm report {files.name}` writes it."
-        )
-        return
-    path = files.analysis / MADE_WITH
-    made = MadeWith.load(path) if path.exists() else MadeWith(software=software())
-    # A report from before the amendment knows of none.
-    if made.amended_by not in (None, successor):
-        raise _no_such_amendment(path, made.amended_by)
-    if frozen:
-        report = build_report(frozen, made.amended_by)
-        yield from check_report(past, report, _may_differ(report.files, made.software))
-    else:
-        report = public_report(files.name, past.lock, past.sha256, past.ledger)
-        yield from check_report(past, report, report.files, _PRIVATE_COLUMNS)
-
-
-def _check_bundle(past: PastRun, manifest: Manifest, successor: str | None) -> Iterator[CheckResult]:
-    name, named = past.paths.name, manifest.amended_by
-    if named != successor:
-        if successor or past.lock.rules["scoring"] >= _BUNDLES_SUCCESSOR_SINCE:
-            raise _no_such_amendment(past.paths.root / MANIFEST, named)
-        yield CheckResult(
-            name, "amended", "not_checked", f"`{named}` is said to have taken its place. Its lock is not here."
-        )
-    report = public_report(name, past.lock, past.sha256, past.ledger, named)
-    yield from check_report(past, report, _may_differ(report.files, manifest.software))
-
-
-def _no_such_amendment(path: Path, named: str | None) -> Refused:
-    return Refused(f"{path} gives `amended_by` as {named or 'null'}, which the locks here do not show. Restore them.")
-
-
-def _may_differ(files: Mapping[str, bytes], written_by: Mapping[str, str]) -> set[str]:
-    if written_by.get("twoarm") != software()["twoarm"]:
-        return set(files)
-    return set() if written_by == software() else files.keys() - _TEXT_FILES

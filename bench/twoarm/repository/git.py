@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from twoarm.core.cache import own_folder
 from twoarm.core.errors import BadInput, Unfinished
@@ -17,28 +18,6 @@ from twoarm.core.files import LONGEST_PATH, File, Mode, read_file
 from twoarm.repository.trees import Blob, Changes, Tree, in_the_way
 
 _SUBMODULE = "160000"
-
-
-def submodules_in(listing: bytes) -> dict[str, str]:
-    rows = re.findall(rb"(?:^|\0)160000 commit (\w+)\t([^\0]+)", listing)
-    return {os.fsdecode(path): commit.decode() for commit, path in rows}
-
-
-def parse_listing(listing: bytes, id_column: int) -> dict[str, Blob]:
-    tree = {}
-    for row in os.fsdecode(listing).split("\0")[:-1]:
-        details, path = row.split("\t", 1)
-        columns = details.split()
-        # Old histories can hold names that git itself now refuses to check out.
-        if columns[0] != _SUBMODULE and is_storable(path):
-            tree[path] = Blob(Mode(columns[0]), columns[id_column])
-    return tree
-
-
-def is_storable(path: str) -> bool:
-    return len(os.fsencode(path)) <= LONGEST_PATH and {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
-
-
 _MOST_INDEXED = 1000  # beyond this many files, it pays to ask git first which ones a patch names
 _LARGEST_PACK = "40m"  # forges warn of files over 50 MB
 _SCRATCH_SETTINGS = """
@@ -54,11 +33,25 @@ _SCRATCH_SETTINGS = """
 
 
 class GitError(Unfinished):
-    pass
+    """Git failed, or lacks an object."""
+
+
+@contextmanager
+def open_repository(path: Path, stored: Path | None = None) -> Iterator["Repository"]:
+    """Opens the user's repository, with the further objects in the folder `stored`."""
+    with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
+        yield Repository(path, Path(scratch), stored)
+
+
+@contextmanager
+def open_objects(stored: Path, hash_name: str) -> Iterator["Repository"]:
+    """Opens a folder of objects by itself, with no history."""
+    with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
+        yield _StoredObjects(stored, hash_name, Path(scratch))
 
 
 def as_user(directory: Path, *arguments: str, variables: Mapping[str, str] = {}) -> "subprocess.CompletedProcess[str]":
-    """Git with the user's settings, which finding and cloning a repository need."""
+    """Runs git with the user's settings, which finding and cloning a repository need."""
     if not shutil.which("git"):
         raise Unfinished("git is not installed. Install it and try again.")
     # A hook that starts twoarm sets these for another repository.
@@ -69,24 +62,18 @@ def as_user(directory: Path, *arguments: str, variables: Mapping[str, str] = {})
 
 
 def is_repository(path: Path) -> bool:
-    """Whether it is the top of one."""
+    """Whether the folder is the top of a repository."""
     return as_user(path, "rev-parse", "--show-prefix").stdout == "\n"
 
 
-@contextmanager
-def open_repository(path: Path, stored: Path | None = None) -> Iterator["Repository"]:
-    """`stored` is a folder with further objects."""
-    with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
-        yield Repository(path, Path(scratch), stored)
-
-
-@contextmanager
-def open_objects(stored: Path, hash_name: str) -> Iterator["Repository"]:
-    with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
-        yield _Objects(stored, hash_name, Path(scratch))
+class _Contents(NamedTuple):
+    files: Tree
+    submodules: Mapping[str, str]  # commits, by path
 
 
 class Repository:
+    """Reads commits, trees and files, and makes and applies patches. What it writes goes to a scratch folder."""
+
     has_history = True
 
     def __init__(self, path: Path, scratch: Path, stored: Path | None = None) -> None:
@@ -124,6 +111,7 @@ class Repository:
             shutil.copy(self.git_folder / "shallow", scratch)
 
     def git(self, *arguments: str, stdin: bytes = b"", variables: Mapping[str, str] = {}) -> bytes:
+        """The output of a git command in the scratch repository, where only ids resolve."""
         result = subprocess.run(
             ["git", *arguments],
             input=stdin,
@@ -144,6 +132,7 @@ class Repository:
         return GitError(message)
 
     def commit(self, revision: str) -> str:
+        """The id of the commit that a revision names."""
         found = as_user(self.path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
         if found.returncode:
             raise BadInput(f"{self.path} has no commit named `{revision}`. Check the name, or fetch it.")
@@ -165,6 +154,7 @@ class Repository:
         return bool(as_user(self.path, "for-each-ref", "--count=1", f"--contains={commit}").stdout)
 
     def lacking(self, objects: Iterable[str]) -> list[str]:
+        """Those of these objects that it does not have."""
         rows = self.git("cat-file", "--batch-check", "--buffer", stdin=_lines(objects)).decode().splitlines()
         return [row.removesuffix(" missing") for row in rows if row.endswith(" missing")]
 
@@ -188,20 +178,23 @@ class Repository:
                 yield from (read_file(Path(folder), f"pack-{name}.{kind}") for kind in ("pack", "idx"))
 
     def nearest_tag(self, commit: str) -> str | None:
+        """The last tag before the commit that looks like a version."""
         found = as_user(self.path, "describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", commit)
         return found.stdout.strip() or None
 
     def tree(self, commit: str, submodules: Collection[str] = ()) -> dict[str, Blob]:
-        """With the files of the submodules at those paths."""
-        tree = dict(self._contents(commit)[0])
+        """A commit's files, with those of the submodules at these paths."""
+        tree = dict(self._contents(commit).files)
         for path, inner in self.submodule_commits(commit, submodules).items():
-            tree |= {f"{path}/{name}": blob for name, blob in self._contents(inner)[0].items()}
+            tree |= {f"{path}/{name}": blob for name, blob in self._contents(inner).files.items()}
         return tree
 
     def submodule_commits(self, commit: str, submodules: Collection[str]) -> dict[str, str]:
-        """Those of the submodules at these paths, at any depth."""
-        found = {}
-        for path, inner in self._contents(commit)[1].items() if submodules else ():
+        """The commits of the submodules at these paths, at any depth."""
+        found: dict[str, str] = {}
+        if not submodules:
+            return found
+        for path, inner in self._contents(commit).submodules.items():
             if path in submodules:
                 nested = [name.removeprefix(f"{path}/") for name in submodules if name.startswith(f"{path}/")]
                 found[path] = inner
@@ -209,16 +202,17 @@ class Repository:
         return found
 
     def submodules(self, commit: str) -> dict[str, bool]:
-        """Each one's path, and whether this clone has its commit."""
+        """Each submodule's path, and whether this clone has its commit."""
         found = {}
-        for path, inner in self._contents(commit)[1].items():
+        for path, inner in self._contents(commit).submodules.items():
             found[path] = not self.lacking([inner])
-            found |= {f"{path}/{name}": has for name, has in self.submodules(inner).items()} if found[path] else {}
+            if found[path]:
+                found |= {f"{path}/{name}": has for name, has in self.submodules(inner).items()}
         return found
 
-    def _read_contents(self, commit: str) -> tuple[Tree, Mapping[str, str]]:
+    def _read_contents(self, commit: str) -> _Contents:
         listing = self._listing(commit)
-        return parse_listing(listing, id_column=2), submodules_in(listing)
+        return _Contents(parse_listing(listing, id_column=2), _submodules_in(listing))
 
     def _listing(self, commit: str) -> bytes:
         try:
@@ -227,7 +221,7 @@ class Repository:
             raise GitError(f"The repository lacks the commit {commit}. Fetch it. ({error})") from error
 
     def files(self, tree: Tree) -> Iterator[File]:
-        """Streams, so that a large tree is never in memory at once."""
+        """A tree's files, streamed, so that a large tree is never in memory at once."""
         if not tree:
             return
         with tempfile.TemporaryFile() as requests:
@@ -248,6 +242,7 @@ class Repository:
                     yield File(path, process.stdout.read(int(header[2]) + 1)[:-1], blob.mode)
 
     def texts(self, tree: Tree, paths: Iterable[str]) -> dict[str, str]:
+        """The text of each of these paths that the tree has."""
         files = self.files({path: tree[path] for path in paths if path in tree})
         return {file.path: file.content.decode("utf-8-sig", errors="replace") for file in files}
 
@@ -256,7 +251,7 @@ class Repository:
         return Blob(file.mode, hashlib.new(self.hash_name, header + file.content).hexdigest())
 
     def store(self, files: Iterable[File]) -> dict[str, Blob]:
-        """Keeps the files until this repository is closed."""
+        """The tree of these files, which are kept until this repository is closed."""
         blobs = [(file, self.blob_of(file)) for file in files]
         if new := {blob.id: file.content for file, blob in blobs if blob.id not in self._stored}:
             stream = b"".join(b"blob\ndata %d\n%s\n" % (len(content), content) for content in new.values())
@@ -265,7 +260,7 @@ class Repository:
         return {file.path: blob for file, blob in blobs}
 
     def diff(self, tree: Tree, changes: Changes, *options: str) -> bytes:
-        """By default, a patch that `apply` and `git apply` take."""
+        """The changes as a patch that `apply` and `git apply` take, or in the form that `options` ask for."""
         if not changes:
             return b""
         sides = [
@@ -309,7 +304,7 @@ class Repository:
             yield variables
 
 
-class _Objects(Repository):
+class _StoredObjects(Repository):
     """A folder of objects by itself. It has no history, and no name resolves in it."""
 
     has_history = False
@@ -320,6 +315,28 @@ class _Objects(Repository):
 
     def commit(self, revision: str) -> str:
         raise BadInput(f"`{revision}` can only be looked up in the repository. Correct `repository` in study.yaml.")
+
+
+def parse_listing(listing: bytes, id_column: int) -> dict[str, Blob]:
+    """The tree in the output of `git ls-tree -z` or `git ls-files --stage -z`."""
+    tree = {}
+    for row in os.fsdecode(listing).split("\0")[:-1]:
+        details, path = row.split("\t", 1)
+        columns = details.split()
+        # Old histories can hold names that git itself now refuses to check out.
+        if columns[0] != _SUBMODULE and is_storable(path):
+            tree[path] = Blob(Mode(columns[0]), columns[id_column])
+    return tree
+
+
+def is_storable(path: str) -> bool:
+    """Whether git can hold a file at this path, and the system can write it."""
+    return len(os.fsencode(path)) <= LONGEST_PATH and {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
+
+
+def _submodules_in(listing: bytes) -> dict[str, str]:
+    rows = re.findall(rb"(?:^|\0)160000 commit (\w+)\t([^\0]+)", listing)
+    return {os.fsdecode(path): commit.decode() for commit, path in rows}
 
 
 def _lines(rows: Iterable[str]) -> bytes:

@@ -23,6 +23,8 @@ _OFF = ("off", "false", "no", "none")
 
 @dataclass(frozen=True)
 class Location:
+    """A repository on a GitHub host."""
+
     host: str
     repository: str  # owner/name
     scheme: str = "https"
@@ -43,6 +45,7 @@ class Location:
         return _CLOUD_VARIABLES if _is_cloud(self.host) else _SERVER_VARIABLES
 
     def token(self) -> str | None:
+        """The token for this host, from a variable or from `gh`. One meant for another host is never taken."""
         usual = _usual_host()
         is_for_another = usual and usual != self.host and _is_cloud(usual) == _is_cloud(self.host)
         # In GitHub Actions, GITHUB_TOKEN belongs to the server that runs the workflow.
@@ -66,6 +69,7 @@ class Location:
 
 
 def checked_setting(setting: str) -> str:
+    """The value of `github` in study.yaml, or a ValueError."""
     if setting.lower() in (*_OFF, "auto"):
         return "auto" if setting.lower() == "auto" else "off"
     if not _named(setting):
@@ -74,6 +78,7 @@ def checked_setting(setting: str) -> str:
 
 
 def locate(setting: str, clone: Path) -> Location | None:
+    """The repository that the `github` setting names. With `auto`, that of the clone's remotes."""
     if setting != "auto":
         return None if setting == "off" else _named(setting)
     # In a fork's clone, the pull requests are upstream.

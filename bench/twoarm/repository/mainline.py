@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Landed:
-    """A merge stands for its whole branch, and is compared with its first parent."""
+    """A commit of the mainline. A merge stands for its whole branch, and is compared with its first parent."""
 
     id: str
     parents: tuple[str, ...]
@@ -35,7 +35,7 @@ class Landed:
 
 
 def mainline(repository: Repository, *revisions: str) -> list[Landed]:
-    """Oldest first. `revisions` are commit ids and limits as `git log` takes them."""
+    """The commits along first parents, oldest first. `revisions` are ids and limits as `git log` takes them."""
     options = ["--first-parent", "--diff-merges=first-parent", "--reverse", "--root", "--raw", "--no-renames"]
     log = repository.git("log", *options, "--no-abbrev", "-z", "--format=%H%n%P%n%ct%n%B", *revisions, "--")
     commits: list[Landed] = []
@@ -62,13 +62,13 @@ def messages_in(repository: Repository, commit: Landed) -> dict[str, str]:
 
 
 def trailer(message: str, key: str) -> str | None:
-    """Anywhere below the subject, since a squash moves the trailers of its commits into the body."""
+    """A trailer's value. It may be anywhere below the subject, since a squash moves trailers into the body."""
     found = re.search(rf"\n[ \t]*{re.escape(key)}[ \t]*:[^\S\n]*(\S.*)", message, re.I)
     return found[1].strip() if found else None
 
 
 def cut_commits(repository: Repository) -> set[str]:
-    """Those whose parents a shallow clone lacks."""
+    """The commits whose parents a shallow clone lacks."""
     path = repository.git_folder / "shallow"
     listed = path.read_text().split() if path.exists() else []
     return {name for name in listed if b"\nparent " in repository.git("cat-file", "commit", name).partition(b"\n\n")[0]}

@@ -12,6 +12,8 @@ from twoarm.core.files import parent_folders
 
 
 class PathSet:
+    """The paths that match some patterns, less those that match the `exempt` ones."""
+
     def __init__(self, patterns: Iterable[str], exempt: Iterable[str] = ()) -> None:
         self.patterns = tuple(patterns)
         # Every trial asks about every path of a tree, and the trees of one repository hardly differ.

@@ -7,6 +7,8 @@ from twoarm.core.files import Mode, parent_folders
 
 
 class Blob(NamedTuple):
+    """A file's mode, and git's id for its content."""
+
     mode: Mode
     id: str
 
@@ -21,10 +23,12 @@ def changes_between(old: Tree, new: Tree) -> dict[str, Blob | None]:
 
 
 def with_changes(tree: Tree, changes: Changes) -> dict[str, Blob]:
-    """Where a file and a folder want the same name, the change wins."""
+    """The tree after the changes. Where a file and a folder want the same name, the change wins."""
     written = {path: blob for path, blob in changes.items() if blob}
+    if not tree:
+        return written
     result = dict(tree)
-    for path in (*changes, *in_the_way(tree, written)) if tree else ():
+    for path in (*changes, *in_the_way(tree, written)):
         result.pop(path, None)
     result.update(written)
     return result
@@ -39,6 +43,7 @@ def in_the_way(tree: Tree, paths: Collection[str]) -> list[str]:
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:
+    """Every folder that holds one of the paths, at any depth."""
     nearest = {path[: path.rfind("/") + 1] for path in paths}
     return {folder for path in nearest for folder in parent_folders(path)}
 

@@ -17,7 +17,7 @@ from docker.types import LogConfig, Mount
 
 from twoarm.core.cache import own_folder
 from twoarm.core.errors import BadInput
-from twoarm.core.files import File, add_to_tar, fingerprint, read_folder
+from twoarm.core.files import File, add_to_tar, fingerprint, read_limited
 from twoarm.core.storage import digest
 from twoarm.core.work import Progress
 from twoarm.sandbox.docker_box import KEEPER, Attachment, DockerBox, engine_errors
@@ -36,7 +36,7 @@ from twoarm.sandbox.interface import (
 )
 from twoarm.sandbox.memo import remembered
 
-_MAX_CONTEXT_BYTES = 1024**3
+_MAX_CONTEXT_MEGABYTES = 1024
 _TAG_BEFORE_DIGEST = re.compile(r":[\w.-]+(?=@)")  # a digest is pulled without it
 
 
@@ -88,16 +88,7 @@ def _context(dockerfile: Path) -> list[File]:
     folder = dockerfile.parent.resolve()
     if (folder / "study.yaml").exists() or (folder / ".git").exists():
         return [File(dockerfile.name, dockerfile.read_bytes())]
-    size = 0
-
-    def wanted(path: str, file_size: int) -> bool:
-        nonlocal size
-        size += file_size
-        if size > _MAX_CONTEXT_BYTES:
-            raise BadInput(f"{folder} holds more than 1 GB, which is the limit for a Dockerfile's folder.")
-        return True
-
-    return list(read_folder(folder, wanted))
+    return read_limited(folder, _MAX_CONTEXT_MEGABYTES, "a Dockerfile's folder")
 
 
 def _build(store: DockerStore, dockerfile: Path, context: list[File], name: str) -> Image:

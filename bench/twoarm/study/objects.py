@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from twoarm.core.errors import Refused
-from twoarm.core.files import File, Mode, read_folder
+from twoarm.core.files import File, Mode, is_litter, read_folder
 from twoarm.core.storage import Record, write_durably
 from twoarm.repository.git import Repository, open_objects
 from twoarm.repository.patterns import IgnoreFiles, is_ignore_file
 from twoarm.study.study import SETTINGS_FILE, Study
-
-_LITTER = {"__pycache__", ".DS_Store", ".git"}
 
 
 class Holding(Record):
@@ -104,7 +102,7 @@ def _is_copy(root: Path, name: str, frozen: Sequence[File]) -> bool:
     if not folder.is_dir():
         return not folder.resolve().is_relative_to(root.resolve())
     paths = {file.path for file in frozen}
-    if any(read_folder(folder, lambda path, _: path not in paths and _LITTER.isdisjoint(path.split("/")))):
+    if any(read_folder(folder, lambda path, _: path not in paths and not is_litter(path))):
         return False
     ignored = IgnoreFiles({f.path: f.content.decode(errors="replace") for f in frozen if is_ignore_file(f.path)})
     has_modes = _mode(root / SETTINGS_FILE) is Mode.REGULAR  # some file systems call every file executable
