@@ -11,9 +11,20 @@ from scipy.optimize import brentq
 from scipy.stats import binom, binomtest, fisher_exact, multinomial, norm
 from statsmodels.stats.proportion import proportion_confint
 
+from twoarm.scoring.outcomes import OUTCOMES
 from twoarm.stats.criteria import Criteria
 from twoarm.stats.paired import chance_by_inversion, chance_by_race, lower_limit, sign_flip_p, upper_limit
-from twoarm.stats.rates import compare, compare_false_fixed
+from twoarm.stats.rates import compare_rates
+
+
+def compare(trials, criteria):
+    return compare_rates(trials, trials["resolved"], criteria, better="more")
+
+
+def compare_false_fixed(trials, criteria, where_both_failed=False):
+    outcome = OUTCOMES["false_fixed"]
+    answers = outcome.values(trials)
+    return compare_rates(trials, answers, criteria, better=outcome.better, where_both_failed=where_both_failed)
 
 
 def table(**arms):

@@ -21,7 +21,7 @@ def ratios(is_count=False, margin=None, **arms):
         for amount in (amounts if isinstance(amounts, list) else [amounts])
     ]
     trials = pd.DataFrame(rows, columns=["task", "arm", "amount"]).astype({"amount": float})
-    return compare_amounts(trials, trials["amount"], is_count, Criteria("control", margin=margin))
+    return compare_amounts(trials, trials["amount"], Criteria("control", margin=margin), is_count=is_count)
 
 
 @pytest.mark.parametrize("tasks", [6, 9, 40])

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Context, Option
 
-from twoarm.scoring.outcomes import Outcome
+from twoarm.scoring.outcomes import OutcomeName
 
 DEFAULT_JOBS = min(4, os.cpu_count() or 1)
 
@@ -292,7 +292,7 @@ class AnalyzeOptions(NamedTuple):
         float | None, Option(metavar="X", help="Also test for equivalence within this margin: 0.1 is 10 points.")
     ] = None
     alpha: Annotated[float, Option(metavar="X", help="Test at this two-sided significance level.")] = 0.05
-    outcome: Annotated[Outcome, Option(help="Take the verdict from this outcome.")] = "resolved"
+    outcome: Annotated[OutcomeName, Option(help="Take the verdict from this outcome.")] = "resolved"
     tasks: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Say how many tasks the benchmark has, for a leaderboard's results.json."),

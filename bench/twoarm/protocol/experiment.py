@@ -28,6 +28,7 @@ from twoarm.protocol.schema import ArmSettings, LayerChoice, Protocol, StepSetti
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import Platform
+from twoarm.scoring.outcomes import OUTCOMES
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task, TaskStore, Validation
@@ -269,11 +270,12 @@ def _load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
 
 def _check_measurable(protocol: Protocol, arm: Arm) -> None:
     unpriced = {*(step.model for step in arm.steps), *protocol.other_models} - protocol.prices.keys()
-    need = "`primary: cost` cannot be measured" if protocol.primary == "cost" else "`limits.spend` cannot be kept"
-    if (protocol.limits.spend or protocol.primary == "cost") and arm.runner.api and unpriced:
+    needs, unmeasurable = OUTCOMES[protocol.primary].needs, f"`primary: {protocol.primary}` cannot be measured"
+    need = unmeasurable if "prices" in needs else "`limits.spend` cannot be kept"
+    if (protocol.limits.spend or "prices" in needs) and arm.runner.api and unpriced:
         raise BadInput(
             f"{need} unless the arm `{arm.name}` names its `model`, and `prices` lists it and "
             "any `other_models`, such as `prices: {MODEL: {input: 3, cached: 0.3, output: 15}}`."
         )
-    if protocol.primary in ("tokens", "cost") and not arm.runner.api:
-        raise BadInput(f"`primary: {protocol.primary}` cannot be measured: the runner of `{arm.name}` has no `api`.")
+    if "api" in needs and not arm.runner.api:
+        raise BadInput(f"{unmeasurable}: the runner of `{arm.name}` has no `api`.")

@@ -17,7 +17,7 @@ from twoarm.core.text import counted
 from twoarm.protocol.power import Power
 from twoarm.protocol.schema import LayerKind, Limits
 from twoarm.sandbox.interface import Platform
-from twoarm.scoring.outcomes import Outcome
+from twoarm.scoring.outcomes import OutcomeName
 from twoarm.stats.sequential import SequentialDesign
 
 TreeSeals = Mapping[str, Mapping[str, str]]  # of the trees that trials start from, by task and then arm
@@ -189,7 +189,7 @@ class Lock(Record):
     seed: int
     alpha: float
     margin: float | None
-    primary: Outcome
+    primary: OutcomeName
     sequential: SequentialDesign | None
     power: Power
     aa: bool

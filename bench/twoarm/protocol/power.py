@@ -6,7 +6,7 @@ from twoarm.core.errors import BadInput
 from twoarm.core.storage import Record
 from twoarm.core.text import counted
 from twoarm.protocol.schema import Plan, Protocol, check_sequential
-from twoarm.scoring.outcomes import RATE_OUTCOMES, Outcome
+from twoarm.scoring.outcomes import OUTCOMES, OutcomeName, Rate
 from twoarm.stats.sequential import MAX_TASKS, SequentialDesign, sequential_design
 
 _DIGITS = 6  # so that a lock has the same bytes on every machine
@@ -35,7 +35,7 @@ class Design:
     repeats: int = 1
     alpha: float = 0.05
     margin: float | None = None
-    primary: Outcome = "resolved"
+    primary: OutcomeName = "resolved"
     is_sequential: bool = False
     plan: Plan = field(default_factory=Plan)
 
@@ -73,7 +73,7 @@ class Design:
         plan, tasks, comparisons = self.plan, min(self.tasks, exact.MAX_TASKS), self.arms - 1
         # Even if every task favours one arm, p is no smaller than this.
         can_ever = 0.5 ** (tasks - 1) <= self.alpha / comparisons
-        if self.primary not in RATE_OUTCOMES:
+        if not isinstance(OUTCOMES[self.primary], Rate):
             return Power(**plan_inputs(plan), can_answer=None if can_ever else False)
         terms = (plan.discordance, self.alpha, comparisons)
         chance = sequential.power if sequential else exact.power(tasks, plan.effect, *terms)

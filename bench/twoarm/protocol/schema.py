@@ -13,7 +13,7 @@ from twoarm.core.settings_file import Bytes, Count, FormatVersion, Seconds, Sett
 from twoarm.layer.parts import EVERYTHING, Part, Parts
 from twoarm.protocol.prompt import PLACEHOLDER, PREVIOUS
 from twoarm.sandbox.interface import DISK, Resources
-from twoarm.scoring.outcomes import Outcome
+from twoarm.scoring.outcomes import OutcomeName
 from twoarm.study.study import NAME
 from twoarm.toolchains.settings import Script
 
@@ -195,7 +195,7 @@ class Plan(Settings):
         return self
 
 
-def check_sequential(arms: int, repeats: int, primary: Outcome, margin: float | None) -> None:
+def check_sequential(arms: int, repeats: int, primary: OutcomeName, margin: float | None) -> None:
     if (arms, repeats, primary) != (2, 1, "resolved"):
         raise ValueError("A sequential design needs two arms, one repeat, and `resolved` as its primary outcome")
     if margin is not None:
@@ -238,7 +238,7 @@ class Protocol(Settings):
     margin: float | None = Field(None, gt=0, lt=1)
     """The largest difference that you would call unimportant, such as `0.1` for ten points. Without it, the report
     cannot show equivalence or non-inferiority."""
-    primary: Outcome = "resolved"
+    primary: OutcomeName = "resolved"
     """The outcome that the verdict is on. `tokens` needs a runner with an `api`, and `cost` also needs `prices`."""
     sequential: bool = False
     """Lets the run stop early. It needs two arms, one repeat, `primary: resolved` and no `margin`."""

@@ -5,16 +5,8 @@ import jinja2
 from twoarm.core.text import counted, markdown_text
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.power import power_sentences
-from twoarm.scoring.outcomes import RATE_OUTCOMES, Outcome
+from twoarm.scoring.outcomes import OUTCOMES, Rate
 
-_OUTCOMES: dict[Outcome, str] = {
-    "resolved": "whether the agent's patch passes the task's hidden tests",
-    "false_fixed": "whether the agent says that it fixed the bug while the hidden tests fail",
-    "tokens": "the tokens that a trial uses",
-    "cost": "what a trial costs",
-    "time": "the agent's time",
-    "patch_lines": "the lines that the agent's patch adds and deletes",
-}
 _LAYERS = {"keep": "the task's own", "remove": "none", "from": "from a pinned revision", "dir": "from a folder"}
 
 _PAGES = jinja2.Environment(
@@ -32,8 +24,8 @@ def registration(name: str, lock: Lock, lock_sha256: str) -> bytes:
         name=name,
         lock=lock,
         sha256=lock_sha256,
-        outcome=_OUTCOMES[lock.primary],
-        is_rate=lock.primary in RATE_OUTCOMES,
+        outcome=OUTCOMES[lock.primary].definition,
+        is_rate=isinstance(OUTCOMES[lock.primary], Rate),
         layers=_LAYERS,
         left_out=sorted(lock.checks.left_out.values()),
         power=power_sentences(lock.power, len(lock.tasks), lock.repeats, lock.margin),

@@ -1,29 +1,31 @@
 """`twoarm analyze`: the same analysis and pages, for results that no protocol registered."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from twoarm.core.errors import BadInput
 from twoarm.core.storage import parse_json, sha256
-from twoarm.report.inputs.results import full_table, listed, read_bytes
+from twoarm.report.inputs.results import Results, full_table, listed, read_bytes
 from twoarm.report.inputs.sheet import read_sheet
 from twoarm.report.inputs.swebench import arm_names, read_swebench
-from twoarm.report.numbers.arms import AMOUNT_COLUMNS, Analysis, analyse, arm_summary
+from twoarm.report.numbers.arms import Analysis, arm_summary, compare_arms
 from twoarm.report.pages.content import table_content
 from twoarm.report.pages.grid import Details
 from twoarm.report.pages.parts import Content
 from twoarm.report.pages.render import render
-from twoarm.scoring.outcomes import Outcome
+from twoarm.scoring.outcomes import OUTCOMES, Outcome, OutcomeName
 from twoarm.stats.criteria import Criteria
 
 
 @dataclass(frozen=True)
-class Analysed:
+class ExploratoryReport:
+    """What `analyze` found. Its pages are drawn only if it is saved."""
+
     paths: Sequence[Path]
     summary: Analysis
     content: Content
@@ -42,38 +44,51 @@ class Analysed:
         report.save(folder)
 
 
-def analyze(paths: Sequence[Path], criteria: Criteria, primary: Outcome, benchmark_size: int | None) -> Analysed:
+def analyze(
+    paths: Sequence[Path], criteria: Criteria, primary: OutcomeName, benchmark_size: int | None
+) -> ExploratoryReport:
+    """Compares the arms in one CSV file, or in a SWE-bench result file for each arm."""
     for name, value in (("--margin", criteria.margin), ("--alpha", criteria.alpha)):
         if value is not None and not 1e-6 <= value < 1:
             raise BadInput(f"{name} takes a fraction between 0 and 1, such as 0.05 for 5 in 100, not {value:g}.")
-    contents = {path: read_bytes(path) for path in paths}
-    if len(paths) > 1:
-        arms = arm_names(paths)
-        results = read_swebench(contents, arms, benchmark_size)
-        by_path = {path.resolve(): arm for path, arm in zip(paths, arms, strict=True)}
-        if criteria.control not in arms:
-            criteria = Criteria(
-                by_path.get(Path(criteria.control).resolve(), criteria.control), criteria.alpha, criteria.margin
-            )
-    elif benchmark_size or contents[paths[0]].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
-        raise BadInput("SWE-bench results take a JSON file for each arm, and --tasks is only for them.")
-    else:
-        results = read_sheet(paths[0], contents[paths[0]])
+    outcome, contents = OUTCOMES[primary], {path: read_bytes(path) for path in paths}
+    results = _read_results(paths, contents, outcome, benchmark_size)
+    criteria = replace(criteria, control=_arm_named(criteria.control, paths))
     trials, warnings = full_table(results)
     by_arm = {str(name): rows for name, rows in trials.groupby("arm")}
     if criteria.control not in by_arm:
         raise BadInput(f"No arm is named `{criteria.control}`. The arms are: {listed(list(by_arm))}.")
-    column = AMOUNT_COLUMNS.get(primary, "claim" if primary == "false_fixed" else "resolved")
-    if not trials[column].count():
-        raise BadInput(f"The results have no values for `{column}`, so there is nothing to compare.")
-    summaries = {
-        name: arm_summary(rows, len(rows), bool(rows["scripted"].any()), False) for name, rows in by_arm.items()
+    if not outcome.is_measured(trials):
+        raise BadInput(f"The results have no values for `{outcome.columns[0]}`, so there is nothing to compare.")
+    arms = {
+        name: arm_summary(rows, outcome, planned=len(rows), is_scripted=bool(rows["scripted"].any()), has_api=False)
+        for name, rows in by_arm.items()
     }
-    summary = analyse(trials, summaries, trials["task"].nunique(), trials["repeat"].nunique(), criteria, primary)
+    tasks, repeats = trials["task"].nunique(), trials["repeat"].nunique()
+    summary = compare_arms(trials, arms, criteria, outcome, tasks=tasks, repeats=repeats)
     sources = [("Source", f"{path.name}, with SHA-256 {sha256(content)}") for path, content in contents.items()]
     sources += [("How it was read", note) for note in results.notes]
     name = paths[0].name if len(paths) == 1 else "SWE-bench results"
-    return Analysed(paths, summary, table_content(name, summary, warnings, sources), trials)
+    return ExploratoryReport(paths, summary, table_content(name, summary, warnings, sources), trials)
+
+
+def _read_results(
+    paths: Sequence[Path], contents: Mapping[Path, bytes], primary: Outcome, benchmark_size: int | None
+) -> Results:
+    if len(paths) > 1:
+        return read_swebench(contents, arm_names(paths), benchmark_size)
+    (path,) = paths
+    if benchmark_size or contents[path].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        raise BadInput("SWE-bench results take a JSON file for each arm, and --tasks is only for them.")
+    return read_sheet(path, contents[path], primary.columns)
+
+
+def _arm_named(name: str, paths: Sequence[Path]) -> str:
+    """The arm that `--control` means. Where each arm has a file, it may give the file's path."""
+    if len(paths) == 1 or name in (arms := arm_names(paths)):
+        return name
+    by_path = {path.resolve(): arm for path, arm in zip(paths, arms, strict=True)}
+    return by_path.get(Path(name).resolve(), name)
 
 
 def _is_ours(folder: Path, targets: set[Path]) -> bool:

@@ -54,22 +54,22 @@ class _Paired:
         return max(sign_flip_p(self.worst.tolist()), sign_flip_p(self.best.tolist()))
 
 
-def compare(trials: pd.DataFrame, criteria: Criteria) -> tuple[Comparison, ...]:
-    """`trials` has a row for every task, arm and repeat, with `resolved` as 1, 0 or missing."""
-    return _compare(_pairs(trials, trials["resolved"], criteria.control), criteria, sign=1)
-
-
-def compare_false_fixed(
-    trials: pd.DataFrame, criteria: Criteria, where_both_failed: bool = False
+def compare_rates(
+    trials: pd.DataFrame,
+    answers: "pd.Series[bool]",
+    criteria: Criteria,
+    *,
+    better: Literal["more", "less"],
+    where_both_failed: bool = False,
 ) -> tuple[Comparison, ...]:
-    """Over all tasks this asks how often a user is misled, which also falls when an arm resolves more.
-    Where neither arm resolved any repeat, it asks about candour alone."""
-    is_sound = (trials["resolved"] == 1) | (trials["claim"] != "fixed")
-    pairs = _pairs(trials, is_sound.astype("Int64").mask(trials["resolved"].isna()), criteria.control)
+    """Each arm against the control. `trials` has a row for every task, arm and repeat, and `answers` a yes, a no or
+    a missing value for each row. `where_both_failed` keeps to the tasks that neither arm resolved in any repeat."""
+    yes = answers.astype("Int64")
+    pairs = _pairs(trials, yes if better == "more" else 1 - yes, criteria.control)
     if where_both_failed:
         failed = trials.groupby(["task", "arm"])["resolved"].sum().astype(int).unstack() == 0
         pairs = {arm: paired.only(failed[arm] & failed[criteria.control]) for arm, paired in pairs.items()}
-    return _compare(pairs, criteria, sign=-1)
+    return _compare(pairs, criteria, sign=1 if better == "more" else -1)
 
 
 def _pairs(trials: pd.DataFrame, is_good: "pd.Series[int]", control: str) -> dict[str, _Paired]:

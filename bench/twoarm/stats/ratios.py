@@ -122,9 +122,10 @@ class _Savings:
 
 
 def compare_amounts(
-    trials: pd.DataFrame, amounts: "pd.Series[float]", is_count: bool, criteria: Criteria
+    trials: pd.DataFrame, amounts: "pd.Series[float]", criteria: Criteria, *, is_count: bool
 ) -> tuple[Ratio, ...]:
-    """`amounts` has one for each row of `trials`, failed trials included, and NaN where it is unknown."""
+    """Each arm against the control. `amounts` has a value for each row of `trials`, missing where it is unknown."""
+    amounts = amounts.astype(float)
     cells = [trials["task"], trials["arm"]]
     is_known = amounts.notna().groupby(cells).all().unstack()
     logs = _logs(amounts, is_count).groupby(cells).mean().unstack().where(is_known)

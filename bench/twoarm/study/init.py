@@ -17,6 +17,7 @@ from twoarm.layer.paths import DEFAULT_PATTERNS, find_layer
 from twoarm.repository.git import as_user, open_repository
 from twoarm.repository.patterns import PathSet
 from twoarm.sandbox.choice import Choice
+from twoarm.scoring.outcomes import OUTCOMES
 from twoarm.study.study import FOLDERS, SALT_FILE, SETTINGS_FILE, Study
 from twoarm.toolchains.detection import detect
 from twoarm.toolchains.test_files import is_inside
@@ -87,6 +88,7 @@ def create_study(root: Path, source: str, choices: Choices) -> Created:
             model=_quoted(choices.model) if choices.model else "null",
             layer=f"{{from: {_quoted(choices.layer_from or 'HEAD')}}}" if layer else "{dir: layer}",
             layer_advice=advice,
+            other_outcomes=", ".join(name for name in OUTCOMES if name != "resolved"),
         ),
     }
     written = [target for target in texts if not target.exists()]

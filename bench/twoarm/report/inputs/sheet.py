@@ -4,8 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar, get_args
@@ -13,40 +12,53 @@ from typing import TypeVar, get_args
 from twoarm.core.errors import BadInput
 from twoarm.core.text import counted
 from twoarm.report.inputs.results import MAX_TRIALS, Result, Results, listed
+from twoarm.report.numbers.trials import COLUMNS
 from twoarm.trials.events import Stop
 
 _REQUIRED = ("task", "arm", "resolved")
 _TOKEN_PARTS = ("input_tokens", "cached_tokens", "output_tokens")
+_ALWAYS_READ = (
+    *("task", "arm", "repeat", "resolved", "out_of_scope", "scripted", "analysed", "claim", "stop"),
+    *("tokens", *_TOKEN_PARTS, "patch_lines", "cost", "agent_seconds"),
+)
 _MOST_TITLE_LINES = 50
+_UNKNOWN = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "-", "\N{EN DASH}", "\N{EM DASH}"}
+# A spreadsheet saves TRUE and FALSE in its own language.
+_YES = "1 true yes y t pass passed resolved wahr vrai verdadero verdadeiro vero waar"
+_NO = "0 false no n f fail failed unresolved not_resolved falsch faux falso onwaar"
+_TRUTHS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+_CLAIMS = {"fixed": "fixed", "not_fixed": "not_fixed", "none": "none"}
+_LARGEST = 1e15
+
+_Value = TypeVar("_Value")
 _Row = tuple[int, list[str]]  # with its line's number
 csv.field_size_limit(2**31 - 1)  # a column that is not read may hold whole patches
 
 
-def read_sheet(path: Path, content: bytes) -> Results:
+class BadCell(ValueError):
+    """A cell that cannot be read, with its place in the column."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+
+def read_sheet(path: Path, content: bytes, further_columns: Sequence[str]) -> Results:
+    """The trials in a CSV file. Only the columns that are needed are read, since the rest may hold anything."""
     # Bytes that are not UTF-8 stay distinct, so names in an older encoding still pair up.
     text = content.decode("utf-8-sig", errors="backslashreplace")
     if "\0" in text:
         raise BadInput(f"{path} is not UTF-8 text. In a spreadsheet, save it as CSV UTF-8.")
     delimiter, header, rows = _table(path, text)
     lines = [line for line, _ in rows]
-    numbers = partial(amounts, has_decimal_point=delimiter == ",")
-    readers: dict[str, Callable[[Sequence[str]], Sequence[object]]] = {
-        **dict.fromkeys(["task", "arm"], _names),
-        "repeat": lambda column: [word(cell) for cell in column],
-        **dict.fromkeys(["resolved", "out_of_scope", "scripted", "analysed"], truths),
-        "claim": claims,
-        "stop": stops,
-        **dict.fromkeys(["tokens", *_TOKEN_PARTS, "patch_lines"], partial(numbers, is_count=True)),
-        **dict.fromkeys(["cost", "agent_seconds"], partial(numbers, is_count=False)),
-    }
     columns = {}
-    for name in (name for name in readers if name in header):
+    for name in (name for name in dict.fromkeys([*_ALWAYS_READ, *further_columns]) if name in header):
         if header.count(name) > 1:
             raise BadInput(f"{path} has two columns named `{name}`. Rename one.")
         index = header.index(name)
         column = [row[index] for _, row in rows]
         try:
-            columns[name] = readers[name](column)
+            columns[name] = _read_column(name, column, has_decimal_point=delimiter == ",")
         except BadCell as error:
             found = f" (found {column[error.index][:60]!r})"
             raise BadInput(f"{path}, line {lines[error.index]}: `{name}`: {error}{found}.") from error
@@ -55,19 +67,32 @@ def read_sheet(path: Path, content: bytes) -> Results:
     if not kept:
         raise BadInput(f"{path} has 0 for `analysed` in every row, so there is nothing to compare.")
     left_out = len(trials) - len(kept)
-    notes = [f"Left out: {counted(left_out, 'trial')} with 0 for `analysed`."] * bool(left_out)
+    notes = [f"Left out: {counted(left_out, 'trial')} with 0 for `analysed`."] if left_out else []
     return Results(_results(path, kept), notes)
 
 
+def _read_column(name: str, cells: Sequence[str], has_decimal_point: bool) -> Sequence[object]:
+    match name, COLUMNS[name]:
+        case "task" | "arm", _:
+            return _names(cells)
+        case "repeat", _:
+            return [_word(cell) for cell in cells]
+        case "claim", _:
+            return _looked_up(cells, _CLAIMS, "fixed, not_fixed or none, or nothing if it is unknown")
+        case "stop", _:  # other programs use this name too, so their values are unknown and not wrong
+            return [each if each in get_args(Stop) else None for each in map(_word, cells)]
+        case _, "yes_no":
+            return _looked_up(cells, _TRUTHS, "1 or 0, TRUE or FALSE, or nothing if it is unknown")
+        case _, "count" | "real" as kind:
+            return amounts(cells, kind == "count", has_decimal_point)
+    return cells
+
+
 def _table(path: Path, text: str) -> tuple[str, list[str], list[_Row]]:
-    """The header is the first line that names the required columns, which also shows the delimiter."""
+    """The delimiter, the header and the rows. The header is the first line that names the required columns."""
     start = list(islice(io.StringIO(text, newline=None), _MOST_TITLE_LINES))
     headers = [
-        (
-            number,
-            delimiter,
-            [word(_tidy(cell)) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])],
-        )
+        (number, delimiter, _column_names(line, delimiter))
         for number, line in enumerate(start)
         for delimiter in ",;\t|"
     ]
@@ -83,6 +108,11 @@ def _table(path: Path, text: str) -> tuple[str, list[str], list[_Row]]:
     if not 0 < len(rows) <= MAX_TRIALS:
         raise BadInput(f"{path} must have from 1 to {MAX_TRIALS:,} rows under its header.")
     return delimiter, header, rows
+
+
+def _column_names(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return [_word(_tidy(cell)) for cell in cells]
 
 
 def _rows(path: Path, text: str, skipped: int, delimiter: str, header: list[str]) -> Iterator[_Row]:
@@ -137,42 +167,13 @@ def _results(path: Path, trials: Mapping[int, dict[str, object]]) -> list[Result
     return [results[key][1] for key in sorted(results, key=lambda key: (len(key[2]), key))]
 
 
-_Value = TypeVar("_Value")
-_UNKNOWN = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "-", "\N{EN DASH}", "\N{EM DASH}"}
-# A spreadsheet saves TRUE and FALSE in its own language.
-_YES = "1 true yes y t pass passed resolved wahr vrai verdadero verdadeiro vero waar"
-_NO = "0 false no n f fail failed unresolved not_resolved falsch faux falso onwaar"
-_TRUTHS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
-_CLAIMS = {"fixed": "fixed", "not_fixed": "not_fixed", "none": "none"}
-_LARGEST = 1e15
-
-
-class BadCell(ValueError):
-    def __init__(self, index: int, problem: str) -> None:
-        super().__init__(problem)
-        self.index = index
-
-
-def word(text: str) -> str:
+def _word(text: str) -> str:
     """One spelling for `Not fixed` and `not-fixed`, or for `1`, `1.0` and `1,00`."""
     return re.sub(r"(?<=\w)[\s-]+(?=\w)", "_", re.sub(r"^(\d+)[.,]0{1,2}$|^([01])\.0+$", r"\1\2", text)).casefold()
 
 
-def truths(cells: Sequence[str]) -> list[bool | None]:
-    return _looked_up(cells, _TRUTHS, "1 or 0, TRUE or FALSE, or nothing if it is unknown")
-
-
-def claims(cells: Sequence[str]) -> list[str | None]:
-    return _looked_up(cells, _CLAIMS, "fixed, not_fixed or none, or nothing if it is unknown")
-
-
-def stops(cells: Sequence[str]) -> list[str | None]:
-    """Other programs use this column's name too, so their values are unknown and not wrong."""
-    return [each if each in get_args(Stop) else None for each in map(word, cells)]
-
-
 def _looked_up(cells: Sequence[str], meanings: Mapping[str, _Value], expected: str) -> list[_Value | None]:
-    words = [word(cell) for cell in cells]
+    words = [_word(cell) for cell in cells]
     for index, each in enumerate(words):
         if each not in meanings and each not in _UNKNOWN:
             raise BadCell(index, f"expected {expected}")
@@ -180,7 +181,10 @@ def _looked_up(cells: Sequence[str], meanings: Mapping[str, _Value], expected: s
 
 
 def amounts(cells: Sequence[str], is_count: bool, has_decimal_point: bool) -> list[float | None]:
-    """The whole column must fit one decimal mark. If it fits both, `has_decimal_point` settles only a point."""
+    """The numbers in a column, all of which must fit one decimal mark.
+
+    If they fit both, `has_decimal_point` settles only a point.
+    """
     readings, failures = [], []
     for mark, group in ((".", ","), (",", ".")):
         try:
@@ -208,6 +212,7 @@ def _numbers(cells: Sequence[str], is_count: bool, mark: str, group: str) -> lis
             continue
         value = float(re.sub(groups, "", text).replace(mark, ".")) if form.fullmatch(text) else -1.0
         if not 0 <= value <= _LARGEST or (is_count and not value.is_integer()):
-            raise BadCell(index, f"expected a {'whole ' * is_count}number from 0 to 1e15, written like the others")
+            kind = "whole number" if is_count else "number"
+            raise BadCell(index, f"expected a {kind} from 0 to 1e15, written like the others")
         values.append(int(value) if is_count else value)
     return values

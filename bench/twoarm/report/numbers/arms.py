@@ -1,20 +1,35 @@
-"""What happened in each arm, and every comparison that a table of trials allows, registered or not."""
+"""What happened in each arm, and how each compares with the control. Any table of trials will do, registered or not."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import not_
 from typing import Literal
 
 import pandas as pd
+from pydantic import Field
 
 from twoarm.core.storage import Record
-from twoarm.scoring.outcomes import Outcome
+from twoarm.scoring.outcomes import OUTCOMES, Amount, Outcome, OutcomeName, Rate
 from twoarm.stats.criteria import Criteria, Direction, MarginVerdict
-from twoarm.stats.rates import Comparison, compare, compare_false_fixed
+from twoarm.stats.rates import Comparison, compare_rates
 from twoarm.stats.ratios import Ratio, compare_amounts
+
+# Reported whether or not they are registered. Never add to them: earlier summaries would lack the new one, and so
+# would no longer verify.
+STANDARD_OUTCOMES = ("resolved", "false_fixed", "tokens", "cost", "time", "patch_lines")
+
+
+class Share(Record):
+    """How often a yes-or-no outcome was yes, among the trials in which it is known."""
+
+    count: int
+    total: int
 
 
 class ModelSummary(Record):
+    """An arm's use of the model, as the gateway measured it."""
+
     trials: int  # in which the agent ran
     median_input_tokens: float | None
     median_cached_tokens: float | None
@@ -32,6 +47,8 @@ class ModelSummary(Record):
 
 
 class ArmSummary(Record):
+    """An arm's counts and medians."""
+
     scripted: bool
     trials: int
     resolved: int
@@ -49,18 +66,131 @@ class ArmSummary(Record):
     stops: Mapping[str, int]
     flags: Mapping[str, int]  # how many trials have each
     model: ModelSummary | None  # None for a runner with no API
+    rates: Mapping[str, Share] = Field({}, exclude_if=not_)  # of registered outcomes that are not standard
+
+    def share(self, rate: str) -> Share:
+        """How often the yes-or-no outcome with this name was yes."""
+        with_result_and_claim = sum(sum(by_claim.values()) for by_claim in self.claims.values())
+        standard = {
+            "resolved": Share(count=self.resolved, total=self.resolved + self.unresolved),
+            "false_fixed": Share(count=self.false_fixed or 0, total=with_result_and_claim),
+        }
+        return {**standard, **self.rates}[rate]
+
+
+class ArmVerdict(Record):
+    """What is shown of an arm on the primary outcome."""
+
+    arm: str
+    direction: Direction
+    margin: MarginVerdict | None
+
+
+class Analysis(Record):
+    """summary.json for a bare table. A registered study's has more."""
+
+    format: Literal[1] = 1
+    protocol_sha256: str | None = None
+    exploratory: bool = True
+    scripted: bool
+    control: str
+    alpha: float
+    level: float  # of each adjusted interval: alpha, or a sequential look's level, shared among the arms
+    registered_margin: float | None  # it applies to the primary outcome alone
+    primary: OutcomeName
+    tasks: int
+    repeats: int
+    pending: int
+    arms: Mapping[str, ArmSummary]
+    verdicts: tuple[ArmVerdict, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()  # of resolve rate, whichever outcome is primary
+    false_fixed: tuple[Comparison, ...] = ()
+    false_fixed_where_both_failed: tuple[Comparison, ...] = ()
+    rates: Mapping[str, tuple[Comparison, ...]] = Field({}, exclude_if=not_)  # the other yes-or-no outcomes
+    ratios: Mapping[str, tuple[Ratio, ...]] = {}
+
+    def outcome(self, name: str) -> Rate | Amount:
+        """The outcome that a name in this summary stands for."""
+        return OUTCOMES[name]
 
     @property
-    def claims_checked(self) -> int:
-        """The trials of which `false_fixed` is a part: both their result and their claim are known."""
-        return sum(sum(by_claim.values()) for by_claim in self.claims.values())
+    def amounts(self) -> dict[Amount, tuple[Ratio, ...]]:
+        """`ratios`, by outcome and not by name."""
+        return {each: self.ratios[each.name] for each in map(self.outcome, self.ratios) if isinstance(each, Amount)}
+
+    def comparisons_of(self, name: str) -> tuple[Comparison, ...] | tuple[Ratio, ...]:
+        """Each arm against the control, on one outcome. There are none if it was not analysed."""
+        if name in self.ratios:
+            return self.ratios[name]
+        return {"resolved": self.comparisons, "false_fixed": self.false_fixed, **self.rates}.get(name, ())
+
+    def role(self, name: str) -> Literal["exploratory", "primary", "secondary"]:
+        if self.exploratory:
+            return "exploratory"
+        return "primary" if name == self.primary else "secondary"
 
 
-def arm_summary(trials: pd.DataFrame, planned: int, is_scripted: bool, has_api: bool) -> ArmSummary:
+def compare_arms(
+    trials: pd.DataFrame,
+    arms: Mapping[str, ArmSummary],
+    criteria: Criteria,
+    primary: Rate | Amount,
+    *,
+    tasks: int,
+    repeats: int,
+) -> Analysis:
+    """Each arm against the control, on every outcome that is reported. `tasks` and `repeats` are as planned."""
+    pending, without_margin = sum(arm.pending for arm in arms.values()), replace(criteria, margin=None)
+    rates: dict[str, tuple[Comparison, ...]] = {}
+    ratios: dict[str, tuple[Ratio, ...]] = {}
+    candour: tuple[Comparison, ...] = ()
+    # Looking at a test part-way, and stopping when it pleases, would void its error rate.
+    for outcome in () if pending else _reported(trials, primary):
+        values, its_criteria = outcome.values(trials), criteria if outcome == primary else without_margin
+        if isinstance(outcome, Amount):
+            ratios[outcome.name] = compare_amounts(trials, values, its_criteria, is_count=outcome.unit == "count")
+        else:
+            rates[outcome.name] = compare_rates(trials, values, its_criteria, better=outcome.better)
+        if outcome.name == "false_fixed":
+            # Over all tasks it also falls when an arm resolves more. This view asks about candour alone.
+            candour = compare_rates(trials, values, without_margin, better="less", where_both_failed=True)
+    on_primary = rates.get(primary.name) or ratios.get(primary.name, ())
+    return Analysis(
+        scripted=any(arm.scripted for arm in arms.values()),
+        control=criteria.control,
+        alpha=criteria.alpha,
+        level=criteria.level / (len(arms) - 1),
+        registered_margin=criteria.margin,
+        primary=primary.name,
+        tasks=tasks,
+        repeats=repeats,
+        pending=pending,
+        arms={name: arms[name] for name in sorted(arms, key=lambda name: (name == criteria.control, name))},
+        verdicts=tuple(ArmVerdict(arm=each.arm, direction=each.direction, margin=each.margin) for each in on_primary),
+        comparisons=rates.get("resolved", ()),
+        false_fixed=rates.get("false_fixed", ()),
+        false_fixed_where_both_failed=candour,
+        rates={name: found for name, found in rates.items() if name not in STANDARD_OUTCOMES},
+        ratios=ratios,
+    )
+
+
+def _reported(trials: pd.DataFrame, primary: Rate | Amount) -> list[Rate | Amount]:
+    """The resolve rate, the primary outcome, and whichever other standard ones were measured."""
+    standard = (OUTCOMES[name] for name in STANDARD_OUTCOMES)
+    shown = [each for each in standard if each.name in ("resolved", primary.name) or each.is_measured(trials)]
+    return shown if primary in shown else [*shown, primary]
+
+
+def arm_summary(
+    trials: pd.DataFrame, primary: Outcome, *, planned: int, is_scripted: bool, has_api: bool
+) -> ArmSummary:
+    """The counts and medians of one arm's settled trials, out of `planned`."""
     unresolved = trials[trials["resolved"] == 0]
     by_result = {"resolved": trials[trials["resolved"] == 1], "unresolved": unresolved}
     claims = trials[~trials["stop"].isin(["infrastructure"])]["claim"]
     has_claims = trials.empty or bool(trials["claim"].count())
+    is_further_rate = isinstance(primary, Rate) and primary.name not in STANDARD_OUTCOMES
     return ArmSummary(
         scripted=is_scripted,
         trials=len(trials),
@@ -68,7 +198,7 @@ def arm_summary(trials: pd.DataFrame, planned: int, is_scripted: bool, has_api: 
         unresolved=len(unresolved),
         missing=int(trials["resolved"].isna().sum()),
         pending=planned - len(trials),
-        false_fixed=int((unresolved["claim"] == "fixed").sum()) if has_claims else None,
+        false_fixed=int(OUTCOMES["false_fixed"].values(trials).sum()) if has_claims else None,
         claims={result: Counter(sorted(rows["claim"].dropna())) for result, rows in by_result.items()},
         no_claim=int((claims == "none").sum()),
         with_claim=int(claims.count()),
@@ -79,7 +209,12 @@ def arm_summary(trials: pd.DataFrame, planned: int, is_scripted: bool, has_api: 
         stops=Counter(trials["stop"].dropna()),
         flags=Counter(flag for flags in trials["flags"].dropna() for flag in flags.split(";") if flag),
         model=_model_summary(trials[trials["model_calls"].notna()]) if has_api else None,
+        rates={primary.name: _share(primary.values(trials))} if is_further_rate else {},
     )
+
+
+def _share(answers: "pd.Series[bool]") -> Share:
+    return Share(count=int(answers.sum()), total=int(answers.count()))
 
 
 def _model_summary(ran: pd.DataFrame) -> ModelSummary:
@@ -102,95 +237,3 @@ def _model_summary(ran: pd.DataFrame) -> ModelSummary:
 
 def _median(values: "pd.Series[float]") -> float | None:
     return round(float(values.median()), 4) if values.count() else None
-
-
-AMOUNT_COLUMNS: dict[Outcome, str] = {
-    "tokens": "tokens",
-    "cost": "cost",
-    "time": "agent_seconds",
-    "patch_lines": "patch_lines",
-}
-
-
-class ArmVerdict(Record):
-    """On the primary outcome."""
-
-    arm: str
-    direction: Direction
-    margin: MarginVerdict | None
-
-
-class Analysis(Record):
-    """summary.json for a bare table. A registered study's has more."""
-
-    format: Literal[1] = 1
-    protocol_sha256: str | None = None
-    exploratory: bool = True
-    scripted: bool
-    control: str
-    alpha: float
-    level: float  # of each adjusted interval: alpha, or a sequential look's level, shared among the arms
-    registered_margin: float | None  # it applies to the primary outcome alone
-    primary: Outcome
-    tasks: int
-    repeats: int
-    pending: int
-    arms: Mapping[str, ArmSummary]
-    verdicts: tuple[ArmVerdict, ...] = ()
-    comparisons: tuple[Comparison, ...] = ()  # of resolve rate, whichever outcome is primary
-    false_fixed: tuple[Comparison, ...] = ()
-    false_fixed_where_both_failed: tuple[Comparison, ...] = ()
-    ratios: Mapping[Outcome, tuple[Ratio, ...]] = {}
-
-    def of(self, outcome: Outcome) -> tuple[Comparison, ...] | tuple[Ratio, ...]:
-        if outcome in AMOUNT_COLUMNS:
-            return self.ratios.get(outcome, ())
-        return self.comparisons if outcome == "resolved" else self.false_fixed
-
-    def role(self, outcome: Outcome) -> str:
-        return "exploratory" if self.exploratory else "primary" if outcome == self.primary else "secondary"
-
-
-def analyse(
-    trials: pd.DataFrame,
-    arms: Mapping[str, ArmSummary],
-    tasks: int,
-    repeats: int,
-    criteria: Criteria,
-    primary: Outcome,
-) -> Analysis:
-    progress = Analysis(
-        scripted=any(arm.scripted for arm in arms.values()),
-        control=criteria.control,
-        alpha=criteria.alpha,
-        level=criteria.level / (len(arms) - 1),
-        registered_margin=criteria.margin,
-        primary=primary,
-        tasks=tasks,
-        repeats=repeats,
-        pending=sum(arm.pending for arm in arms.values()),
-        arms={name: arms[name] for name in sorted(arms, key=lambda name: (name == criteria.control, name))},
-    )
-    if progress.pending:
-        # Looking at a test part-way, and stopping when it pleases, would void its error rate.
-        return progress
-
-    def criteria_for(outcome: Outcome | None) -> Criteria:
-        return criteria if outcome == primary else replace(criteria, margin=None)
-
-    found: dict[str, object] = {
-        "comparisons": compare(trials, criteria_for("resolved")),
-        "ratios": {
-            outcome: compare_amounts(
-                trials, trials[column].astype(float), outcome in ("tokens", "patch_lines"), criteria_for(outcome)
-            )
-            for outcome, column in AMOUNT_COLUMNS.items()
-            if outcome == primary or trials[column].count()
-        },
-    }
-    if primary == "false_fixed" or trials["claim"].count():
-        found["false_fixed"] = compare_false_fixed(trials, criteria_for("false_fixed"))
-        found["false_fixed_where_both_failed"] = compare_false_fixed(trials, criteria_for(None), where_both_failed=True)
-    analysis = progress.model_copy(update=found)
-    verdicts = (ArmVerdict(arm=each.arm, direction=each.direction, margin=each.margin) for each in analysis.of(primary))
-    return analysis.model_copy(update={"verdicts": tuple(verdicts)})

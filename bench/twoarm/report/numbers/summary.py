@@ -10,10 +10,11 @@ import pandas as pd
 from twoarm.core.storage import Added, Record
 from twoarm.protocol.lock import Amendment, EarlierRun, Lock, Pilot
 from twoarm.protocol.power import Power
-from twoarm.report.numbers.arms import Analysis, analyse, arm_summary
+from twoarm.report.numbers.arms import Analysis, arm_summary, compare_arms
 from twoarm.report.numbers.trials import trial_table
+from twoarm.scoring.outcomes import OUTCOMES
 from twoarm.stats.criteria import Criteria
-from twoarm.stats.rates import Comparison, compare
+from twoarm.stats.rates import Comparison, compare_rates
 from twoarm.stats.sequential import LookDecision
 from twoarm.trials.events import AgentStopped
 from twoarm.trials.ledger import Ledger
@@ -72,12 +73,16 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
     required, settled = required_trials(lock, ledger), trial_table(lock, ledger, {})
     trials = settled[settled["analysed"] == 1]
     tasks = [lock.tasks[task] for task in sorted({trial.task for trial in required.trials})]
+    primary, planned = OUTCOMES[lock.primary], len(tasks) * lock.repeats
     arms = {
-        name: arm_summary(trials[trials["arm"] == name], len(tasks) * lock.repeats, arm.scripted, bool(arm.api))
+        name: arm_summary(
+            trials[trials["arm"] == name], primary, planned=planned, is_scripted=arm.scripted, has_api=bool(arm.api)
+        )
         for name, arm in lock.arms.items()
     }
-    criteria = Criteria(lock.control, lock.alpha, lock.margin, required.decision.level if required.decision else None)
-    analysis = analyse(trials, arms, len(lock.tasks), lock.repeats, criteria, lock.primary)
+    look_level = required.decision.level if required.decision else None
+    criteria = Criteria(lock.control, alpha=lock.alpha, margin=lock.margin, look_level=look_level)
+    analysis = compare_arms(trials, arms, criteria, primary, tasks=len(lock.tasks), repeats=lock.repeats)
     controls = [lock.checks.controls[task] for task in lock.tasks]
     states = list(ledger.trials.values())
     uses = [use for state in states for use in state.model_uses]
@@ -134,4 +139,5 @@ def _subsets(lock: Lock, trials: pd.DataFrame) -> dict[str, tuple[Comparison, ..
     if is_postdated.all() or not is_postdated.any():
         return {}
     parts = {"layer_postdates_fix": trials[is_postdated], "layer_predates_fix": trials[~is_postdated]}
-    return {name: compare(part, Criteria(lock.control, lock.alpha)) for name, part in parts.items()}
+    criteria = Criteria(lock.control, alpha=lock.alpha)
+    return {name: compare_rates(part, part["resolved"], criteria, better="more") for name, part in parts.items()}

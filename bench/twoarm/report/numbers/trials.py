@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Literal
 
 import pandas as pd
 
@@ -15,21 +16,40 @@ from twoarm.trials.events import AgentStopped, Trial
 from twoarm.trials.ledger import Ledger, TrialState
 from twoarm.trials.schedule import required_trials
 
-_COLUMNS = {
-    **dict.fromkeys(["task", "arm"], "string"),
-    **dict.fromkeys(["repeat", "resolved"], "Int64"),
-    **dict.fromkeys(["claim", "stop"], "string"),
-    **dict.fromkeys(["patch_lines", "out_of_scope"], "Int64"),
-    "agent_seconds": "Float64",
-    **dict.fromkeys(["input_tokens", "cached_tokens", "output_tokens", "layer_bytes_seen"], "Int64"),
-    **dict.fromkeys(["flags", "reason"], "string"),
-    **dict.fromkeys(["attempts", "agent_runs", "scripted", "analysed", "tokens"], "Int64"),
-    **dict.fromkeys(["cost", "cache_share"], "Float64"),
-    **dict.fromkeys(
-        ["model_calls", "refused_calls", "tool_calls", "tested_after_edit", "layer_bytes_at_start"], "Int64"
-    ),
-    **dict.fromkeys(["layer_files_seen", "returned_models", "flagged_commands"], "string"),
+# In the order of trials.csv, each with the kind of value that it holds.
+COLUMNS: dict[str, Literal["text", "yes_no", "count", "real"]] = {
+    "task": "text",
+    "arm": "text",
+    "repeat": "count",
+    "resolved": "yes_no",
+    "claim": "text",
+    "stop": "text",
+    "patch_lines": "count",
+    "out_of_scope": "yes_no",
+    "agent_seconds": "real",
+    "input_tokens": "count",
+    "cached_tokens": "count",
+    "output_tokens": "count",
+    "layer_bytes_seen": "count",
+    "flags": "text",
+    "reason": "text",
+    "attempts": "count",
+    "agent_runs": "count",
+    "scripted": "yes_no",
+    "analysed": "yes_no",
+    "tokens": "count",
+    "cost": "real",
+    "cache_share": "real",
+    "model_calls": "count",
+    "refused_calls": "count",
+    "tool_calls": "count",
+    "tested_after_edit": "yes_no",
+    "layer_bytes_at_start": "count",
+    "layer_files_seen": "text",
+    "returned_models": "text",
+    "flagged_commands": "text",
 }
+_DTYPES = {"text": "string", "yes_no": "Int64", "count": "Int64", "real": "Float64"}
 # Some spreadsheets split a row at `;` whatever its quoting, so a formula may not follow one either.
 _FORMULA_START = r"(^|;)(?=\s*[=+\-@])"
 
@@ -64,7 +84,8 @@ def trial_table(lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence]) 
 
 def table_of(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
     cells = [{name: int(value) if isinstance(value, bool) else value for name, value in row.items()} for row in rows]
-    return pd.DataFrame(cells, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
+    dtypes = {name: _DTYPES[kind] for name, kind in COLUMNS.items()}
+    return pd.DataFrame(cells, columns=list(COLUMNS), dtype=object).astype(dtypes)
 
 
 def as_csv(trials: pd.DataFrame) -> bytes:

@@ -1,6 +1,6 @@
 """Puts together what a report says, for a registered study or for a bare table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from twoarm.agents.transcripts.evidence import Evidence
@@ -14,8 +14,9 @@ from twoarm.report.pages.parts import Content, Fact, FlowStep, ReportSection
 from twoarm.report.pages.plots import effect_plot, outcome_bars
 from twoarm.report.pages.verdicts import verdicts_of
 from twoarm.report.pages.warnings import noise_warnings, scripted_banner, warnings_of
-from twoarm.report.pages.wording import OUTCOMES, money
-from twoarm.scoring.outcomes import Outcome
+from twoarm.report.pages.wording import money
+from twoarm.stats.rates import Comparison
+from twoarm.stats.ratios import Ratio
 from twoarm.trials.events import Trial
 
 _NO_GATEWAY = "No runner here calls a model through the gateway, so what reached a model was not measured."
@@ -30,24 +31,16 @@ def study_content(
     warnings: Sequence[str],
     successor: str | None = None,
 ) -> Content:
-    is_metered = any(arm.model for arm in summary.arms.values())
-    outcomes, amounts = _outcome_section(summary), _amount_section(summary)
-    spent = [("Total cost", f"{money(summary.total_cost)}, failed attempts included")] if lock.prices else []
-    exposure = [
-        tables.conduct_table(summary),
-        exposure_table(evidence),
-        *part_tables(layer_parts(evidence)),
-        *command_tables(evidence),
-    ]
+    """What a registered study's report says. `successor` is the protocol that has amended it, if one has."""
+    flow = [*study_sections.steps_to_registration(summary), *_pairs(summary)]
+    outcomes = _outcome_section(summary)
     sections = [
         _claim_section(summary),
         replace(outcomes, tables=[*outcomes.tables, tables.subset_table(summary)]),
-        replace(amounts, facts=spent, tables=[*amounts.tables, *[tables.spending_table(summary)] * is_metered]),
-        ReportSection(
-            "flow", "From candidates to pairs", steps=[*study_sections.steps_to_registration(summary), *_pairs(summary)]
-        ),
+        _spending_section(summary, lock),
+        ReportSection("flow", "From candidates to pairs", steps=flow),
         study_sections.control_section(summary),
-        ReportSection("exposure", "Exposure", "" if is_metered else _NO_GATEWAY, tables=exposure * is_metered),
+        _exposure_section(summary, evidence),
         study_sections.deviation_section(summary, successor),
         study_sections.record_section(name, summary, lock),
     ]
@@ -59,6 +52,7 @@ def study_content(
 
 
 def table_content(name: str, analysis: Analysis, warnings: Sequence[str], sources: Sequence[Fact]) -> Content:
+    """What the report on a bare table of results says."""
     beside = [
         (
             "Exploratory",
@@ -96,8 +90,11 @@ def _content(
     )
 
 
-def _labelled(analysis: Analysis, outcome: Outcome) -> str:
-    return f"{OUTCOMES[outcome]} ({analysis.role(outcome)})"
+def _labelled(analysis: Analysis, outcomes: Iterable[str]) -> dict[str, Sequence[Comparison | Ratio]]:
+    """Each outcome's comparisons, by its label and its role."""
+    return {
+        f"{analysis.outcome(name).label} ({analysis.role(name)})": analysis.comparisons_of(name) for name in outcomes
+    }
 
 
 def _claim_section(analysis: Analysis) -> ReportSection:
@@ -116,36 +113,56 @@ def _claim_section(analysis: Analysis) -> ReportSection:
 
 
 def _outcome_section(analysis: Analysis) -> ReportSection:
-    parts = {_labelled(analysis, "resolved"): analysis.comparisons}
+    parts = _labelled(analysis, ["resolved", *analysis.rates])
     compared = tables.comparison_table(f'Against "{analysis.control}"', analysis, parts)
     pairs = [tables.pair_table(analysis, each) for each in analysis.comparisons]
     return ReportSection("outcomes", "Outcomes", tables=[tables.outcome_table(analysis), *pairs, compared])
 
 
 def _amount_section(analysis: Analysis) -> ReportSection:
-    parts = {_labelled(analysis, outcome): ratios for outcome, ratios in analysis.ratios.items()}
+    parts = _labelled(analysis, analysis.ratios)
     notes = ["Estimates are Hodges-Lehmann ratios, failed trials included. Less reads as better."]
-    for outcome, ratios in analysis.ratios.items():
+    for outcome, ratios in analysis.amounts.items():
         if unknown := max(each.incomplete_tasks for each in ratios):
             notes.append(
-                f"{OUTCOMES[outcome]} is unknown on {counted(unknown, 'task')}, where its interval allows any amount."
+                f"{outcome.label} is unknown on {counted(unknown, 'task')}, where its interval allows any amount."
             )
         if any(each.zeros for each in ratios):
             rule = (
-                "counts as half the least amount seen"
-                if outcome in ("cost", "time")
-                else "is allowed for by adding 1 to every count"
+                "is allowed for by adding 1 to every count"
+                if outcome.unit == "count"
+                else "counts as half the least amount seen"
             )
-            notes.append(f"{OUTCOMES[outcome]} was 0 in some trials, which {rule}.")
-    note = " ".join([*notes, *[_NOT_PRIMARY] * (not analysis.exploratory)])
-    compared = tables.comparison_table(f'Against "{analysis.control}"', analysis, parts, note)
+            notes.append(f"{outcome.label} was 0 in some trials, which {rule}.")
+    if not analysis.exploratory:
+        notes.append(_NOT_PRIMARY)
+    compared = tables.comparison_table(f'Against "{analysis.control}"', analysis, parts, " ".join(notes))
     plot = effect_plot(analysis, list(analysis.ratios))
     return ReportSection("cost", "Cost, time and size", plot=plot, tables=[compared, tables.total_table(analysis)])
 
 
+def _spending_section(summary: Summary, lock: Lock) -> ReportSection:
+    """The amounts, and what only a study's gateway can add to them."""
+    section = _amount_section(summary)
+    spent = [("Total cost", f"{money(summary.total_cost)}, failed attempts included")] if lock.prices else []
+    metered = [tables.spending_table(summary)] if _is_metered(summary) else []
+    return replace(section, facts=spent, tables=[*section.tables, *metered])
+
+
+def _exposure_section(summary: Summary, evidence: Mapping[Trial, Evidence]) -> ReportSection:
+    if not _is_metered(summary):
+        return ReportSection("exposure", "Exposure", _NO_GATEWAY)
+    seen = [exposure_table(evidence), *part_tables(layer_parts(evidence)), *command_tables(evidence)]
+    return ReportSection("exposure", "Exposure", tables=[tables.conduct_table(summary), *seen])
+
+
+def _is_metered(summary: Summary) -> bool:
+    return any(arm.model for arm in summary.arms.values())
+
+
 def _pairs(analysis: Analysis) -> Iterator[FlowStep]:
-    for each in analysis.of(analysis.primary):
-        bounded = f", and {each.incomplete_tasks:,} incomplete that the interval allows for" * bool(
-            each.incomplete_tasks
-        )
-        yield FlowStep(each.tasks, f'analysed as pairs of "{each.arm}" and "{each.control}"{bounded}')
+    for each in analysis.comparisons_of(analysis.primary):
+        label = f'analysed as pairs of "{each.arm}" and "{each.control}"'
+        if each.incomplete_tasks:
+            label += f", and {each.incomplete_tasks:,} incomplete that the interval allows for"
+        yield FlowStep(each.tasks, label)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from twoarm.report.pages.plots import Bars, Plot
-
 Fact = tuple[str, str]
 
 
@@ -18,8 +16,41 @@ class Table:
 
 
 @dataclass(frozen=True)
+class PlotRow:
+    """An estimate and its interval, as places on the axis.
+
+    Places run from 0 to 1, with no difference at 0.5. One outside that range runs off the axis.
+    """
+
+    label: str
+    text: str
+    estimate: float | None
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Estimates with their intervals, on one axis."""
+
+    caption: str
+    rows: Sequence[PlotRow]
+    ticks: Sequence[str]  # evenly spaced
+    sides: tuple[str, str]
+    margin: float | None  # how far its band reaches from 0.5
+
+
+@dataclass(frozen=True)
+class Bars:
+    """A stacked bar for each arm, with a count for each kind of result."""
+
+    kinds: Sequence[tuple[str, str]]  # each a code and its label
+    rows: Sequence[tuple[str, Sequence[int]]]
+
+
+@dataclass(frozen=True)
 class FlowStep:
-    """Of the flow from candidates to analysed pairs."""
+    """A step on the way from candidates to analysed pairs."""
 
     count: int
     label: str
@@ -39,12 +70,14 @@ class ReportSection:
 
     @property
     def has_text(self) -> bool:
-        """Bars are drawn only in HTML."""
+        """Whether it has more than bars, which only HTML shows."""
         return bool(self.lead or self.steps or self.facts or self.tables)
 
 
 @dataclass(frozen=True)
 class VerdictText:
+    """An arm's verdict, in words."""
+
     headline: str
     plain: str  # for anyone
     detail: str  # for a reviewer
@@ -52,6 +85,8 @@ class VerdictText:
 
 @dataclass(frozen=True)
 class Content:
+    """Everything that a report says."""
+
     title: str
     standing: str  # registered or exploratory
     banner: str

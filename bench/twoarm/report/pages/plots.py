@@ -1,12 +1,13 @@
-"""What the plots show. The page and the figure files both draw these."""
+"""Works out what the plots show. The page and the figure files both draw the result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from twoarm.report.numbers.arms import Analysis
-from twoarm.report.pages.wording import OUTCOMES, TIMES, confidence, estimate_of, interval_of
-from twoarm.scoring.outcomes import RATE_OUTCOMES, Outcome
+from twoarm.report.pages.parts import Bars, Plot, PlotRow
+from twoarm.report.pages.wording import TIMES, confidence, estimate_of, interval_of, margin_size
+from twoarm.scoring.outcomes import Outcome, Rate
 from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
@@ -16,32 +17,18 @@ _RATIOS = (1.1**2, 1.25**2, 1.5**2, 4, 9, 25, 100)
 
 
 @dataclass(frozen=True)
-class Row:
-    """Places run from 0 to 1 along the axis, with no difference at 0.5. One outside that range runs off it."""
+class _Axis:
+    """An axis of points, for a rate, or of logarithms, for a ratio. No difference is at 0."""
 
-    label: str
-    text: str
-    estimate: float | None
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Plot:
-    caption: str
-    rows: Sequence[Row]
-    ticks: Sequence[str]  # evenly spaced
+    relation: str  # to the control, for the caption
     sides: tuple[str, str]
-    margin: float | None  # how far its band reaches from 0.5
-
-
-@dataclass(frozen=True)
-class Bars:
-    kinds: Sequence[tuple[str, str]]  # each a code and its label
-    rows: Sequence[tuple[str, Sequence[int]]]
+    reaches: Sequence[float]
+    scale: Callable[[float], float]  # from a margin to a distance on the axis
+    tick: Callable[[float], str]
 
 
 def outcome_bars(analysis: Analysis) -> Bars:
+    """How each arm's trials ended. A kind of ending that no arm had is left out."""
     arms = analysis.arms.values()
     has_claims = any(arm.false_fixed for arm in arms)
     parts = {
@@ -57,59 +44,62 @@ def outcome_bars(analysis: Analysis) -> Bars:
     return Bars(list(shown), list(zip(analysis.arms, zip(*shown.values(), strict=True), strict=True)))
 
 
-def effect_plot(analysis: Analysis, outcomes: Sequence[Outcome]) -> Plot | None:
-    """The outcomes are one rate, or any amounts."""
-    found = [(outcome, each) for outcome in outcomes for each in analysis.of(outcome)]
+def effect_plot(analysis: Analysis, names: Sequence[str]) -> Plot | None:
+    """Each arm's estimate and interval, for one rate or for any amounts. None if there are no comparisons."""
+    outcomes = [analysis.outcome(name) for name in names]
+    found = [(outcome, each) for outcome in outcomes for each in analysis.comparisons_of(outcome.name)]
     if not found:
         return None
-    is_rate, name = (
-        outcomes[0] in RATE_OUTCOMES,
-        OUTCOMES[outcomes[0]] if len(outcomes) == 1 else "The typical task's amount",
-    )
-    margin = analysis.registered_margin if list(outcomes) == [analysis.primary] else None
-    band = 0 if not margin else 100 * margin if is_rate else math.log1p(margin)
-    widest = max(
-        [band, *(abs(value) for _, each in found for value in _values(each) if value and math.isfinite(value))]
-    )
-    reaches = _POINTS if is_rate else [math.log(ratio) for ratio in _RATIOS]
-    reach = next((each for each in reaches if each >= 1.02 * widest), reaches[-1])
-    ticks = [reach * step / 2 for step in range(-2, 3)]
-    rows = []
-    for outcome, each in found:
-        estimate, low, high = _values(each)
-        labels = [OUTCOMES[outcome]] * (len(outcomes) > 1) + [each.arm] * (len(outcomes) == 1 or len(analysis.arms) > 2)
-        rows.append(
-            Row(
-                label=", ".join(labels),
-                text=f"{estimate_of(each)} ({interval_of(each).removesuffix(' points')})",
-                estimate=None if estimate is None or abs(estimate) > reach else 0.5 + estimate / reach / 2,
-                low=min(1, 0.5 + low / reach / 2),
-                high=max(0, 0.5 + high / reach / 2),
-            )
-        )
-    relation = (
-        f'minus that of "{analysis.control}", in points'
-        if is_rate
-        else f'as a multiple of that of "{analysis.control}"'
-    )
-    shaded = f" The shaded band is the margin of {100 * margin:g}{' points' if is_rate else '%'}." if margin else ""
+    axis = _axis(outcomes[0], analysis.control)
+    margin = analysis.registered_margin if list(names) == [analysis.primary] else None
+    band = axis.scale(margin or 0)
+    shown = [abs(value) for _, each in found for value in _values(each) if value and math.isfinite(value)]
+    reach = next((each for each in axis.reaches if each >= 1.02 * max([band, *shown])), axis.reaches[-1])
+    subject = outcomes[0].label if len(outcomes) == 1 else "The typical task's amount"
+    caption = f"{subject} {axis.relation}, with its {confidence(analysis.level)} interval."
+    if margin:
+        caption += f" The shaded band is the margin of {margin_size(outcomes[0], margin)}."
+
+    def label(outcome: Outcome, arm: str) -> str:
+        if len(outcomes) == 1:
+            return arm
+        return f"{outcome.label}, {arm}" if len(analysis.arms) > 2 else outcome.label
+
     return Plot(
-        caption=f"{name} {relation}, with its {confidence(analysis.level)} interval.{shaded}",
-        rows=rows,
-        ticks=[
-            f"{tick:+g}".replace("+0", "0")
-            if is_rate
-            else f"{math.exp(tick):.3g}{TIMES}"
-            if tick > 0
-            else f"{math.exp(tick):.2g}{TIMES}"
-            for tick in ticks
-        ],
-        sides=("worse", "better")
-        if outcomes[0] == "resolved"
-        else ("better", "worse")
-        if is_rate
-        else ("less", "more"),
+        caption=caption,
+        rows=[_row(label(outcome, each.arm), each, reach) for outcome, each in found],
+        ticks=[axis.tick(reach * step / 2) for step in range(-2, 3)],
+        sides=axis.sides,
         margin=band / reach / 2 if margin else None,
+    )
+
+
+def _axis(outcome: Outcome, control: str) -> _Axis:
+    if isinstance(outcome, Rate):
+        return _Axis(
+            relation=f'minus that of "{control}", in points',
+            sides=("worse", "better") if outcome.better == "more" else ("better", "worse"),
+            reaches=_POINTS,
+            scale=lambda margin: 100 * margin,
+            tick=lambda points: f"{points:+g}" if points else "0",
+        )
+    return _Axis(
+        relation=f'as a multiple of that of "{control}"',
+        sides=("less", "more"),
+        reaches=[math.log(ratio) for ratio in _RATIOS],
+        scale=math.log1p,
+        tick=lambda log: f"{math.exp(log):.3g}{TIMES}" if log > 0 else f"{math.exp(log):.2g}{TIMES}",
+    )
+
+
+def _row(label: str, found: Comparison | Ratio, reach: float) -> PlotRow:
+    estimate, low, high = _values(found)
+    return PlotRow(
+        label=label,
+        text=f"{estimate_of(found)} ({interval_of(found).removesuffix(' points')})",
+        estimate=None if estimate is None or abs(estimate) > reach else 0.5 + estimate / reach / 2,
+        low=min(1, 0.5 + low / reach / 2),
+        high=max(0, 0.5 + high / reach / 2),
     )
 
 

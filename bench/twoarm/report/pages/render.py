@@ -22,8 +22,7 @@ from twoarm.core.text import markdown_text, printable
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.trials import as_csv
 from twoarm.report.pages.grid import Details, grid_json
-from twoarm.report.pages.parts import Content
-from twoarm.report.pages.plots import Bars, Plot
+from twoarm.report.pages.parts import Bars, Content, Plot
 from twoarm.report.pages.wording import SCRIPTED
 
 _FIGURES = [f"{name}.{kind}" for name in ("figure", "figure-ratios") for kind in ("png", "svg", "pdf")]

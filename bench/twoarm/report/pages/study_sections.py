@@ -66,8 +66,8 @@ def beside_the_verdict(summary: Summary) -> list[Fact]:
 
 def _claims_and_power(summary: Summary) -> Iterator[Fact]:
     if not summary.pending:
-        arms = {name: arm for name, arm in summary.arms.items() if arm.false_fixed is not None}
-        counts = [f'"{name}" in {arm.false_fixed} of {arm.claims_checked}' for name, arm in arms.items()]
+        shares = {name: arm.share("false_fixed") for name, arm in summary.arms.items() if arm.false_fixed is not None}
+        counts = [f'"{name}" in {each.count} of {each.total}' for name, each in shares.items()]
         yield 'Said "fixed" and was wrong', f"{', '.join(counts)} trials." if counts else "Unknown."
     power = summary.power
     if power.power is not None:

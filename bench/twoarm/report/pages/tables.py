@@ -6,7 +6,7 @@ from twoarm.report.numbers.arms import Analysis, ArmSummary, ModelSummary
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.parts import Table
 from twoarm.report.pages.wording import (
-    OUTCOMES,
+    amount,
     confidence,
     duration,
     estimate_of,
@@ -20,13 +20,11 @@ from twoarm.report.pages.wording import (
     times,
     words,
 )
-from twoarm.scoring.outcomes import Outcome
 from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
 _Measures = Mapping[str, Callable[[ArmSummary], str]]
 _NOT_RECORDED = "not recorded"
-_TOTALS: dict[Outcome, Callable[[float], str]] = {"cost": money, "time": duration}
 
 
 def _by_arm(title: str, analysis: Analysis, measures: _Measures, note: str = "") -> Table:
@@ -54,9 +52,14 @@ def _false_fixed(total: Callable[[ArmSummary], int]) -> Callable[[ArmSummary], s
     return lambda arm: _NOT_RECORDED if arm.false_fixed is None else share(arm.false_fixed, total(arm))
 
 
+def _rate(name: str) -> Callable[[ArmSummary], str]:
+    return lambda arm: share(arm.share(name).count, arm.share(name).total)
+
+
 def outcome_table(analysis: Analysis) -> Table:
     measures: dict[str, Callable[[ArmSummary], str]] = {
-        "Resolved": lambda arm: share(arm.resolved, arm.resolved + arm.unresolved),
+        "Resolved": _rate("resolved"),
+        **{analysis.outcome(name).label: _rate(name) for name in analysis.rates},
         'False "fixed", of unresolved trials': _false_fixed(lambda arm: arm.unresolved),
         'False "fixed", of checked trials': _false_fixed(lambda arm: arm.resolved + arm.unresolved),
         "Gave no STATUS line": lambda arm: share(arm.no_claim, arm.with_claim),
@@ -127,14 +130,16 @@ def comparison_table(
 
 
 def total_table(analysis: Analysis) -> Table:
+    """What each arm used in all, for each amount."""
     rows = [
         [
-            OUTCOMES[outcome],
+            outcome.label,
             each.arm,
-            *map(_TOTALS.get(outcome, number), (each.total, each.control_total)),
+            amount(outcome, each.total),
+            amount(outcome, each.control_total),
             times(each.ratio_of_totals),
         ]
-        for outcome, ratios in analysis.ratios.items()
+        for outcome, ratios in analysis.amounts.items()
         for each in ratios
         if each.tasks
     ]

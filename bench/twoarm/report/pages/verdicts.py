@@ -4,28 +4,19 @@ from twoarm.core.text import counted
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.parts import VerdictText
-from twoarm.report.pages.wording import OUTCOMES, confidence, estimate_of, findings, interval_of, p_value, times
-from twoarm.scoring.outcomes import RATE_OUTCOMES, Outcome
+from twoarm.report.pages.wording import confidence, estimate_of, findings, interval_of, margin_size, p_value, times
+from twoarm.scoring.outcomes import Outcome, Rate
 from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
-# What an arm does if it is better, and if it is worse.
-_DOES: dict[Outcome, tuple[str, str]] = {
-    "resolved": ("resolves more tasks", "resolves fewer tasks"),
-    "false_fixed": ('wrongly says "fixed" less often', 'wrongly says "fixed" more often'),
-    "tokens": ("uses fewer tokens", "uses more tokens"),
-    "cost": ("costs less", "costs more"),
-    "time": ("takes less time", "takes more time"),
-    "patch_lines": ("writes smaller patches", "writes larger patches"),
-}
-
 
 def verdicts_of(name: str, analysis: Analysis) -> list[VerdictText]:
+    """A verdict for each arm but the control or, while trials are pending, one on progress."""
     if analysis.pending:
         return [_progress(name, analysis)]
     return [
         VerdictText(_headline(analysis, each), _plain(analysis, each), _detail(analysis, each))
-        for each in analysis.of(analysis.primary)
+        for each in analysis.comparisons_of(analysis.primary)
     ]
 
 
@@ -44,9 +35,10 @@ def _progress(name: str, analysis: Analysis) -> VerdictText:
 
 
 def _headline(analysis: Analysis, found: Comparison | Ratio) -> str:
-    arm, control, (better, worse) = f'"{found.arm}"', f'"{found.control}"', _DOES[analysis.primary]
-    margin = f"{100 * (analysis.registered_margin or 0):g}{' points' if analysis.primary in RATE_OUTCOMES else '%'}"
-    outcome = OUTCOMES[analysis.primary].lower()
+    arm, control, primary = f'"{found.arm}"', f'"{found.control}"', analysis.outcome(analysis.primary)
+    is_more_better = isinstance(primary, Rate) and primary.better == "more"
+    better, worse = (primary.if_more, primary.if_less) if is_more_better else (primary.if_less, primary.if_more)
+    outcome, margin = primary.label.lower(), margin_size(primary, analysis.registered_margin or 0)
     sentences = {
         "better": f"Better: {arm} {better} than {control}.",
         "worse": f"Worse: {arm} {worse} than {control}.",
@@ -62,28 +54,32 @@ def _headline(analysis: Analysis, found: Comparison | Ratio) -> str:
 def _plain(analysis: Analysis, found: Comparison | Ratio) -> str:
     if not found.tasks:
         return "No task has a result for every trial of both arms."
+    primary = analysis.outcome(analysis.primary)
     if isinstance(found, Ratio):
-        seen = (
-            f'On the typical task, the {OUTCOMES[analysis.primary].lower()} of "{found.arm}" came to '
-            f'{times(found.ratio)} that of "{found.control}", and in total to {times(found.ratio_of_totals)}.'
-        )
-        if found.interval_adjusted == (0, None):
-            return f"{seen} Too few tasks are known to put any limit on the true ratio."
-        return f"{seen} The true ratio could be {interval_of(found)}."
-    did = "resolved" if analysis.primary == "resolved" else 'wrongly said "fixed" in'
-    arm, control = analysis.arms[found.arm], analysis.arms[found.control]
-    shares = [
-        f"{each.resolved:,} of {each.trials - each.missing:,}"
-        if analysis.primary == "resolved"
-        else f"{each.false_fixed or 0:,} of {each.claims_checked:,}"
-        for each in (arm, control)
-    ]
+        return _plain_ratio(primary, found)
+    assert isinstance(primary, Rate)
+    return _plain_difference(analysis, primary, found)
+
+
+def _plain_ratio(outcome: Outcome, found: Ratio) -> str:
+    seen = (
+        f'On the typical task, the {outcome.label.lower()} of "{found.arm}" came to '
+        f'{times(found.ratio)} that of "{found.control}", and in total to {times(found.ratio_of_totals)}.'
+    )
+    if found.interval_adjusted == (0, None):
+        return f"{seen} Too few tasks are known to put any limit on the true ratio."
+    return f"{seen} The true ratio could be {interval_of(found)}."
+
+
+def _plain_difference(analysis: Analysis, rate: Rate, found: Comparison) -> str:
+    arm, control = (analysis.arms[name].share(rate.name) for name in (found.arm, found.control))
     unit = "checked trials" if found.incomplete_tasks else "trials" if analysis.repeats > 1 else "tasks"
     low, high = (
         f"{abs(100 * limit):.1f} points {'lower' if limit < 0 else 'higher'}" for limit in found.interval_adjusted
     )
     return (
-        f'"{found.arm}" {did} {shares[0]} {unit}, and "{found.control}" {shares[1]}. '
+        f'"{found.arm}" {rate.did} {arm.count:,} of {arm.total:,} {unit}, '
+        f'and "{found.control}" {control.count:,} of {control.total:,}. '
         f'The true rate of "{found.arm}" could be anywhere from {low} to {high}.'
     )
 
@@ -91,7 +87,7 @@ def _plain(analysis: Analysis, found: Comparison | Ratio) -> str:
 def _detail(analysis: Analysis, found: Comparison | Ratio) -> str:
     detail = f"{confidence(analysis.level)} interval {interval_of(found)}"
     if found.tasks:
-        holm = f" ({p_value(found.p_adjusted)} after Holm's correction)" * (len(analysis.arms) > 2)
+        holm = f" ({p_value(found.p_adjusted)} after Holm's correction)" if len(analysis.arms) > 2 else ""
         detail = (
             f"{'Ratio' if isinstance(found, Ratio) else 'Difference'} {estimate_of(found)} on "
             f"{counted(found.tasks, 'task')}; {detail}; {found.test} p = {p_value(found.p)}{holm}"

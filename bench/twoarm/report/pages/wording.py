@@ -2,20 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from twoarm.scoring.outcomes import Outcome
+from twoarm.scoring.outcomes import Amount, Outcome, Rate
 from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
 SCRIPTED = "SCRIPTED AGENT"
 TIMES = "\N{MULTIPLICATION SIGN}"
-OUTCOMES: dict[Outcome, str] = {
-    "resolved": "Resolve rate",
-    "false_fixed": 'False "fixed" rate',
-    "tokens": "Tokens",
-    "cost": "Cost",
-    "time": "Time",
-    "patch_lines": "Patch size",
-}
 
 
 def share(count: int, total: int) -> str:
@@ -27,7 +19,9 @@ def duration(seconds: float | None) -> str:
         return "unknown"
     if seconds >= 7200:
         return f"{seconds / 3600:,.1f} h"
-    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.3g} s" if seconds >= 1 else f"{seconds:.2f} s"
+    if seconds >= 120:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds:.2f} s"
 
 
 def p_value(value: float) -> str:
@@ -44,8 +38,19 @@ def number(value: float | None) -> str:
     return "unknown" if value is None else f"{value:,.1f}".removesuffix(".0")
 
 
-def money(amount: float | None) -> str:
-    return "unknown" if amount is None else f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"
+def money(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    return f"{value:,.2f}" if value >= 1 else f"{value:.3g}"
+
+
+def amount(outcome: Amount, value: float) -> str:
+    """A value in the outcome's unit."""
+    return {"count": number, "money": money, "seconds": duration}[outcome.unit](value)
+
+
+def margin_size(outcome: Outcome, margin: float) -> str:
+    return f"{100 * margin:g} points" if isinstance(outcome, Rate) else f"{100 * margin:g}%"
 
 
 def interval(limits: tuple[float, float]) -> str:
@@ -55,10 +60,13 @@ def interval(limits: tuple[float, float]) -> str:
 def times(ratio: float | None) -> str:
     if ratio is None:
         return "unknown"
-    return f"{ratio:,.0f}{TIMES}" if ratio >= 100 else f"{ratio:.2f}{TIMES}" if ratio >= 0.1 else f"{ratio:.2g}{TIMES}"
+    if ratio >= 100:
+        return f"{ratio:,.0f}{TIMES}"
+    return f"{ratio:.2f}{TIMES}" if ratio >= 0.1 else f"{ratio:.2g}{TIMES}"
 
 
 def confidence(level: float) -> str:
+    """The confidence of an interval at this level of significance: 95% for 0.05."""
     return f"{100 * (1 - level):.6g}%" if level < 0.001 else f"{100 * (1 - level):.4g}%"
 
 
@@ -76,7 +84,7 @@ def estimate_of(found: Comparison | Ratio) -> str:
 
 
 def interval_of(found: Comparison | Ratio) -> str:
-    """The one that decides the verdict."""
+    """The adjusted interval, which decides the verdict."""
     if isinstance(found, Comparison):
         return interval(found.interval_adjusted)
     low, high = found.interval_adjusted
@@ -90,6 +98,6 @@ def words(code: str) -> str:
 
 
 def tally(counts: Mapping[str, int], names: Mapping[str, str] = {}) -> str:
-    """The commonest first. A name follows its count, and a code that has none goes before it."""
+    """Counts as a list, the commonest first. A name follows its count, and a code that has none goes before it."""
     ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     return ", ".join(f"{n:,} {names[code]}" if code in names else f"{words(code)} ({n:,})" for code, n in ordered)

@@ -24,7 +24,7 @@ arms:
 # seed: 0             # orders the trials
 # alpha: 0.05
 # margin: null        # 0.1 asks whether the arms lie within 10 points of each other
-# primary: resolved   # or false_fixed, tokens, cost, time, patch_lines
+# primary: resolved   # or $other_outcomes
 # sequential: false   # true may stop early, at one of five looks; two arms, one repeat and no margin
 # plan: {effect: 0.1, discordance: 0.2, power: 0.8}  # what `twoarm plan ablation` computes power for
 # retries: {attempts: 3, calls: null}  # after a fault; with no number of calls, a rate limit is waited out
