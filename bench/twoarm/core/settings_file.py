@@ -21,7 +21,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from twoarm.core.errors import BadInput
 
-_MAX_BYTES = 1024**2
+MAX_BYTES = 1024**2
 _Location = tuple[str | int, ...]
 _SECONDS = {
     **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], 1),
@@ -117,7 +117,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:
     """Reads and validates a YAML file. Every mistake is a `BadInput` that names its line."""
-    if path.stat().st_size > _MAX_BYTES:
+    if path.stat().st_size > MAX_BYTES:
         raise BadInput(f"{path} is larger than 1 MB, which is the limit for a settings file.")
     try:
         loader = _TextLoader(path.read_bytes())

@@ -54,7 +54,7 @@ def _freeze_anew(
     refuse_orphans(files)
     # A pilot that went on past the freeze would have trials that the lock does not disclose.
     with exclusively(files.pilots, f"running a pilot of `{files.name}`") if files.pilots.exists() else nullcontext():
-        _store_earlier_objects(workbench)
+        store_earlier_objects(workbench)
         drafted = draft(workbench, files, jobs)
         if preview:
             preview(drafted)
@@ -86,11 +86,12 @@ def write_lock(workbench: Workbench, drafted: Frozen, amendment: Amendment | Non
     return replace(open_frozen(files), notes=drafted.notes)
 
 
-def pin(workbench: Workbench, protocol: Protocol, earlier: Pins) -> Pins:
+def pin(workbench: Workbench, protocol: Protocol, earlier: Pins | None = None) -> Pins:
     """The `earlier` pins, with a commit for each further revision. It also checks all that does not depend on tasks."""
     revisions = [
         each.source for arm in protocol.arms.values() if (each := arm.layer) and each.kind == "from" and each.source
     ]
+    earlier = earlier or Pins()
     commits = {name: earlier.commits.get(name) or workbench.repository.commit(name) for name in revisions}
     pins = earlier.model_copy(update={"commits": commits})
     ArmTrees(Experiment(workbench.study, protocol, pins, []), workbench.repository)
@@ -144,7 +145,7 @@ def refuse_orphans(files: ProtocolFiles) -> None:
             raise Refused(f"{path} attests to {files.lock}, which is gone. Restore it, or use a new name.")
 
 
-def _store_earlier_objects(workbench: Workbench) -> None:
+def store_earlier_objects(workbench: Workbench) -> None:
     """Stores the trees of the protocols that an earlier release froze, while the repository is at hand."""
     for paths in frozen_protocols(workbench.study.root):
         with suppress(TwoarmError):  # a command on that protocol says what is wrong with it
