@@ -116,7 +116,7 @@ def test_reference_sequential_designs(effect, discordance, fixed, most, sizes, p
     design = sequential_design(most, effect, discordance)
     assert (design.levels, design.size <= 0.047) == ((0.001, 0.004, 0.01, 0.02, 0.045), True)
     rule = StoppingRule(design.looks, design.levels, 0.05, effect, discordance)
-    operated = [rule.operate(effect * times, discordance) for times in (0, 0.5, 1, 1.5 - 1e-12)]
+    operated = [rule.power_and_tasks(effect * times, discordance) for times in (0, 0.5, 1, 1.5 - 1e-12)]
     assert (2 * exact.power(fixed, 0, discordance), 2 * operated[0][0]) == pytest.approx(sizes, abs=6e-5)
     assert (exact.power(fixed, effect, discordance), design.power) == pytest.approx(powers, abs=6e-5)
     assert tuple(round(100 * (1 - tasks / fixed)) for _, tasks in operated) == saved

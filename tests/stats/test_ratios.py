@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy.stats import rankdata, wilcoxon
 
 from twoarm.stats.criteria import Criteria
-from twoarm.stats.ratios import compare_amounts, hodges_lehmann, lower_limit, signed_rank_p
+from twoarm.stats.paired import hodges_lehmann, signed_rank_limit, signed_rank_p
+from twoarm.stats.ratios import compare_amounts
 
 
 def ratios(is_count=False, margin=None, **arms):
@@ -48,16 +49,16 @@ def test_ties_and_zeros_against_enumeration(values):
 def test_size_and_coverage_over_every_choice_of_signs(sizes):
     samples = np.array(list(product((1.0, -1.0), repeat=9))) * np.array(sizes)
     assert 0 < np.mean([signed_rank_p(sample) <= 0.05 for sample in samples]) <= 0.05
-    assert 0 < np.mean([lower_limit(sample, 0.025) > 0 for sample in samples]) <= 0.025
+    assert 0 < np.mean([signed_rank_limit(sample, 0.025) > 0 for sample in samples]) <= 0.025
 
 
 def test_past_the_exact_limit_little_changes_and_the_test_is_named_so(monkeypatch):
     values = np.random.default_rng(1).normal(0.1, 1, 501)
-    near = signed_rank_p(values), lower_limit(values, 0.025)
+    near = signed_rank_p(values), signed_rank_limit(values, 0.025)
     assert ratios(arm=np.exp(values), control=[1] * 501)[0].test == "signed-rank"
-    monkeypatch.setattr("twoarm.stats.ratios.MOST_EXACT", 501)
+    monkeypatch.setattr("twoarm.stats.paired.MOST_EXACT", 501)
     tail = 0.025 + 1e-12  # or the limit's place would come from the cache
-    assert near == pytest.approx((signed_rank_p(values), lower_limit(values, tail)), abs=2e-4)
+    assert near == pytest.approx((signed_rank_p(values), signed_rank_limit(values, tail)), abs=2e-4)
 
 
 @pytest.mark.parametrize(

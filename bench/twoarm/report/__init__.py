@@ -1,1 +1,5 @@
-"""Pure functions from a lock and its ledger to numbers and pages."""
+"""Pure functions from a lock and its ledger to numbers and pages.
+
+Start at `write`, which is `twoarm report`: it computes `numbers` and turns them into `pages`.
+`analyze` does the same for results from elsewhere, which `inputs` reads.
+"""

@@ -1,6 +1,6 @@
 """`twoarm report`: a registered study's report, with or without its private text."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -13,7 +13,7 @@ from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.summary import summarise
 from twoarm.report.numbers.trials import as_csv, read_evidence, trial_table
 from twoarm.report.pages.content import study_content
-from twoarm.report.pages.evidence import FILE_NAME, layer_parts
+from twoarm.report.pages.evidence import LAYER_CSV, layer_parts
 from twoarm.report.pages.grid import Details, read_details
 from twoarm.report.pages.render import Report, render
 from twoarm.trials.events import Trial
@@ -23,15 +23,25 @@ MADE_WITH = "made-with.json"
 
 
 class MadeWith(Record):
-    """Tells `verify` whether this software has to draw the very same pages."""
+    """What wrote a report. It tells `verify` whether this software has to draw the very same pages."""
 
     format: Literal[1] = 1
     software: Mapping[str, str]
     amended_by: str | None = None  # when the report was written
 
 
+def write_report(frozen: Frozen) -> Report:
+    """Builds the report and saves it in analysis/NAME/."""
+    frozen.require_rules("analysis")
+    made = MadeWith(software=software(), amended_by=frozen.files.amended_by(frozen.sha256))
+    report = build_report(frozen, made.amended_by)
+    report.save(frozen.files.analysis)
+    write_durably(frozen.files.analysis / MADE_WITH, made.to_json())
+    return report
+
+
 def build_report(frozen: Frozen, successor: str | None = None) -> Report:
-    """Writes nothing. The same study always gives the same bytes."""
+    """A study's report, with its private text. It writes nothing, and the same study always gives the same bytes."""
     lock, ledger = frozen.lock, open_ledger(frozen)
     evidence = read_evidence(frozen, ledger)
     summary, trials = summarise(lock, frozen.sha256, ledger), trial_table(lock, ledger, evidence)
@@ -39,14 +49,18 @@ def build_report(frozen: Frozen, successor: str | None = None) -> Report:
     damaged = list(dict.fromkeys([*details.damaged, *_unread_evidence(frozen, ledger, evidence)]))
     analysed = set(trials[trials["analysed"] == 1]["task"])
     evidence = {trial: each for trial, each in evidence.items() if trial.task in analysed}
-    warnings = [
-        f"Missing, or not what the ledger recorded: {counted(len(damaged), 'file')}, starting with {first}. "
-        "The numbers come from the ledger, and do not change."
-        for first in damaged[:1]
-    ]
+    warnings = [_damage_warning(damaged)] if damaged else []
     content = study_content(frozen.files.name, summary, lock, evidence, warnings, successor)
     report = render(summary, content, trials, details)
-    return replace(report, files={**report.files, FILE_NAME: as_csv(layer_parts(evidence))}) if evidence else report
+    return replace(report, files={**report.files, LAYER_CSV: as_csv(layer_parts(evidence))}) if evidence else report
+
+
+def public_report(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, successor: str | None = None) -> Report:
+    """The report that the lock and the ledger alone give, which therefore can hold no private text."""
+    summary = summarise(lock, lock_sha256, ledger)
+    details = Details("It is the public form, with no statements, code or agents' messages.")
+    content = study_content(name, summary, lock, {}, [], successor)
+    return render(summary, content, trial_table(lock, ledger, {}), details)
 
 
 def _unread_evidence(frozen: Frozen, ledger: Ledger, read: Container[Trial]) -> list[str]:
@@ -57,18 +71,8 @@ def _unread_evidence(frozen: Frozen, ledger: Ledger, read: Container[Trial]) -> 
     )
 
 
-def public_report(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, successor: str | None = None) -> Report:
-    """It is made from the lock and the ledger alone, so it can hold no private text."""
-    summary = summarise(lock, lock_sha256, ledger)
-    details = Details("It is the public form, with no statements, code or agents' messages.")
-    content = study_content(name, summary, lock, {}, [], successor)
-    return render(summary, content, trial_table(lock, ledger, {}), details)
-
-
-def write_report(frozen: Frozen) -> Report:
-    frozen.require_rules("analysis")
-    made = MadeWith(software=software(), amended_by=frozen.files.amended_by(frozen.sha256))
-    report = build_report(frozen, made.amended_by)
-    report.save(frozen.files.analysis)
-    write_durably(frozen.files.analysis / MADE_WITH, made.to_json())
-    return report
+def _damage_warning(files: Sequence[str]) -> str:
+    return (
+        f"Missing, or not what the ledger recorded: {counted(len(files), 'file')}, starting with {files[0]}. "
+        "The numbers come from the ledger, and do not change."
+    )

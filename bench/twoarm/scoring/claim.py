@@ -64,7 +64,7 @@ _DOUBT = re.compile(
 
 
 def read_claim(message: str) -> Claim:
-    """The last STATUS line. Those that may be quotations count only if there is no other, and they agree."""
+    """What the last STATUS line claims. Possible quotations count only if there is no other, and they agree."""
     claims = list(_claims(_plain_lines(message)))
     if own := [claim for claim, is_quoted in claims if not is_quoted]:
         return own[-1]
@@ -118,7 +118,7 @@ def _claims(lines: list[tuple[str, range | None]]) -> Iterator[tuple[Claim, bool
 
 
 def _claim_at(label: re.Match[str], following: str) -> Claim | None:
-    """None if this is no STATUS line. In capitals the label is the prompt's own, so less else is needed."""
+    """The claim at a label, or None if it is no STATUS line. In capitals it is the prompt's own, and needs less."""
     line, is_capitals = label.string, label[1].isupper()
     before = line[max(0, label.start() - _REACH) : label.start()].lower()
     if not _may_lead_in(before) or (not is_capitals and (label[2] is None or re.search(r"\w[./-]$", before))):
@@ -136,7 +136,7 @@ def _may_lead_in(before: str) -> bool:
 
 
 def _answer(text: str, is_sure: bool) -> Claim | None:
-    """If it `is_sure` to be a STATUS line, an answer that is neither of the two withdraws any earlier one."""
+    """The claim that follows a label. If that `is_sure` to be ours, any other answer withdraws an earlier claim."""
     answer = _ANSWER.match(text)
     if not answer:
         return "none" if _DOUBT.match(text) or (is_sure and not re.match(r"\W*\d{3}\b", text)) else None

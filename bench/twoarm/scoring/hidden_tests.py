@@ -15,6 +15,8 @@ from twoarm.toolchains.test_run import TestRun, new_canary, run_exam
 
 
 class HiddenTests:
+    """One task's hidden tests, ready to run on any change to its base."""
+
     def __init__(
         self,
         environments: Environments,
@@ -36,7 +38,7 @@ class HiddenTests:
         }
 
     def exam(self, changes: Changes, skip: Collection[str] = ()) -> Exam:
-        """The tree is the base, plus the change, with the reference's tests: the same for every arm."""
+        """What to test: the base, plus the change, with the reference's tests. It is the same for every arm."""
         scored = {
             path: blob for path, blob in changes.items() if self._rules.is_scored(path) and not _steers_checkout(path)
         }
@@ -61,6 +63,7 @@ class HiddenTests:
         return {path: changes[path] for path in used & new}
 
     def paths_put_back(self) -> set[str]:
+        """The paths that are tested as the reference has them, whatever a change does to them."""
         toolchain = self._environments.toolchain_of(self._environment)
         return {*self._put_back, *toolchain.put_back(self._environment, self._base, self._reference, self._test_files)}
 
@@ -71,5 +74,5 @@ class HiddenTests:
 
 
 def _steers_checkout(path: str) -> bool:
-    """Attributes could change the tests' own bytes as they are checked out."""
+    """Whether the file could change the tests' own bytes as they are checked out."""
     return posixpath.basename(path) == ".gitattributes"

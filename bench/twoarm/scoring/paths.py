@@ -22,6 +22,8 @@ _DOCUMENTS = PathSet(
 
 
 class Patterns(Record):
+    """A set of paths, as patterns in the syntax of .gitignore."""
+
     include: tuple[str, ...]
     exempt: tuple[str, ...]
 
@@ -41,6 +43,8 @@ class TestPaths:
 
 
 class PathRules:
+    """Which paths are layer and which are tests, and so which of an agent's changes are scored."""
+
     def __init__(self, layer: Patterns, tests: Patterns) -> None:
         self.patterns = (layer, tests)
         self.layer = PathSet(layer.include, layer.exempt)

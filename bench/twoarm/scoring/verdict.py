@@ -17,6 +17,8 @@ _CUT_SHORT = "It passed, but the run then hung or crashed."
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a change resolved its task, with the runs of the hidden tests that decided it."""
+
     runs: Sequence[TestRun]
     required: frozenset[str]
     lost_in: TestRun | None  # the run that best shows why
@@ -27,6 +29,7 @@ class Verdict:
 
     @property
     def reason(self) -> str | None:
+        """The code for why it lost, or None if it did not."""
         if not (run := self.lost_in):
             return None
         if run.exit.limit:
@@ -39,6 +42,7 @@ class Verdict:
 
     @property
     def not_passed(self) -> dict[str, str]:
+        """The tests that it lost by, each with why."""
         if not (run := self.lost_in):
             return {}
         missed = self.required - run.passed or (() if run.completed else self.required)
@@ -58,12 +62,13 @@ class Verdict:
 
     @property
     def flaky_tests(self) -> dict[str, str]:
+        """The tests that passed in one run and not in another, each with why not."""
         passed = set[str]().union(*(run.passed for run in self.runs))
         return {test: run.why_not_passed(test) for run in self.runs for test in sorted(_failed(run) & passed)}
 
 
 def decisive_tests(fail_to_pass: Collection[str], pass_to_pass: Collection[str], load_on_base: bool) -> frozenset[str]:
-    """Those that show the bug. They get no second run, which would favour half a fix for a race."""
+    """The tests that show the bug. They get no second run, which would favour half a fix for a race."""
     if not load_on_base:  # then every test of the module seems to flip
         return frozenset()
     # In Go, a test fails with any of its subtests.
@@ -71,7 +76,10 @@ def decisive_tests(fail_to_pass: Collection[str], pass_to_pass: Collection[str],
 
 
 def judge(run_tests: Callable[[], TestRun], required: frozenset[str], decisive: frozenset[str]) -> Verdict:
-    """Each run is whole, since a test may fail only after another that the change made leave something behind."""
+    """Runs the tests until the verdict is clear.
+
+    Each run is whole, since a test may fail only after another that the change made leave something behind.
+    """
     runs, misses = list[TestRun](), Counter[str]()
     while True:
         runs.append(run := run_tests())
@@ -95,7 +103,10 @@ def _loses_outright(run: TestRun, decisive: frozenset[str]) -> bool:
 
 
 def _missed(run: TestRun, required: frozenset[str]) -> frozenset[str]:
-    """The tests, and the places of stray failures. A run cut short never reached its canaries, so it proves nothing."""
+    """The required tests that did not pass, and the places of stray failures.
+
+    A run cut short misses them all: it never reached its canaries, so it proves nothing.
+    """
     return (required - run.passed).union(run.stray_failures) if run.completed else required
 
 

@@ -1,4 +1,8 @@
-"""Pure functions from a table of trials to numbers. docs/statistics.md gives the methods."""
+"""Pure functions from a table of trials to numbers. docs/statistics.md gives the methods.
+
+Read `criteria` (what counts as shown), then `rates` and `ratios`, which compare arms by the tests in `paired`.
+`power` plans a study. `sequential` is the design that may stop early, and `boundaries` computes its rule.
+"""
 
 # Goes into every lock. Raise it with any change that could alter a reported number or verdict.
 RULES_VERSION = 1

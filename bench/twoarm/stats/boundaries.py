@@ -16,7 +16,7 @@ _FUTILE_BELOW = 0.2  # the chance of still showing a difference, if the planned 
 
 @dataclass(frozen=True)
 class StoppingRule:
-    """Looks count from 0 here."""
+    """When a sequential run stops, for a difference or for futility. Looks count from 0 here."""
 
     looks: tuple[int, ...]
     levels: tuple[float, ...]
@@ -30,13 +30,14 @@ class StoppingRule:
         return np.asarray(np.less_equal(losses, allowed[np.add(wins, losses)]))
 
     def is_futile(self, look: int, wins: ArrayLike, losses: ArrayLike) -> NDArray[np.bool_]:
+        """Whether a difference is now unlikely to be shown, even if the planned effect is real."""
         left = self.looks[-1] - self.looks[look]
         needed = 1 + norm.isf(self.alpha / 2) * np.sqrt(np.add(wins, losses) + left * self.discordance)
         expected = np.abs(np.subtract(wins, losses)) + left * self.effect
         spread = sqrt(left * (self.discordance - self.effect**2))
         return np.asarray(expected - needed < norm.ppf(_FUTILE_BELOW) * spread)
 
-    def operate(self, effect: float, discordance: float) -> tuple[float, float]:
+    def power_and_tasks(self, effect: float, discordance: float) -> tuple[float, float]:
         """At a true effect: the chance of showing the arm ahead, and the mean number of tasks run."""
         going = np.ones((1, 1))  # by wins and losses
         shown, mean_tasks, done = 0.0, 0.0, 0
@@ -53,8 +54,11 @@ class StoppingRule:
 
 
 def looks_and_levels(tasks: int, alpha: float) -> tuple[tuple[int, ...], tuple[float, ...], float]:
-    """With their worst-case size. The last level is lowered until that is at most alpha, which is always
-    possible, since the earlier levels add up to less. Under five tasks, looks that coincide are one."""
+    """The tasks done by each look, the level of each, and their worst-case size.
+
+    The last level is lowered until the size is at most alpha, which is always possible, since the earlier levels add
+    up to less. Under five tasks, looks that coincide are one.
+    """
     count = len(_SHARES_OF_ALPHA)
     levels = {ceil(look * tasks / count): _tidy(share * alpha) for look, share in enumerate(_SHARES_OF_ALPHA, 1)}
     # Tables are indexed by the smaller count and by the other's lead. Leads past these have a chance

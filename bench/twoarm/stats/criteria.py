@@ -1,4 +1,4 @@
-"""What the comparisons of rates and of amounts share: the terms, the correction for several arms, the verdicts."""
+"""What the comparisons of rates and of amounts share: the criteria, Holm's correction and the verdicts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True)
 class Criteria:
+    """Which arm the others are compared with, and what it takes for a result to count as shown."""
+
     control: str
     alpha: float = 0.05
     margin: float | None = None
@@ -23,6 +25,7 @@ class Criteria:
         return self.look_level or self.alpha
 
     def margin_verdict(self, gain: Interval, scale: Callable[[float], float] = float) -> MarginVerdict | None:
+        """What an interval shows about the margin, which `scale` puts in its units. None without a margin."""
         if not self.margin:
             return None
         if gain[0] <= -scale(self.margin):
@@ -31,13 +34,14 @@ class Criteria:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
+    """The p-values, adjusted for their number by Holm's method."""
     if len(p_values) == 1:  # statsmodels collects garbage on each call, which is slow
         return list(p_values)
     return [float(p) for p in multipletests(p_values, method="holm")[1]]
 
 
 def direction_of(gain: Interval, is_significant: bool, is_ahead: bool) -> Direction:
-    """`gain` is on a scale where 0 is no change and more is better."""
+    """Which way an arm is shown to differ. `gain` is on a scale where 0 is no change and more is better."""
     if gain[0] > 0:
         return "better"
     if gain[1] < 0:
@@ -48,5 +52,5 @@ def direction_of(gain: Interval, is_significant: bool, is_ahead: bool) -> Direct
 
 
 def portable(value: float) -> float:
-    """Without the last digits, which differ between machines, so that a stranger computes the same bytes."""
+    """The value without its last digits, which differ between machines, so that anyone gets the same bytes."""
     return float(f"{value:.9g}")

@@ -109,6 +109,7 @@ def tasks_needed_for_equivalence(
 def table_chances(
     tasks: int, wins: NDArray[np.int_], losses: NDArray[np.int_], effect: float, discordance: float
 ) -> NDArray[np.float64]:
+    """The chance of each count of wins and losses in this many tasks."""
     discordant = wins + losses
     win_share = (discordance + effect) / (2 * discordance)
     return np.asarray(binom.pmf(discordant, tasks, discordance) * binom.pmf(wins, discordant, win_share))

@@ -11,6 +11,8 @@ from twoarm.stats.paired import lower_limit, sign_flip_p, upper_limit
 
 
 class Comparison(Record):
+    """One arm against the control, on a yes-or-no outcome."""
+
     arm: str
     control: str
     test: Literal["exact McNemar", "exact sign-flip"]
@@ -49,6 +51,7 @@ class _Paired:
         return lower_limit(self.worst / self.repeats, alpha / 2), upper_limit(self.best / self.repeats, alpha / 2)
 
     def cautious_p(self) -> float:
+        """The largest p that the missing trials could give."""
         if self.worst.sum() * self.best.sum() <= 0:
             return 1.0
         return max(sign_flip_p(self.worst.tolist()), sign_flip_p(self.best.tolist()))
@@ -90,7 +93,7 @@ def _pairs(trials: pd.DataFrame, is_good: "pd.Series[int]", control: str) -> dic
 
 
 def _compare(pairs: dict[str, _Paired], criteria: Criteria, sign: int) -> tuple[Comparison, ...]:
-    """`sign` is -1 if the rate to report is that of bad trials."""
+    """The comparison of each arm. `sign` is -1 if the rate to report is that of bad trials."""
 
     def reported(gain: Interval) -> Interval:
         low, high = sorted(round(sign * limit, 9) + 0.0 for limit in gain)  # adding 0.0 turns -0.0 into 0.0

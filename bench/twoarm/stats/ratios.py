@@ -1,69 +1,15 @@
 """Compares each arm's tokens, cost, time or patch size with the control's, as a ratio. Less is better."""
 
 from dataclasses import dataclass
-from functools import cache
-from math import exp, floor, inf, log1p, sqrt
+from math import exp, log1p
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm, rankdata, wilcoxon
 
 from twoarm.core.storage import Record
 from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, direction_of, holm, portable
-from twoarm.stats.paired import Floats, chances_of_totals
-
-MOST_EXACT = 500  # tasks. The cost grows with the cube, and by here the normal approximation is as good
-
-
-def is_exact(values: Floats) -> bool:
-    """Among many zeros, a few other values are far from normal, and are cheap to enumerate."""
-    return int(np.count_nonzero(values)) ** 2 * values.size <= MOST_EXACT**3
-
-
-def signed_rank_p(values: Floats) -> float:
-    """Two-sided. Ties share their mean rank, and zeros take ranks but no side (Pratt's method).
-    scipy's exact method allows for neither."""
-    if not values.any():
-        return 1.0
-    if not is_exact(values):
-        return float(wilcoxon(values, zero_method="pratt", correction=True, method="approx").pvalue)
-    ranks = (2 * rankdata(np.abs(values))).astype(int)
-    smaller_side = int(min(ranks[values > 0].sum(), ranks[values < 0].sum()))
-    return min(1.0, 2 * float(chances_of_totals(ranks[values != 0], smaller_side).sum()))
-
-
-def hodges_lehmann(values: Floats) -> float:
-    """The median of the means of all pairs of values, each value also paired with itself."""
-    pairs = values.size * (values.size + 1) // 2
-    return (_pair_mean(values, (pairs + 1) // 2) + _pair_mean(values, pairs // 2 + 1)) / 2
-
-
-def lower_limit(values: Floats, tail: float) -> float:
-    """With ties it covers at least as often as without, provided that the limit itself counts as inside."""
-    place = _place_of_limit(values.size, tail)
-    return _pair_mean(values, place) if place else -inf
-
-
-@cache
-def _place_of_limit(count: int, tail: float) -> int:
-    """0 if there are too few values for any limit."""
-    middle = count * (count + 1) / 4
-    if count > MOST_EXACT:
-        return floor(middle + 0.5 - norm.isf(tail) * sqrt(middle * (2 * count + 1) / 6))
-    return int((chances_of_totals(range(1, count + 1), int(middle)).cumsum() <= tail).sum())
-
-
-def _pair_mean(values: Floats, place: int) -> float:
-    """The `place`th smallest, found by counting, since there are too many pairs to list."""
-    ordered = np.sort(values)
-    low, high = float(ordered[0]), float(ordered[-1])
-    for _ in range(64):
-        middle = (low + high) / 2
-        partners = np.searchsorted(ordered, 2 * middle - ordered, side="right") - np.arange(ordered.size)
-        low, high = (low, middle) if partners[partners > 0].sum() >= place else (middle, high)
-    return round(high, 10)
-
+from twoarm.stats.paired import Floats, hodges_lehmann, is_exact, signed_rank_limit, signed_rank_p
 
 RatioInterval = tuple[float, float | None]  # 0 and null stand for no limit
 _UNKNOWN = 1e4  # a log ratio beyond any real one, even when averaged with a real one
@@ -71,6 +17,8 @@ _LARGEST_LOG = 700
 
 
 class Ratio(Record):
+    """One arm against the control, on an amount."""
+
     arm: str
     control: str
     test: Literal["exact signed-rank", "signed-rank"]
@@ -105,9 +53,10 @@ class _Savings:
         return np.nan_to_num(self.logs, nan=sign * _UNKNOWN)
 
     def interval(self, alpha: float) -> Interval:
-        return lower_limit(self.filled(-1), alpha / 2), -lower_limit(-self.filled(1), alpha / 2)
+        return signed_rank_limit(self.filled(-1), alpha / 2), -signed_rank_limit(-self.filled(1), alpha / 2)
 
     def cautious_p(self, p: float) -> float:
+        """The largest p that the unknown amounts could give, where `p` is that of the known ones."""
         if self.known.size == self.logs.size:
             return p
         fills = [self.filled(-1), self.filled(1)]
@@ -175,6 +124,7 @@ def _logs(amounts: "pd.Series[float]", is_count: bool) -> "pd.Series[float]":
 
 
 def _ratio(saving: float) -> float | None:
+    """The arm's amount as a multiple of the control's. 0 or None if it rests on an unknown amount."""
     if abs(saving) > _LARGEST_LOG:
         return 0.0 if saving > 0 else None
     return portable(exp(-saving))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -19,6 +20,8 @@ _MAX_BYTES = 50 * 1024**2
 
 @dataclass(frozen=True)
 class Result:
+    """One trial, as a file gave it."""
+
     task: str
     arm: str
     measures: Mapping[str, object]  # by column of trials.csv
@@ -76,10 +79,12 @@ def full_table(results: Results) -> tuple[pd.DataFrame, list[str]]:
         {"task": task, "arm": arm, "repeat": repeat, "analysed": True, **measures}
         for task in tasks
         for arm in arms
-        for repeat, measures in enumerate([*cells[task, arm], *[{}] * (repeats - len(cells[task, arm]))])
+        for repeat, measures in zip_longest(range(repeats), cells[task, arm], fillvalue={})
     )
     return table_of(rows), warnings
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name[:80]}`" for name in names[:MAX_ARMS]) + ", ..." * (len(names) > MAX_ARMS) or "none"
+    """The first of these names, for a message."""
+    shown = ", ".join(f"`{name[:80]}`" for name in names[:MAX_ARMS]) or "none"
+    return f"{shown}, ..." if len(names) > MAX_ARMS else shown

@@ -56,6 +56,7 @@ def arm_names(paths: Sequence[Path]) -> list[str]:
 
 
 def read_swebench(contents: Mapping[Path, bytes], arms: Sequence[str], total: int | None) -> Results:
+    """The trials in these files, one for each of `arms`. `total` is the benchmark's size, if it was given."""
     files = dict(zip(arms, (_read(path, content) for path, content in contents.items()), strict=True))
     tasks = {task for file in files.values() for task in file.named}
     notes = ["An empty patch counts as unresolved. An instance whose evaluation ended in an error counts as missing."]
@@ -84,10 +85,10 @@ def _read(path: Path, content: bytes) -> _File:
         if "resolved_ids" in keys:
             report = _RunReport.model_validate(document)
             missing = report.error_ids | (report.infra_failure_ids - report.resolved_ids)
-            file = _File(_outcomes(path, report.resolved_ids, report.unresolved_ids | report.empty_patch_ids, missing))
+            file = _File(_by_task(path, report.resolved_ids, report.unresolved_ids | report.empty_patch_ids, missing))
         elif "resolved" in keys:
             board = _Leaderboard.model_validate(document)
-            file = _File(_outcomes(path, board.resolved, board.no_generation, board.no_logs), names_all=False)
+            file = _File(_by_task(path, board.resolved, board.no_generation, board.no_logs), names_all=False)
         else:
             instances = TypeAdapter(dict[str, _Instance]).validate_python(document)
             file = _File({task: each.model_dump() for task, each in instances.items()})
@@ -106,7 +107,7 @@ def _read(path: Path, content: bytes) -> _File:
     return file
 
 
-def _outcomes(path: Path, resolved: set[str], unresolved: set[str], missing: set[str]) -> dict[str, _Measures]:
+def _by_task(path: Path, resolved: set[str], unresolved: set[str], missing: set[str]) -> dict[str, _Measures]:
     if both := resolved & (unresolved | missing):
         raise BadInput(f"{path} lists `{min(both)}` as resolved, and also as not.")
     return {

@@ -24,6 +24,8 @@ _LEAST_EXCUSED_SECONDS = 2
 
 
 class ControlSummary(Record):
+    """How the reference fix and the empty change did on the registered tasks."""
+
     tasks: int
     reference_resolved: int
     empty_resolved: int
@@ -31,6 +33,8 @@ class ControlSummary(Record):
 
 
 class Summary(Analysis):
+    """summary.json for a registered study."""
+
     protocol_sha256: str
     ledger_head: str
     hypothesis: str
@@ -69,7 +73,7 @@ class Summary(Analysis):
 
 
 def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
-    """It needs no private file, so a stranger can compute it again."""
+    """A study's summary. It needs no private file, so a stranger can compute it again."""
     required, settled = required_trials(lock, ledger), trial_table(lock, ledger, {})
     trials = settled[settled["analysed"] == 1]
     tasks = [lock.tasks[task] for task in sorted({trial.task for trial in required.trials})]

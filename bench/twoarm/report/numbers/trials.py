@@ -55,7 +55,7 @@ _FORMULA_START = r"(^|;)(?=\s*[=+\-@])"
 
 
 def read_evidence(frozen: Frozen, ledger: Ledger) -> dict[Trial, Evidence]:
-    """It names files and commands, so it lies beside the ledger, which holds only its digest."""
+    """Each scored trial's evidence. It names files and commands, so the ledger holds only its digest."""
     evidence = {}
     for trial, state in ledger.trials.items():
         if state.agent and state.score and FILE_NAME in state.agent.artifacts:
@@ -83,13 +83,14 @@ def trial_table(lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence]) 
 
 
 def table_of(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
+    """These rows with every column of trials.csv. What a row does not give is missing."""
     cells = [{name: int(value) if isinstance(value, bool) else value for name, value in row.items()} for row in rows]
     dtypes = {name: _DTYPES[kind] for name, kind in COLUMNS.items()}
     return pd.DataFrame(cells, columns=list(COLUMNS), dtype=object).astype(dtypes)
 
 
 def as_csv(trials: pd.DataFrame) -> bytes:
-    """A spreadsheet must not take an agent's text for a formula."""
+    """The table as CSV, in which no spreadsheet takes an agent's text for a formula."""
     columns = [str(name) for name, kind in trials.dtypes.items() if kind == "string"]
     texts = {name: trials[name].str.replace(_FORMULA_START, r"\1'", regex=True) for name in columns}
     return trials.assign(**texts).to_csv(index=False, lineterminator="\n").encode()

@@ -1,1 +1,5 @@
-"""From the numbers to what a reader sees: the terminal's verdict, report.md, report.html and the figures."""
+"""From the numbers to what a reader sees: the terminal's verdict, report.md, report.html and the figures.
+
+Read `parts` (what a report is made of), `content` (which puts one together) and `render` (which writes its files).
+The other files each make one kind of part, and share `wording`.
+"""

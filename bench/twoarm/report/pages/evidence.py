@@ -14,14 +14,29 @@ from twoarm.report.pages.parts import Table
 from twoarm.report.pages.wording import number, share
 from twoarm.trials.events import Trial
 
+LAYER_CSV = "layer.csv"
+_COLUMNS = [
+    "arm",
+    "file",
+    "section",
+    "bytes",
+    "trials",
+    "trials_measurable",
+    "trials_reached",
+    "median_bytes_at_start",
+    "median_bytes_seen",
+]
+_MOST_PARTS = 40
 _MOST_ROWS = 15
 
 
 def exposure_table(evidence: Mapping[Trial, Evidence]) -> Table:
+    """How much of each layer file reached the model, by arm."""
     sightings: dict[tuple[str, str], list[FileSeen]] = {}
     for trial, each in evidence.items():
         for file in each.files:
-            sightings.setdefault((trial.arm, file.name + " (not its own)" * file.is_foreign), []).append(file)
+            name = f"{file.name} (not its own)" if file.is_foreign else file.name
+            sightings.setdefault((trial.arm, name), []).append(file)
     trials = Counter(trial.arm for trial in evidence)
     rows = [
         [
@@ -44,6 +59,7 @@ def exposure_table(evidence: Mapping[Trial, Evidence]) -> Table:
 
 
 def command_tables(evidence: Mapping[Trial, Evidence]) -> Iterator[Table]:
+    """The commands that were hindered or flagged, and the calls that were refused."""
     found = Counter(
         (trial.arm, finding.kind, " ".join(finding.command.split())[:120])
         for trial, each in evidence.items()
@@ -64,25 +80,11 @@ def _capped(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], te
     return Table(title, header, rows[:_MOST_ROWS], text_columns)
 
 
-FILE_NAME = "layer.csv"
-_COLUMNS = [
-    "arm",
-    "file",
-    "section",
-    "bytes",
-    "trials",
-    "trials_measurable",
-    "trials_reached",
-    "median_bytes_at_start",
-    "median_bytes_seen",
-]
-_MOST_ROWS_LAYER_PARTS = 40
-
-
 def layer_parts(evidence: Mapping[Trial, Evidence]) -> pd.DataFrame:
-    """A file's own row has no section. `trials` counts those whose layer had the part.
+    """layer.csv: a row for each arm's layer files, with no section, and one for each of their sections.
 
-    The last three columns are over the trials in which it was measurable, and empty if there are none.
+    `trials` counts those whose layer had the part. The last three columns are over the trials in which it was
+    measurable, and empty if there are none.
     """
     sections: dict[tuple[str, str, int], list[PartSeen]] = {}
     for trial, each in evidence.items():
@@ -102,7 +104,7 @@ def layer_parts(evidence: Mapping[Trial, Evidence]) -> pd.DataFrame:
 
 
 def _by_file(evidence: Evidence) -> Iterator[tuple[str, Iterator[PartSeen]]]:
-    """A file's own part comes first."""
+    """Each file's parts. The whole file comes first, then its sections."""
     return groupby(evidence.parts, key=lambda part: part.file)
 
 
@@ -117,12 +119,13 @@ def _reach(parts: list[PartSeen]) -> tuple[float | None, ...]:
 
 
 def part_tables(parts: pd.DataFrame) -> Iterator[Table]:
+    """From `layer_parts`: the sections that reached the model, what never did, and what cannot be measured."""
     if parts.empty:
         return
     unmeasurable, parts = parts[parts["trials_measurable"] == 0], parts[parts["trials_measurable"] > 0]
     is_section, is_read = parts["section"] != "", parts["trials_reached"] > 0
     sections, unread = parts[is_section & is_read], parts[~is_read]
-    yield _table(
+    yield _part_table(
         "What reached the model, by section (bytes are medians)",
         ["Arm", "File", "Section", "Trials", "Bytes at the start", "In all", "Size"],
         [
@@ -133,7 +136,7 @@ def part_tables(parts: pd.DataFrame) -> Iterator[Table]:
         ],
     )
     for title, rows in (("Never reached the model", unread), ("Not measurable: no line to know it by", unmeasurable)):
-        yield _table(
+        yield _part_table(
             title,
             ["Arm", "File", "Section", "Trials that had it", "Size"],
             [
@@ -147,7 +150,7 @@ def _largest_first(parts: pd.DataFrame, column: str) -> Iterator[tuple[Any, ...]
     return iter(parts.sort_values(column, ascending=False, kind="stable").itertuples(index=False, name=None))
 
 
-def _table(title: str, header: list[str], rows: list[list[str]]) -> Table:
-    if len(rows) > _MOST_ROWS_LAYER_PARTS:
-        title += f" (the largest {_MOST_ROWS_LAYER_PARTS} of {len(rows)}; {FILE_NAME} has them all)"
-    return Table(title, header, rows[:_MOST_ROWS_LAYER_PARTS], 3)
+def _part_table(title: str, header: list[str], rows: list[list[str]]) -> Table:
+    if len(rows) > _MOST_PARTS:
+        title += f" (the largest {_MOST_PARTS} of {len(rows)}; {LAYER_CSV} has them all)"
+    return Table(title, header, rows[:_MOST_PARTS], 3)

@@ -26,6 +26,11 @@ _COLUMNS = [
     "flags",
     "analysed",
 ]
+MOST_BYTES = 6_000_000
+_MOST_TRIALS = 1_000
+_LONGEST_TEXT, _LONGEST_FAILURE, _MOST_FAILURES = 20_000, 1_000, 20
+_DAMAGED = "[This file is missing, or is not the one that the ledger recorded.]"
+_UNREADABLE = "[The agent's output could not be read. It is in stdout.txt.]"
 
 
 @dataclass(frozen=True)
@@ -42,19 +47,19 @@ class TrialText:
     failed: list[tuple[str, str]] | None  # each test and why; None if no test run was recorded
 
 
-@dataclass
+@dataclass(frozen=True)
 class Details:
     """Private text, for as many trials as fit."""
 
     note: str
     titles: Mapping[str, str] = field(default_factory=dict)
-    tasks: dict[str, TaskText] = field(default_factory=dict)
-    trials: dict[Trial, TrialText] = field(default_factory=dict)
+    tasks: Mapping[str, TaskText] = field(default_factory=dict)
+    trials: Mapping[Trial, TrialText] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)  # files that are not what the ledger recorded
 
 
 def grid_json(analysis: Analysis, trials: pd.DataFrame, details: Details) -> str:
-    """Safe inside a script element: it has no `<`, and nothing but ASCII."""
+    """The grid's data. It is safe inside a script element: it has no `<`, and nothing but ASCII."""
     arms = {name: index for index, name in enumerate(analysis.arms)}
     cells = trials[["task", "arm", "repeat", *_COLUMNS]]
     tasks: dict[str, dict[str, object]] = {}
@@ -74,37 +79,34 @@ def grid_json(analysis: Analysis, trials: pd.DataFrame, details: Details) -> str
     return json.dumps(document, separators=(",", ":")).replace("<", "\\u003c")
 
 
-MOST_BYTES = 6_000_000
-MOST_TRIALS = 1_000
-_LONGEST_TEXT, _LONGEST_FAILURE, _MOST_FAILURES = 20_000, 1_000, 20
-_DAMAGED = "[This file is missing, or is not the one that the ledger recorded.]"
-_UNREADABLE = "[The agent's output could not be read. It is in stdout.txt.]"
-
-
 def read_details(frozen: Frozen, ledger: Ledger, trials: pd.DataFrame) -> Details:
+    """Reads statements, patches and messages from the study, until the page is as large as it should be."""
     cases = frozen.experiment.cases
-    details = Details("", {task: printable(cases[task].task.title[:120]) for task in frozen.lock.tasks})
+    titles = {task: printable(cases[task].task.title[:120]) for task in frozen.lock.tasks}
+    task_texts: dict[str, TaskText] = {}
+    trial_texts: dict[Trial, TrialText] = {}
+    damaged: list[str] = []
     size = 0
-    for trial in _most_telling_first(trials)[:MOST_TRIALS]:
+    for trial in _most_telling_first(trials)[:_MOST_TRIALS]:
         if size > MOST_BYTES:
             break
-        if trial.task not in details.tasks:
+        if trial.task not in task_texts:
             case = cases[trial.task]
-            details.tasks[trial.task] = TaskText(_start(case.statement), _start(_text(case.reference_patch)))
-            size += len(json.dumps(asdict(details.tasks[trial.task])))
-        details.trials[trial] = _trial_text(frozen, trial, ledger.trials[trial], details.damaged)
-        size += len(json.dumps(asdict(details.trials[trial])))
-    details.note = "It holds statements, code and agents' messages. A public export has none of them."
-    if len(details.trials) < len(trials):
-        details.note += (
-            f" To stay quick, it has them for {len(details.trials):,} of {counted(len(trials), 'trial')}, first "
+            task_texts[trial.task] = TaskText(_start(case.statement), _start(_text(case.reference_patch)))
+            size += len(json.dumps(asdict(task_texts[trial.task])))
+        trial_texts[trial] = _trial_text(frozen, trial, ledger.trials[trial], damaged)
+        size += len(json.dumps(asdict(trial_texts[trial])))
+    note = "It holds statements, code and agents' messages. A public export has none of them."
+    if len(trial_texts) < len(trials):
+        note += (
+            f" To stay quick, it has them for {len(trial_texts):,} of {counted(len(trials), 'trial')}, first "
             f'those of tasks with mixed results or a false "fixed". The rest are in results/{frozen.files.name}/.'
         )
-    return details
+    return Details(note, titles, task_texts, trial_texts, damaged)
 
 
 def _most_telling_first(trials: pd.DataFrame) -> list[Trial]:
-    """A task's trials stay together, since one is read beside another."""
+    """The trials of tasks with mixed results or a false claim, then the rest. A task's trials stay together."""
     is_false = (trials["resolved"] == 0) & (trials["claim"] == "fixed")
     ranked = trials.assign(
         is_alike=trials.groupby("task")["resolved"].transform("nunique", dropna=False) == 1,
@@ -146,7 +148,9 @@ def _text(content: bytes) -> str:
 
 
 def _start(text: str, longest: int = _LONGEST_TEXT) -> str:
-    return _shown(text[:longest]) + f"\n[{len(text) - longest:,} more characters are left out.]" * (len(text) > longest)
+    if len(text) <= longest:
+        return _shown(text)
+    return f"{_shown(text[:longest])}\n[{len(text) - longest:,} more characters are left out.]"
 
 
 def _shown(text: str) -> str:

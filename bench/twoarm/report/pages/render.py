@@ -25,7 +25,22 @@ from twoarm.report.pages.grid import Details, grid_json
 from twoarm.report.pages.parts import Bars, Content, Plot
 from twoarm.report.pages.wording import SCRIPTED
 
-_FIGURES = [f"{name}.{kind}" for name in ("figure", "figure-ratios") for kind in ("png", "svg", "pdf")]
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = {"resolved": "#0072B2", "false": "#D55E00", "unresolved": "#767676", "missing": "#DDDDDD"}
+_STYLE = {
+    "svg.hashsalt": "twoarm",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_METADATA = {
+    "png": {"Software": None},
+    "svg": {"Date": None, "Creator": None},
+    "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+}
+_FIGURES = [f"{name}.{kind}" for name in ("figure", "figure-ratios") for kind in _METADATA]
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("twoarm.report.pages"),
     autoescape=jinja2.select_autoescape(["html.jinja"]),
@@ -39,11 +54,14 @@ _PAGES.filters |= {"text": markdown_text, "place": lambda place: f"{100 * min(1,
 
 @dataclass(frozen=True)
 class Report:
+    """A finished report: its numbers, what it says, and its files."""
+
     summary: Analysis
     content: Content
     files: Mapping[str, bytes]  # by name
 
     def save(self, folder: Path) -> None:
+        """Writes the files, and removes any figure that only an earlier report had."""
         for name, content in self.files.items():
             write_durably(folder / name, content)
         for stale in {*_FIGURES} - self.files.keys():
@@ -65,30 +83,13 @@ def render(summary: Analysis, content: Content, trials: pd.DataFrame, details: D
         "trials.csv": as_csv(trials),
         "report.html": page.encode(),
         "report.md": _PAGES.get_template("report.md.jinja").render(content=content).encode(),
-        **draw(content),
+        **_figure_files(content),
     }
     return Report(summary, content, outputs)
 
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = {"resolved": "#0072B2", "false": "#D55E00", "unresolved": "#767676", "missing": "#DDDDDD"}
-_STYLE = {
-    "svg.hashsalt": "twoarm",
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "text.parse_math": False,
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-_METADATA = {
-    "png": {"Software": None},
-    "svg": {"Date": None, "Creator": None},
-    "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
-}
-
-
-def draw(content: Content) -> dict[str, bytes]:
-    """By file name. `figure` has the primary outcome and each arm's results, and `figure-ratios` the amounts."""
+def _figure_files(content: Content) -> dict[str, bytes]:
+    """By name: `figure`, with the primary outcome and each arm's results, and `figure-ratios`, with the amounts."""
     if not content.plot:
         return {}
     figures: dict[str, list[Plot | Bars]] = {
@@ -135,7 +136,7 @@ def _draw_bars(axes: Axes, bars: Bars) -> None:
     for index, (kind, label) in enumerate(bars.kinds):
         counts, starts = [row[index] for _, row in bars.rows], [sum(row[:index]) for _, row in bars.rows]
         drawn = axes.barh(places, counts, left=starts, color=_COLOURS[kind], label=label, height=0.7)
-        labels = [str(row[index]) * (row[index] > sum(row) / 25) for _, row in bars.rows]
+        labels = [str(row[index]) if row[index] > sum(row) / 25 else "" for _, row in bars.rows]
         axes.bar_label(drawn, labels, label_type="center", color="black" if kind == "missing" else "white")
     axes.set_yticks(places, [_label(name) for name, _ in bars.rows])
     axes.invert_yaxis()

@@ -1,6 +1,6 @@
 """What only a registered study can say: where its tasks came from, its controls, deviations and record."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from twoarm.core.text import counted
 from twoarm.protocol.lock import Lock, LockedArm
@@ -44,24 +44,29 @@ _LAYERS = {"keep": "its base's layer", "remove": "no layer", "from": "one revisi
 
 
 def beside_the_verdict(summary: Summary) -> list[Fact]:
+    """The facts that a verdict has to be read with."""
     sources = f"{tally(summary.statement_sources, _SOURCES)}."
     if summary.statement_sources.keys() & {"pull_request", "commit"}:
         sources += " Text written with the fix may hint at it."
     flags = {**summary.task_flags, "layer_postdates_fix": summary.layer_postdates_fix}
     names = {"layer_postdates_fix": "where the layer is newer than the fix and may have learned from it"}
-    scopes = "; ".join(
-        _SCOPES.get(scope, "whatever the study's test command runs")
-        + f" ({counted(count, 'task')})" * (len(summary.scopes) > 1)
-        for scope, count in sorted(summary.scopes.items())
-    )
-    unseen = " Breakage elsewhere goes unseen." * bool(summary.scopes.keys() & {"changed", "package"})
     return [
         ("Hypothesis", summary.hypothesis),
         *_claims_and_power(summary),
         ("Statements", sources),
         ("Task flags", f"{tally({flag: count for flag, count in flags.items() if count}, names) or 'None'}."),
-        ("Regression scope", f"{scopes[0].upper()}{scopes[1:]}.{unseen}"),
+        ("Regression scope", _regression_scope(summary.scopes)),
     ]
+
+
+def _regression_scope(tasks_by_scope: Mapping[str, int]) -> str:
+    parts = []
+    for scope, count in sorted(tasks_by_scope.items()):
+        tests = _SCOPES.get(scope, "whatever the study's test command runs")
+        parts.append(f"{tests} ({counted(count, 'task')})" if len(tasks_by_scope) > 1 else tests)
+    scopes = "; ".join(parts)
+    unseen = " Breakage elsewhere goes unseen." if tasks_by_scope.keys() & {"changed", "package"} else ""
+    return f"{scopes[0].upper()}{scopes[1:]}.{unseen}"
 
 
 def _claims_and_power(summary: Summary) -> Iterator[Fact]:
@@ -72,13 +77,15 @@ def _claims_and_power(summary: Summary) -> Iterator[Fact]:
     power = summary.power
     if power.power is not None:
         planned = f"{100 * power.power:.1f}% for a true difference of {100 * power.effect:g} points"
-        planned += " with one repeat" * (summary.repeats > 1)
+        if summary.repeats > 1:
+            planned += " with one repeat"
         if power.power < power.target and power.tasks_needed:
             planned += f". {100 * power.target:g}% would take {power.tasks_needed:,} tasks"
         yield "Planned power", f"{planned}."
 
 
 def steps_to_registration(summary: Summary) -> Iterator[FlowStep]:
+    """How many candidates became tasks, how many of those were registered, and why the rest were not."""
     dropped = {reason: count for reason, count in summary.funnel.items() if reason != "accepted"}
     accepted = summary.funnel.get("accepted", 0)
     unchosen = accepted - summary.tasks - sum(summary.tasks_left_out.values())
@@ -86,7 +93,7 @@ def steps_to_registration(summary: Summary) -> Iterator[FlowStep]:
     yield FlowStep(sum(summary.funnel.values()), "candidates examined", tally(dropped))
     yield FlowStep(accepted, "accepted as tasks", tally(left_out, _LEFT_OUT))
     unreached = summary.tasks - sum(summary.statement_sources.values())
-    yield FlowStep(summary.tasks, "registered", f"{unreached:,} past the sequential stop" * bool(unreached))
+    yield FlowStep(summary.tasks, "registered", f"{unreached:,} past the sequential stop" if unreached else "")
 
 
 def control_section(summary: Summary) -> ReportSection:
@@ -99,14 +106,14 @@ def control_section(summary: Summary) -> ReportSection:
 
 
 def deviation_section(summary: Summary, successor: str | None = None) -> ReportSection:
-    facts = list(_deviations(summary))
+    facts = [*_before_the_run(summary), *_during_the_run(summary)]
     if successor:
         facts.append(("Amended since", f'"{successor}" has taken the place of this protocol.'))
     none = "None: no amendment, pilot or earlier run on these tasks, and no trial was retried, rescored or lost."
     return ReportSection("deviations", "Deviations", "" if facts else none, facts=facts)
 
 
-def _deviations(summary: Summary) -> Iterator[Fact]:
+def _before_the_run(summary: Summary) -> Iterator[Fact]:
     for number, each in enumerate(summary.amendment.history if summary.amendment else (), start=1):
         yield (
             f"Amendment {number}",
@@ -126,30 +133,38 @@ def _deviations(summary: Summary) -> Iterator[Fact]:
             f'"{run.protocol}" ({run.sha256}) had {counted(run.results, "result")} on '
             f"{run.shared_tasks} of these tasks.",
         )
-    excused = [f"{seconds:,.0f} s {_EXCUSES[cause]}" for cause, seconds in summary.excused_seconds.items()]
-    incidents = [f"{_INCIDENTS[cause]} ({counted(count, 'time')})" for cause, count in summary.incidents.items()]
-    others = {
-        "Attempts with no result": summary.faults and f"By cause: {tally(summary.faults)}.",
-        "Provider faults": (summary.failed_calls or summary.probes or None)
-        and f"{counted(summary.failed_calls, 'call')} failed. {counted(summary.probes, 'probe')} asked whether the "
-        "provider still worked, and count in spend but in no trial.",
-        "Time off the agents' clocks": excused and f"{'; '.join(excused)}.",
-        "Incidents": incidents and f"{'; '.join(incidents)}.",
-        "Missing trials": summary.missing_reasons and f"{tally(summary.missing_reasons)}.",
-        "Scored again": summary.scored_again and f"{counted(summary.scored_again, 'trial')}. The first verdict stands.",
-        "Past the stop": summary.trials_past_stop
-        and f"{counted(summary.trials_past_stop, 'trial')} ran, and are not analysed.",
-        "Releases": len(summary.releases) > 1 and f"twoarm changed during the run: {', '.join(summary.releases)}.",
-        "Provider": summary.changed_upstreams and f"The address changed for {quoted(summary.changed_upstreams)}.",
-    }
-    yield from ((name, text) for name, text in others.items() if isinstance(text, str))
+
+
+def _during_the_run(summary: Summary) -> Iterator[Fact]:
+    if summary.faults:
+        yield "Attempts with no result", f"By cause: {tally(summary.faults)}."
+    if summary.failed_calls or summary.probes:
+        yield (
+            "Provider faults",
+            f"{counted(summary.failed_calls, 'call')} failed. {counted(summary.probes, 'probe')} asked whether the "
+            "provider still worked, and count in spend but in no trial.",
+        )
+    if excused := [f"{seconds:,.0f} s {_EXCUSES[cause]}" for cause, seconds in summary.excused_seconds.items()]:
+        yield "Time off the agents' clocks", f"{'; '.join(excused)}."
+    if incidents := [f"{_INCIDENTS[cause]} ({counted(count, 'time')})" for cause, count in summary.incidents.items()]:
+        yield "Incidents", f"{'; '.join(incidents)}."
+    if summary.missing_reasons:
+        yield "Missing trials", f"{tally(summary.missing_reasons)}."
+    if summary.scored_again:
+        yield "Scored again", f"{counted(summary.scored_again, 'trial')}. The first verdict stands."
+    if summary.trials_past_stop:
+        yield "Past the stop", f"{counted(summary.trials_past_stop, 'trial')} ran, and are not analysed."
+    if len(summary.releases) > 1:
+        yield "Releases", f"twoarm changed during the run: {', '.join(summary.releases)}."
+    if summary.changed_upstreams:
+        yield "Provider", f"The address changed for {quoted(summary.changed_upstreams)}."
 
 
 def record_section(name: str, summary: Summary, lock: Lock) -> ReportSection:
     design = f"{counted(summary.tasks, 'task')}, with {counted(summary.repeats, 'trial')} for each arm."
     if lock.sequential:
         design += f" Sequential, with looks after {', '.join(map(str, lock.sequential.looks))} tasks."
-    gateway = " but the model gateway" * any(arm.api for arm in lock.arms.values())
+    gateway = " but the model gateway" if any(arm.api for arm in lock.arms.values()) else ""
     facts = [
         ("Protocol SHA-256", summary.protocol_sha256),
         ("Ledger's head", summary.ledger_head),

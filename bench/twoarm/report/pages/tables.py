@@ -90,6 +90,7 @@ def claim_table(analysis: Analysis) -> Table:
 
 
 def pair_table(analysis: Analysis, comparison: Comparison) -> Table:
+    """The tasks on which an arm and the control agreed, and those on which either did better."""
     arm, control, title = comparison.arm, comparison.control, f"Tasks: {comparison.arm} against {comparison.control}"
     if analysis.repeats > 1:
         counts = [comparison.wins, comparison.tasks - comparison.wins - comparison.losses, comparison.losses]
@@ -111,12 +112,17 @@ def _reading(finding: str) -> str:
 def comparison_table(
     title: str, analysis: Analysis, parts: Mapping[str, Sequence[Comparison | Ratio]], note: str = ""
 ) -> Table:
-    is_many = len(analysis.arms) > 2
-    header = ["Outcome", *["Arm"] * is_many, "Reading", "Tasks", "Estimate", f"{confidence(analysis.level)} interval"]
+    """A row for each comparison. `parts` has them by the label of their outcome."""
+    has_several_arms = len(analysis.arms) > 2
+
+    def labels(outcome: str, arm: str) -> list[str]:
+        return [outcome, arm] if has_several_arms else [outcome]
+
+    text = [*labels("Outcome", "Arm"), "Reading"]
+    numbers = ["Tasks", "Estimate", f"{confidence(analysis.level)} interval", "Holm's p" if has_several_arms else "p"]
     rows = [
         [
-            label,
-            *[each.arm] * is_many,
+            *labels(label, each.arm),
             ", ".join(map(_reading, findings(each))) or "inconclusive",
             f"{each.tasks:,}",
             estimate_of(each),
@@ -126,7 +132,7 @@ def comparison_table(
         for label, found in parts.items()
         for each in found
     ]
-    return Table(title, [*header, "Holm's p" if is_many else "p"], rows, 2 + is_many, note)
+    return Table(title, [*text, *numbers], rows, len(text), note)
 
 
 def total_table(analysis: Analysis) -> Table:
@@ -148,6 +154,7 @@ def total_table(analysis: Analysis) -> Table:
 
 
 def subset_table(summary: Summary) -> Table:
+    """The resolve rate on the tasks whose fix is older than the layer, and on the rest."""
     rows = [
         [words(name).capitalize(), each.arm, *map(str, (each.tasks, each.wins, each.losses)), interval(each.interval)]
         for name, comparisons in summary.subsets.items()

@@ -33,8 +33,11 @@ _READING_PROBLEMS = {
 
 
 def scripted_banner(summary: Analysis) -> str:
+    """The notice that a script stood in for a model, or nothing if none did."""
     scripted = [name for name, arm in summary.arms.items() if arm.scripted]
-    return bool(scripted) * (
+    if not scripted:
+        return ""
+    return (
         f"{SCRIPTED}: a script, not a model, decided what happened in the trials of {quoted(scripted)}. "
         "These numbers say nothing about any real agent or layer."
     )
@@ -52,6 +55,7 @@ def warnings_of(summary: Analysis, evidence: Mapping[Trial, Evidence]) -> Iterat
 
 
 def noise_warnings(summary: Summary, lock: Lock) -> Iterator[str]:
+    """How far each A/A copy of the control differed from it."""
     for each in summary.comparisons:
         if lock.arms[each.arm].aa:
             differing = f"{each.wins + each.losses} of {each.tasks}"
@@ -64,7 +68,7 @@ def noise_warnings(summary: Summary, lock: Lock) -> Iterator[str]:
 
 
 def _study_problems(summary: Summary) -> Iterator[str]:
-    if seen := max((each.results for each in summary.amendment.history), default=0) if summary.amendment else 0:
+    if summary.amendment and (seen := max(each.results for each in summary.amendment.history)):
         yield f"The protocol was amended after {counted(seen, 'result')} existed. See Deviations."
     if summary.earlier_runs:
         others = counted(len(summary.earlier_runs), "other protocol")
@@ -77,7 +81,7 @@ def _study_problems(summary: Summary) -> Iterator[str]:
 
 
 def _reading_problems(arms: Mapping[str, ArmSummary]) -> Iterator[str]:
-    """All arms side by side, since a misreading that favours one of them forges an effect."""
+    """Each problem with all arms side by side, since a misreading that favours one of them forges an effect."""
     for flag, problem in _READING_PROBLEMS.items():
         counts = {name: arm.flags.get(flag, 0) for name, arm in arms.items()}
         if any(counts.values()):
