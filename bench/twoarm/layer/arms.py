@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twoarm.core.errors import BadInput
-from twoarm.core.files import File, Mode, read_folder
+from twoarm.core.files import File, Mode, read_limited
 from twoarm.layer.paths import files_at, find_layer, link_targets
 from twoarm.repository.git import Repository, is_storable
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Blob, Tree, with_changes
 
-MAX_FOLDER_BYTES = 64 * 1024**2
+_MAX_FOLDER_MEGABYTES = 64
 
 
 @dataclass(frozen=True)
@@ -50,18 +50,12 @@ def layer_in_folder(folder: Path) -> list[File]:
     """Every file of the folder, laid out as it will be in the repository."""
     if not folder.is_dir():
         raise BadInput(f"{folder} does not exist as a folder. `dir` names a folder, relative to the study.")
-    size = 0
 
-    def wanted(path: str, file_size: int) -> bool:
-        nonlocal size
-        if not is_storable(path) or os.path.basename(path) == ".DS_Store":
-            return False
-        size += file_size
-        if size > MAX_FOLDER_BYTES:
-            raise BadInput(f"{folder} holds more than 64 MB, which is the limit for a layer folder.")
-        return True
+    def wanted(path: str, _size: int) -> bool:
+        return is_storable(path) and os.path.basename(path) != ".DS_Store"
 
-    files = [copy for file in read_folder(folder, wanted) for copy in _self_contained(folder.resolve(), file)]
+    found = read_limited(folder, _MAX_FOLDER_MEGABYTES, "a layer folder", wanted)
+    files = [copy for file in found for copy in _self_contained(folder.resolve(), file)]
     if not files:
         raise BadInput(f"The layer folder {folder} is empty. For an arm with no layer, use `layer: remove`.")
     return files
