@@ -261,6 +261,20 @@ def test_only_made_up_wording_is_reworded(repository, before, after, statement, 
     assert [variant.texts["a.py"] for variant in found] == ([reworded] if reworded else [])
 
 
+def test_a_private_name_in_a_string_is_renamed(repository):
+    fix = fix_of(repository, {"a.py": ""}, {"a.py": 'KEY = "_spare_slot"'})
+    (variant,) = variants(fix, {"tests/t.py": 'assert key() == "_spare_slot"'}, fix.source.after)
+    assert variant.texts == {"a.py": 'KEY = "_spare_slot_other"'}
+
+
+def test_an_old_private_function_comes_back_with_its_old_helpers(repository):
+    code = "def _inner({0}):\n    return '{0}'\n\ndef _outer({0}):\n    return _inner({0})\n".format
+    fix = fix_of(repository, {"a.py": code("stat")}, {"a.py": code("digest")})
+    (variant,) = variants(fix, {"tests/t.py": "_outer(1)"}, fix.source.after)
+    exec(variant.texts["a.py"], defined := {})
+    assert (defined["_outer"](1), defined["_outer_other"](1)) == ("stat", "digest")
+
+
 def test_a_catalogue_is_reworded_but_not_its_keys_or_settings(repository):
     fix = fix_of(repository, {}, {"en.yaml": "is strict: true\nempty: no rows\n"})
     (variant,) = variants(fix, {"tests/t.py": "is_strict(True) == 'no rows'"}, {})

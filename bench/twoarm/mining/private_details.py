@@ -43,7 +43,8 @@ _NEARLY_ALIKE = 0.8
 
 _DEFINED = re.compile(
     r"\b(?:def|class|function)\s+(_?[a-zA-Z]\w*?(?:_|[a-z][A-Z])\w+)"  # a single word may belong to a protocol
-    r"|(?:\b(?:def|class|function|const|let|private|self\.|this\.|cls\.)\s*|^[ \t]*)(_\w*[^\W_])\s*[(:=]",
+    r"|(?:\b(?:def|class|function|const|let|private|self\.|this\.|cls\.)\s*|^[ \t]*)(_\w*[^\W_])\s*[(:=]"
+    r"""|["'](_\w*[^\W_])["']""",
     re.M,
 )
 _PRIVATE = re.compile(r"_\w*[^\W_]")
@@ -154,18 +155,20 @@ def _renamed(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Var
     names = fix.not_in_base((defined & in_tests) - told)
 
     # Functions that the base has. Another fix might leave their parameters alone, or not call them.
-    reshaped = set(filter(_PRIVATE.fullmatch, reshaped_functions(fix.source, told) & in_tests)) if paths else set()
+    reshaped = set(filter(_PRIVATE.fullmatch, reshaped_functions(fix.source, told))) if paths else set()
     mocked = set(re.findall(r"""["'.](_\w*[^\W_])["']""", "".join(map(fix.tests.added, fix.tests.after)))) - told
     calls = Counter(re.findall(r"\b(_\w+)\(", "".join(fix.source.after[path] for path in paths)))
     calls.subtract(re.findall(r"\b(_\w+)\(", "".join(fix.source.before.values())))
     newly_called = {name for name in mocked if calls[name] > 0}
-    names |= reshaped | (newly_called & parameters(code.values()).keys() if newly_called else set())
+    names |= (reshaped & in_tests) | (newly_called & parameters(code.values()).keys() if newly_called else set())
     if not names:
         return None
-    use = re.compile(rf"\b({'|'.join(names)})\b")
+    # An old function that is put back must call the old versions of the others.
+    renamed = names | reshaped
+    use = re.compile(rf"\b({'|'.join(renamed)})\b")
     texts = {path: use.sub(r"\1_other", text) for path, text in code.items() if use.search(text)}
     for path, before in fix.repository.texts(fix.base, [path for path in texts if path.endswith(".py")]).items():
-        texts[path] = _with_old_functions(texts[path], before, names)
+        texts[path] = _with_old_functions(texts[path], before, renamed)
     details = (f"the new signature of {name}" if name in reshaped else name for name in sorted(names))
     return Variant(", ".join(details), texts, may_not_load=True)
 
