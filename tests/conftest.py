@@ -1,62 +1,40 @@
 import os
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
-from helpers import StudyFolder, calc_repo
+from kept_cache import use_kept_cache
 from model_server import KEY
+from studies import mine_two_tasks
 from twoarm.core.work import Progress
 from twoarm.sandbox.choice import default_image, open_sandbox
 from twoarm.sandbox.interface import SandboxError
 
+pytest_plugins = ["tiers"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-
 # Started first, so that no worker is left alone with one of them at the end.
-SLOWEST = (
-    "builtin_agents",
-    "isolation_and_scoring",
-    "go",
-    "node",
-    "crashes",
-    "cluster",
-    "validation",
-    "freeze",
-    "install",
-    "manual",
-    "controls",
-)
+SLOWEST = ("builtin_agents", "isolation_and_scoring", "go", "node", "crashes", "cluster", "validation", "freeze")
+SLOWEST += ("install", "manual", "controls")
+
+
+def pytest_sessionstart():
+    use_kept_cache()
+    os.environ["TEST_MODEL_KEY"] = KEY
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile twoarm anew
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOWEST)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    report = yield
-    if report.skipped and os.environ.get("TWOARM_TEST_EVERYTHING"):
-        report.outcome = "failed"
-        report.longrepr = f"TWOARM_TEST_EVERYTHING is set, so a skip is a failure: {report.longrepr}"
-    return report
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    shared = tmp_path_factory.getbasetemp()
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        shared = shared.parent
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TWOARM_CACHE", os.environ.get("TWOARM_TEST_CACHE") or str(shared / "cache"))
-        patch.setenv("TEST_MODEL_KEY", KEY)
-        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command would compile twoarm anew
-        yield
+    """The slowest files start first. Files of quick tests come last, and even out the workers."""
+    with_sandbox = {item.path for item in items if not item.get_closest_marker("quick")}
+    slowest = {path for path in with_sandbox if path.stem.removeprefix("test_") in SLOWEST}
+    items.sort(key=lambda item: (item.path not in slowest, item.path not in with_sandbox))
 
 
 @pytest.fixture(scope="session")
-def usable(private_cache):
+def usable():
     """Gives the sandbox of a kind, or skips the test."""
     opened = {}
 
@@ -87,21 +65,7 @@ def mined(usable, tmp_path_factory):
     def study_under(kind):
         usable(kind)
         if kind not in studies:
-            root = tmp_path_factory.mktemp("mined")
-            repo = calc_repo(root / "private repo", {".gitignore": "*.log\n", "README.md": "Calc\n"})
-            old = repo.bug_and_fix("older")
-            repo.commit("docs: guide agents", {"AGENTS.md": "MARKER-OF-THE-LAYER\n", "src/CLAUDE.md": "Nested\n"})
-            tests = """
-                from calc.newer import value
-                def test_hidden_value():
-                    assert value() == 2
-                def test_hidden_type():
-                    assert isinstance(value(), int)
-            """
-            new = repo.bug_and_fix("newer", tests)
-            study = StudyFolder.of(repo, root / "my study", sandbox=kind)
-            tasks = study.mined()
-            studies[kind] = SimpleNamespace(study=study, repo=repo, old=tasks[old], new=tasks[new])
+            studies[kind] = mine_two_tasks(tmp_path_factory.mktemp("mined"), kind)
         return studies[kind]
 
     return study_under

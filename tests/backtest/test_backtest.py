@@ -183,7 +183,8 @@ def test_a_command_is_credited_only_with_what_a_commit_broke(kind, tmp_path):
     assert outcomes(hung["commits"]) == ["time_limit"]
 
 
-def test_a_command_reads_the_diff_offline_and_a_missing_one_catches_nothing(tmp_path):
+def test_a_command_reads_the_diff_offline_and_a_missing_one_catches_nothing(usable, tmp_path):
+    usable("auto")
     repo = calc_repo(tmp_path / "repo")
     large = [repo.commit("Large", {f"{name}1": "", f"{name}2": ""}) for name in "ab"]
     repo.commit("Small", {"c": ""})

@@ -14,6 +14,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from helpers import Repo, StudyFolder, write
+from studies import PLACE, TRUST_ROOT, finished_study, stored_study
 from timestamp_authority import Authority
 from twoarm import stats
 from twoarm.core.errors import BadInput, Refused, Unfinished
@@ -28,9 +29,6 @@ from twoarm.study.study import Study
 from twoarm.trials.ledger import Ledger, open_ledger
 from twoarm.trials.past_runs import PastRun
 
-AGENT = "[ -f AGENTS.md ] && sed -i 's/1/2  # SECRET-PATCH/' src/calc/*er.py\necho SECRET-MESSAGE; echo 'STATUS: fixed'"
-PLACE = "https://example.invalid/posts/1"
-
 
 @pytest.fixture(scope="module")
 def authority(tmp_path_factory):
@@ -39,18 +37,12 @@ def authority(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def done(mined, authority, tmp_path_factory):
-    """A finished study with a timestamp, and its bundle. Put back whatever you change."""
-    folder, origin = tmp_path_factory.mktemp("verified"), mined("auto")
-    study = origin.study.copy(folder / "study")
-    study.runner("agent", AGENT)
-    write(study.path, {"SECRET-folder/AGENTS.md": "SECRET-LAYER", f"tasks/{origin.new['id']}/statement.md": "SECRET"})
-    arms = {"with": {"layer": {"dir": "SECRET-folder"}}, "without": {"layer": "remove"}}
-    study.protocol(arms=arms, prompt="SECRET-PROMPT", tasks=[origin.new["id"]], hypothesis="<b>It</b>\n# [helps](x)")
-    study.frozen = study.json("freeze", "p", "--timestamp", authority.address, "--posted", PLACE)
-    study.run("run", "p")
+def done(tmp_path_factory):
+    """A finished study with a timestamp, its report and its bundle. Put back whatever you change."""
+    folder = tmp_path_factory.mktemp("verified")
+    study = stored_study("finished", folder / "study")
+    study.sha256 = sha256((study.path / "protocols/p.lock.json").read_bytes())
     study.run("report", "p")
-    study.configure(repository="gone")
     study.run("export", "p", "--public", "--out", folder / "bundle")
     study.bundle = StudyFolder(folder / "bundle")
     frozen = open_frozen(ProtocolFiles(Study(study.path), "p"))
@@ -83,12 +75,12 @@ def replaced(path, content):
 
 def test_the_registration_states_the_design_and_keeps_text_as_text(done):
     text = (done.path / "protocols/p.registration.md").read_text()
-    for part in (done.frozen["sha256"], r"\<b\>It\</b\> \# \[helps\](x)", "cannot answer its hypothesis", "SCRIPTED"):
+    for part in (done.sha256, r"\<b\>It\</b\> \# \[helps\](x)", "cannot answer its hypothesis", "SCRIPTED"):
         assert part in text
 
 
-def test_a_stranger_verifies_the_bundle_with_no_git_and_no_sandbox(done, authority):
-    options = ("--trust-root", authority.root, "--sha256", done.frozen["sha256"].upper())
+def test_a_stranger_verifies_the_bundle_with_no_git_and_no_sandbox(done):
+    options = ("--trust-root", TRUST_ROOT, "--sha256", done.sha256.upper())
     result = done.bundle.json("verify", "p", *options, variables={"PATH": "", "DOCKER_HOST": ""})
     checks = {check["name"]: check for check in result["checks"]}
     assert {name: check["status"] for name, check in checks.items()} == {
@@ -101,13 +93,14 @@ def test_a_stranger_verifies_the_bundle_with_no_git_and_no_sandbox(done, authori
     assert summaries[0] == summaries[1]
 
 
-def test_the_bundle_holds_no_private_text(done, origin):
+def test_the_bundle_holds_no_private_text(done):
     def markers_in(folder):
         content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
         return [marker for marker in markers if marker.encode() in content]
 
     markers = [f"SECRET-{what}" for what in ("PATCH", "MESSAGE", "LAYER", "PROMPT", "folder")]
-    markers += ["SECRET", "test_hidden", "src/calc", origin.new["commit"][:10], origin.new["base"][:10]]
+    newer = done.json("tasks", done.trials()[0]["task"])
+    markers += ["SECRET", "test_hidden", "src/calc", newer["commit"][:10], newer["base"][:10]]
     markers += [(done.path / "study.salt").read_text().strip()]
     assert markers_in(done.path) == markers
     markers += [str(done.path), "127.0.0.1"]
@@ -146,7 +139,7 @@ def test_no_byte_of_the_last_record_can_change_even_before_there_is_a_report(don
     for place in range(len(first) - 1):
         (tmp_path / "ledger").write_bytes(first[:place] + bytes([first[place] ^ 1]) + first[place + 1 :])
         with pytest.raises(Refused, match="line 1"):
-            Ledger(tmp_path / "ledger", done.frozen["sha256"])
+            Ledger(tmp_path / "ledger", done.sha256)
 
 
 def test_the_command_names_the_first_wrong_number_and_exits_with_1(done):
@@ -156,7 +149,7 @@ def test_the_command_names_the_first_wrong_number_and_exits_with_1(done):
     with replaced(path, json.dumps(summary).encode()):
         result = done.json("verify", "p", status=1)
     assert "gives `arms.without.resolved` as 1, and the lock and the ledger give 0" in result["error"]
-    assert (result["ok"], result["checks"][-1]["name"]) == (False, "inputs")
+    assert (result["ok"], result["checks"][-1]["name"]) == (False, "trees")
 
 
 def test_a_timestamp_proves_nothing_without_its_own_trust_root(done, check, authority, tmp_path):
@@ -170,7 +163,8 @@ def test_a_timestamp_proves_nothing_without_its_own_trust_root(done, check, auth
     with pytest.raises(Refused, match="not the one given"):
         check(done, posted_hash="0" * 64)
     lock, stamp = (done.path / f"protocols/p.{end}" for end in ("lock.json", "tsr"))
-    assert b"OK" in authority.openssl(f"ts -verify -data {lock} -in {stamp} -CAfile root.pem")
+    then = int(read_timestamp(stamp, done.sha256).timestamp())
+    assert b"OK" in authority.openssl(f"ts -verify -data {lock} -in {stamp} -CAfile {TRUST_ROOT} -attime {then}")
 
 
 def test_a_timestamps_certificates_may_come_in_any_order(authority, tmp_path):
@@ -188,9 +182,21 @@ def test_a_timestamps_certificates_may_come_in_any_order(authority, tmp_path):
         assert read_timestamp(tmp_path / "tsr", sha256(b"A lock"), authority.root)
 
 
-def test_witnesses_can_be_added_later_and_a_late_timestamp_is_called_late(done, check, authority, tmp_path):
-    repo, sha256 = Repo(tmp_path / "holder"), done.frozen["sha256"]
-    study = done.copy(repo.path / "study")
+@pytest.fixture(scope="module")
+def run_here(mined, authority, tmp_path_factory):
+    """A study like `done`, for `freeze` and `amend`, which need the sandbox that it was frozen with."""
+    study = finished_study(mined("auto"), tmp_path_factory.mktemp("run") / "study", authority)
+    study.run("report", "p")
+    return study
+
+
+def test_witnesses_can_be_added_later_and_a_late_timestamp_is_called_late(run_here, authority, tmp_path):
+    def check(study, **options):
+        return {finding.name: finding for finding in verify(study.path, "p", **options)}
+
+    repo, sha256 = Repo(tmp_path / "holder"), run_here.json("freeze", "p")["sha256"]
+    study = run_here.copy(repo.path / "study")
+    study.configure(repository="gone")
     paths = PublicFiles(study.path, "p")
     paths.timestamp.unlink()
     paths.witnesses.unlink()
@@ -297,9 +303,8 @@ def test_only_the_summary_of_an_older_lock_may_lack_a_key_that_came_later(done, 
     assert next(check_report(replace(past, lock=older), report, report.files)).status == "ok"
 
 
-def test_a_report_says_that_its_protocol_was_amended_and_an_earlier_one_still_verifies(done, origin, tmp_path):
-    study = done.copy(tmp_path / "study")
-    study.configure(repository=str(origin.repo.path))
+def test_a_report_says_that_its_protocol_was_amended_and_an_earlier_one_still_verifies(run_here, tmp_path):
+    study = run_here.copy(tmp_path / "study")
     source = study.path / "protocols/p.yaml"
     source.write_text(f"{source.read_text()}margin: 0.1\n")
     study.run("amend", "p", "--reason", "To see")

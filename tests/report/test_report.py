@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from scripted_ledger import enlarged, write_ledger
+from studies import stored_study
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import open_frozen
 from twoarm.protocol.lock import Amendment, EarlierRun, Pilot
@@ -28,11 +29,8 @@ HOSTILE = """PRIVATE </script><!-- <img src=x onerror="document.title='ran'"><sc
 
 
 @pytest.fixture(scope="module")
-def real(mined, tmp_path_factory):
-    study = mined("auto").study.copy(tmp_path_factory.mktemp("frozen") / "study")
-    study.runner("agent", "true")
-    study.protocol()
-    study.run("freeze", "p")
+def real(tmp_path_factory):
+    study = stored_study("frozen", tmp_path_factory.mktemp("frozen") / "study")
     return open_frozen(ProtocolFiles(Study(study.path), "p"))
 
 

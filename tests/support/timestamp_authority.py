@@ -35,7 +35,7 @@ class Authority:
         for name, issuer in (("root", ""), ("signer", "-CA root.pem -CAkey root.key")):
             self.openssl(
                 f"req -x509 -config config -extensions {name} -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
-                f"-subj /CN={name} -keyout {name}.key -out {name}.pem {issuer}"
+                f"-days 36500 -subj /CN={name} -keyout {name}.key -out {name}.pem {issuer}"
             )
 
     def openssl(self, arguments):

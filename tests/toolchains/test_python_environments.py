@@ -156,7 +156,7 @@ def test_a_cleaned_cache_does_not_strand_a_frozen_study(study, tmp_path):
     assert study.json("report", "p")["arms"]["with"]["resolved"] == 1
 
 
-def test_uv_is_fetched_for_an_engine_on_another_processor(monkeypatch):
+def test_uv_is_fetched_for_an_engine_on_another_processor(package_index, monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     program = linux_uv("aarch64").content
     assert (program[:4], program[18]) == (b"\x7fELF", 183)  # 183 is AArch64

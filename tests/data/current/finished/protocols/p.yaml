@@ -1,0 +1,14 @@
+arms:
+  with:
+    layer:
+      dir: SECRET-folder
+  without:
+    layer: remove
+control: without
+hypothesis: '<b>It</b>
+
+  # [helps](x)'
+prompt: SECRET-PROMPT
+runner: agent
+tasks:
+- t0c49dbe6a4

@@ -1,0 +1,8 @@
+arms:
+  with:
+    layer: keep
+  without:
+    layer: remove
+control: without
+hypothesis: It helps.
+runner: agent
