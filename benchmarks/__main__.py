@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))  # for the scripted model and ledger
 
-from benchmarks import gateway, ledger, mining, trials
+from benchmarks import gateway, layer, ledger, mining, trials
 from benchmarks.setting import Setting, Skipped
 
 ROWS = {
@@ -18,6 +18,7 @@ ROWS = {
     "jobs": trials.two_jobs,
     "docker": trials.in_docker,
     "ledger": ledger.resume_and_report,
+    "citations": layer.citations,
     "gateway": gateway.first_byte,
 }
 

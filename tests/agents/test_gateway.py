@@ -92,12 +92,11 @@ def test_every_api_is_counted_and_transcribed_alike(connect, name, stream):
 
 
 def test_a_stream_is_passed_on_before_it_ends(connect):
-    go_on = threading.Event()
-    with connect(fault=lambda request: lambda: go_on.wait(20)) as link:
-        started = time.monotonic()
+    go_on, went_on = threading.Event(), []
+    with connect(fault=lambda request: lambda: went_on.append(go_on.wait(20))) as link:
         parts = link.client.send(link.request(stream=True), stream=True).iter_bytes()
         assert b"message_start" in next(parts)
-        assert time.monotonic() - started < 15
+        assert not went_on
         go_on.set()
         assert b"message_stop" in b"".join(parts)
     assert link.session.transcript[-1].text == FINAL
