@@ -8,8 +8,9 @@ from helpers import Link, Repo, write
 from twoarm.core.errors import BadInput
 from twoarm.core.files import Mode
 from twoarm.layer.arms import arm_tree, layer_at, layer_in_folder
+from twoarm.layer.kinds import kind_of, layer_kinds
 from twoarm.layer.markdown import split_sections
-from twoarm.layer.paths import DEFAULT_PATTERNS, find_layer, kind_of, layer_kinds
+from twoarm.layer.paths import DEFAULT_PATTERNS, find_layer
 from twoarm.repository.git import open_repository
 from twoarm.repository.patterns import PathSet
 

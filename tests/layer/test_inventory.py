@@ -10,9 +10,9 @@ from twoarm.agents.builtins import load_builtins
 from twoarm.cli.commands import LayerOptions
 from twoarm.cli.layer import layer_command
 from twoarm.cli.terminal import Terminal
-from twoarm.layer.inventory import history
-from twoarm.layer.inventory.inventory import Surveyor
-from twoarm.layer.inventory.ratchet import check, limit_of, read_baseline
+from twoarm.layer.inventory import timeline
+from twoarm.layer.inventory.measure import LayerMeter
+from twoarm.layer.inventory.ratchet import check_ratchet, limit_of, read_baseline
 from twoarm.layer.inventory.references import cited_in_markdown
 from twoarm.layer.paths import DEFAULT_PATTERNS
 from twoarm.repository.git import open_repository
@@ -36,7 +36,7 @@ def sample(tmp_path):
 def inventory_of(repo, files):
     commit = repo.commit("Change", files)
     with open_repository(repo.path) as repository:
-        return Surveyor(repository, DEFAULTS).inventory(commit)
+        return LayerMeter(repository, DEFAULTS).inventory(commit)
 
 
 def loads(inventory, agent):
@@ -192,9 +192,9 @@ def test_history_follows_imports_deletions_and_merges(repo, monkeypatch):
     repo.merge("side", "Cited file goes")
     tip = repo.commit("Tip")
     with open_repository(repo.path) as repository:
-        points = history.layer_history(Surveyor(repository, DEFAULTS), tip).points
-        monkeypatch.setattr(history, "_MOST_POINTS", 1)
-        thinned = history.layer_history(Surveyor(repository, DEFAULTS), tip)
+        points = timeline.layer_timeline(LayerMeter(repository, DEFAULTS), tip).points
+        monkeypatch.setattr(timeline, "_MOST_POINTS", 1)
+        thinned = timeline.layer_timeline(LayerMeter(repository, DEFAULTS), tip)
     assert [(p.subject, p.figures["start_bytes.claude-code"], p.figures["dead_references"]) for p in points] == [
         ("Layer", 22, 0),
         ("Import grows", 24, 0),
@@ -222,8 +222,8 @@ class Ratchet:
 
     def check(self, clone=None):
         with open_repository(clone or self.repo.path) as repository:
-            surveyor = Surveyor(repository, DEFAULTS)
-            return check(surveyor, surveyor.inventory(repository.commit("HEAD")), read_baseline(self.path))
+            meter = LayerMeter(repository, DEFAULTS)
+            return check_ratchet(meter, meter.inventory(repository.commit("HEAD")), read_baseline(self.path))
 
     def passes(self, message, size):
         self.repo.commit(message, {"AGENTS.md": "x" * size})

@@ -1,6 +1,6 @@
 """`layer`, which measures a layer, plots its history and checks it against a baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from twoarm.cli.commands import LayerOptions
@@ -8,10 +8,18 @@ from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.storage import write_durably
 from twoarm.core.text import counted
-from twoarm.layer.inventory.agents import AtStart
-from twoarm.layer.inventory.history import History, layer_history
-from twoarm.layer.inventory.inventory import AT_START, Inventory, Surveyor, surveyor_for, uncommitted
-from twoarm.layer.inventory.ratchet import TRAILER, Check, check, figures_to_save, read_baseline, save_baseline
+from twoarm.layer.inventory.measure import AT_START, Inventory, LayerMeter, meter_for
+from twoarm.layer.inventory.ratchet import (
+    TRAILER,
+    RatchetResult,
+    baseline_to_replace,
+    check_ratchet,
+    figures_to_save,
+    read_baseline,
+    save_baseline,
+)
+from twoarm.layer.inventory.startup import StartupContext
+from twoarm.layer.inventory.timeline import Timeline, layer_timeline
 from twoarm.repository.git import open_repository
 from twoarm.study.init import find_subject
 
@@ -24,46 +32,46 @@ def layer_command(terminal: Terminal, root: Path, options: LayerOptions) -> None
         raise BadInput(f"The plot's name, {plot}, should end in .png, .svg or .pdf.")
     path, study = find_subject(root, options.repo)
     baseline = read_baseline(options.check) if options.check else None
-    # Reading it first keeps a slip from overwriting some other file.
-    is_replacing = options.save and options.save.exists() and options.save.stat().st_size
-    replaced = read_baseline(options.save) if options.save and is_replacing else None
-    stored = [choice for choice in (study.settings.layer if study else None, baseline or replaced) if choice]
-    add = list(dict.fromkeys([*(pattern for choice in stored for pattern in choice.add), *(options.add or [])]))
-    exempt = list(
-        dict.fromkeys([*(pattern for choice in stored for pattern in choice.exempt), *(options.exempt or [])])
-    )
+    replaced = baseline_to_replace(options.save) if options.save else None
+    sources = [each for each in (study.settings.layer if study else None, baseline or replaced, options) if each]
+    add = _each_once(source.add for source in sources)
+    exempt = _each_once(source.exempt for source in sources)
     with open_repository(path) as repository:
-        surveyor = surveyor_for(repository, add, exempt, filter(None, (options.check, options.save)))
-        inventory = surveyor.inventory(repository.commit(options.rev))
+        meter = meter_for(repository, add, exempt, filter(None, (options.check, options.save)))
+        inventory = meter.inventory(repository.commit(options.rev))
         document: Document = inventory.model_dump(mode="json") | {"figures": inventory.figures()}
-        if options.rev == "HEAD" and (changed := uncommitted(surveyor)):
+        if options.rev == "HEAD" and (changed := meter.uncommitted()):
             terminal.note(f"This measures the last commit. Not committed, so not counted: {', '.join(changed[:5])}.")
         if not terminal.as_json:
             _show_inventory(terminal, inventory)
         if plot:
-            document |= _plot_history(terminal, surveyor, inventory.commit, plot)
-        verdict = check(surveyor, inventory, baseline) if baseline else None
-        if verdict:
-            document["check"] = verdict.model_dump(mode="json")
-            _show_check(terminal, verdict)
-            if not verdict.ok:
+            document |= _plot_history(terminal, meter, inventory.commit, plot)
+        result = check_ratchet(meter, inventory, baseline) if baseline else None
+        if result:
+            document["check"] = result.model_dump(mode="json")
+            _show_check(terminal, result)
+            if not result.ok:
                 terminal.document(document)
-                raise Refused(_check_failure(verdict))
+                raise Refused(_check_failure(result))
         if options.save:
-            figures = figures_to_save(inventory, replaced or baseline, verdict)
+            figures = figures_to_save(inventory, replaced or baseline, result)
             save_baseline(options.save, repository, inventory.commit, figures, add, exempt)
             terminal.say(f"\nWrote {options.save}. Commit it, and run `twoarm layer --check` on it in CI.")
     terminal.document(document)
 
 
-def _plot_history(terminal: Terminal, surveyor: Surveyor, commit: str, plot: Path) -> Document:
-    from twoarm.layer.inventory.plot import draw_history  # matplotlib is slow to load, and only this needs it
+def _each_once(lists: Iterable[Sequence[str] | None]) -> list[str]:
+    return list(dict.fromkeys(pattern for patterns in lists for pattern in patterns or ()))
 
-    history = layer_history(surveyor, commit)
-    write_durably(plot, draw_history(history, plot.suffix[1:].lower()))
-    _show_history(terminal, history)
+
+def _plot_history(terminal: Terminal, meter: LayerMeter, commit: str, plot: Path) -> Document:
+    from twoarm.layer.inventory.timeline_plot import draw_timeline  # matplotlib is slow to load, and only this needs it
+
+    timeline = layer_timeline(meter, commit)
+    write_durably(plot, draw_timeline(timeline, plot.suffix[1:].lower()))
+    _show_timeline(terminal, timeline)
     terminal.say(f"Wrote {plot}.")
-    return {"history": history.model_dump(mode="json"), "plot": str(plot)}
+    return {"history": timeline.model_dump(mode="json"), "plot": str(plot)}
 
 
 def _show_inventory(terminal: Terminal, inventory: Inventory) -> None:
@@ -97,7 +105,7 @@ def _show_inventory(terminal: Terminal, inventory: Inventory) -> None:
     _long_table(terminal, ["Cited in", "Missing path"], dead, counted(len(dead), "dead reference"), 2)
 
 
-def _loads(start: AtStart) -> str:
+def _loads(start: StartupContext) -> str:
     names = [file.path + (" (imported)" if file.imported_by else "") for file in start.files]
     if len(names) > 7:
         names = [*names[:6], f"{len(names) - 6} more"]
@@ -106,7 +114,7 @@ def _loads(start: AtStart) -> str:
     return ", ".join(names) or "nothing"
 
 
-def _show_history(terminal: Terminal, history: History) -> None:
+def _show_timeline(terminal: Terminal, timeline: Timeline) -> None:
     rows = [
         [
             f"{point.date:%Y-%m-%d}",
@@ -115,34 +123,34 @@ def _show_history(terminal: Terminal, history: History) -> None:
             *(f"{point.figures[name]:,}" for name in ("files", "bytes", "skills", "dead_references")),
             f"{max(value for name, value in point.figures.items() if name.startswith(AT_START)):,}",
         ]
-        for point in reversed(history.points)
+        for point in reversed(timeline.points)
     ]
     header = ["Date", "Commit", "Subject", "Files", "Bytes", "Skills", "Dead", "Most at start"]
-    _long_table(terminal, header, rows, f"Changes over {counted(history.commits, 'commit')}, newest first", 3)
-    if history.every > 1:
-        terminal.say(f"One in {history.every} of the commits that could change a figure was measured.")
-    if history.is_shallow:
+    _long_table(terminal, header, rows, f"Changes over {counted(timeline.commits, 'commit')}, newest first", 3)
+    if timeline.every > 1:
+        terminal.say(f"One in {timeline.every} of the commits that could change a figure was measured.")
+    if timeline.is_shallow:
         terminal.say("This clone is shallow, so the history starts late. `git fetch --unshallow` has it all.", "yellow")
 
 
-def _show_check(terminal: Terminal, verdict: Check) -> None:
+def _show_check(terminal: Terminal, result: RatchetResult) -> None:
     rows = [
-        [f.name, f"{f.baseline:,}", f"{f.limit:,}", f"{f.now:,}", "OVER" if f.is_over else ""] for f in verdict.figures
+        [f.name, f"{f.baseline:,}", f"{f.limit:,}", f"{f.now:,}", "OVER" if f.is_over else ""] for f in result.figures
     ]
     terminal.table(["Figure", "Baseline", "Limit", "Now", ""], rows, "Against the baseline", text_columns=1)
-    for reason in verdict.reasons:
+    for reason in result.reasons:
         terminal.say(f"{reason.commit[:10]} raised the limits: {reason.text}")
-    if verdict.ok:
+    if result.ok:
         terminal.say("The layer is within its limits.", "bold")
-        if any(figure.now < figure.baseline for figure in verdict.figures):
+        if any(figure.now < figure.baseline for figure in result.figures):
             terminal.say("Some figures have fallen. `--save` holds them there.")
 
 
-def _check_failure(verdict: Check) -> str:
-    over = [f"  {f.name} is {f.now:,}, and its limit {f.limit:,}" for f in verdict.figures if f.is_over]
+def _check_failure(result: RatchetResult) -> str:
+    over = [f"  {f.name} is {f.now:,}, and its limit {f.limit:,}" for f in result.figures if f.is_over]
     lines = ["The layer has outgrown its baseline:", *over]
     lines.append(f"Cut it back, or end the commit's message with a line `{TRAILER}: REASON`.")
-    if verdict.lacks_history:
+    if result.lacks_history:
         lines.append(
             "This clone is shallow, so a reason in an earlier commit, or in the commits of a pull request, cannot be "
             "seen. Fetch them: `fetch-depth: 0` in GitHub Actions, `GIT_DEPTH: 0` in GitLab CI."

@@ -1,7 +1,6 @@
 """The layers that an arm can put in place of the base's, and the tree that results."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +16,8 @@ _MAX_FOLDER_MEGABYTES = 64
 
 @dataclass(frozen=True)
 class ArmTree:
+    """The files that an arm starts from, with its layer and the one that the base had."""
+
     files: Tree
     layer: Tree
     base_layer: Tree
@@ -26,7 +27,7 @@ class ArmTree:
 
 
 def arm_tree(repository: Repository, base: Tree, replacement: Tree | None, patterns: PathSet) -> ArmTree:
-    """With no replacement the base keeps its layer. An empty one removes it."""
+    """The base with its layer replaced. With no replacement the base keeps its layer, and an empty one removes it."""
     own = find_layer(repository, base, patterns)
     if replacement is None:
         return ArmTree(base, own, own)
@@ -35,6 +36,7 @@ def arm_tree(repository: Repository, base: Tree, replacement: Tree | None, patte
 
 
 def layer_at(repository: Repository, commit: str, patterns: PathSet) -> dict[str, Blob]:
+    """A commit's layer, in a form that can be laid over another base."""
     tree = repository.tree(commit)
     layer = find_layer(repository, tree, patterns)
     # A link out of the layer would dangle on an older base, or lead to other text, so its content comes.
@@ -55,19 +57,19 @@ def layer_in_folder(folder: Path) -> list[File]:
         return is_storable(path) and os.path.basename(path) != ".DS_Store"
 
     found = read_limited(folder, _MAX_FOLDER_MEGABYTES, "a layer folder", wanted)
-    files = [copy for file in found for copy in _self_contained(folder.resolve(), file)]
+    files = [_self_contained(folder.resolve(), file) for file in found]
     if not files:
         raise BadInput(f"The layer folder {folder} is empty. For an arm with no layer, use `layer: remove`.")
     return files
 
 
-def _self_contained(folder: Path, file: File) -> Iterator[File]:
+def _self_contained(folder: Path, file: File) -> File:
+    """A file as it goes into the layer. A link out of the folder becomes a copy of its target."""
     target = Path(os.path.realpath(folder / file.path))
     if file.mode is not Mode.SYMLINK:
-        yield file
-    elif target.exists() and target.is_relative_to(folder):
-        yield File(file.path, os.fsencode(os.path.relpath(target, (folder / file.path).parent)), file.mode)
-    elif target.is_file():
-        yield File(file.path, target.read_bytes(), Mode.of_permissions(target.stat().st_mode))
-    else:
-        raise BadInput(f"The symlink {folder / file.path} leads to no file. Put its content in the folder.")
+        return file
+    if target.exists() and target.is_relative_to(folder):
+        return File(file.path, os.fsencode(os.path.relpath(target, (folder / file.path).parent)), file.mode)
+    if target.is_file():
+        return File(file.path, target.read_bytes(), Mode.of_permissions(target.stat().st_mode))
+    raise BadInput(f"The symlink {folder / file.path} leads to no file. Put its content in the folder.")

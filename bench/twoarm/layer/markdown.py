@@ -12,12 +12,18 @@ import yaml
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-FRONT_MATTER, PREAMBLE = "(front matter)", "(preamble)"
+FRONT_MATTER = "(front matter)"
 SEPARATOR = " > "
+_PREAMBLE = "(preamble)"
 _FRONT_MATTER = re.compile(
     r"\A---[ \t]*\n(?:(?:[ \t]*(?:#.*)?\n)*[\w\"'-][^\n:]*:.*\n(?:.*\n)*?)??(?:---|\.\.\.)[ \t]*(?:\n|\Z)"
 )
 _BLOCKS = MarkdownIt("commonmark").disable("inline")
+_PARSER = MarkdownIt("commonmark")
+_IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
+_COMMENT = re.compile(rb"<!--.*?-->", re.S)
+_SHELL_OR_PLAIN = ("", "text", "sh", "bash", "zsh", "shell", "console")
+_FIELD = re.compile(r"^([\w-]+):[ \t]*(.*)$", re.M)
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Section:
     """A heading and the text up to the next heading of any level."""
 
     name: str  # unique in its file: `Guide > Tests`, and `Guide > Tests (2)` for a repeat
-    heading: str  # as written, without its marks; FRONT_MATTER or PREAMBLE for what comes before the first
+    heading: str  # as written, without its marks; `(front matter)` or `(preamble)` before the first
     level: int  # 0 before the first heading
     line: int  # of the heading, from 1
     content: bytes
@@ -33,23 +39,25 @@ class Section:
 
 
 def split_sections(content: bytes) -> list[Section]:
-    """In order. Their contents join to the file's exact bytes."""
+    """A file's sections, in order. Their contents join to the file's exact bytes."""
     lines = content.splitlines(keepends=True)  # at LF, CRLF and CR, as Markdown does
-    front, body = split_front_matter(content.decode("utf-8-sig", errors="replace"))
-    offset = front.count("\n") + (not front.endswith("\n") and bool(front))
+    front, body = _split_front_matter(content.decode("utf-8-sig", errors="replace"))
+    offset = len(front.encode().splitlines())
     starts = [(0, 0, FRONT_MATTER)] if front else []
     headings = [(offset + line, level, heading) for line, level, heading in _headings(_BLOCKS.parse(body))]
     if offset < (headings[0][0] if headings else len(lines)):
-        starts.append((offset, 0, PREAMBLE))
+        starts.append((offset, 0, _PREAMBLE))
     starts += headings
 
-    below: dict[str, list[str]] = {}
-    numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
+    below: dict[str, list[str]] = {}  # the subsections of each section, by name
+    numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(2))
     enclosing: list[tuple[int, str]] = []
     for _, level, heading in starts:
         enclosing = [(outer, name) for outer, name in enclosing if 0 < outer < level]
         plain = enclosing[-1][1] + SEPARATOR + heading if enclosing else heading
-        name = next(name for n in numbers[plain] if (name := f"{plain} ({n})" if n > 1 else plain) not in below)
+        name = plain
+        while name in below:
+            name = f"{plain} ({next(numbers[plain])})"
         for _, outer_name in enclosing:
             below[outer_name].append(name)
         below[name] = []
@@ -61,13 +69,6 @@ def split_sections(content: bytes) -> list[Section]:
     ]
 
 
-def split_front_matter(text: str) -> tuple[str, str]:
-    """The YAML block with its two rules, if there is one, and the rest. Line ends become LF."""
-    text = re.sub(r"\r\n?", "\n", text)
-    match = _FRONT_MATTER.match(text)
-    return (match[0], text[match.end() :]) if match else ("", text)
-
-
 def _headings(tokens: list[Token]) -> Iterator[tuple[int, int, str]]:
     for position, token in enumerate(tokens):
         # A heading inside a quotation or a list is part of that.
@@ -75,15 +76,10 @@ def _headings(tokens: list[Token]) -> Iterator[tuple[int, int, str]]:
             yield token.map[0], int(token.tag[1]), " ".join(tokens[position + 1].content.split())
 
 
-_PARSER = MarkdownIt("commonmark")
-_IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
-_COMMENT = re.compile(rb"<!--.*?-->", re.S)
-_SHELL_OR_PLAIN = ("", "text", "sh", "bash", "zsh", "shell", "console")
-_FIELD = re.compile(r"^([\w-]+):[ \t]*(.*)$", re.M)
-
-
 @dataclass(frozen=True)
 class Fragment:
+    """A run of prose, code or a link, as it is rendered."""
+
     form: Literal["text", "code", "block", "link"]  # `code` is a span, and `block` one line of a code block
     text: str
     line: int
@@ -91,8 +87,8 @@ class Fragment:
 
 @lru_cache(maxsize=4096)
 def front_matter(text: str) -> dict[str, object]:
-    """Every value is text, or a list or mapping of it."""
-    block = "\n".join(split_front_matter(text)[0].rstrip().split("\n")[1:-1])
+    """The fields of a file's front matter. Every value is text, or a list or mapping of it."""
+    block = "\n".join(_split_front_matter(text)[0].rstrip().split("\n")[1:-1])
     try:
         fields = yaml.load(block, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
@@ -103,16 +99,17 @@ def front_matter(text: str) -> dict[str, object]:
 
 @lru_cache(maxsize=4096)
 def fragments(text: str) -> tuple[Fragment, ...]:
-    """Without front matter, HTML, and samples of source code."""
+    """A file's fragments, without front matter, HTML, and samples of source code."""
     return tuple(_fragments(text))
 
 
 def _fragments(text: str) -> Iterator[Fragment]:
-    front, body = split_front_matter(text)
+    front, body = _split_front_matter(text)
     for block in _PARSER.parse(body):
         line = front.count("\n") + (block.map[0] if block.map else 0) + 1
         if block.type in ("fence", "code_block") and block.info.strip().lower() in _SHELL_OR_PLAIN:
-            for number, code in enumerate(block.content.split("\n"), start=line + (block.type == "fence")):
+            first = line + 1 if block.type == "fence" else line
+            for number, code in enumerate(block.content.split("\n"), start=first):
                 yield Fragment("block", code, number)
         is_label = False
         for token in block.children or ():
@@ -140,9 +137,16 @@ def raw_imports(text: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def size_of_body(content: bytes) -> int:
-    """Without front matter, and without the HTML comments that stand as blocks of their own."""
-    front, body = split_front_matter(content.decode("utf-8-sig", errors="replace"))
+    """A file's size in bytes, without front matter and the HTML comments that stand as blocks of their own."""
+    front, body = _split_front_matter(content.decode("utf-8-sig", errors="replace"))
     lines = content.splitlines(keepends=True)[len(front.encode().splitlines()) :]
     blocks = [token.map for token in _PARSER.parse(body) if token.type == "html_block" and token.map]
     comments = [comment for start, end in blocks for comment in _COMMENT.findall(b"".join(lines[start:end]))]
     return sum(map(len, lines)) - sum(map(len, comments))
+
+
+def _split_front_matter(text: str) -> tuple[str, str]:
+    """The YAML block with its two rules, if there is one, and the rest. Line ends become LF."""
+    text = re.sub(r"\r\n?", "\n", text)
+    match = _FRONT_MATTER.match(text)
+    return (match[0], text[match.end() :]) if match else ("", text)

@@ -1,83 +1,13 @@
-"""Finds the layer in a tree, leaving out a vendored dependency's files, and sorts its paths into kinds."""
+"""Finds the layer in a tree, leaving out a vendored dependency's files."""
 
 import posixpath
 import re
 from collections.abc import Collection, Mapping
-from enum import StrEnum
 
 from twoarm.core.files import Mode, parent_folders
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet, is_valid_pattern
 from twoarm.repository.trees import Blob, Tree
-
-# Each folder inside one of these is a dependency.
-_DEPENDENCIES = re.compile(
-    r"_?(vendor(s|ed)?|(third|3rd)[-_]?party)|(node|web)_modules|bower_components|(site|dist)-packages|Pods|Godeps",
-    re.I,
-)
-# These may as well hold the project's own code, so a dependency is known by its licence.
-_DOUBTFUL = re.compile(r"_?(extern(als?)?|deps|dependencies|subprojects)", re.I)
-_LICENCE = re.compile(r"(un)?licen[cs]e.*|copying.*", re.I)
-_SOURCE = re.compile(r"(?!__init__|autoload|.*\.min\.).*\.(py|go|[jt]sx?|rb|php|java|kt|cs|rs|ex)")
-_SUBMODULE = re.compile(r'^\s*path\s*=\s*"?(.*?)/?"?\s*$', re.M)
-_ATTRIBUTE = re.compile(r"^[ \t]*([^\s#]\S*)[ \t](?:.*[ \t])?(-?)linguist-vendored(?:=(\w+))?(?!\S)", re.M)
-
-
-def vendored_among(repository: Repository, tree: Tree, paths: Collection[str], patterns: PathSet) -> set[str]:
-    """Of the paths that match the layer's patterns, those that lie in a dependency."""
-    # The folders whose layer a file could be. What a skill vendors, or a submodule at .claude, is the project's layer.
-    homes = {
-        path: [f for f in parent_folders(path) if f not in patterns and path.removeprefix(f"{f}/") in patterns]
-        for path in paths
-    }
-    if not any(homes.values()):
-        return set()
-    folders = sorted({"", *(folder for path in paths for folder in parent_folders(path))})
-    attributes, modules = (
-        {
-            posixpath.dirname(path): text
-            for path, text in repository.texts(tree, [posixpath.join(folder, name) for folder in folders]).items()
-        }
-        for name in (".gitattributes", ".gitmodules")
-    )
-    submodules = {posixpath.join(top, path) for top, text in modules.items() for path in _SUBMODULE.findall(text)}
-
-    def is_vendored(path: str) -> bool:
-        declared = _declared(attributes, path)
-        # A line that would mark the project's top-level file too, as `*.md` does, is only about language statistics.
-        if declared is not None and declared != _declared(attributes, path.removeprefix(f"{homes[path][-1]}/")):
-            return declared
-        return any(folder in submodules or _is_dependency(tree, folder) for folder in homes[path])
-
-    return {path for path in paths if homes[path] and is_vendored(path)}
-
-
-def _declared(attributes: Mapping[str, str], path: str) -> bool | None:
-    """What the last line that covers the path says. `attributes` is by folder, from the top down."""
-    answers = [
-        not minus and value != "false"
-        for folder, text in attributes.items()
-        if folder in ("", *parent_folders(path))
-        for pattern, minus, value in _ATTRIBUTE.findall(text)
-        if is_valid_pattern(pattern) and path[len(folder) :].lstrip("/") in PathSet([pattern])
-    ]
-    return answers[-1] if answers else None
-
-
-def _is_dependency(tree: Tree, folder: str) -> bool:
-    parent = posixpath.dirname(folder)
-    name = posixpath.basename(parent)
-    # A shop's src/vendor has code of its own.
-    is_doubtful = _DOUBTFUL.fullmatch(name) or (
-        name in ("vendor", "vendors") and name != parent and _has(tree, parent, _SOURCE)
-    )
-    return _has(tree, folder, _LICENCE) if is_doubtful else bool(_DEPENDENCIES.fullmatch(name))
-
-
-def _has(tree: Tree, folder: str, name: re.Pattern[str]) -> bool:
-    inside = (path.removeprefix(f"{folder}/") for path in tree if path.startswith(f"{folder}/"))
-    return any("/" not in path and name.fullmatch(path) for path in inside)
-
 
 _INSTRUCTION_FILES = """
     AGENTS.md AGENTS.*.md AGENT.md CLAUDE.md CLAUDE.*.md GEMINI.md QWEN.md QWEN.*.md WARP.md BUGBOT.md
@@ -108,8 +38,21 @@ _PROJECT_SETTINGS = {"pyproject.toml", "package.json"}
 _LONGEST_CHAIN = 40
 
 
+# Each folder inside one of these is a dependency.
+_DEPENDENCIES = re.compile(
+    r"_?(vendor(s|ed)?|(third|3rd)[-_]?party)|(node|web)_modules|bower_components|(site|dist)-packages|Pods|Godeps",
+    re.I,
+)
+# These may as well hold the project's own code, so a dependency is known by its licence.
+_DOUBTFUL = re.compile(r"_?(extern(als?)?|deps|dependencies|subprojects)", re.I)
+_LICENCE = re.compile(r"(un)?licen[cs]e.*|copying.*", re.I)
+_SOURCE = re.compile(r"(?!__init__|autoload|.*\.min\.).*\.(py|go|[jt]sx?|rb|php|java|kt|cs|rs|ex)")
+_SUBMODULE = re.compile(r'^\s*path\s*=\s*"?(.*?)/?"?\s*$', re.M)
+_ATTRIBUTE = re.compile(r"^[ \t]*([^\s#]\S*)[ \t](?:.*[ \t])?(-?)linguist-vendored(?:=(\w+))?(?!\S)", re.M)
+
+
 def find_layer(repository: Repository, tree: Tree, patterns: PathSet) -> dict[str, Blob]:
-    """The files that match, and what symlinks join to them in either direction."""
+    """The layer of a tree: the files that match, and what symlinks join to them in either direction."""
     layer = {path for path in tree if path in patterns} - vendored_guidance(repository, tree, patterns)
     targets = link_targets(repository, tree)
     size = -1
@@ -118,18 +61,17 @@ def find_layer(repository: Repository, tree: Tree, patterns: PathSet) -> dict[st
         for link, target in targets.items():
             reached = files_at(tree, target)
             if link not in layer and reached and layer.issuperset(reached):
-                layer.update([] if patterns.is_exempt(link) else [link])
+                if not patterns.is_exempt(link):
+                    layer.add(link)
             elif link in layer and _is_guidance(link, target, is_file=target in tree):
                 layer.update(path for path in reached if not patterns.is_exempt(path))
     return {path: tree[path] for path in sorted(layer)}
 
 
-def vendored_guidance(repository: Repository, tree: Tree, patterns: PathSet) -> set[str]:
-    """The files that would be layer, were they not a dependency's."""
-    if _NOT_VENDORED not in patterns.patterns:
-        return set()
-    added = PathSet(patterns.patterns[patterns.patterns.index(_NOT_VENDORED) + 1 :])
-    return vendored_among(repository, tree, [path for path in tree if path in patterns and path not in added], patterns)
+def layer_texts(repository: Repository, layer: Tree) -> dict[str, str]:
+    """The text of each file of a layer, without binary files, or symlinks, whose targets are there too."""
+    texts = repository.texts(layer, [path for path, blob in layer.items() if blob.mode is not Mode.SYMLINK])
+    return {path: text for path, text in texts.items() if "\0" not in text}
 
 
 def _is_guidance(link: str, target: str, is_file: bool) -> bool:
@@ -141,6 +83,7 @@ def _is_guidance(link: str, target: str, is_file: bool) -> bool:
 
 
 def files_at(tree: Tree, path: str) -> list[str]:
+    """The file at a path, or the files in the folder there."""
     return [path] if path in tree else [other for other in tree if other.startswith(f"{path}/")]
 
 
@@ -159,68 +102,74 @@ def link_targets(repository: Repository, tree: Tree) -> dict[str, str]:
     return targets
 
 
-def layer_texts(repository: Repository, layer: Tree) -> dict[str, str]:
-    """Without symlinks, whose targets are there too, and without binary files."""
-    texts = repository.texts(layer, [path for path, blob in layer.items() if blob.mode is not Mode.SYMLINK])
-    return {path: text for path, text in texts.items() if "\0" not in text}
+def vendored_guidance(repository: Repository, tree: Tree, patterns: PathSet) -> set[str]:
+    """The files that would be layer, were they not a dependency's."""
+    if _NOT_VENDORED not in patterns.patterns:
+        return set()
+    added = PathSet(patterns.patterns[patterns.patterns.index(_NOT_VENDORED) + 1 :])
+    matching = [path for path in tree if path in patterns and path not in added]
+    return _vendored_among(repository, tree, matching, patterns)
 
 
-class Kind(StrEnum):
-    INSTRUCTIONS = "instructions"
-    SKILLS = "skills"  # and whatever else is loaded on request: commands, prompts, workflows, sub-agents
-    HOOKS = "hooks"
-    SETTINGS = "settings"
+def _vendored_among(repository: Repository, tree: Tree, paths: Collection[str], patterns: PathSet) -> set[str]:
+    """Of the paths that match the layer's patterns, those that lie in a dependency."""
+    # The folders whose layer a file could be. What a skill vendors, or a submodule at .claude, is the project's layer.
+    homes = {
+        path: [f for f in parent_folders(path) if f not in patterns and path.removeprefix(f"{f}/") in patterns]
+        for path in paths
+    }
+    if not any(homes.values()):
+        return set()
+    folders = sorted({"", *(folder for path in paths for folder in parent_folders(path))})
+    attributes = _texts_by_folder(repository, tree, folders, ".gitattributes")
+    modules = _texts_by_folder(repository, tree, folders, ".gitmodules")
+    submodules = {posixpath.join(top, path) for top, text in modules.items() for path in submodule_paths(text)}
+
+    def is_vendored(path: str) -> bool:
+        declared = _declared(attributes, path)
+        # A line that would mark the project's top-level file too, as `*.md` does, is only about language statistics.
+        if declared is not None and declared != _declared(attributes, path.removeprefix(f"{homes[path][-1]}/")):
+            return declared
+        return any(folder in submodules or _is_dependency(tree, folder) for folder in homes[path])
+
+    return {path for path in paths if homes[path] and is_vendored(path)}
 
 
-_FOLDERS = {
-    **dict.fromkeys(["skills", "skill", "commands", "command", "agents", "agent"], Kind.SKILLS),
-    **dict.fromkeys(["prompts", "workflows", "droids", "checks"], Kind.SKILLS),
-    **dict.fromkeys(["hooks", "hook", "plugins", "plugin"], Kind.HOOKS),
-    **dict.fromkeys(["instructions", "steering", "guidelines"], Kind.INSTRUCTIONS),
-}
-_SCRIPTS = {".sh", ".bash", ".zsh", ".ps1", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb"}
-_SETTINGS = {".json", ".jsonc", ".toml", ".yaml", ".yml", ".ini", ".lock", ".env"}
-_SETTINGS_NAMES = {".roomodes", ".gitignore", ".gitattributes", ".env"}
+def _texts_by_folder(repository: Repository, tree: Tree, folders: list[str], name: str) -> dict[str, str]:
+    texts = repository.texts(tree, [posixpath.join(folder, name) for folder in folders])
+    return {posixpath.dirname(path): text for path, text in texts.items()}
 
 
-def layer_kinds(repository: Repository, layer: Tree) -> dict[str, Kind]:
-    """The kind of each path of a layer. A symlink and what it leads to share one, so they stay or go together."""
-    targets = {link: target for link, target in link_targets(repository, layer).items() if files_at(layer, target)}
-    kinds = {path: kind_of(path) for path in layer} | _named_by_skill_files(layer)
-    for link, target in targets.items():
-        # `shared/a.md` says little, and the name by which an agent reaches it says more.
-        if _below_tool_folder(link) is not None and _below_tool_folder(target) is None:
-            kinds |= {path: kind_of(link + path[len(target) :]) for path in files_at(layer, target)}
-    for link, target in targets.items():
-        reached = {kinds[path] for path in files_at(layer, target)}
-        kinds[link] = reached.pop() if len(reached) == 1 else Kind.SETTINGS
-    return kinds
+def submodule_paths(gitmodules: str) -> list[str]:
+    """The paths that the text of a .gitmodules file lists."""
+    return _SUBMODULE.findall(gitmodules)
 
 
-def _named_by_skill_files(layer: Mapping[str, object]) -> dict[str, Kind]:
-    folders = {posixpath.dirname(path) for path in layer if posixpath.basename(path) == "SKILL.md"}
-    inside = tuple(f"{folder}/" for folder in folders if folder and posixpath.basename(folder) not in TOOL_FOLDERS)
-    return {path: Kind.SKILLS for path in layer if path.startswith(inside)}
+def _declared(attributes: Mapping[str, str], path: str) -> bool | None:
+    """Whether .gitattributes calls a path vendored, by the last line that covers it.
+
+    `attributes` is by folder, from the top down.
+    """
+    answers = [
+        not minus and value != "false"
+        for folder, text in attributes.items()
+        if folder in ("", *parent_folders(path))
+        for pattern, minus, value in _ATTRIBUTE.findall(text)
+        if is_valid_pattern(pattern) and path[len(folder) :].lstrip("/") in PathSet([pattern])
+    ]
+    return answers[-1] if answers else None
 
 
-def kind_of(path: str) -> Kind:
-    """By its name alone."""
-    below = _below_tool_folder(path)
-    # The first folder decides, so that a skill's scripts and notes belong to the skill.
-    if below and below[0] in _FOLDERS:
-        return _FOLDERS[below[0]]
-    name = posixpath.basename(path)
-    extension = posixpath.splitext(name)[1].lower()
-    if name == "SKILL.md":
-        return Kind.SKILLS
-    if name == "hooks.json" or extension in _SCRIPTS:
-        return Kind.HOOKS
-    # Codex's .rules files say which commands may run.
-    if name in _SETTINGS_NAMES or extension in _SETTINGS or (extension == ".rules" and ".codex" in path.split("/")):
-        return Kind.SETTINGS
-    return Kind.INSTRUCTIONS
+def _is_dependency(tree: Tree, folder: str) -> bool:
+    parent = posixpath.dirname(folder)
+    name = posixpath.basename(parent)
+    # A shop's src/vendor has code of its own.
+    is_doubtful = _DOUBTFUL.fullmatch(name) or (
+        name in ("vendor", "vendors") and name != parent and _has(tree, parent, _SOURCE)
+    )
+    return _has(tree, folder, _LICENCE) if is_doubtful else bool(_DEPENDENCIES.fullmatch(name))
 
 
-def _below_tool_folder(path: str) -> list[str] | None:
-    parts = path.split("/")
-    return next((parts[at + 1 :] for at, part in enumerate(parts) if part in TOOL_FOLDERS or part == ".github"), None)
+def _has(tree: Tree, folder: str, name: re.Pattern[str]) -> bool:
+    inside = (path.removeprefix(f"{folder}/") for path in tree if path.startswith(f"{folder}/"))
+    return any("/" not in path and name.fullmatch(path) for path in inside)

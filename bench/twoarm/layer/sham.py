@@ -17,7 +17,10 @@ _DESCRIPTION = re.compile(rb"(?m)^(description:|when_to_use:)(.*(?:\n\s*[ \t].*)
 
 
 def neutral(path: str, section: Section, layer: Container[str]) -> bytes:
-    """As many bytes as the section has. What decides when text is loaded stays: imports, and front matter's keys."""
+    """Neutral text with as many bytes as the section has.
+
+    What decides when text is loaded stays: imports, and front matter's keys.
+    """
     seed, content = f"{path} {section.name}", section.content
     if section.name == FRONT_MATTER:
         return _DESCRIPTION.sub(

@@ -10,8 +10,8 @@ import yaml
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.storage import write_durably
 from twoarm.layer.arms import layer_at, layer_in_folder
+from twoarm.layer.kinds import Kind
 from twoarm.layer.parts import Layer, Part, Refinement
-from twoarm.layer.paths import Kind
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.repository.git import open_repository
 from twoarm.study.study import BuiltInPatterns

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from twoarm.agents.gateway.dialect import Item
 from twoarm.core.storage import Record
+from twoarm.layer.kinds import is_prose, kind_of
 from twoarm.layer.markdown import split_sections
-from twoarm.layer.parts import is_prose
-from twoarm.layer.paths import kind_of
 
 _WORD = re.compile(r"\w+")
 # A long line is matched in parts, so that a cut in the middle of it shows.

@@ -14,8 +14,9 @@ from urllib.parse import unquote
 from twoarm.core.files import Mode, parent_folders
 from twoarm.core.storage import Record
 from twoarm.layer.inventory.snapshot import Snapshot
+from twoarm.layer.kinds import Kind, is_prose
 from twoarm.layer.markdown import fragments, imports
-from twoarm.layer.paths import Kind
+from twoarm.layer.paths import submodule_paths
 from twoarm.repository.patterns import IgnoreFiles
 
 Form = Literal["link", "import", "code", "text", "block", "setting"]
@@ -42,10 +43,22 @@ _NO_CLAIM = re.compile(
     r"instead of|(?:there is|there's|has|have) no\b|not exist|(?:git-?)?ignored|mkdir|touch |\bbranch|prefix)",
     re.I,
 )
+_LONGEST_TEXT = 1024**2
+_SOURCE = re.compile(r".*\.(?:c|cc|cpp|cs|go|java|kt|php|py|rb|rs|sh|swift|ts|tsx)")
+_NEVER_COMMITTED = re.compile(r"(?:^|/)(?:\.git|\.env[\w.]*|\.venv|node_modules|[\w-]+\.local\.\w+)(?:/|$)")
+_HOST = re.compile(r"\w[\w-]*(?:\.[\w-]+)+/")
+
+
+class DeadReference(Record):
+    file: str
+    line: int
+    path: str
 
 
 @dataclass(frozen=True)
 class Citation:
+    """Something in a file of the layer that looks like a path."""
+
     path: str
     line: int
     form: Form
@@ -55,8 +68,34 @@ class Citation:
         return posixpath.splitext(self.path)[1].lower() in _KNOWN_EXTENSIONS
 
 
+def dead_references(snapshot: Snapshot, kinds: Mapping[str, Kind]) -> list[DeadReference]:
+    """The cited paths that the repository lacks, each once for each file that cites it."""
+    paths = _Paths(snapshot)
+    found: dict[tuple[str, str], DeadReference] = {}
+    for name, kind in kinds.items():
+        file = snapshot.file(name)
+        if snapshot.tree[name].mode is Mode.SYMLINK and not snapshot.exists(name):
+            found[name, ""] = DeadReference(file=name, line=1, path=snapshot.text(name))
+        if not file:
+            continue
+        readers = {file, name}  # a link's text is read from the link's folder as well as from its own
+        for citation in _citations(snapshot, file, kind):
+            if (file, citation.path) not in found and all(paths.is_dead(citation, each, kind) for each in readers):
+                found[file, citation.path] = DeadReference(file=file, line=citation.line, path=citation.path)
+    return sorted(found.values(), key=lambda reference: (reference.file, reference.line, reference.path))
+
+
+def _citations(snapshot: Snapshot, file: str, kind: Kind) -> Iterator[Citation]:
+    extension, text = posixpath.splitext(file)[1].lower(), snapshot.text(file)[:_LONGEST_TEXT]
+    if is_prose(file, kind) and "\0" not in text:
+        yield from cited_in_markdown(text)
+    elif kind in (Kind.HOOKS, Kind.SETTINGS) and extension in (".json", ".jsonc"):
+        yield from _cited_in_settings(text)
+
+
 @lru_cache(maxsize=4096)
 def cited_in_markdown(text: str) -> tuple[Citation, ...]:
+    """The paths that a text cites, without placeholders and those in sentences that make no claim."""
     lines = re.split(r"\r\n?|\n", text)
     hedged = cache(lambda number: _hedged_in(lines[number - 1]))
     found = [Citation(path, line, "import") for path, line in imports(text)]
@@ -75,7 +114,7 @@ def cited_in_markdown(text: str) -> tuple[Citation, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def cited_in_settings(text: str) -> Iterator[Citation]:
+def _cited_in_settings(text: str) -> Iterator[Citation]:
     """The scripts that hooks run."""
     for number, line in enumerate(text.splitlines(), start=1):
         for command in re.findall(r'"command"\s*:\s*"((?:\\.|[^"\\])*)"', line):
@@ -102,20 +141,9 @@ def _paths_among(text: str) -> Iterator[str]:
             yield path
 
 
-_PROSE = ("", ".md", ".mdc", ".markdown", ".txt")
-_LONGEST_TEXT = 1024**2
-_SOURCE = re.compile(r".*\.(?:c|cc|cpp|cs|go|java|kt|php|py|rb|rs|sh|swift|ts|tsx)")
-_NEVER_COMMITTED = re.compile(r"(?:^|/)(?:\.git|\.env[\w.]*|\.venv|node_modules|[\w-]+\.local\.\w+)(?:/|$)")
-_HOST = re.compile(r"\w[\w-]*(?:\.[\w-]+)+/")
-
-
-class DeadReference(Record):
-    file: str
-    line: int
-    path: str
-
-
 class _Paths:
+    """A commit's paths, against which citations are judged."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._by_name: dict[str, list[str]] = {}
@@ -126,10 +154,11 @@ class _Paths:
             if (stem := name.partition(".")[0]) and stem != name:
                 self._by_name.setdefault(stem, []).append(path[: -len(name)] + stem)
         self._extensions = {posixpath.splitext(name)[1] for name in self._by_name}
-        snapshot.fetch(ignore_files := [path for path in self._by_name.get(".gitignore", ()) if path in snapshot.tree])
+        ignore_files = [path for path in self._by_name.get(".gitignore", ()) if path in snapshot.tree]
+        snapshot.fetch(ignore_files)
         self._ignored = IgnoreFiles({path: snapshot.text(path) for path in ignore_files})
         modules = snapshot.text(".gitmodules") if ".gitmodules" in snapshot.tree else ""
-        self._submodules = set(re.findall(r"^\s*path\s*=\s*(.*?)\s*$", modules, re.M))
+        self._submodules = set(submodule_paths(modules))
 
     def is_dead(self, citation: Citation, file: str, kind: Kind) -> bool:
         bases = ["", *parent_folders(file)]
@@ -180,31 +209,3 @@ class _Paths:
         first, _, rest = posixpath.normpath(path).lstrip("/").partition("/")
         folders = self._snapshot.folders
         return bool(rest) and any(self._snapshot.resolved(posixpath.join(base, first)) in folders for base in bases)
-
-
-def dead_references(snapshot: Snapshot, kinds: Mapping[str, Kind]) -> list[DeadReference]:
-    """Each path once for each file that cites it."""
-    paths = _Paths(snapshot)
-    found: dict[tuple[str, str], DeadReference] = {}
-    for name, kind in kinds.items():
-        file = snapshot.file(name)
-        if snapshot.tree[name].mode is Mode.SYMLINK and not snapshot.exists(name):
-            found[name, ""] = DeadReference(file=name, line=1, path=snapshot.text(name))
-        for citation in _citations(snapshot, file, kind) if file else ():
-            if (file, citation.path) in found:
-                continue
-            # A link's text is read from the link's folder as well as from its own.
-            readers = {other for other in (file, name) if other}
-            if file and all(paths.is_dead(citation, reader, kind) for reader in readers):
-                found.setdefault(
-                    (file, citation.path), DeadReference(file=file, line=citation.line, path=citation.path)
-                )
-    return sorted(found.values(), key=lambda reference: (reference.file, reference.line, reference.path))
-
-
-def _citations(snapshot: Snapshot, file: str, kind: Kind) -> Iterator[Citation]:
-    extension, text = posixpath.splitext(file)[1].lower(), snapshot.text(file)[:_LONGEST_TEXT]
-    if kind in (Kind.INSTRUCTIONS, Kind.SKILLS) and extension in _PROSE and "\0" not in text:
-        yield from cited_in_markdown(text)
-    elif kind in (Kind.HOOKS, Kind.SETTINGS) and extension in (".json", ".jsonc"):
-        yield from cited_in_settings(text)

@@ -12,6 +12,8 @@ from twoarm.repository.trees import Tree
 
 
 class Snapshot:
+    """A tree and its layer. `paths_read` gathers every path that was looked at."""
+
     def __init__(self, repository: Repository, tree: Tree, patterns: PathSet, contents: dict[str, bytes]) -> None:
         """`contents` is a cache by blob id, which snapshots of one repository can share."""
         self.repository, self.tree = repository, tree
@@ -22,7 +24,7 @@ class Snapshot:
         self.fetch(list(self.layer))
 
     def fetch(self, paths: list[str]) -> None:
-        """One call to git for many files."""
+        """Reads many files into the cache, with one call to git."""
         self.paths_read.update(paths)
         if missing := {path: self.tree[path] for path in paths if self.tree[path].id not in self._contents}:
             self._contents.update((self.tree[file.path].id, file.content) for file in self.repository.files(missing))
@@ -35,6 +37,7 @@ class Snapshot:
         return self.content(path).decode("utf-8-sig", errors="replace")
 
     def resolved(self, path: str) -> str:
+        """The path that this one is once every symlink is followed."""
         path = posixpath.normpath(path)
         for _ in range(path.count("/") + 1):
             link = next((part for part in [*parent_folders(path), path] if part in self._targets), None)

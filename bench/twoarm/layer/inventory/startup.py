@@ -1,4 +1,4 @@
-"""What each built-in agent loads from a repository when it starts in the top folder. docs/layer.md has the rules."""
+"""What each built-in agent loads from a repository when it starts in the top folder."""
 
 import json
 import posixpath
@@ -12,10 +12,16 @@ from twoarm.layer.inventory.snapshot import Snapshot
 from twoarm.layer.markdown import front_matter, imports, raw_imports, size_of_body
 from twoarm.repository.patterns import PathSet, is_valid_pattern
 
-SKILL_FILE = "SKILL.md"
+_SKILL_FILE = "SKILL.md"
+_CODEX_LIMIT = 32_768
+_CLAUDE_LARGEST_FILE = 4 * 1024**2
+_JSON_EXTRAS = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.S)
+_LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])')
 
 
 class Skill(Record):
+    """A skill, command or sub-agent, which an agent loads on request."""
+
     path: str
     name: str
     bytes: int
@@ -23,56 +29,64 @@ class Skill(Record):
     by_hand_only: bool  # it has `disable-model-invocation: true`
 
 
-def read_skill(snapshot: Snapshot, name: str, file: str) -> Skill:
-    """`name` is the path by which an agent reaches the file."""
-    fields = {key: value.strip() for key, value in front_matter(snapshot.text(file)).items() if isinstance(value, str)}
-    folder, base = posixpath.split(name)
-    return Skill(
-        path=file,
-        name=fields.get("name") or (posixpath.basename(folder) if base == SKILL_FILE else base.removesuffix(".md")),
-        bytes=len(snapshot.content(file)),
-        description_bytes=len(fields.get("description", "").encode(errors="replace")),
-        by_hand_only=fields.get("disable-model-invocation", "").lower() == "true",
-    )
-
-
-def skills_under(snapshot: Snapshot, *tool_folders: str, any_depth: bool = True) -> Iterator[Skill]:
-    for folder in tool_folders:
-        for name, file in snapshot.files_under(f"{folder}/skills"):
-            if posixpath.basename(name) == SKILL_FILE and (any_depth or name.count("/") == 3):
-                yield read_skill(snapshot, name, file)
-
-
-def described_under(snapshot: Snapshot, *folders: str) -> Iterator[Skill]:
-    """Commands and sub-agents, which are a Markdown file each."""
-    for folder in folders:
-        yield from (read_skill(snapshot, *found) for found in snapshot.files_under(folder) if found[0].endswith(".md"))
-
-
-def all_skills(snapshot: Snapshot) -> list[Skill]:
-    named = {snapshot.file(path): path for path in snapshot.layer if posixpath.basename(path) == SKILL_FILE}
-    return [read_skill(snapshot, name, file) for file, name in named.items() if file]
-
-
-_CODEX_LIMIT = 32_768
-_CLAUDE_LARGEST_FILE = 4 * 1024**2
-_JSON_EXTRAS = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.S)
-_LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])')
-
-
-class Loaded(Record):
+class LoadedFile(Record):
     path: str
     bytes: int  # that reach the model
     cut_bytes: int = 0  # that the agent's limit keeps from it
     imported_by: str | None = None
 
 
-class AtStart(Record):
+class StartupContext(Record):
+    """What one agent has loaded before it reads its prompt."""
+
     bytes: int  # of the files and the listing
-    files: tuple[Loaded, ...]
+    files: tuple[LoadedFile, ...]
     listed: int  # skills, commands and sub-agents
     listing_bytes: int
     notes: tuple[str, ...]
+
+
+def loaded_at_start(snapshot: Snapshot) -> dict[str, StartupContext]:
+    """What each built-in agent loads, by its name."""
+    found = {}
+    for name, start in _AGENTS.items():
+        loader = _Loader(snapshot)
+        start(loader)
+        found[name] = loader.result()
+    return found
+
+
+def all_skills(snapshot: Snapshot) -> list[Skill]:
+    named = {snapshot.file(path): path for path in snapshot.layer if posixpath.basename(path) == _SKILL_FILE}
+    return [_read_skill(snapshot, name, file) for file, name in named.items() if file]
+
+
+def _read_skill(snapshot: Snapshot, name: str, file: str) -> Skill:
+    """The skill in a file, which an agent reaches by the path `name`."""
+    fields = {key: value.strip() for key, value in front_matter(snapshot.text(file)).items() if isinstance(value, str)}
+    folder, base = posixpath.split(name)
+    return Skill(
+        path=file,
+        name=fields.get("name") or (posixpath.basename(folder) if base == _SKILL_FILE else base.removesuffix(".md")),
+        bytes=len(snapshot.content(file)),
+        description_bytes=len(fields.get("description", "").encode(errors="replace")),
+        by_hand_only=fields.get("disable-model-invocation", "").lower() == "true",
+    )
+
+
+def _skills_under(snapshot: Snapshot, *tool_folders: str, any_depth: bool = True) -> Iterator[Skill]:
+    for folder in tool_folders:
+        for name, file in snapshot.files_under(f"{folder}/skills"):
+            if posixpath.basename(name) == _SKILL_FILE and (any_depth or name.count("/") == 3):
+                yield _read_skill(snapshot, name, file)
+
+
+def _described_under(snapshot: Snapshot, *folders: str) -> Iterator[Skill]:
+    """Commands and sub-agents, which are a Markdown file each."""
+    for folder in folders:
+        for name, file in snapshot.files_under(folder):
+            if name.endswith(".md"):
+                yield _read_skill(snapshot, name, file)
 
 
 @dataclass(frozen=True)
@@ -90,9 +104,11 @@ _GEMINI = _Reading(5, raw_imports)
 
 
 class _Loader:
+    """The steps in which an agent's start is described. It counts what they load."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.files: dict[str, Loaded] = {}  # by real file, so that each counts once
+        self.files: dict[str, LoadedFile] = {}  # by real file, so that each counts once
         self.listing: dict[str, int] = {}
         self.notes: list[str] = []
 
@@ -100,6 +116,7 @@ class _Loader:
         return [name for name in names if self.snapshot.file(name)]
 
     def load(self, names: Iterable[str], reading: _Reading = _AS_IT_IS) -> None:
+        """Loads those of the files that exist, and what they import."""
         pending: list[tuple[str, str | None, int]] = [(name, None, 0) for name in names]
         for name, importer, depth in pending:
             if not (file := self.snapshot.file(name)) or file in self.files:
@@ -107,20 +124,31 @@ class _Loader:
             if depth > reading.hops:
                 self.notes.append(f"{name} is not loaded: imports stop after {reading.hops} hops.")
                 continue
-            self.files[file] = Loaded(path=name, bytes=reading.size(self.snapshot.content(file)), imported_by=importer)
+            self.files[file] = LoadedFile(
+                path=name, bytes=reading.size(self.snapshot.content(file)), imported_by=importer
+            )
             for path in reading.imports(self.snapshot.text(file)):
                 target = posixpath.normpath(posixpath.join(posixpath.dirname(file), path))
                 pending.append((target, name, depth + 1))
 
+    def load_setting(self, name: str, text: str) -> None:
+        """Loads instructions that are written inside a settings file."""
+        self.files[self.snapshot.resolved(name)] = LoadedFile(path=name, bytes=len(text.encode()))
+
     def cut(self, keep: Callable[[int], int]) -> None:
+        """Cuts each file loaded so far to the size that `keep` gives for its own."""
         for file, loaded in self.files.items():
             kept = keep(loaded.bytes)
-            self.files[file] = loaded.model_copy(update={"bytes": kept, "cut_bytes": loaded.bytes - kept})
+            self.files[file] = LoadedFile(
+                path=loaded.path, bytes=kept, cut_bytes=loaded.bytes - kept, imported_by=loaded.imported_by
+            )
 
     def announce(self, skills: Iterable[Skill], detail: Callable[[Skill], int] = lambda s: s.description_bytes) -> None:
+        """Lists skills to the model, each by its name and `detail` more bytes."""
         self.listing |= {skill.path: len(skill.name.encode(errors="replace")) + detail(skill) for skill in skills}
 
     def setting(self, name: str, *keys: str) -> object:
+        """The value under these keys of a TOML or JSON file, or None."""
         if not (file := self.snapshot.file(name)):
             return None
         text = self.snapshot.text(file)
@@ -133,13 +161,13 @@ class _Loader:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
-    def result(self) -> AtStart:
+    def result(self) -> StartupContext:
         shared = self.snapshot.file("AGENTS.md")
         texts = {self.snapshot.content(file) for file in self.files}
         if shared and texts and self.snapshot.content(shared) not in texts:
             self.notes.append("AGENTS.md is not loaded, since another file takes its place.")
         listing = sum(self.listing.values())
-        return AtStart(
+        return StartupContext(
             bytes=sum(file.bytes for file in self.files.values()) + listing,
             files=tuple(self.files.values()),
             listed=len(self.listing),
@@ -149,7 +177,7 @@ class _Loader:
 
 
 def _loose_json(text: str) -> object:
-    """With comments and trailing commas."""
+    """Parses JSON that may have comments and trailing commas."""
     return json.loads(_LAST_COMMA.sub(r"\1", _JSON_EXTRAS.sub(r"\1", text)))
 
 
@@ -164,8 +192,8 @@ def _codex(loader: _Loader) -> None:
     limit = loader.setting(settings, "project_doc_max_bytes")
     loader.cut(lambda size: min(size, limit if isinstance(limit, int) and limit >= 0 else _CODEX_LIMIT))
     for text in _names(loader.setting(settings, "developer_instructions")):
-        loader.files[loader.snapshot.resolved(settings)] = Loaded(path=settings, bytes=len(text.encode()))
-    loader.announce(skills_under(loader.snapshot, ".agents", ".codex"), lambda s: len(s.path.encode(errors="replace")))
+        loader.load_setting(settings, text)
+    loader.announce(_skills_under(loader.snapshot, ".agents", ".codex"), lambda s: len(s.path.encode(errors="replace")))
 
 
 def _claude_code(loader: _Loader) -> None:
@@ -179,15 +207,15 @@ def _claude_code(loader: _Loader) -> None:
     loader.load([*own, *rules], _CLAUDE)
     loader.cut(lambda size: size if size <= _CLAUDE_LARGEST_FILE else 0)
     offered = [
-        *skills_under(snapshot, ".claude", any_depth=False),
-        *described_under(snapshot, ".claude/agents", ".claude/commands"),
+        *_skills_under(snapshot, ".claude", any_depth=False),
+        *_described_under(snapshot, ".claude/agents", ".claude/commands"),
     ]
     loader.announce(skill for skill in offered if not skill.by_hand_only)
 
 
 def _gemini_cli(loader: _Loader) -> None:
     loader.load(_names(loader.setting(".gemini/settings.json", "context", "fileName")) or ["GEMINI.md"], _GEMINI)
-    loader.announce(_one_of_each_name(skills_under(loader.snapshot, ".gemini", ".agents", any_depth=False)))
+    loader.announce(_one_of_each_name(_skills_under(loader.snapshot, ".gemini", ".agents", any_depth=False)))
 
 
 def _opencode(loader: _Loader) -> None:
@@ -196,11 +224,11 @@ def _opencode(loader: _Loader) -> None:
     globs = [
         glob for name in ("opencode.json", "opencode.jsonc") for glob in _names(loader.setting(name, "instructions"))
     ]
-    if patterns := [pattern for glob in globs if is_valid_pattern(pattern := f"/{posixpath.normpath(glob)}")]:
+    if patterns := list(filter(is_valid_pattern, (f"/{posixpath.normpath(glob)}" for glob in globs))):
         named = PathSet(patterns)
         loader.load(path for path in snapshot.tree if path in named)
-    loader.announce(_one_of_each_name(skills_under(snapshot, ".claude", ".agents", ".opencode")))
-    loader.announce(described_under(snapshot, ".opencode/agents"))
+    loader.announce(_one_of_each_name(_skills_under(snapshot, ".claude", ".agents", ".opencode")))
+    loader.announce(_described_under(snapshot, ".opencode/agents"))
 
 
 def _one_of_each_name(skills: Iterable[Skill]) -> Iterable[Skill]:
@@ -214,11 +242,3 @@ _AGENTS: dict[str, Callable[[_Loader], None]] = {
     "mini-swe-agent": lambda loader: None,  # it reads a file only if the model asks to
     "opencode": _opencode,
 }
-
-
-def loaded_at_start(snapshot: Snapshot) -> dict[str, AtStart]:
-    found = {}
-    for name, start in _AGENTS.items():
-        start(loader := _Loader(snapshot))
-        found[name] = loader.result()
-    return found

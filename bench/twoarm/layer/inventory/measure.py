@@ -1,4 +1,4 @@
-"""Which paths an inventory counts, and which of them have changes that it cannot see."""
+"""Takes the inventory of a layer at one commit."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,10 +6,11 @@ from typing import Literal
 
 from twoarm.core.errors import BadInput
 from twoarm.core.storage import Record
-from twoarm.layer.inventory.agents import AtStart, Skill, all_skills, loaded_at_start
 from twoarm.layer.inventory.references import DeadReference, dead_references
 from twoarm.layer.inventory.snapshot import Snapshot
-from twoarm.layer.paths import DEFAULT_PATTERNS, Kind, layer_kinds
+from twoarm.layer.inventory.startup import Skill, StartupContext, all_skills, loaded_at_start
+from twoarm.layer.kinds import Kind, layer_kinds
+from twoarm.layer.paths import DEFAULT_PATTERNS
 from twoarm.repository.git import Repository, as_user
 from twoarm.repository.patterns import PathSet, is_valid_pattern
 from twoarm.repository.trees import Tree
@@ -25,25 +26,27 @@ class LayerFile(Record):
     links: tuple[str, ...]  # the symlinks that lead to it
 
 
-class Amount(Record):
+class KindTotal(Record):
     files: int
     bytes: int
 
 
 class Inventory(Record):
+    """What a layer holds at one commit, as --json gives it."""
+
     format: Literal[1] = 1
     commit: str
     files: int
     bytes: int
-    kinds: dict[Kind, Amount]
+    kinds: dict[Kind, KindTotal]
     paths: tuple[LayerFile, ...]
-    agents: dict[str, AtStart]
+    agents: dict[str, StartupContext]
     skills: tuple[Skill, ...]
     description_bytes: int
     dead_references: tuple[DeadReference, ...]
 
     def figures(self) -> Figures:
-        """What the ratchet holds. Not bytes by kind: moving advice into a skill should cost nothing."""
+        """The numbers that the ratchet holds. Not bytes by kind: moving advice into a skill should cost nothing."""
         return {
             "files": self.files,
             "bytes": self.bytes,
@@ -54,7 +57,7 @@ class Inventory(Record):
         }
 
 
-class Surveyor:
+class LayerMeter:
     """Takes inventories of one repository, and reads each version of a file once."""
 
     def __init__(self, repository: Repository, patterns: PathSet) -> None:
@@ -63,6 +66,7 @@ class Surveyor:
         self._contents: dict[str, bytes] = {}
 
     def inventory(self, commit: str, tree: Tree | None = None) -> Inventory:
+        """The inventory of a commit. Giving its tree saves a call to git."""
         tree = self.repository.tree(commit) if tree is None else tree
         snapshot = Snapshot(self.repository, tree, self.patterns, self._contents)
         kinds = layer_kinds(self.repository, snapshot.layer)
@@ -86,7 +90,7 @@ class Surveyor:
             commit=commit,
             files=len(files),
             bytes=sum(file.bytes for file in files),
-            kinds={kind: Amount(files=len(each), bytes=sum(each)) for kind, each in sizes.items()},
+            kinds={kind: KindTotal(files=len(each), bytes=sum(each)) for kind, each in sizes.items()},
             paths=tuple(files),
             agents=loaded_at_start(snapshot),
             skills=tuple(skills),
@@ -94,21 +98,26 @@ class Surveyor:
             dead_references=tuple(dead_references(snapshot, kinds)),
         )
 
+    def uncommitted(self) -> list[str]:
+        """The changed paths of the checkout that are layer, or that the latest inventory read."""
+        options = ("--no-optional-locks", "-c", "core.quotePath=true")
+        status = as_user(self.repository.path, *options, "status", "--porcelain", "--no-renames", "-uall")
+        paths = [line[3:].strip('"') for line in status.stdout.splitlines()]
+        return [path for path in paths if path in self.patterns or path in self.paths_read]
 
-def surveyor_for(repository: Repository, add: list[str], exempt: list[str], baselines: Iterable[Path]) -> Surveyor:
+
+def meter_for(repository: Repository, add: list[str], exempt: list[str], baselines: Iterable[Path]) -> LayerMeter:
+    """A meter that counts the default layer with `add`, and leaves out `exempt` and the baselines."""
     for pattern in (*add, *exempt):
         if not pattern.strip() or not is_valid_pattern(pattern):
             raise BadInput(f"`{pattern}` is not a pattern as in .gitignore.")
     # A baseline kept in a tool's folder must not count itself.
     top = repository.path.resolve()
     own = [f"/{path.resolve().relative_to(top)}" for path in baselines if path.resolve().is_relative_to(top)]
-    add, exempt = ([p.removeprefix(".") if p.startswith("./") else p for p in given] for given in (add, exempt))
-    return Surveyor(repository, PathSet([*DEFAULT_PATTERNS, *add], [*exempt, *filter(is_valid_pattern, own)]))
+    counted = [*DEFAULT_PATTERNS, *map(_as_gitignore, add)]
+    left_out = [*map(_as_gitignore, exempt), *filter(is_valid_pattern, own)]
+    return LayerMeter(repository, PathSet(counted, left_out))
 
 
-def uncommitted(surveyor: Surveyor) -> list[str]:
-    """The changed paths of the checkout that are layer, or that the latest inventory read."""
-    options = ("--no-optional-locks", "-c", "core.quotePath=true")
-    status = as_user(surveyor.repository.path, *options, "status", "--porcelain", "--no-renames", "-uall")
-    paths = [line[3:].strip('"') for line in status.stdout.splitlines()]
-    return [path for path in paths if path in surveyor.patterns or path in surveyor.paths_read]
+def _as_gitignore(pattern: str) -> str:
+    return pattern.removeprefix(".") if pattern.startswith("./") else pattern
