@@ -1,7 +1,7 @@
 """`twoarm doctor`: tries what a study needs, and with `--runner` one tiny trial, and says what is wrong."""
 
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -29,20 +29,36 @@ from twoarm.toolchains.environments import set_up
 from twoarm.toolchains.installer import open_installer
 from twoarm.trials.blame import fault_in
 
+# The tiny trial.
+_SECONDS = 180
+_TOKENS = 300_000
+_BUG = File("greeting.txt", b"Helo\n")
+_STATEMENT = f"{_BUG.path} says Helo. It should say Hello. Change nothing else, and run no tests."
+_LAYER = {
+    name: f"Keep every line short, as {name} asks of all {number} kinds of file.\n"
+    for number, name in enumerate(("AGENTS.md", "CLAUDE.md", "GEMINI.md"), start=2)
+}
+
 
 @dataclass(frozen=True)
-class Check:
+class Diagnosis:
+    """What one check found. A failure that is not `required` is only a note."""
+
     name: str
     ok: bool
     detail: str
     required: bool = True
 
 
-def examine(root: Path, progress: Progress, further: Callable[[Sandbox], Iterable[Check]] | None) -> Iterator[Check]:
-    yield _check("git", lambda: as_user(Path(), "--version").stdout.strip())
+RunnerTrial = Callable[[Sandbox], Iterator[Diagnosis]]
+
+
+def diagnose(root: Path, progress: Progress, trial: RunnerTrial | None) -> Iterator[Diagnosis]:
+    """Checks git, the repository and the first sandbox that works, then runs the trial in it."""
+    yield _probe("git", lambda: as_user(Path(), "--version").stdout.strip())
     study = Study(root) if (root / SETTINGS_FILE).exists() else None
     if study:
-        found = _check("repository", partial(_describe_repository, study))
+        found = _probe("repository", partial(_describe_repository, study))
         yield replace(found, required=not ObjectStore(study).folder.exists())  # what is frozen runs without it
     choice = study.settings.sandbox_choice if study else "auto"
     image = study.image if study else default_image()
@@ -51,24 +67,30 @@ def examine(root: Path, progress: Progress, further: Callable[[Sandbox], Iterabl
         try:
             sandbox = open_sandbox(kind, image, [], progress)
         except TwoarmError as error:
-            yield Check(kind, ok=False, detail=str(error).partition("\n")[2], required=kind == kinds[-1])
+            yield Diagnosis(kind, ok=False, detail=str(error).partition("\n")[2], required=kind == kinds[-1])
             continue
-        system = sandbox.system
-        yield Check(kind, True, f"{system.version} on {system.platform.system}, with limits by {system.limits_by}")
-        yield Check("Python", bool(system.pythons), ", ".join(system.pythons) or "none is installed", required=False)
-        lacking = f"The sandbox lacks {', '.join(system.missing_tools)}, which layers often ask for. Install them."
-        yield Check("tools", not system.missing_tools, lacking if system.missing_tools else "git, make and bash")
-        yield _check("isolation", partial(_prove_isolation, sandbox))
-        yield _check("package index", partial(_reach_index, sandbox))
-        yield from further(sandbox) if further else ()
+        yield from _diagnose_sandbox(kind, sandbox)
+        if trial:
+            yield from trial(sandbox)
         return
 
 
-def _check(name: str, probe: Callable[[], str]) -> Check:
+def _diagnose_sandbox(kind: Kind, sandbox: Sandbox) -> Iterator[Diagnosis]:
+    system = sandbox.system
+    yield Diagnosis(kind, True, f"{system.version} on {system.platform.system}, with limits by {system.limits_by}")
+    yield Diagnosis("Python", bool(system.pythons), ", ".join(system.pythons) or "none is installed", required=False)
+    lacking = f"The sandbox lacks {', '.join(system.missing_tools)}, which layers often ask for. Install them."
+    yield Diagnosis("tools", not system.missing_tools, lacking if system.missing_tools else "git, make and bash")
+    yield _probe("isolation", partial(_prove_isolation, sandbox))
+    yield _probe("package index", partial(_reach_index, sandbox))
+
+
+def _probe(name: str, describe: Callable[[], str]) -> Diagnosis:
+    """Passes with what `describe` returns, or fails with the error that it raises."""
     try:
-        return Check(name, True, probe())
+        return Diagnosis(name, True, describe())
     except TwoarmError as error:
-        return Check(name, False, str(error))
+        return Diagnosis(name, False, str(error))
 
 
 def _describe_repository(study: Study) -> str:
@@ -94,17 +116,11 @@ def _reach_index(sandbox: Sandbox) -> str:
     return f"offers {pin} to environment builds"
 
 
-_SECONDS, _TOKENS = 180, 300_000
-_BUG = File("greeting.txt", b"Helo\n")
-_STATEMENT = f"{_BUG.path} says Helo. It should say Hello. Change nothing else, and run no tests."
-_LAYER = {
-    name: f"Keep every line short, as {name} asks of all {number} kinds of file.\n"
-    for number, name in enumerate(("AGENTS.md", "CLAUDE.md", "GEMINI.md"), start=2)
-}
+def runner_trial(root: Path, name: str, model: str | None, effort: str | None) -> RunnerTrial:
+    """The tiny trial of a runner. Its settings and key are checked now, before any sandbox is opened.
 
-
-def runner_trial(root: Path, name: str, model: str | None, effort: str | None) -> Callable[[Sandbox], Iterator[Check]]:
-    """With no model given, takes the one that the study's protocols use with this runner."""
+    With no model given, takes the one that the study's protocols use with this runner.
+    """
     if not model:
         protocols = [read_settings(path, Protocol) for path in sorted(root.glob("protocols/*.yaml"))]
         uses = {
@@ -118,7 +134,7 @@ def runner_trial(root: Path, name: str, model: str | None, effort: str | None) -
     return partial(_try_runner, runner, runner.upstream(), model)
 
 
-def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sandbox: Sandbox) -> Iterator[Check]:
+def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sandbox: Sandbox) -> Iterator[Diagnosis]:
     prompt = fill(BuiltInPrompt().template(None), _STATEMENT)
     workspace = [_BUG, *(File(name, text.encode()) for name, text in _LAYER.items())]
     spec = BoxSpec({WORKSPACE: workspace, JOB: job_files(runner, prompt)}, runner_mounts(sandbox, runner))
@@ -134,33 +150,37 @@ def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sa
         is_edited = _BUG not in box.read(WORKSPACE, lambda path, _: path == _BUG.path)
     if session:
         if fault := fault_in(runner, run, session):
-            yield Check("model", False, str(fault))
+            yield Diagnosis("model", False, str(fault))
             return
-        yield from _model_checks(session, prompt)
-    yield Check("runner", run.exit.ok, f"ended in {run.exit.seconds:.1f} s" if run.exit.ok else run.exit.summary())
+        yield from _diagnose_model(session, prompt)
+    yield Diagnosis("runner", run.exit.ok, f"ended in {run.exit.seconds:.1f} s" if run.exit.ok else run.exit.summary())
     # These two depend on what the model chose to do, so they cannot show that the set-up is wrong.
-    yield Check("edit", is_edited, f"the agent {'changed' if is_edited else 'did not change'} the file", required=False)
+    yield Diagnosis(
+        "edit", is_edited, f"the agent {'changed' if is_edited else 'did not change'} the file", required=False
+    )
     claim = "unknown" if run.final_message is None else read_claim(run.final_message)
-    yield Check("claim", claim not in ("none", "unknown"), f"its STATUS line was read as: {claim}", required=False)
+    yield Diagnosis("claim", claim not in ("none", "unknown"), f"its STATUS line was read as: {claim}", required=False)
 
 
-def _model_checks(session: Session, prompt: str) -> Iterator[Check]:
+def _diagnose_model(session: Session, prompt: str) -> Iterator[Diagnosis]:
     use = ModelUse.of(session.calls)
     returned = ", ".join(sorted({model for _, model in use.returned_models})) or "a model that gave no id"
     if not use.calls:
-        yield Check("model", False, session.calls[-1].summary if session.calls else "the agent called no model")
+        yield Diagnosis("model", False, session.calls[-1].summary if session.calls else "the agent called no model")
         return
-    yield Check("model", True, f"{use.calls} calls were answered, by {returned}")
+    yield Diagnosis("model", True, f"{use.calls} calls were answered, by {returned}")
     if usage := use.usage:
-        yield Check("tokens", True, f"{usage.input} new input, {usage.cached} cached, {usage.output} output")
+        yield Diagnosis("tokens", True, f"{usage.input} new input, {usage.cached} cached, {usage.output} output")
     else:
-        yield Check("tokens", False, "the provider gives no counts, so tokens and cost will be unknown", required=False)
+        yield Diagnosis(
+            "tokens", False, "the provider gives no counts, so tokens and cost will be unknown", required=False
+        )
     for reason in dict.fromkeys(call.detail for call in session.calls if call.outcome == "refused"):
-        yield Check("gateway", False, f"refused a call: {reason}", required=False)
+        yield Diagnosis("gateway", False, f"refused a call: {reason}", required=False)
     seen = [
         file.path
         for file in Exposure(_LAYER, [], prompt).measure(session.transcript, lambda _: set()).files
         if file.bytes_at_start
     ]
     loaded = f"of {', '.join(_LAYER)}, the runner loaded {' and '.join(seen) or 'none'}"
-    yield Check("layer", bool(seen), loaded, required=False)
+    yield Diagnosis("layer", bool(seen), loaded, required=False)

@@ -15,7 +15,7 @@ from twoarm.backtest.lists import read_incidents
 from twoarm.backtest.results import rate_of
 from twoarm.core.errors import BadInput
 from twoarm.repository.git import open_repository
-from twoarm.sample.history import write_repository
+from twoarm.sample.repository import write_repository
 
 
 @pytest.fixture

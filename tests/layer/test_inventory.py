@@ -17,7 +17,7 @@ from twoarm.layer.inventory.references import cited_in_markdown
 from twoarm.layer.paths import DEFAULT_PATTERNS
 from twoarm.repository.git import open_repository
 from twoarm.repository.patterns import PathSet
-from twoarm.sample.history import write_repository
+from twoarm.sample.repository import write_repository
 
 DEFAULTS = PathSet(DEFAULT_PATTERNS)
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from twoarm.sample.history import playbook, write_repository
+from twoarm.sample.repository import playbook, write_repository
 
 TITLES = [entry["title"] for entry in playbook()]
 

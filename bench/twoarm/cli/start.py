@@ -6,7 +6,7 @@ from pathlib import Path
 from twoarm.cli.commands import DoctorOptions, InitOptions, SchemasOptions
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.errors import Refused
-from twoarm.doctor import examine, runner_trial
+from twoarm.doctor import diagnose, runner_trial
 from twoarm.protocol.json_schemas import FOLDER, write_schemas
 from twoarm.study.init import Choices, create_study
 from twoarm.toolchains.detection import CUSTOM_ADVICE
@@ -52,7 +52,7 @@ def schemas_command(terminal: Terminal, root: Path, options: SchemasOptions) -> 
 def doctor_command(terminal: Terminal, root: Path, options: DoctorOptions) -> None:
     trial = runner_trial(root, options.runner, options.model, options.effort) if options.runner else None
     checks = []
-    for check in examine(root, terminal, trial):
+    for check in diagnose(root, terminal, trial):
         checks.append(check)
         if check.ok:
             label, style = "ok", ""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from twoarm.core.errors import Refused
 from twoarm.core.storage import write_durably
-from twoarm.sample.history import playbook, write_repository
+from twoarm.sample.repository import playbook, write_repository
 from twoarm.study.init import prepare_folders
 from twoarm.study.study import SETTINGS_FILE, Study
 
@@ -16,7 +16,7 @@ _REPOSITORY = "sample-repository"
 
 
 def create_sample_study(root: Path) -> Study:
-    """Writes only what is missing, so a second demo in the same folder continues the first."""
+    """Writes the sample study. Only what is missing is written, so a second demo continues the first."""
     if (root / SETTINGS_FILE).exists() and Study(root).settings.repository != _REPOSITORY:
         raise Refused(f"{root} already holds another study. Give the demo a new folder.")
     package = files(__package__)

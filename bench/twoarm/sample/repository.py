@@ -11,13 +11,15 @@ from typing import Literal
 import yaml
 from pydantic import AwareDatetime, BaseModel
 
-AUTHOR = "Sample project <sample@example.invalid>"
-UNRELEASED = "## Unreleased\n"
+_AUTHOR = "Sample project <sample@example.invalid>"
+_UNRELEASED = "## Unreleased\n"
 
-Move = Literal["right", "sprawl", "wrong", "give_up"]
+_Move = Literal["right", "sprawl", "wrong", "give_up"]
 
 
-class Edit(BaseModel, extra="forbid"):
+class _Edit(BaseModel, extra="forbid"):
+    """Replaces `old` with `new` in a file, or with no `old`, appends `new`."""
+
     path: str
     old: str = ""
     new: str
@@ -28,13 +30,17 @@ class Edit(BaseModel, extra="forbid"):
         return text.replace(self.old, self.new) if self.old else text + self.new
 
 
-class Script(BaseModel, extra="forbid"):
-    with_layer: Move
-    without_layer: Move
-    wrong_edits: list[Edit] = []
+class _Script(BaseModel, extra="forbid"):
+    """What the scripted agent does on a bug fix, with the layer and without it."""
+
+    with_layer: _Move
+    without_layer: _Move
+    wrong_edits: list[_Edit] = []
 
 
-class Change(BaseModel, extra="forbid"):
+class _Change(BaseModel, extra="forbid"):
+    """One change to the sample project, and how it lands on main."""
+
     title: str
     body: str
     date: AwareDatetime
@@ -42,15 +48,15 @@ class Change(BaseModel, extra="forbid"):
     number: int | None = None
     branch: str | None = None
     changelog: str | None = None
-    edits: list[Edit]
+    edits: list[_Edit]
     tests: dict[str, str] = {}
-    script: Script | None = None
+    script: _Script | None = None
 
-    def all_edits(self) -> Iterator[Edit]:
+    def all_edits(self) -> Iterator[_Edit]:
         yield from self.edits
-        yield from (Edit(path=path, new=f"\n\n{test}") for path, test in self.tests.items())
+        yield from (_Edit(path=path, new=f"\n\n{test}") for path, test in self.tests.items())
         if self.changelog:
-            yield Edit(path="CHANGELOG.md", old=UNRELEASED, new=f"{UNRELEASED}\n- {self.changelog}")
+            yield _Edit(path="CHANGELOG.md", old=_UNRELEASED, new=f"{_UNRELEASED}\n- {self.changelog}")
 
     def message(self) -> str:
         subject = self.title if self.lands == "direct" else f"{self.title} (#{self.number})"
@@ -59,18 +65,20 @@ class Change(BaseModel, extra="forbid"):
         return f"{subject}\n\n{self.body}"
 
 
-class History(BaseModel, extra="forbid"):
+class _History(BaseModel, extra="forbid"):
+    """The contents of history.yaml: the first commit, and the changes after it."""
+
     version: Literal[1]
     date: AwareDatetime
     message: str
     symlinks: dict[str, str]
     files: dict[str, str]
-    unrelated_edit: Edit
-    changes: list[Change]
+    unrelated_edit: _Edit
+    changes: list[_Change]
 
 
 def write_repository(directory: Path) -> None:
-    """Create the sample in a new or empty directory, with the same commit ids on every machine."""
+    """Creates the sample in a new or empty directory, with the same commit ids on every machine."""
     directory.mkdir(parents=True, exist_ok=True)
     if any(directory.iterdir()):
         raise FileExistsError(f"{directory} is not empty")
@@ -100,11 +108,11 @@ def playbook() -> list[dict[str, object]]:
     return entries
 
 
-def _load() -> History:
-    return History.model_validate(yaml.safe_load((files("twoarm.sample") / "history.yaml").read_bytes()))
+def _load() -> _History:
+    return _History.model_validate(yaml.safe_load((files("twoarm.sample") / "history.yaml").read_bytes()))
 
 
-def _commits(history: History) -> Iterator[str]:
+def _commits(history: _History) -> Iterator[str]:
     """The history as a git fast-import stream. Odd marks are on main, even marks on merged branches."""
     tree = dict(history.files)
     yield _commit(1, history.date, history.message, [], tree)
@@ -121,7 +129,7 @@ def _commits(history: History) -> Iterator[str]:
 
 
 def _commit(mark: int, date: datetime, message: str, parents: list[str], tree: dict[str, str]) -> str:
-    header = f"commit refs/heads/main\nmark :{mark}\ncommitter {AUTHOR} {int(date.timestamp())} +0000\n"
+    header = f"commit refs/heads/main\nmark :{mark}\ncommitter {_AUTHOR} {int(date.timestamp())} +0000\n"
     contents = "".join(f"M 100644 inline {path}\n{_data(text)}" for path, text in tree.items())
     return header + _data(message.strip() + "\n") + "".join(f"{line}\n" for line in parents) + contents
 
