@@ -154,7 +154,7 @@ class FreezeOptions(NamedTuple):
     timestamp: Timestamp = None
     tag: Tag = False
     posted: Annotated[
-        list[str] | None, Option(metavar="WHERE", help="Record where you posted the hash. You may repeat this.")
+        list[str] | None, Option(metavar="WHERE", help="Record where you posted the hash. You may repeat this option.")
     ] = None
     jobs: Jobs = DEFAULT_JOBS
 
@@ -240,9 +240,9 @@ class ControlsOptions(NamedTuple):
     """
 
     name: ProtocolName
-    only: Annotated[list[str] | None, Option(metavar="CONTROL", help="Run just this control. Repeat it for more.")] = (
-        None
-    )
+    only: Annotated[
+        list[str] | None, Option(metavar="CONTROL", help="Run just this control. You may repeat this option.")
+    ] = None
     jobs: Jobs = DEFAULT_JOBS
 
 
@@ -297,9 +297,7 @@ class AnalyzeOptions(NamedTuple):
         int | None,
         Option(min=1, metavar="N", help="Say how many tasks the benchmark has, for a leaderboard's results.json."),
     ] = None
-    out: Annotated[Path | None, Option(metavar="DIR", help="Write the report's pages and figures to this folder.")] = (
-        None
-    )
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write the report's pages to this folder.")] = None
 
 
 class VerifyOptions(NamedTuple):
@@ -343,12 +341,8 @@ class LayerOptions(NamedTuple):
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Write the plot to this .png, .svg or .pdf. This implies --history.")
     ] = None
-    check: Annotated[Path | None, Option(metavar="BASELINE", help="Fail if a figure has outgrown this baseline.")] = (
-        None
-    )
-    save: Annotated[Path | None, Option(metavar="BASELINE", help="Write the figures to this file, as a baseline.")] = (
-        None
-    )
+    check: Annotated[Path | None, Option(metavar="BASELINE", help="Fail if a figure has outgrown this.")] = None
+    save: Annotated[Path | None, Option(metavar="BASELINE", help="Write the figures as a baseline.")] = None
     add: Annotated[list[str] | None, Option(metavar="PATTERN", help="Count these paths too.")] = None
     exempt: Annotated[list[str] | None, Option(metavar="PATTERN", help="Leave these paths out.")] = None
 

@@ -22,9 +22,8 @@ def mine_command(terminal: Terminal, root: Path, options: MineOptions) -> None:
     with open_workbench(Study(root), terminal, scheduler=options.scheduler) as workbench:
         store_earlier_objects(workbench)
         jobs = workbench.jobs(options.jobs, DEFAULT_JOBS)
-        funnel = mine_tasks(
-            terminal, workbench, jobs, rev=options.rev, limit=options.limit, issues=options.issues or ()
-        )
+        issues = options.issues or ()
+        funnel = mine_tasks(terminal, workbench, jobs, rev=options.rev, limit=options.limit, issues=issues)
         _conclude(terminal, funnel)
 
 
@@ -47,7 +46,8 @@ def mine_tasks(
 
 
 def import_command(terminal: Terminal, root: Path, options: ImportOptions) -> None:
-    study, instances = Study(root), read_instances(options.file)
+    study = Study(root)
+    instances = read_instances(options.file)
     with open_workbench(study, terminal) as workbench:
         imported = Importer(workbench).add(instances, options.jobs)
     if imported.elsewhere:
@@ -59,6 +59,7 @@ def import_command(terminal: Terminal, root: Path, options: ImportOptions) -> No
 
 
 def _conclude(terminal: Terminal, funnel: Funnel) -> None:
+    """Gives the funnel as the result, and fails if errors left the study with no task."""
     terminal.document(funnel.model_dump(mode="json"))
     if funnel.error and not funnel.accepted:
         raise Unfinished(

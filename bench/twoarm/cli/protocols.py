@@ -21,9 +21,9 @@ from twoarm.study.workbench import open_workbench
 
 
 def plan_command(terminal: Terminal, root: Path, options: PlanOptions) -> None:
-    frozen = (
-        _frozen_or_draft(terminal, ProtocolFiles(Study(root), options.name), options.jobs) if options.name else None
-    )
+    frozen = None
+    if options.name:
+        frozen = _frozen_or_draft(terminal, ProtocolFiles(Study(root), options.name), options.jobs)
     terminal.document(show_plan(terminal, frozen, options._asdict(), options.jobs))
 
 

@@ -112,12 +112,5 @@ def controls_command(terminal: Terminal, root: Path, options: ControlsOptions) -
     failed = [f"{result.name} on {task}: {why}" for result in results for task, why in result.surprises.items()]
     terminal.document({"ok": not failed, "scripted": True, "controls": [{**asdict(r), "ok": r.ok} for r in results]})
     if failed:
-        raise Refused(
-            "\n".join(
-                [
-                    "Do not trust verdicts on these tasks:",
-                    *failed[:_SURPRISES_SHOWN],
-                    f"See {files.results / 'controls'}.",
-                ]
-            )
-        )
+        shown = "\n".join(failed[:_SURPRISES_SHOWN])
+        raise Refused(f"Do not trust verdicts on these tasks:\n{shown}\nSee {files.results / 'controls'}.")
