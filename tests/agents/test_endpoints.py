@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from agents.test_model_runs import AGENT, FIX
 from helpers import sleepers, unique_duration, wait_until, write
 from model_server import KEY, ModelServer
-from twoarm.agents.gateway import upstream
+from twoarm.agents.gateway import credentials
+from twoarm.agents.gateway.credentials import NoCredential, scrubbed
 from twoarm.agents.gateway.policy import check
-from twoarm.agents.gateway.upstream import NoCredential, scrubbed
 from twoarm.agents.runner import load_runner
 from twoarm.core.errors import BadInput
 from twoarm.doctor import runner_trial
@@ -277,7 +277,7 @@ def test_the_same_key_is_not_worth_another_try(tmp_path, settings):
 
 
 def test_a_command_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):
-    monkeypatch.setattr(upstream, "COMMAND_SECONDS", 0.3)
+    monkeypatch.setattr(credentials, "COMMAND_SECONDS", 0.3)
     duration = unique_duration()
     with pytest.raises(BadInput, match="did not end"):
         upstream_of(tmp_path, key_command=f"sleep {duration} & exit")

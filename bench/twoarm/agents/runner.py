@@ -1,4 +1,4 @@
-"""runners/NAME.yaml."""
+"""Reads runners/NAME.yaml: which agent runs, how it starts, and where its model calls go."""
 
 import os
 import re
@@ -13,18 +13,16 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from twoarm.agents.builtins import GATEWAY_URL, NAMES, PLACEHOLDER_KEY, BuiltIn, Launch, load_builtins
-from twoarm.agents.gateway.dialect import Api
-from twoarm.agents.gateway.upstream import (
-    KEY_HEADERS,
-    VENDORS,
+from twoarm.agents.gateway.credentials import (
     CommandToken,
     NoCredential,
-    Upstream,
     holds_key,
     is_secret_name,
     looks_secret,
     shared_token,
 )
+from twoarm.agents.gateway.dialect import Api
+from twoarm.agents.gateway.upstream import VENDORS, Upstream
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File, Mode, fingerprint, read_folder
 from twoarm.core.settings_file import FormatVersion, Seconds, Settings, read_settings
@@ -32,11 +30,6 @@ from twoarm.core.storage import digest
 
 RUNNER_FOLDER = "/runner"
 MAX_FILES_BYTES = 1024**3
-_CLIENT_ADDRESSES = {
-    "anthropic": ("ANTHROPIC_BASE_URL", ""),
-    "openai": ("OPENAI_BASE_URL", "/v1"),
-    "gemini": ("GOOGLE_GEMINI_BASE_URL", ""),
-}
 _LITTER = {"__pycache__", ".DS_Store", ".git"}
 _ENDPOINT_KEYS = {"upstream", "key_env", "key_command", "key_seconds", "key_header", "headers", "query"}
 _FIELD_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
@@ -172,7 +165,7 @@ class Runner:
 
     @property
     def digest(self) -> str:
-        """Of all that can change what it does. The upstream is left out: a proxy's address is not a treatment."""
+        """A hash of all that can change what it does. The upstream is left out: an address is not a treatment."""
         program = self.builtin and (self.builtin.package, self.builtin.drops)
         return digest(self.launch, self.api, self.files_digest, program)
 
@@ -182,23 +175,23 @@ class Runner:
 
     @property
     def address(self) -> str | None:
-        return self.api and (self.settings.upstream or VENDORS[self.api][0])
+        return self.api and (self.settings.upstream or VENDORS[self.api].address)
 
     def upstream(self) -> Upstream | None:
-        """Reads the credentials, which stay in this process. It runs `key_command`, so a report must not call it."""
+        """Where its calls go, with the credentials. This runs `key_command`, so a report must not call it."""
         if not self.api:
             return None
-        settings, (vendor, usual_variable) = self.settings, VENDORS[self.api]
-        address = settings.upstream or vendor
-        is_vendor = address.rstrip("/").removesuffix("/v1") == vendor
+        settings, vendor = self.settings, VENDORS[self.api]
+        address = settings.upstream or vendor.address
+        is_vendor = address.rstrip("/").removesuffix("/v1") == vendor.address
         # A company endpoint's short-lived token is a bearer token on every API.
-        usual_header = "authorization" if settings.key_command and not is_vendor else KEY_HEADERS[self.api]
+        usual_header = "authorization" if settings.key_command and not is_vendor else vendor.key_header
         header, written = (settings.key_header or usual_header).lower(), set(map(str.lower, settings.headers))
         if header in written and (settings.key_env or settings.key_command):
             raise BadInput(f"The runner `{self.name}` sends its key in {header}, which `headers` sets too. Keep one.")
         # A vendor's key goes to another address only if the user says so.
         takes_usual_key = is_vendor and not settings.key_command and written.isdisjoint({header, "authorization"})
-        variable = settings.key_env or (usual_variable if takes_usual_key else None)
+        variable = settings.key_env or (vendor.key_variable if takes_usual_key else None)
         key = variable and self._read(variable, "an API key", " Subscription log-ins are not supported.")
         uses = [
             (name, each)
@@ -251,11 +244,15 @@ def load_runner(
     name: str,
     model: str | None,
     effort: str | None = None,
+    *,
     builtins: Mapping[str, BuiltIn] | None = None,
     has_other_models: bool = False,
     folders: Mapping[str, Sequence[File]] | None = None,
 ) -> Runner:
-    """A frozen protocol gives the `builtins` and `folders` that it has pinned, which may differ from today's."""
+    """The runner of this name, set up for a model.
+
+    A frozen protocol gives the `builtins` and `folders` that it has pinned, which may differ from today's.
+    """
     path, builtins = folder / f"{name}.yaml", builtins or load_builtins()
     if not path.is_file() and name not in {*builtins, *NAMES}:
         known = ", ".join(sorted({*NAMES, *(other.stem for other in folder.glob("*.yaml"))}))
@@ -293,10 +290,11 @@ def _custom_runner(
     _check_command(path, settings.command, files)
     variables = {"TWOARM_MODEL": model, "TWOARM_EFFORT": effort}
     if settings.api:
-        # The last two are where each vendor's own client looks.
-        address_variable, suffix = _CLIENT_ADDRESSES[settings.api]
-        variables |= {"TWOARM_MODEL_URL": GATEWAY_URL, address_variable: GATEWAY_URL + suffix}
-        variables[VENDORS[settings.api][1]] = PLACEHOLDER_KEY
+        vendor = VENDORS[settings.api]
+        variables["TWOARM_MODEL_URL"] = GATEWAY_URL
+        # So that the vendor's own client finds the gateway unaided.
+        variables[vendor.address_variable] = GATEWAY_URL + vendor.address_suffix
+        variables[vendor.key_variable] = PLACEHOLDER_KEY
     launch = Launch(settings.command, {key: value for key, value in variables.items() if value})
     return Runner(path.stem, settings, None, settings.api, files, launch)
 
@@ -323,7 +321,7 @@ def _read_files(path: Path, folder: Path) -> list[File]:
 
 
 def _check_command(path: Path, command: Sequence[str], files: Sequence[File]) -> None:
-    """An agent that cannot start would otherwise be scored as failing every task."""
+    """Refuses a command that cannot start, which would otherwise be scored as failing every task."""
     present = {f"{RUNNER_FOLDER}/{file.path}": file for file in files}
     for word in command:
         is_path = word.startswith(f"{RUNNER_FOLDER}/") and " " not in word

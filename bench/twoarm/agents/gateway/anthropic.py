@@ -100,7 +100,9 @@ class Messages(Dialect):
         yield from tool_descriptions(body.get("tools"))
         for message in [{"role": "system", "content": body.get("system") or []}, *body["messages"]]:
             content = message["content"]
-            for block in [] if message["role"] == "assistant" else [content] if isinstance(content, str) else content:
+            if message["role"] == "assistant":
+                continue
+            for block in [content] if isinstance(content, str) else content:
                 if isinstance(block, dict) and block.get("type") == "tool_result":
                     yield Item("tool_result", text_of(block.get("content")), id=block["tool_use_id"])
                 else:

@@ -44,6 +44,8 @@ class Reply(ABC):
 
 
 class Dialect(ABC):
+    """One kind of model call: its path, and how its requests and responses are read."""
+
     api: ClassVar[Api]
     # Matches a path without its version. The group `free` marks a call that only counts tokens.
     route: ClassVar[re.Pattern[str]]
@@ -89,7 +91,7 @@ def text_of(content: Any) -> str:
 
 
 def tool_descriptions(tools: Any) -> Iterator[Item]:
-    """Some agents list a layer's skills and sub-agents here."""
+    """The tools' descriptions as one item. Some agents list a layer's skills and sub-agents there."""
     if texts := [tool["description"] for tool in objects_in(tools) if isinstance(tool.get("description"), str)]:
         yield Item("system", "\n".join(texts), tool="tool descriptions")
 

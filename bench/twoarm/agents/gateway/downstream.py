@@ -49,7 +49,7 @@ class Caller:
             self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def send_whole(self, status: int, content_type: str, body: bytes) -> None:
-        """Once a stream has begun, only an event can carry it."""
+        """Sends a whole response, or once a stream has begun, an error event with its body."""
         if self.is_streaming:
             self.send_event(content_type, b"event: error\ndata: %s\n\n" % b" ".join(body.splitlines()))
             self.end_stream()
@@ -57,7 +57,7 @@ class Caller:
             self._write(_head(status, content_type, f"content-length: {len(body)}") + body)
 
     def send_error(self, status: int, reason: str) -> None:
-        """In a shape that all three vendors' clients read."""
+        """Sends the gateway's own error, in a shape that all three vendors' clients read."""
         error = {"type": "permission_error", "code": status, "message": f"twoarm's gateway: {reason}."}
         self.send_whole(status, "application/json", json.dumps({"type": "error", "error": error}).encode())
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import httpx
 
+from twoarm.agents.gateway.credentials import NoCredential
 from twoarm.agents.gateway.dialect import MALFORMED, Item, Json
 from twoarm.agents.gateway.downstream import Caller
 from twoarm.agents.gateway.failures import failure_of, retry_after
-from twoarm.agents.gateway.policy import Request
+from twoarm.agents.gateway.policy import ModelRequest
 from twoarm.agents.gateway.session import Session
-from twoarm.agents.gateway.upstream import NoCredential
-from twoarm.agents.gateway.usage import Call, Outcome, Usage
+from twoarm.agents.gateway.usage import Call, CallOutcome, Usage
 from twoarm.core import clock
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
@@ -23,7 +23,7 @@ _CATCH_UP_SECONDS = 0.5  # after a pause, in which the agent may have hung up
 
 
 @dataclass(frozen=True)
-class Error:
+class ProviderError:
     """A provider's error as it came, held back until the gateway has decided what to do about it."""
 
     status: int
@@ -40,14 +40,14 @@ class Error:
 
 
 class Exchange:
-    """With no caller it is a probe, whose answer goes nowhere."""
+    """One request to the provider and its response. With no caller it is a probe, whose answer goes nowhere."""
 
-    def __init__(self, session: Session, request: Request, caller: Caller | None) -> None:
+    def __init__(self, session: Session, request: ModelRequest, caller: Caller | None) -> None:
         self.request, self.caller = request, caller
         self.started = self.last_heard = clock.now()
         self.sent: httpx.Request | None = None
         self.call: Call | None = None
-        self.error: Error | None = None
+        self.error: ProviderError | None = None
         self.has_sent_output = False  # after which it cannot be tried again unseen
         self.is_unheard = False  # the agent went before the answer was whole
         self.stall: str | None = None  # in words, once its silence is known to be the provider's fault
@@ -64,12 +64,12 @@ class Exchange:
         return max(self._longest_silence, 0 if self.call else clock.now() - self.last_heard)
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> CallOutcome:
         return self.call.outcome if self.call else "abandoned"
 
     @property
     def is_answered(self) -> bool:
-        """By the provider, whether or not the agent was still there."""
+        """Whether the provider gave a whole answer, even if the agent had gone by then."""
         return self._reply.is_complete and not self._reply.error
 
     @property
@@ -166,14 +166,14 @@ class Exchange:
 
     def _fail(self, response: httpx.Response, content_type: str, content: bytes, text: str) -> None:
         wait = retry_after(response.headers, text)
-        self.error = Error(response.status_code, content_type, self._upstream.without_key(content), wait)
+        self.error = ProviderError(response.status_code, content_type, self._upstream.without_key(content), wait)
         self._was_read = self._reply.has_output
         self.settle(failure_of(response.status_code, text), text)
 
     def _settle_answer(self) -> None:
         self.settle("abandoned" if self.is_unheard else "answered")
 
-    def settle(self, outcome: Outcome, detail: str = "") -> None:
+    def settle(self, outcome: CallOutcome, detail: str = "") -> None:
         """Records the call as far as it has got, unless it is recorded already."""
         session, request = self._session, self.request
         with session.lock:

@@ -26,7 +26,7 @@ _DELAY_IN_BODY = re.compile(r'(?:"retryDelay":\s*"|try again in )(\d+(?:\.\d+)?)
 
 
 def failure_of(status: int, text: str) -> Failure:
-    """For an error response, or an error inside a response whose status was 200."""
+    """The kind of an error response, or of an error inside a response whose status was 200."""
     if status in (401, 402, 407) or _DEAD_KEY.search(text):
         return "dead_key"
     if status in (200, 429) and is_rate_limit(status, text):

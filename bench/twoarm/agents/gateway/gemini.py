@@ -18,12 +18,12 @@ from twoarm.agents.gateway.usage import Usage
 
 
 def _field(value: Json, name: str) -> Any:
-    """The API takes camelCase and snake_case alike."""
+    """A field by its camelCase or its snake_case name, since the API takes both."""
     return value.get(name) or value.get(re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name))
 
 
 def _listed(value: Any) -> list[Json]:
-    """It also takes one object in place of a list."""
+    """The value as a list, since the API takes one object in place of one."""
     return [value] if isinstance(value, dict) else value or []
 
 
@@ -80,7 +80,9 @@ class Generate(Dialect):
         yield Item("system", text_of(_field(body, "systemInstruction")))
         yield from tool_descriptions(body.get("tools"))
         for content in _listed(body.get("contents")):
-            for part in _listed(content.get("parts")) if content.get("role") != "model" else []:
+            if content.get("role") == "model":
+                continue
+            for part in _listed(content.get("parts")):
                 if result := _field(part, "functionResponse"):
                     response = result.get("response")
                     yield Item("tool_result", text_of(response) or arguments_text(response), id=result.get("id", ""))

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from twoarm.agents.gateway.anthropic import Messages
 from twoarm.agents.gateway.dialect import MALFORMED, Api, Dialect, Item, Json
@@ -22,11 +22,13 @@ _HEADERS = re.compile(
 
 
 class NotAllowed(Exception):
-    pass
+    """The gateway refuses a request. The agent is told the message."""
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
+    """A model call that may leave, as it was checked."""
+
     dialect: Dialect
     version: str
     path: str
@@ -35,10 +37,10 @@ class Request:
     body: bytes
     model: str
     inputs: tuple[Item, ...]
-    is_free: bool
+    is_free: bool  # it only counts tokens
     hides_usage: bool  # the agent did not ask for the counts that the response will have
 
-    def greeting(self) -> "Request":
+    def greeting(self) -> "ModelRequest":
         """The smallest sound call to the same model, by the same API and with the same headers."""
         path, body = self.dialect.plain_call(self.model, "Say OK.")
         return check(self.dialect.api, (), "POST", f"/{self.version}{path}", self.headers, encoded(body))
@@ -50,15 +52,10 @@ def encoded(body: Json) -> bytes:
 
 def check(
     api: Api, models: Collection[str], method: str, target: str, headers: Mapping[str, str], content: bytes
-) -> Request:
-    """With no `models`, any model is allowed."""
+) -> ModelRequest:
+    """The request as it may leave, or raises `NotAllowed`. With no `models`, any model is allowed."""
     address = urlsplit(target)
-    versioned = _VERSIONED_PATH.fullmatch(address.path)
-    for dialect in _DIALECTS if versioned and method == "POST" and not address.netloc else ():
-        if dialect.api == api and versioned and (route := dialect.route.fullmatch(versioned[2])):
-            break
-    else:
-        raise NotAllowed(f"{method} {address.path[:100]} is not a model call of the {api} API")
+    dialect, version, route = _route(api, method, address)
     try:
         body = json.loads(content)
         model = dialect.model(route[0], body)
@@ -68,9 +65,9 @@ def check(
             raise NotAllowed(f"{feature[:100]} would have the provider act outside the sandbox")
         hides_usage = dialect.ask_for_usage(body)
         is_free = bool(route.groupdict().get("free"))
-        return Request(
+        return ModelRequest(
             dialect=dialect,
-            version=versioned[1] or dialect.default_version,
+            version=version,
             path=route[0],
             query={key: value for key, value in parse_qsl(address.query) if key in _QUERY_KEYS},
             headers={
@@ -85,3 +82,12 @@ def check(
         )
     except MALFORMED as error:
         raise NotAllowed(f"the body is not a well-formed request ({type(error).__name__})") from error
+
+
+def _route(api: Api, method: str, address: SplitResult) -> tuple[Dialect, str, re.Match[str]]:
+    """The dialect that a path belongs to, the API's version, and the rest of the path."""
+    if method == "POST" and not address.netloc and (versioned := _VERSIONED_PATH.fullmatch(address.path)):
+        for dialect in _DIALECTS:
+            if dialect.api == api and (route := dialect.route.fullmatch(versioned[2])):
+                return dialect, versioned[1] or dialect.default_version, route
+    raise NotAllowed(f"{method} {address.path[:100]} is not a model call of the {api} API")

@@ -11,8 +11,8 @@ import httpx
 
 from twoarm.agents.gateway.downstream import Caller
 from twoarm.agents.gateway.exchange import Exchange
-from twoarm.agents.gateway.policy import Request
-from twoarm.agents.gateway.session import FAULT_PATIENCE, POLL_SECONDS, Session, Worked
+from twoarm.agents.gateway.policy import ModelRequest
+from twoarm.agents.gateway.session import FAULT_PATIENCE, POLL_SECONDS, AnsweredRequest, Session
 from twoarm.core import clock
 from twoarm.core.work import is_cancelled, raise_if_cancelled
 
@@ -20,37 +20,28 @@ from twoarm.core.work import is_cancelled, raise_if_cancelled
 _LEAST_SILENCE, _SLOWDOWN = 3, 5
 _PATIENCE_SECONDS = 10  # for a provider that is slow, but may yet answer
 _RETRIAL_RATIO = 4  # a model does not think four times as long about the very same request
+# In seconds of silence: the least that can be a stall, and the least that is probed while the agent waits.
+_LEAST_STALL, _LEAST_PROBED = 1, 10
+_QUEUED_SECONDS = 1.5  # a call that is read this soon after a pause may have been sent during it
+Cause = Literal["provider", "runner", "paused"]
 
 
 class Probes:
+    """Sends the gateway's own requests, whose answers show whether the provider works."""
+
     def __init__(self, session: Session, client: httpx.Client) -> None:
         self.sent: list[Exchange] = []
         self._session, self._client = session, client
 
-    def remember(self, exchange: Exchange) -> None:
-        """Keeps the quickest request that worked, which is also likely to be a cheap one."""
-        session, request = self._session, exchange.request
-        worked, source = Worked(request, exchange.silence), (session.terms.upstream.address, request.model)
-        with session.lock:
-            session.silences.append(worked.silence)
-            if worked.silence <= session.worked.get(request.model, worked).silence:
-                session.worked[request.model] = session.account.worked[source] = worked
-            session.account.answered_at[source] = clock.now()
-
-    def worked_before(self, model: str) -> Worked | None:
-        """In this attempt, or else in this run."""
-        session = self._session
-        return session.worked.get(model) or session.account.worked.get((session.terms.upstream.address, model))
-
-    def ask_again(self, request: Request) -> Exchange:
+    def ask_again(self, request: ModelRequest) -> Exchange:
         """Sends a request that worked before for this one's model, or else a mere greeting."""
-        worked = self.worked_before(request.model)
+        worked = self._session.worked_before(request.model)
         if not worked:
             return self._send(request.greeting(), _PATIENCE_SECONDS)
         return self._send(worked.request, max(_PATIENCE_SECONDS, _SLOWDOWN * worked.silence))
 
-    def is_provider_silent(self, worked: Worked) -> bool:
-        """An error, such as a rate limit that the probe itself met, shows that it is not."""
+    def is_provider_silent(self, worked: AnsweredRequest) -> bool:
+        """Whether a probe meets silence too. An error, such as a rate limit, is not silence."""
         return not self._send(worked.request, max(_LEAST_SILENCE, _SLOWDOWN * worked.silence)).call
 
     def was_stall(self, exchange: Exchange) -> bool:
@@ -58,7 +49,7 @@ class Probes:
         most = (exchange.silence - 1) / _RETRIAL_RATIO
         return self._send(exchange.request, most).silence <= most
 
-    def _send(self, request: Request, most_silence: float) -> Exchange:
+    def _send(self, request: ModelRequest, most_silence: float) -> Exchange:
         """Waits until it ends, or is silent for too long, or has plainly been under way for a good while."""
         probe = Exchange(self._session, request, None)
         self.sent.append(probe)
@@ -70,15 +61,12 @@ class Probes:
         return probe
 
 
-# In seconds of silence: the least that can be a stall, and the least that is probed while the agent waits.
-_LEAST_STALL, _LEAST_PROBED = 1, 10
-_QUEUED_SECONDS = 1.5  # a call that is read this soon after a pause may have been sent during it
-
-
 @dataclass(frozen=True)
 class Unanswered:
+    """A call that got no answer, for a cause that is not the agent's."""
+
     exchange: Exchange
-    cause: Literal["provider", "runner", "paused"]
+    cause: Cause
     why: str
     at: float
 
@@ -89,7 +77,7 @@ class CallWatch:
     def __init__(self, session: Session, probes: Probes) -> None:
         self.last: Unanswered | None = None
         self.under_way: dict[Caller, Exchange] = {}  # each call's latest try
-        self.ended_at = math.inf
+        self._ended_at = math.inf
         self._session, self._probes = session, probes
         self._probed: dict[Exchange, float] = {}  # when the silence that was probed began
         self._slowest: Exchange | None = None
@@ -97,36 +85,43 @@ class CallWatch:
 
     @property
     def is_running(self) -> bool:
-        return clock.now() < self.ended_at
+        return clock.now() < self._ended_at
 
-    def note(self, exchange: Exchange, cause: Literal["provider", "runner", "paused"], why: str) -> None:
+    def stop(self) -> None:
+        """Marks the end of the agent's run."""
+        self._ended_at = clock.now()
+
+    def note(self, exchange: Exchange, cause: Cause, why: str) -> None:
         self.last = Unanswered(exchange, cause, why, clock.now())
 
     def went_on(self, exchange: Exchange) -> None:
+        """Notes that the provider dealt with a try, so that the agent has got past earlier faults."""
         with self._session.lock:
             self._went_on_at = max(self._went_on_at, exchange.started)
             if exchange.is_answered and self.is_running and not exchange.stall:
-                self._probes.remember(exchange)
+                self._session.remember(AnsweredRequest(exchange.request, exchange.silence))
                 if not self._slowest or exchange.silence > self._slowest.silence:
                     self._slowest = exchange
 
     def look(self) -> None:
         """Notices an agent that has hung up, and a call that has been silent for unusually long."""
         with self._session.lock:
-            for caller, exchange in self.under_way.items() if self.is_running else ():
+            if not self.is_running:
+                return
+            for caller, exchange in self.under_way.items():
                 if exchange.call or caller.has_left:
                     continue
                 silence = clock.now() - exchange.last_heard
                 if caller.has_hung_up():
                     self.hung_up(caller, exchange, silence)
                 elif silence > max(_LEAST_PROBED, 2 * max(self._session.silences, default=0)):
-                    worked = self._probes.worked_before(exchange.request.model)
+                    worked = self._session.worked_before(exchange.request.model)
                     if worked and self._probed.get(exchange) != exchange.last_heard:
                         self._probed[exchange] = since = exchange.last_heard
                         threading.Thread(target=self._wait_out, args=(exchange, since, worked), daemon=True).start()
 
     def hung_up(self, caller: Caller, exchange: Exchange, silence: float) -> None:
-        """An agent that leaves sooner than the provider usually answers has done so for reasons of its own."""
+        """Notes that the agent left a call. Leaving sooner than the provider usually answers is its own affair."""
         if caller.has_left or not self.is_running:
             return
         caller.has_left = True
@@ -143,7 +138,7 @@ class CallWatch:
         exchange.stall = why
         self.note(exchange, "provider", why)
 
-    def _wait_out(self, exchange: Exchange, since: float, worked: Worked) -> None:
+    def _wait_out(self, exchange: Exchange, since: float, worked: AnsweredRequest) -> None:
         """A model that thinks has a provider that still answers other requests. If so, the time stays the agent's."""
         if not self._probes.is_provider_silent(worked):
             return
@@ -154,7 +149,7 @@ class CallWatch:
                     return
                 if clock.now() - since > FAULT_PATIENCE:
                     self._stalled(exchange, f"no answer for {FAULT_PATIENCE} seconds, to a probe either")
-                    self._session.ending = self._session.ending or "provider"
+                    self._session.end("provider")
                     return
                 time.sleep(POLL_SECONDS)
 
@@ -166,7 +161,7 @@ class CallWatch:
             while self._is_still_silent(exchange) and exchange.silence <= max(limit, _LEAST_PROBED):
                 raise_if_cancelled(within=POLL_SECONDS)
             if exchange.outcome in ("fault", "dead_key"):
-                if exchange.call and self.ended_at - exchange.started > _LEAST_STALL:
+                if exchange.call and self._ended_at - exchange.started > _LEAST_STALL:
                     self.note(exchange, "provider", exchange.call.summary)
             elif self._is_still_silent(exchange) or self._was_stall(exchange, silences[:1]):
                 self._stalled(exchange, f"no answer for {exchange.silence:.0f} seconds")
@@ -177,14 +172,14 @@ class CallWatch:
             self._stalled(slowest, f"no answer for {slowest.silence:.0f} seconds")
 
     def _is_still_silent(self, exchange: Exchange) -> bool:
-        return not exchange.call and exchange.last_heard < self.ended_at
+        return not exchange.call and exchange.last_heard < self._ended_at
 
     def _was_stall(self, exchange: Exchange, other_silences: list[float]) -> bool:
         is_unusual = exchange.silence > max(_LEAST_STALL, 2 * max(other_silences, default=0))
         return is_unusual and self._probes.was_stall(exchange)
 
     def never_got_past(self, has_finished: bool) -> Unanswered | None:
-        """An agent that finishes may leave a call behind that it made on the side."""
+        """The last unanswered call, unless the agent went on. One that finishes may leave a side call behind."""
         last = self.last
         if not (last and last.exchange.caller):
             return None

@@ -7,7 +7,7 @@ import time
 from twoarm.agents.gateway.downstream import Caller, Connection
 from twoarm.agents.gateway.exchange import Exchange
 from twoarm.agents.gateway.failures import is_rate_limit
-from twoarm.agents.gateway.policy import NotAllowed, Request, check
+from twoarm.agents.gateway.policy import ModelRequest, NotAllowed, check
 from twoarm.agents.gateway.probes import CallWatch, Probes, Unanswered
 from twoarm.agents.gateway.session import FAULT_PATIENCE, POLL_SECONDS, Session
 from twoarm.agents.gateway.upstream import new_client
@@ -52,12 +52,13 @@ class Gateway:
         return self.session.ending is not None
 
     def close(self, ending: Exit | None, time_limit: float) -> None:
-        """`ending` is None if the run was cut short, and then nothing is waited for."""
+        """Settles every call, and finds any that went unanswered. With no `ending`, nothing is waited for."""
         watch = self._watch
         if ending and not ending.limit:  # or it was we who closed the agent's connections
             watch.look()
         with self.session.lock:
-            watch.ended_at, tries = clock.now(), dict(watch.under_way)
+            watch.stop()
+            tries = dict(watch.under_way)
             awaited = [exchange for caller, exchange in tries.items() if not (exchange.call or caller.has_left)]
         try:
             if not ending:
@@ -98,7 +99,7 @@ class Gateway:
             with session.lock:
                 watch.under_way.pop(caller, None)
 
-    def _carry(self, request: Request, caller: Caller) -> None:
+    def _carry(self, request: ModelRequest, caller: Caller) -> None:
         """Tries a call until it is answered, or its error is shown to be the agent's, or there is no hope."""
         session, may_renew, provider_works = self.session, True, False
         while exchange := self._try(request, caller):
@@ -121,8 +122,8 @@ class Gateway:
             if not self._wait_out(exchange, failed, caller):
                 return
 
-    def _try(self, request: Request, caller: Caller) -> Exchange | None:
-        """Gives the try only if it failed, and there is still somebody to answer."""
+    def _try(self, request: ModelRequest, caller: Caller) -> Exchange | None:
+        """Sends a call once. Gives the try only if it failed, and there is still somebody to answer."""
         session, watch = self.session, self._watch
         exchange = Exchange(session, request, caller)
         if exchange.listener():
@@ -172,9 +173,9 @@ class Gateway:
         if is_hopeless and (failed.outcome == "dead_key" or failed.is_refusal):
             refusal = f"{upstream.address} now refuses a request that it answered before"
             session.account.refuse_key(f"{upstream.refusal if failed.outcome == 'dead_key' else refusal}: {why}")
-            session.ending = session.ending or "dead_key"
+            session.end("dead_key")
         elif is_hopeless:
-            session.ending = session.ending or "provider"
+            session.end("provider")
         with session.waiting(exchange.started):
             if not (is_hopeless or exchange.has_sent_output):
                 return self._wait(failed, caller, why)
@@ -192,12 +193,11 @@ class Gateway:
         if tries := session.terms.retries.calls:
             return self._faults >= tries or asked > _ANNOUNCED_PATIENCE
         # While the provider answers other trials, a rate limit has not stopped us for good.
-        source = (session.terms.upstream.address, failed.request.model)
         restarted_at = 0.0
         if asked > FAULT_PATIENCE:
             patience = _ANNOUNCED_PATIENCE
         elif failed.call and is_rate_limit(failed.call.status, failed.call.detail):
-            patience, restarted_at = _RATE_LIMIT_PATIENCE, session.account.answered_at.get(source, 0)
+            patience, restarted_at = _RATE_LIMIT_PATIENCE, session.last_answered_at(failed.request.model)
         else:
             patience = FAULT_PATIENCE if (session.worked or asked) and not failed.is_refusal else _SHORT_PATIENCE
         since = max(self._failing_since.setdefault(patience, clock.now()), restarted_at)
@@ -220,7 +220,7 @@ class Gateway:
 
 
 def _drain(exchanges: list[Exchange]) -> None:
-    """Every call that was sent is paid for, and only its answer says how much."""
+    """Waits for the calls under way. Each is paid for, and only its answer says how much."""
     end = clock.now() + _DRAIN
     while any(not exchange.call for exchange in exchanges) and clock.now() < end:
         if is_cancelled(within=POLL_SECONDS):

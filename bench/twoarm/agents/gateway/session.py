@@ -10,13 +10,14 @@ from typing import Literal
 from pydantic import Field
 
 from twoarm.agents.gateway.dialect import Item
-from twoarm.agents.gateway.policy import Request
+from twoarm.agents.gateway.policy import ModelRequest
 from twoarm.agents.gateway.upstream import Upstream
 from twoarm.agents.gateway.usage import Call, Price
 from twoarm.core import clock
 from twoarm.core.settings_file import Settings
 
-Halt = Literal["dead_key", "spend"]
+Halt = Literal["dead_key", "spend"]  # why a whole run must stop
+EndReason = Halt | Literal["tokens", "provider"]  # why the gateway ends one agent
 FAULT_PATIENCE = 60  # seconds for which a provider may fail before a running attempt is given up
 POLL_SECONDS = 0.05
 _NEWS_SECONDS = 60
@@ -30,21 +31,21 @@ class Retries(Settings):
 
 
 @dataclass(frozen=True)
-class Worked:
+class AnsweredRequest:
     """A request that the provider has answered, and how long it kept silent before it did."""
 
-    request: Request
+    request: ModelRequest
     silence: float
 
 
 class Account:
-    """What all the attempts of a run share."""
+    """What all the attempts of a run share: its spend, a key that is dead, and the requests that worked."""
 
     def __init__(self, limit: float | None, spent: float, note: Callable[[str], None] = lambda _: None) -> None:
         self.limit = limit
         self.spent = spent
         self.dead_key: str | None = None  # the message for the user
-        self.worked: dict[tuple[str, str], Worked] = {}  # by address and model
+        self.worked: dict[tuple[str, str], AnsweredRequest] = {}  # by address and model
         self.answered_at: dict[tuple[str, str], float] = {}
         self._note, self._noted_at = note, -math.inf
         self._lock = threading.Lock()
@@ -71,6 +72,8 @@ class Account:
 
 @dataclass(frozen=True)
 class Terms:
+    """Where an attempt's calls go, which models it may ask for, and its prices and limits."""
+
     upstream: Upstream
     models: tuple[str, ...]
     prices: Mapping[str, Price] = field(default_factory=dict)
@@ -79,31 +82,37 @@ class Terms:
 
 
 class Session:
+    """One attempt's calls, its transcript, and the time that is kept off its agent's clock."""
+
     def __init__(self, terms: Terms, account: Account, log: Callable[[bytes], None]) -> None:
         self.terms = terms
         self.account = account
         self.calls: list[Call] = []
         self.transcript: list[Item] = []
-        self.worked: dict[str, Worked] = {}  # by model
+        self.worked: dict[str, AnsweredRequest] = {}  # by model
         self.silences: list[float] = []  # of the calls that were answered
-        # Why the gateway is ending the agent, if it is.
-        self.ending: Halt | Literal["tokens", "provider"] | None = None
+        self.ending: EndReason | None = None
         self.lock = threading.RLock()
         self._log = log
         self._told: set[Item] = set()
         self._excused: list[list[float]] = []  # from when, until when
 
+    def end(self, reason: EndReason) -> None:
+        """Has the agent ended. The first reason stands."""
+        self.ending = self.ending or reason
+
     def admit(self) -> bool:
-        """Limits are checked before a call, so an answer that was paid for always reaches the agent."""
+        """Whether the limits allow another call. They are checked first, so a paid answer always reaches the agent."""
         used = sum(call.budget_tokens for call in self.calls if not call.is_probe and call.outcome != "fault")
         if self.terms.tokens is not None and used >= self.terms.tokens:
-            self.ending = self.ending or "tokens"
+            self.end("tokens")
         # A key that another attempt found dead may be another provider's. If not, this one finds out.
         if self.account.halt == "spend":
-            self.ending = self.ending or "spend"
+            self.end("spend")
         return not self.ending
 
     def record(self, call: Call, told: Iterable[Item] = (), replied: Iterable[Item] = ()) -> None:
+        """Logs a call, charges the run for it, and adds what is new in it to the transcript."""
         with self.lock:
             self.calls.append(call)
             self.account.charge(call.budget_cost)
@@ -113,6 +122,26 @@ class Session:
             self.transcript += [item for item in (*new, *replied) if item.text or item.id or item.tool]
             # At once, so that a killed run still accounts for what it spent.
             self._log(call.to_line())
+
+    def remember(self, answered: AnsweredRequest) -> None:
+        """Keeps for probes the quickest request that worked, which is also likely to be a cheap one."""
+        model = answered.request.model
+        with self.lock:
+            self.silences.append(answered.silence)
+            if answered.silence <= self.worked.get(model, answered).silence:
+                self.worked[model] = self.account.worked[self._source(model)] = answered
+            self.account.answered_at[self._source(model)] = clock.now()
+
+    def worked_before(self, model: str) -> AnsweredRequest | None:
+        """A request that this model has answered in this attempt, or else in this run."""
+        return self.worked.get(model) or self.account.worked.get(self._source(model))
+
+    def last_answered_at(self, model: str) -> float:
+        """When this model last answered any attempt of the run, or 0."""
+        return self.account.answered_at.get(self._source(model), 0)
+
+    def _source(self, model: str) -> tuple[str, str]:
+        return self.terms.upstream.address, model
 
     def excuse(self, start: float, end: float) -> None:
         """Takes this time off the agent's clock."""
@@ -130,7 +159,7 @@ class Session:
             span[1] = clock.now()
 
     def excused_seconds(self) -> float:
-        """So far. Calls that wait at once count once."""
+        """The time taken off the agent's clock so far. Calls that wait at once count once."""
         now, total, reached = clock.now(), 0.0, -math.inf
         with self.lock:
             for start, end in sorted(self._excused):

@@ -1,14 +1,8 @@
-"""The provider, proxy or local server that calls go to, and its credentials, which stay on the host."""
+"""The provider, proxy or local server that calls go to, and how a call is addressed and signed for it."""
 
 import json
-import os
 import re
-import signal
-import subprocess
-import threading
-import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from ssl import SSLContext
@@ -16,157 +10,59 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
+from twoarm.agents.gateway.credentials import CommandToken, scrubbed
 from twoarm.agents.gateway.dialect import Api
-from twoarm.agents.gateway.policy import Request, encoded
-from twoarm.core.errors import Unfinished
+from twoarm.agents.gateway.policy import ModelRequest, encoded
 
-COMMAND_SECONDS = 60.0
-_SHORTEST_SECRET = 8  # anything shorter is a placeholder, and could be any word
-_SECRET_NAME = re.compile(
-    r"(auth|authorization|key|token|secret|password|cookie|credentials?|signature)$|^(sig|code)$", re.I
-)
-_KEY_FORMATS = re.compile(
-    r"(?<![\w-])(sk-|AIza|ya29\.|eyJ|ABSK|bedrock-api-key-|gh[pousr]_|(?i:bearer|basic) )[\w.+/=-]{12}"
-)
-_RANDOM_RUN = re.compile(r"[A-Za-z0-9]{32}")
-_ONE_TOKEN = re.compile(rb"[!#-~]+")  # with no space or quote, so neither a sentence nor JSON
-
-
-class NoCredential(Unfinished):
-    """A `key_command` gave no token. The message holds nothing that it printed, since that may be secret."""
-
-
-def holds_key(text: str) -> bool:
-    """Whether it holds a key or token in one of the well-known formats."""
-    return bool(_KEY_FORMATS.search(text))
-
-
-def is_secret_name(name: str) -> bool:
-    """Whether a header, query parameter or variable of this name is for a credential."""
-    return bool(_SECRET_NAME.search(name))
-
-
-def looks_secret(value: str) -> bool:
-    return holds_key(value) or bool(_RANDOM_RUN.search(value))
-
-
-def scrubbed(data: bytes, secrets: Iterable[str]) -> bytes:
-    # Longest first, since one may hold another.
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            data = _spellings(secret).sub(b"[key]", data)
-    return data
-
-
-@cache
-def _spellings(secret: str) -> re.Pattern[bytes]:
-    """Matches it as it is, in an address, and in JSON at any depth of quoting."""
-
-    def spelled(symbol: re.Match[str]) -> str:
-        code = f"{ord(symbol[0]):02x}"
-        return rf"(?:\\*{re.escape(symbol[0])}|(?i:%{code}|\\+u00{code}))"
-
-    return re.compile(re.sub(r"[^A-Za-z0-9]", spelled, secret).encode())
-
-
-class CommandToken:
-    """The short-lived token that a command prints. Threads that want a new one at once share one run of it."""
-
-    def __init__(self, command: str | tuple[str, ...], seconds: float) -> None:
-        self.issued: frozenset[str] = frozenset()  # every token so far, since an old one may still work
-        self._command = command
-        self._seconds = seconds
-        self._token: str | None = None
-        self._problem = ""
-        self._runs = 0
-        self._due_at = 0.0  # by the wall clock, since a token also ages while the machine sleeps
-        self._lock = threading.Lock()
-
-    def current(self) -> str:
-        runs = self._runs
-        with self._lock:
-            if not self._token or time.time() >= self._due_at:
-                # Should this fail, the old token serves until the provider refuses it.
-                self._run_once_after(runs)
-            if not self._token:
-                raise NoCredential(f"`key_command` {self._problem}")
-            return self._token
-
-    def renew(self, refused: str) -> bool:
-        """Replaces a token that the provider refused. False if the command only gives it again."""
-        runs = self._runs
-        with self._lock:
-            if self._token == refused:
-                self._run_once_after(runs)
-                if self._problem:
-                    self._token = None  # so that the next call says why
-            return self._token != refused
-
-    def _run_once_after(self, runs: int) -> None:
-        if self._runs > runs:  # another thread ran it while this one waited
-            return
-        try:
-            token = _printed_token(self._command)
-            self.issued |= {token}
-            self._token, self._problem = token, ""
-        except NoCredential as error:
-            self._problem = str(error)
-        self._runs += 1
-        self._due_at = time.time() + self._seconds
-
-
-_TOKENS: dict[tuple[str | tuple[str, ...], float], CommandToken] = {}
-
-
-def shared_token(command: str | tuple[str, ...], seconds: float) -> CommandToken:
-    """The one that all attempts in this process use."""
-    return _TOKENS.setdefault((command, seconds), CommandToken(command, seconds))
-
-
-def _printed_token(command: str | tuple[str, ...]) -> str:
-    try:
-        process = subprocess.Popen(
-            ["sh", "-c", command] if isinstance(command, str) else command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise NoCredential(f"could not start: {error.strerror}") from None
-    with process:
-        try:
-            output = process.communicate(timeout=COMMAND_SECONDS)[0].strip()
-        except subprocess.TimeoutExpired:
-            raise NoCredential(f"did not end in {COMMAND_SECONDS:g} seconds. It cannot ask for a log-in") from None
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode:
-        raise NoCredential(f"ended with status {process.returncode}. Run it yourself to see why")
-    if not _ONE_TOKEN.fullmatch(output):
-        raise NoCredential("has to print the token alone, and printed " + ("more than that" if output else "nothing"))
-    return output.decode()
-
-
-# Each vendor's address and the variable that usually holds its key.
-VENDORS: dict[Api, tuple[str, str]] = {
-    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-    "openai": ("https://api.openai.com", "OPENAI_API_KEY"),
-    "gemini": ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
-}
-KEY_HEADERS: dict[Api, str] = {"anthropic": "x-api-key", "openai": "authorization", "gemini": "x-goog-api-key"}
 _TIMEOUT = httpx.Timeout(600, connect=15)
-# What each API's own paths start with.
-_ROUTES: dict[Api, str] = {"anthropic": "/messages", "openai": "/responses|/chat/completions", "gemini": "/models"}
 _WORD = re.compile(r"[A-Za-z]{1,15}")
 _AZURE = re.compile(r"/openai(/deployments/[^/]+)?$")
 _VERTEX = re.compile(r"(/projects/[^/]+/locations/[^/]+|(?P<publisher>/publishers/(anthropic|google))(/models)?)$")
 
 
 @dataclass(frozen=True)
+class Vendor:
+    """The conventions of an API's maker."""
+
+    address: str
+    routes: str  # a pattern for what the API's own paths start with
+    key_header: str
+    # Where its client looks for the key and the address, and what it expects at the end of that address.
+    key_variable: str
+    address_variable: str
+    address_suffix: str = ""
+
+
+VENDORS: dict[Api, Vendor] = {
+    "anthropic": Vendor(
+        address="https://api.anthropic.com",
+        routes="/messages",
+        key_header="x-api-key",
+        key_variable="ANTHROPIC_API_KEY",
+        address_variable="ANTHROPIC_BASE_URL",
+    ),
+    "openai": Vendor(
+        address="https://api.openai.com",
+        routes="/responses|/chat/completions",
+        key_header="authorization",
+        key_variable="OPENAI_API_KEY",
+        address_variable="OPENAI_BASE_URL",
+        address_suffix="/v1",
+    ),
+    "gemini": Vendor(
+        address="https://generativelanguage.googleapis.com",
+        routes="/models",
+        key_header="x-goog-api-key",
+        key_variable="GEMINI_API_KEY",
+        address_variable="GOOGLE_GEMINI_BASE_URL",
+    ),
+}
+
+
+@dataclass(frozen=True)
 class Upstream:
+    """Where calls go, with the credentials for them, which stay on the host."""
+
     api: Api
     address: str
     key_variable: str | None
@@ -180,8 +76,8 @@ class Upstream:
     host_values: frozenset[str] = field(default=frozenset(), repr=False)
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
 
-    def build(self, client: httpx.Client, request: Request) -> httpx.Request:
-        """Raises `NoCredential` if the key's command fails."""
+    def build(self, client: httpx.Client, request: ModelRequest) -> httpx.Request:
+        """The request as this upstream takes it. Raises `NoCredential` if the key's command fails."""
         base, path, query, body = self._base(request.version), request.path, request.query, request.body
         if self.api == "anthropic" and base.endswith("/publishers/anthropic"):
             path, body = _for_vertex(request)
@@ -209,7 +105,7 @@ class Upstream:
 
     @property
     def refusal(self) -> str:
-        """In words, that it does not accept our credentials."""
+        """The message for when it does not accept our credentials."""
         if self.token:
             return f"{self.address} refused the token from `key_command`"
         if self.key_variable:
@@ -225,7 +121,7 @@ class Upstream:
         if self.api != "openai" and (vertex := _VERTEX.search(path)):
             publisher = "anthropic" if self.api == "anthropic" else "google"
             return address.removesuffix("/models") if vertex["publisher"] else f"{address}/publishers/{publisher}"
-        if route := re.search(f"({_ROUTES[self.api]})$", path):
+        if route := re.search(f"({VENDORS[self.api].routes})$", path):
             return address.removesuffix(route[0])
         if _AZURE.search(path) and self.query.get("api-version", "")[:4].isdigit():
             return address  # a dated API, which has its version in the query
@@ -235,14 +131,14 @@ class Upstream:
 
     @property
     def _key_header(self) -> str:
-        return (self.key_header or KEY_HEADERS[self.api]).lower()
+        return (self.key_header or VENDORS[self.api].key_header).lower()
 
     @property
     def _secrets(self) -> frozenset[str]:
         return self.secrets | (self.token.issued if self.token else {self.key or ""})
 
 
-def _for_vertex(request: Request) -> tuple[str, bytes]:
+def _for_vertex(request: ModelRequest) -> tuple[str, bytes]:
     """The path and body of a call to Claude on Vertex, which takes the model in one and the version in the other."""
     body = {"anthropic_version": "vertex-2023-10-16", **json.loads(request.body)}
     if request.is_free:

@@ -15,9 +15,13 @@ from twoarm.core.storage import Record
 # What a write to a cache costs, in times the price of input. The first is for Anthropic's five minutes and OpenAI's
 # thirty alike. Models whose writes cost nothing extra report none.
 CACHE_WRITE_FACTORS = {"cache_write": 1.25, "cache_write_1h": 2.0, "cache_write_12h": 2.5}
+# `refused` never left the gateway. `abandoned` was under way when the agent stopped or hung up.
+CallOutcome = Literal["answered", "refused", "abandoned"] | Failure
 
 
 class Usage(Record):
+    """Counts of tokens."""
+
     input: int = Field(0, ge=0)  # not read from a cache
     cached: int = Field(0, ge=0)  # read from a cache
     output: int = Field(0, ge=0)  # reasoning included
@@ -92,13 +96,11 @@ class Price(Rates):
         return price.model_copy(update={"above": above})
 
 
-# `refused` never left the gateway. `abandoned` was under way when the agent stopped or hung up.
-Outcome = Literal["answered", "refused", "abandoned"] | Failure
-
-
 class Call(Record):
+    """One line of calls.jsonl: a try at a model call, a probe, or a request that the gateway refused."""
+
     format: Literal[1] = 1
-    outcome: Outcome
+    outcome: CallOutcome
     detail: str = ""
     status: int | None = None
     model: str | None = None
@@ -122,7 +124,7 @@ class Call(Record):
 
 
 class ModelUse(Record):
-    """One attempt's calls. Unknown is null."""
+    """The totals of one attempt's calls. What is unknown is None."""
 
     calls: int
     refused: int
@@ -164,5 +166,5 @@ class ModelUse(Record):
 
 
 def parse_calls(content: bytes, source: Path) -> list[Call]:
-    """Text after the last newline is a write that a crash cut short."""
+    """The calls in calls.jsonl. Text after the last newline is a write that a crash cut short."""
     return [Call.from_json(line, source) for line in content.split(b"\n")[:-1]]
