@@ -107,7 +107,7 @@ def test_a_mistake_is_named_with_its_line(read, content, message):
         ("command: [python3, /runner/agnet.py]\nfiles: a", "/runner/agnet.py, which is not in the folder"),
         ("command: [/runner/agent.py]\nfiles: a", "not executable"),
         ("builtin: codex", "needs a model"),
-        ("builtin: codx", "one of codex"),
+        ("builtin: codx", "one of claude-code, codex"),
         ("command: [sh]\nupstream: http://localhost", "but no `api`"),
         ("command: [sh]\napi: openai\nkey_env: sk-Secret", "not the key itself$"),
         ("command: [sh]\nfiles: absent", "not a folder"),

@@ -13,20 +13,22 @@ import yaml
 from pydantic import Field
 
 from twoarm.agents.gateway.dialect import Api
-from twoarm.agents.install import Package
+from twoarm.agents.install import AgentPackage
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File
 from twoarm.core.storage import Record
 from twoarm.sandbox.interface import LINK_PORT
 from twoarm.toolchains.environment import JOB
 
-NAMES = ("codex", "claude-code", "gemini-cli", "opencode", "mini-swe-agent")
+_DEFINITIONS = files(__package__) / "builtin"
 GATEWAY_URL = f"http://127.0.0.1:{LINK_PORT}"
 PLACEHOLDER_KEY = "placeholder"
 
 
 @dataclass(frozen=True)
 class Launch:
+    """What starts an agent in its box."""
+
     command: tuple[str, ...]
     variables: Mapping[str, str]
     files: tuple[File, ...] = ()  # under JOB
@@ -43,8 +45,14 @@ class Family(Record):
 
 
 class BuiltIn(Record):
+    """builtin/NAME.yaml, which a frozen protocol pins.
+
+    `launch` has a `command`, `variables` and `files`. Each `with_` section that applies is merged into it. Its text can
+    name $url, $key, $job, $api and $model, and with an effort, $effort, $EFFORT and $budget.
+    """
+
     name: str
-    package: Package
+    package: AgentPackage
     apis: tuple[Api, ...]
     efforts: tuple[str, ...]
     drops: tuple[str, ...] = ()  # paths that the program itself writes in the workspace
@@ -56,6 +64,7 @@ class BuiltIn(Record):
     families: Mapping[Api, tuple[Family, ...]] = Field({}, exclude_if=operator.not_)
 
     def at(self, release: str | None) -> "BuiltIn":
+        """The same agent at another release, if one is given."""
         package = self.package.model_copy(update={"release": release or self.package.release})
         return self.model_copy(update={"package": package})
 
@@ -84,12 +93,20 @@ class BuiltIn(Record):
         )
 
 
+def builtin_names() -> list[str]:
+    return sorted(file.name.removesuffix(".yaml") for file in _DEFINITIONS.iterdir() if file.name.endswith(".yaml"))
+
+
 def load_builtins() -> dict[str, BuiltIn]:
-    texts = {name: files(__package__).joinpath("builtin", f"{name}.yaml").read_bytes() for name in NAMES}
-    return {name: BuiltIn(name=name, **yaml.safe_load(text)) for name, text in texts.items()}
+    """Today's definitions, by name."""
+    return {
+        name: BuiltIn(name=name, **yaml.safe_load((_DEFINITIONS / f"{name}.yaml").read_bytes()))
+        for name in builtin_names()
+    }
 
 
 def _merged(base: Any, extra: Any) -> Any:
+    """Tables are merged, lists are joined, and any other value is replaced."""
     if isinstance(base, dict):
         return base | {key: _merged(base.get(key), value) for key, value in extra.items()}
     return base + extra if isinstance(base, list) else extra

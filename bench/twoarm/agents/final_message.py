@@ -9,6 +9,7 @@ from twoarm.agents.gateway.dialect import MALFORMED, Json, text_of
 
 # What the main agent said, piece by piece, with None wherever a message ends.
 _Pieces = Iterator[str | None]
+_Reader = Callable[[bytes, bytes], str | None]  # of stdout and of the job's output.json
 
 
 def final_message(builtin: str, stdout: bytes, output_file: bytes, has_spoken: bool) -> str | None:
@@ -16,23 +17,28 @@ def final_message(builtin: str, stdout: bytes, output_file: bytes, has_spoken: b
 
     `has_spoken` is what the gateway saw. If the output shows none of it, its format is not the one that is read here.
     """
-    message = _read(builtin, stdout, output_file)
+    if builtin not in _READERS:  # it prints plain text, as a user's own agent does
+        return stdout.decode(errors="replace")
+    try:
+        message = _READERS[builtin](stdout, output_file)
+    except MALFORMED:
+        return None
     return None if has_spoken and not message else message
 
 
-def _read(builtin: str, stdout: bytes, output_file: bytes) -> str | None:
-    with suppress(*MALFORMED):
-        if builtin == "mini-swe-agent":
-            return _mini_swe_agent(json.loads(output_file))
-        opening, read = _STREAMS[builtin]
+def _stream_reader(opening: str, pieces_of: Callable[[list[Json]], _Pieces]) -> _Reader:
+    """A reader of JSON lines on stdout. An event of the type `opening` shows that the format is the known one."""
+
+    def read(stdout: bytes, _: bytes) -> str | None:
         events = _events(stdout)
-        if any(event.get("type") == opening for event in events):
-            return _last_message(read(events))
-    return None
+        is_known = any(event.get("type") == opening for event in events)
+        return _last_message(pieces_of(events)) if is_known else None
+
+    return read
 
 
 def _events(stdout: bytes) -> list[Json]:
-    """Other lines are passed over, but a last event that is cut short may have been the message."""
+    """The lines that are JSON objects. A last one that is cut short is an error, as it may have been the message."""
     *earlier, last = (line for line in stdout.splitlines() if line.startswith(b"{"))
     events = []
     for line in earlier:
@@ -81,8 +87,9 @@ def _opencode(events: list[Json]) -> _Pieces:
             yield event["part"]["text"] + "\n"
 
 
-def _mini_swe_agent(trajectory: Json) -> str:
+def _mini_swe_agent(_: bytes, output_file: bytes) -> str:
     """It ends with a command, so its last words are beside that command, before it or in its output."""
+    trajectory = json.loads(output_file)
 
     def pieces() -> _Pieces:
         for message in trajectory["messages"]:
@@ -94,10 +101,10 @@ def _mini_swe_agent(trajectory: Json) -> str:
     return f"{_last_message(pieces())}\n{trajectory['info'].get('submission') or ''}".strip()
 
 
-# The event that shows that the format is the known one, and the reader of that format.
-_STREAMS: dict[str, tuple[str, Callable[[list[Json]], _Pieces]]] = {
-    "codex": ("thread.started", _codex),
-    "claude-code": ("system", _claude_code),
-    "gemini-cli": ("init", _gemini_cli),
-    "opencode": ("step_start", _opencode),
+_READERS: dict[str, _Reader] = {
+    "claude-code": _stream_reader("system", _claude_code),
+    "codex": _stream_reader("thread.started", _codex),
+    "gemini-cli": _stream_reader("init", _gemini_cli),
+    "mini-swe-agent": _mini_swe_agent,
+    "opencode": _stream_reader("step_start", _opencode),
 }

@@ -1,5 +1,11 @@
-"""Installs a built-in agent into a volume. It happens in a box, so the programs suit the box's processor."""
+"""Installs an agent's package into a volume. It happens in a box, so the programs suit the box's processor."""
 
+import re
+from typing import Self
+
+from pydantic import model_validator
+
+from twoarm.core.errors import BadInput
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import digest
 from twoarm.sandbox.interface import HOME, Mount, Sandbox
@@ -17,19 +23,41 @@ npm install --prefix {AGENT} --ignore-scripts --no-audit --no-fund --no-update-n
 cd {AGENT}
 cpu=$(node -p process.arch) machine=$(uname -m)
 ln -s "$(eval echo "$2")" program
-test -e program
 """
+# Names and exact releases only: a tag, a range, a path or an address could give another program tomorrow.
+_NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*(\[[\w,-]+\])?", re.ASCII)
+_NPM_RELEASE = re.compile(r"\d+\.\d+\.\d+([-+][\w.+-]+)?", re.ASCII)
+_PYPI_RELEASE = re.compile(r"\d[\w.!+-]*", re.ASCII)
+_PROGRAM = re.compile(r"(?!/|-|.*\.\.)([\w@./+-]|\$(cpu|machine)\b)+", re.ASCII)
 
 
-class Package(Settings):
+class AgentPackage(Settings):
+    """An agent's package, which is installed at /opt/agent."""
+
     npm: str | None = None
+    """Its name on npm. Its install scripts do not run."""
     pypi: str | None = None
+    """Its name on PyPI, in place of `npm`."""
     release: str
-    program: str  # under /opt/agent; $cpu and $machine name the processor as npm and uname do
+    """The exact release."""
+    program: str
+    """The path under `/opt/agent` that `/opt/agent/program` leads to, such as `bin/my-agent`. With `npm`, `$cpu` and
+    `$machine` name the processor as npm and uname do."""
     needs_node: bool = False
+    """Gives the agent Node.js, as `/opt/node/bin/node`."""
+
+    @model_validator(mode="after")
+    def _names_one_program(self) -> Self:
+        if bool(self.npm) == bool(self.pypi) or not _NAME.fullmatch(self.npm or self.pypi or ""):
+            raise ValueError("give the package's bare name, as either `npm` or `pypi`")
+        if not (_NPM_RELEASE if self.npm else _PYPI_RELEASE).fullmatch(self.release):
+            raise ValueError("`release` should be one exact release, such as 1.4.2")
+        if not _PROGRAM.fullmatch(self.program):
+            raise ValueError(f"`program` should be a path under {AGENT}, such as bin/my-agent")
+        return self
 
 
-def install(sandbox: Sandbox, package: Package) -> list[Mount]:
+def install(sandbox: Sandbox, package: AgentPackage) -> list[Mount]:
     """The volumes that hold the agent. Neither is put on PATH, so the task's environment stays as it is."""
     system = sandbox.system
     python = tool_python(sandbox)
@@ -38,19 +66,24 @@ def install(sandbox: Sandbox, package: Package) -> list[Mount]:
     def fill() -> None:
         mounts = [Mount(volume, AGENT, writable=True), *([_node(sandbox)] if package.npm else [])]
         with open_installer(sandbox, {HOME: npm_settings()}, mounts, []) as installer:
-            (_from_npm if package.npm else _from_pypi)(installer, package, python)
+            if package.npm:
+                _from_npm(installer, package)
+            else:
+                _from_pypi(installer, package, python)
+            if not installer.attempt(["test", "-f", f"{AGENT}/program"]).ok:
+                raise BadInput(f"{package.npm or package.pypi} {package.release} has no program {package.program}.")
 
     sandbox.store.ensure(volume, fill)
     return [Mount(volume, AGENT), *([_node(sandbox)] if package.needs_node else [])]
 
 
-def _from_npm(installer: Installer, package: Package, python: str) -> None:
+def _from_npm(installer: Installer, package: AgentPackage) -> None:
     installer.variables |= npm_variables() | npm_certificates(installer)
     wanted = f"{package.npm}@{package.release}"
     installer.run(["sh", "-ec", _NPM_INSTALL, "sh", wanted, package.program], f"install {wanted}")
 
 
-def _from_pypi(installer: Installer, package: Package, python: str) -> None:
+def _from_pypi(installer: Installer, package: AgentPackage, python: str) -> None:
     installer.variables["UV_PYTHON_INSTALL_DIR"] = _PYTHONS
     wanted = f"{package.pypi}=={package.release}"
     for command in (

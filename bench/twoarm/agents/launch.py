@@ -28,6 +28,8 @@ _REPLACE = f'rm -rf "$0" {JOB}/{_OUTPUT_FILE}; printf %s "$@" | base64 -d >"$0"'
 
 @dataclass(frozen=True)
 class AgentRun:
+    """How one run of an agent's program ended."""
+
     exit: Exit
     final_message: str | None  # None if its output could not be read
     unanswered: Unanswered | None = None  # the call that it never got past
@@ -35,6 +37,8 @@ class AgentRun:
 
 
 class AgentBox:
+    """A box with a workspace, in which an agent can be run once or several times."""
+
     def __init__(self, box: Box, runner: Runner, variables: Mapping[str, str]) -> None:
         self.box = box
         self._runner = runner
@@ -45,7 +49,7 @@ class AgentBox:
         return {**self._task_variables, **self._runner.launch.variables, "TWOARM_PROMPT_FILE": f"{JOB}/prompt.md"}
 
     def prepare(self, runner: Runner, prompt: str) -> None:
-        """For a further run of the same program. Should an earlier run have spoilt the folder, this one fails."""
+        """Sets up a further run of the same program, which fails if an earlier one has spoilt the job's folder."""
         self._runner = runner
         for file in job_files(runner, prompt):
             encoded = base64.b64encode(file.content).decode()
@@ -56,7 +60,7 @@ class AgentBox:
         return self.box.run(["sh", "-c", f"exec 2>&1\n{command}"], seconds, self._task_variables)
 
     def run(self, seconds: float, session: Session | None, used: float = 0) -> AgentRun:
-        """Earlier runs have `used` some of its `seconds`."""
+        """Runs the agent for `seconds`, less what earlier runs have `used`."""
         gateway, result = Gateway(session) if session else None, None
         try:
             result = self.box.run(self._runner.launch.command, max(0, seconds - used), self._variables, gateway)
@@ -77,6 +81,7 @@ class AgentBox:
         return final_message(self._runner.builtin.name, result.stdout, output_file, has_spoken)
 
     def check(self) -> None:
+        """Refuses a runner whose program is not in the box."""
         runner, program = self._runner, self._runner.launch.command[0]
         if not runner.builtin and not self.box.run(["sh", "-c", 'command -v "$0"', program], 60, self._variables).ok:
             raise BadInput(
@@ -86,9 +91,11 @@ class AgentBox:
 
 
 def runner_mounts(sandbox: Sandbox, runner: Runner) -> list[Mount]:
-    if runner.builtin:
-        return install(sandbox, runner.builtin.package)
-    return [sandbox.share(f"runner-{runner.files_digest[:20]}", RUNNER_FOLDER, lambda: runner.files)]
+    """The volumes that hold a runner's package and its files."""
+    mounts = install(sandbox, runner.package) if runner.package else []
+    if not runner.builtin:
+        mounts.append(sandbox.share(f"runner-{runner.files_digest[:20]}", RUNNER_FOLDER, lambda: runner.files))
+    return mounts
 
 
 def mounts_without_copies(environments: Environments, environment: Environment, runner: Runner) -> list[Mount]:
@@ -110,7 +117,7 @@ def job_files(runner: Runner, prompt: str) -> list[File]:
 
 
 def _following_checkouts(environment: Environment) -> Environment:
-    """So that the tests that an agent runs in a worktree see the code there."""
+    """The environment with a hook by which tests that an agent runs in a worktree see the code there."""
     if environment.dependencies.toolchain != "python":
         return environment
     script = package_data.files("twoarm.toolchains").joinpath("inside/follow_checkout.py").read_text("utf-8")

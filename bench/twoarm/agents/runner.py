@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from twoarm.agents.builtins import GATEWAY_URL, NAMES, PLACEHOLDER_KEY, BuiltIn, Launch, load_builtins
+from twoarm.agents.builtins import GATEWAY_URL, PLACEHOLDER_KEY, BuiltIn, Launch, builtin_names, load_builtins
 from twoarm.agents.gateway.credentials import (
     CommandToken,
     NoCredential,
@@ -23,6 +23,7 @@ from twoarm.agents.gateway.credentials import (
 )
 from twoarm.agents.gateway.dialect import Api
 from twoarm.agents.gateway.upstream import VENDORS, Upstream
+from twoarm.agents.install import AgentPackage
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File, Mode, fingerprint, read_folder
 from twoarm.core.settings_file import FormatVersion, Seconds, Settings, read_settings
@@ -55,6 +56,8 @@ class RunnerSettings(Settings):
     """Your own agent, as a list of words. It starts in the workspace."""
     files: str | None = None
     """A folder beside this file, of up to 1 GB, that your own agent can read at `/runner`."""
+    package: AgentPackage | None = None
+    """A package to install for your own agent, as the built-in agents are installed."""
     api: Api | None = None
     """The model API that the agent speaks. Your own agent can reach a model only if this is set."""
     upstream: str | None = None
@@ -159,6 +162,15 @@ class Runner:
     files: Sequence[File]
     launch: Launch
 
+    @property
+    def package(self) -> AgentPackage | None:
+        return self.builtin.package if self.builtin else self.settings.package
+
+    @property
+    def drops(self) -> tuple[str, ...]:
+        """The paths that the program itself writes in the workspace."""
+        return self.builtin.drops if self.builtin else ()
+
     @cached_property
     def files_digest(self) -> str:
         return digest(fingerprint(self.files))
@@ -166,7 +178,7 @@ class Runner:
     @property
     def digest(self) -> str:
         """A hash of all that can change what it does. The upstream is left out: an address is not a treatment."""
-        program = self.builtin and (self.builtin.package, self.builtin.drops)
+        program = self.package and (self.package, self.drops)
         return digest(self.launch, self.api, self.files_digest, program)
 
     @property
@@ -254,8 +266,9 @@ def load_runner(
     A frozen protocol gives the `builtins` and `folders` that it has pinned, which may differ from today's.
     """
     path, builtins = folder / f"{name}.yaml", builtins or load_builtins()
-    if not path.is_file() and name not in {*builtins, *NAMES}:
-        known = ", ".join(sorted({*NAMES, *(other.stem for other in folder.glob("*.yaml"))}))
+    names = builtin_names()
+    if not path.is_file() and name not in {*builtins, *names}:
+        known = ", ".join(sorted({*names, *(other.stem for other in folder.glob("*.yaml"))}))
         raise BadInput(
             f"There is no runner named `{name}`. Use one of {known}, or write {path} as docs/runners.md describes."
         )
@@ -264,9 +277,11 @@ def load_runner(
         frozen = (folders or {}).get(f"runners/{settings.files}")
         files = (frozen or _read_files(path, folder / settings.files)) if settings.files else []
         return _custom_runner(path, settings, files, model, effort)
+    if settings.package:
+        raise BadInput(f"{path}: `package` is for your own agent. It needs `command`, and no `builtin` or `release`.")
     agent = settings.builtin or name
-    if settings.command or settings.files or agent not in {*builtins, *NAMES}:
-        raise BadInput(f"{path} needs either `command`, or `builtin` with one of {', '.join(NAMES)}.")
+    if settings.command or settings.files or agent not in {*builtins, *names}:
+        raise BadInput(f"{path} needs either `command`, or `builtin` with one of {', '.join(names)}.")
     if agent not in builtins:
         raise BadInput(f"The protocol was frozen before twoarm had {agent}. `twoarm amend` can bring it in.")
     builtin = builtins[agent].at(settings.release)
