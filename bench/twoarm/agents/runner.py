@@ -25,13 +25,12 @@ from twoarm.agents.gateway.dialect import Api
 from twoarm.agents.gateway.upstream import VENDORS, Upstream
 from twoarm.agents.install import AgentPackage
 from twoarm.core.errors import BadInput
-from twoarm.core.files import File, Mode, fingerprint, read_folder
+from twoarm.core.files import File, Mode, fingerprint, is_litter, read_limited
 from twoarm.core.settings_file import FormatVersion, Seconds, Settings, read_settings
 from twoarm.core.storage import digest
 
 RUNNER_FOLDER = "/runner"
-MAX_FILES_BYTES = 1024**3
-_LITTER = {"__pycache__", ".DS_Store", ".git"}
+_MAX_FILES_MEGABYTES = 1024
 _ENDPOINT_KEYS = {"upstream", "key_env", "key_command", "key_seconds", "key_header", "headers", "query"}
 _FIELD_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 _GATEWAYS_HEADERS = {"content-length", "content-type", "transfer-encoding", "accept-encoding"}
@@ -319,16 +318,7 @@ def _read_files(path: Path, folder: Path) -> list[File]:
         raise BadInput(f"{path}: `files` names {folder}, which is not a folder.")
     if path.resolve().is_relative_to(folder.resolve()):
         raise BadInput(f"{path}: `files` must be a folder beside this file. {folder} would show the agent the study.")
-    size = 0
-
-    def wanted(name: str, file_size: int) -> bool:
-        nonlocal size
-        size += file_size
-        if size > MAX_FILES_BYTES:
-            raise BadInput(f"{folder} holds more than 1 GB, which is the limit for a runner's files.")
-        return _LITTER.isdisjoint(name.split("/"))
-
-    files = list(read_folder(folder, wanted))
+    files = read_limited(folder, _MAX_FILES_MEGABYTES, "a runner's files", lambda name, _: not is_litter(name))
     for link in (folder / file.path for file in files if file.mode is Mode.SYMLINK):
         if link.readlink().is_absolute() or not Path(os.path.realpath(link)).is_relative_to(folder.resolve()):
             raise BadInput(f"The symlink {link} would lead nowhere in the sandbox. Put its content in the folder.")
