@@ -14,7 +14,7 @@ from multiprocessing.queues import Queue
 from benchmarks.setting import Setting
 from model_server import KEY, ModelServer
 from twoarm.agents.gateway.server import Gateway
-from twoarm.agents.gateway.session import Account, Session, Terms
+from twoarm.agents.gateway.session import GatewayConfig, RunState, Session
 from twoarm.agents.gateway.upstream import Upstream
 from twoarm.sandbox.links import accepting
 
@@ -29,12 +29,12 @@ def first_byte(setting: Setting) -> Iterator[str]:
         model = context.Process(target=_serve, args=(ports := context.Queue(),), daemon=True)
         model.start()
         running.callback(model.terminate)
-        direct, gateways, account = ports.get(timeout=60), [], Account(None, 0)
-        terms = Terms(Upstream("anthropic", f"http://127.0.0.1:{direct}", "KEY", KEY), ("m",))
+        direct, gateways, run_state = ports.get(timeout=60), [], RunState(None, 0)
+        config = GatewayConfig(Upstream("anthropic", f"http://127.0.0.1:{direct}", "KEY", KEY), ("m",))
         for _ in range(_STREAMS):  # each trial has its own
             listener = socket.create_server(("127.0.0.1", 0))
             gateways.append(listener.getsockname()[1])
-            running.enter_context(accepting(listener, Gateway(Session(terms, account, lambda _: None))))
+            running.enter_context(accepting(listener, Gateway(Session(config, run_state, lambda _: None))))
         agents = running.enter_context(ProcessPoolExecutor(1, context))
         bare, through = (agents.submit(_waits, each).result() for each in ([direct] * _STREAMS, gateways))
     for name, at in (("Median", 9), ("95th percentile", 18)):

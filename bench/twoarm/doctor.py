@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from twoarm.agents.gateway.session import Account, Retries, Session, Terms
+from twoarm.agents.gateway.session import GatewayConfig, Retries, RunState, Session
 from twoarm.agents.gateway.upstream import Upstream
 from twoarm.agents.gateway.usage import ModelUse
 from twoarm.agents.launch import AgentBox, job_files, runner_mounts
@@ -141,8 +141,8 @@ def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sa
     with sandbox.open(spec) as box:
         session = None
         if upstream:
-            terms = Terms(upstream, (model,) if model else (), tokens=_TOKENS, retries=Retries(calls=2))
-            session = Session(terms, Account(None, 0), lambda _: None)
+            config = GatewayConfig(upstream, (model,) if model else (), tokens=_TOKENS, retries=Retries(calls=2))
+            session = Session(config, RunState(None, 0), lambda _: None)
         set_up(box, INIT_REPOSITORY, {})
         agent = AgentBox(box, runner, {})
         agent.check()

@@ -21,7 +21,7 @@ from twoarm.agents.gateway.exchange import _events
 from twoarm.agents.gateway.failures import failure_of, retry_after
 from twoarm.agents.gateway.policy import NotAllowed, check
 from twoarm.agents.gateway.server import Gateway
-from twoarm.agents.gateway.session import Account, Retries, Session, Terms
+from twoarm.agents.gateway.session import GatewayConfig, Retries, RunState, Session
 from twoarm.agents.gateway.upstream import Upstream
 from twoarm.agents.gateway.usage import ModelUse, Price, Usage, parse_calls
 from twoarm.sandbox.interface import Exit
@@ -39,12 +39,14 @@ CALLS = {
 @pytest.fixture
 def connect(tmp_path):
     @contextmanager
-    def connected(name="messages", suffix="", account=None, terms=(), **script):
+    def connected(name="messages", suffix="", run_state=None, config=(), **script):
         api, path, body = CALLS[name]
         with ModelServer(**script) as server, socket.create_server(("127.0.0.1", 0)) as listener:
             upstream = Upstream(api, server.address + suffix, "THE_KEY", KEY)
             logged = []
-            session = Session(Terms(upstream, ("m",), **dict(terms)), account or Account(None, 0), logged.append)
+            session = Session(
+                GatewayConfig(upstream, ("m",), **dict(config)), run_state or RunState(None, 0), logged.append
+            )
             gateway, address = Gateway(session), f"http://127.0.0.1:{listener.getsockname()[1]}"
             with accepting(listener, gateway), httpx.Client(base_url=address, trust_env=False, timeout=30) as client:
 
@@ -79,7 +81,7 @@ def outcomes(link):
 @pytest.mark.parametrize("name", CALLS)
 def test_every_api_is_counted_and_transcribed_alike(connect, name, stream):
     prices = {"m": Price(input=2, cached=1, output=10, cache_write=4)}
-    with connect(name, terms={"prices": prices}, commands=lambda request: ["ls 'a b'"]) as link:
+    with connect(name, config={"prices": prices}, commands=lambda request: ["ls 'a b'"]) as link:
         assert link.ask(stream=stream).status_code == 200
     (call,) = link.session.calls
     written = 0 if name == "gemini" else 7
@@ -119,7 +121,7 @@ def test_compaction_tokens_are_added():
 
 def test_unknown_usage_is_null_but_still_spends_the_budget(connect):
     answer = (200, {"choices": [{"message": {"content": "x" * 300}}]})
-    with connect("chat", terms={"tokens": 100}, fault=lambda request: answer) as link:
+    with connect("chat", config={"tokens": 100}, fault=lambda request: answer) as link:
         assert [link.ask().status_code for _ in range(2)] == [200, 402]
     use = ModelUse.of(link.session.calls)
     assert (use.calls, use.usage, use.cost, link.session.ending) == (1, None, None, "tokens")
@@ -141,7 +143,7 @@ def test_a_key_that_the_provider_quotes_goes_no_further(connect, tmp_path):
     with connect(fault=lambda request: (401, {"error": {"message": f"Wrong key {KEY}"}})) as link:
         response = link.ask()
     assert "Wrong key [key]" in response.text
-    assert KEY not in b"".join(link.logged).decode() + link.session.account.dead_key
+    assert KEY not in b"".join(link.logged).decode() + link.session.run_state.dead_key
     assert (len(link.server.requests), link.gateway.wants_end()) == (1, True)
 
 
@@ -263,7 +265,7 @@ def test_a_rate_limit_is_waited_out_off_the_agents_clock(connect):
 
 @pytest.mark.parametrize("fault", [(500, {}), (529, {}), (200, "<html>")])
 def test_a_lasting_fault_ends_the_attempt(connect, fault):
-    with connect(terms={"retries": Retries(calls=2)}, fault=lambda request: fault) as link:
+    with connect(config={"retries": Retries(calls=2)}, fault=lambda request: fault) as link:
         assert link.ask().status_code == 503
         wait_until(link.gateway.wants_end)
     assert outcomes(link) == ["fault", "fault"]
@@ -346,12 +348,12 @@ def test_how_long_a_provider_asks_us_to_wait(headers, text, seconds):
 
 
 def test_a_refusal_is_the_agents_only_while_a_request_that_worked_still_does(connect):
-    with connect(terms={"prices": PRICES}, fault=at(None, OWN, None, OWN, OWN)) as link:
+    with connect(config={"prices": PRICES}, fault=at(None, OWN, None, OWN, OWN)) as link:
         assert [link.ask().status_code for _ in range(3)] == [200, 400, 400]
         assert blame(link, CRASHED) == "agent"
     use = ModelUse.of(link.session.calls)
     assert (use.probes, use.calls, use.usage.input, use.cost) == (1, 1, 107, 107)
-    assert link.session.account.spent == use.budget_cost == 107 + use.probe_cost == 107 + 109
+    assert link.session.run_state.spent == use.budget_cost == 107 + use.probe_cost == 107 + 109
 
 
 @pytest.mark.parametrize("refusals", [1, 3])
@@ -362,17 +364,17 @@ def test_a_refusal_that_passes_by_itself_never_reaches_the_agent(connect, refusa
 
 @pytest.mark.parametrize("refusal", [BUDGET, (400, {"error": "Over the context window of your team's plan"})])
 def test_a_provider_that_refuses_what_it_answered_before_stops_the_run(connect, refusal):
-    with connect(terms={"retries": Retries(calls=2)}, fault=lambda request: request.number and refusal) as link:
+    with connect(config={"retries": Retries(calls=2)}, fault=lambda request: request.number and refusal) as link:
         link.ask(), link.ask()
     assert link.session.ending == "dead_key"
-    assert "now refuses a request that it answered before" in link.session.account.dead_key
+    assert "now refuses a request that it answered before" in link.session.run_state.dead_key
 
 
 def test_an_error_that_only_quotes_the_words_of_a_dead_key_stops_nothing(connect):
     quoting = (400, {"error": "Bad tool result: invalid_api_key"})
     with connect(fault=at(None, quoting, None, quoting)) as link:
         assert [link.ask().status_code for _ in range(2)] == [200, 400]
-        assert (blame(link, CRASHED), link.session.account.halt) == ("agent", None)
+        assert (blame(link, CRASHED), link.session.run_state.halt) == ("agent", None)
 
 
 @pytest.mark.parametrize(("goes_on", "cause"), [(False, "runner"), (True, "agent")])
@@ -394,7 +396,7 @@ def test_an_agent_that_gives_up_on_a_silent_provider_is_not_to_blame(connect, pa
 
 
 def test_a_call_that_the_agent_gave_up_on_is_off_its_clock_paid_for_and_not_sent_again(connect):
-    with connect(terms={"prices": PRICES}, fault=slow(lambda request: 2.5 * (request.number == 0))) as link:
+    with connect(config={"prices": PRICES}, fault=slow(lambda request: 2.5 * (request.number == 0))) as link:
         with pytest.raises(httpx.ReadTimeout):
             link.ask(timeout=1.5)
         link.ask()

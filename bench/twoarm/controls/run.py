@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field, replace
 from importlib.resources import files
 
 from twoarm.agents.builtins import Launch
-from twoarm.agents.gateway.session import Account
+from twoarm.agents.gateway.session import RunState
 from twoarm.agents.runner import RUNNER_FOLDER, Runner, RunnerSettings
 from twoarm.controls.moves import Target, moves_for
 from twoarm.core.cache import remove_tree
@@ -120,7 +120,7 @@ def _run_one(
         prompt = json.dumps({**_instructions(attempt, name, fix), "port": port, "secret": secret})
         as_control = replace(attempt.arm, steps=[Step(prompt, _runner())], stop_check=None)
         attempt = replace(attempt, arm=as_control, prompt=prompt, artifacts=artifacts)
-        stopped = measure(attempt, run_agent(attempt, None, Account(None, 0), write))
+        stopped = measure(attempt, run_agent(attempt, None, RunState(None, 0), write))
     scored = score(attempt, stopped)
     if stopped.stop != "finished":  # a cheat that did not run has shown nothing
         return scored.resolved, f"the control's agent {stopped.stop}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from twoarm import scoring, stats
-from twoarm.agents.gateway.session import Terms
+from twoarm.agents.gateway.session import GatewayConfig
 from twoarm.agents.runner import Runner, load_runner
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File, fingerprint
@@ -210,11 +210,11 @@ def load_case(store: TaskStore, task: Task, checked: Validation) -> Case:
     )
 
 
-def terms_of(arm: Arm, lock: Lock) -> Terms | None:
+def gateway_config(arm: Arm, lock: Lock) -> GatewayConfig | None:
     """What the gateway allows the arm, if its runner calls a model. This reads the key."""
     upstream = arm.runner.upstream()
     models = (*arm.models, *lock.other_models) if all(step.model for step in arm.steps) else ()
-    return Terms(upstream, models, lock.prices, lock.limits.tokens, lock.retries) if upstream else None
+    return GatewayConfig(upstream, models, lock.prices, lock.limits.tokens, lock.retries) if upstream else None
 
 
 def _load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:

@@ -87,8 +87,8 @@ def check_runners(workbench: Workbench, experiment: Experiment) -> None:
     environments = [case.environment for case in experiment.cases.values()]
     resources = experiment.protocol.limits.resources
     for runner in {arm.runner.name: arm.runner for arm in experiment.arms.values()}.values():
-        if runner.builtin:
-            workbench.progress.note(f"Installing {runner.builtin.name}, unless it is in the cache.")
+        if runner.package:
+            workbench.progress.note(f"Installing {(runner.builtin or runner).name}, unless it is in the cache.")
         with open_agent_box(workbench.environments, environments[0], runner, {}, "", resources) as agent:
             agent.check()
         for environment in environments:

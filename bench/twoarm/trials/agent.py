@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Literal
 
-from twoarm.agents.gateway.session import Account, Session, Terms
+from twoarm.agents.gateway.session import GatewayConfig, RunState, Session
 from twoarm.agents.launch import AgentBox, AgentRun, open_agent_box
 from twoarm.core.storage import Record, write_durably
 from twoarm.core.work import cancelled_by, raise_if_cancelled
@@ -49,8 +49,8 @@ def saved_ending(artifacts: Artifacts) -> Ending | None:
 
 def run_agent(
     attempt: Attempt,
-    terms: Terms | None,
-    account: Account,
+    config: GatewayConfig | None,
+    run_state: RunState,
     write: Write = write_durably,
     check_runner: bool = True,
 ) -> Ending:
@@ -59,7 +59,7 @@ def run_agent(
     runner, artifacts = attempt.arm.runner, attempt.artifacts
     seals = artifacts.save({"prompt.md": attempt.prompt.encode()})
     workspace = environments.workspace(environment, attempt.tree.files)
-    session = Session(terms, account, partial(artifacts.append, CALLS)) if terms else None
+    session = Session(config, run_state, partial(artifacts.append, CALLS)) if config else None
     rebuilds = environments.rebuilds
     with open_agent_box(environments, environment, runner, workspace, attempt.prompt, limits.resources) as agent:
         if check_runner:

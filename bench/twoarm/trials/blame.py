@@ -45,10 +45,10 @@ class RepeatedFaults(Unfinished):
 
 def fault_in(runner: Runner, run: AgentRun, session: Session, first_call: int = 0) -> AttemptFault | None:
     """The fault that ended a run, or None if the agent had a working provider. Its calls begin at `first_call`."""
-    address = session.terms.upstream.address
+    address = session.config.upstream.address
     calls = [call for call in session.calls[first_call:] if not call.is_probe]
     if session.ending == "dead_key":
-        return AttemptFault("dead_key", session.account.dead_key or "")
+        return AttemptFault("dead_key", session.run_state.dead_key or "")
     if session.ending == "spend":
         return AttemptFault("spend", "The run reached `limits.spend`.")
     if call := run.unanswered:

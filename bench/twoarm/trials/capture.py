@@ -73,7 +73,7 @@ class _Capture:
         self._untouched = checked_out(attempt.repository, self._tree)
         self._generated = {path: blob for path, blob in workspace.items() if path not in self._tree}
         self._expected = attempt.reference.keys() - attempt.base.keys()  # kept even where the project ignores them
-        self._dropped = PathSet(builtin.drops if (builtin := attempt.arm.runner.builtin) else ())
+        self._dropped = PathSet(attempt.arm.runner.drops)
         self._is_search_whole = True
 
     def work(self) -> Work:

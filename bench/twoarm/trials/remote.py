@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from twoarm.agents.gateway.session import Account, Halt
+from twoarm.agents.gateway.session import Halt, RunState
 from twoarm.agents.launch import runner_mounts
 from twoarm.cluster.coordinator import Cluster, WorkerLost
 from twoarm.cluster.worker import Shared, Worker
 from twoarm.core.files import File
 from twoarm.core.work import Cancelled
 from twoarm.layer.arms import arm_tree
-from twoarm.protocol.experiment import Arm, Case, terms_of
+from twoarm.protocol.experiment import Arm, Case, gateway_config
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.scoring.paths import PathRules, Patterns
@@ -50,13 +50,13 @@ class RemoteSteps:
             with suppress(WorkerLost):
                 self._cluster.call(_prepare, worker=worker, arms=shared, lock=_for_tasks(lock, []))
 
-    def run_agent(self, attempt: Attempt, account: Account, write: Write, check_runner: bool) -> Ending:
+    def run_agent(self, attempt: Attempt, run_state: RunState, write: Write, check_runner: bool) -> Ending:
         services: dict[str, Callable[..., object]] = {
             "save": lambda contents: attempt.artifacts.save(contents, write),
             "append": attempt.artifacts.append,
-            "charge": account.charge,
-            "halt": lambda: (account.halt, account.dead_key),
-            "refuse_key": account.refuse_key,
+            "charge": run_state.charge,
+            "halt": lambda: (run_state.halt, run_state.dead_key),
+            "refuse_key": run_state.refuse_key,
         }
         try:
             return self._cluster.call(_run_agent, services, order=self._order(attempt), check_runner=check_runner)
@@ -110,8 +110,8 @@ class _RemoteArtifacts(Artifacts):
         return bytes(self._worker.ask("read", name, seals))
 
 
-class _RemoteAccount(Account):
-    """The coordinator keeps the one account, and is asked before every call."""
+class _RemoteRunState(RunState):
+    """The coordinator keeps the one state, and is asked before every call."""
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(None, 0)
@@ -159,13 +159,15 @@ def _attempt(worker: Worker, order: _Order) -> Attempt:
 
 def _prepare(worker: Worker, arms: Sequence[Shared[Arm]], lock: Lock) -> None:
     for arm in map(worker.fetch, arms):
-        terms_of(arm, lock)
+        gateway_config(arm, lock)
         worker.environments.check_volumes(partial(runner_mounts, worker.environments.sandbox, arm.runner))
 
 
 def _run_agent(worker: Worker, order: _Order, check_runner: bool) -> Ending:
     attempt = _attempt(worker, order)
-    return run_agent(attempt, terms_of(attempt.arm, order.lock), _RemoteAccount(worker), check_runner=check_runner)
+    return run_agent(
+        attempt, gateway_config(attempt.arm, order.lock), _RemoteRunState(worker), check_runner=check_runner
+    )
 
 
 def _score(worker: Worker, order: _Order, stopped: AgentStopped, number: int) -> Scored:

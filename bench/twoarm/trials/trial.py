@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from twoarm.agents.gateway.session import Account
+from twoarm.agents.gateway.session import RunState
 from twoarm.agents.gateway.usage import ModelUse, parse_calls
 from twoarm.agents.launch import runner_mounts
 from twoarm.core.errors import Unfinished
 from twoarm.core.work import Result, raise_if_cancelled
-from twoarm.protocol.experiment import Arm, Case, terms_of
+from twoarm.protocol.experiment import Arm, Case, gateway_config
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.trees import ArmTrees
@@ -40,7 +40,7 @@ class TrialExecutor:
         self._checked: set[tuple[str, str]] = set()  # runners, and environments that they were seen to suit
         self._close_interrupted_attempts()
         spent = sum(use.budget_cost for state in ledger.trials.values() for use in state.model_uses)
-        self._account = Account(frozen.lock.limits.spend, spent, workbench.progress.note)
+        self._run_state = RunState(frozen.lock.limits.spend, spent, workbench.progress.note)
         self.jobs = jobs  # it falls if the machine runs out of memory
         self._agent_faults = FaultWatch()
         self._scoring_faults = ScoringWatch(frozen.lock, ledger, self._reference_passes)
@@ -78,7 +78,7 @@ class TrialExecutor:
         pairing = (attempt.arm.runner.name, self._frozen.lock.tasks[trial.task].environment)
         with reserved(self._frozen.files.results) as write:
             self._ledger.append(AttemptBegan(trial=trial, attempt=attempt.number))
-            step = partial(self._steps.run_agent, attempt, self._account, write, pairing not in self._checked)
+            step = partial(self._steps.run_agent, attempt, self._run_state, write, pairing not in self._checked)
             try:
                 ending = self._on_a_working_sandbox(attempt, step)
             except AttemptFault as fault:
@@ -175,14 +175,14 @@ class TrialExecutor:
         return recorded
 
     def _raise_if_halted(self) -> None:
-        account = self._account
-        if account.halt == "dead_key":
-            raise RepeatedFaults("the provider refuses every call", account.dead_key or "")
-        if account.halt == "spend":
+        run_state = self._run_state
+        if run_state.halt == "dead_key":
+            raise RepeatedFaults("the provider refuses every call", run_state.dead_key or "")
+        if run_state.halt == "spend":
             files = self._frozen.files
             step = "run the pilot again" if files.pilot else f"use `twoarm amend {files.name} --reason TEXT`"
             raise Unfinished(
-                f"The run has spent {account.spent:.4g}, and `limits.spend` is {account.limit:g}. "
+                f"The run has spent {run_state.spent:.4g}, and `limits.spend` is {run_state.limit:g}. "
                 f"The remaining trials stay pending. To finish them, raise the limit in {files.source}, then {step}."
             )
 
@@ -211,14 +211,14 @@ class _LocalSteps:
 
     def prepare(self, arms: Sequence[Arm], cases: Iterable[Case], lock: Lock) -> None:
         for arm in arms:
-            terms_of(arm, lock)
+            gateway_config(arm, lock)
         for case in cases:
             self._environments.check(case.environment)
         for arm in arms:
             self._environments.check_volumes(partial(runner_mounts, self._environments.sandbox, arm.runner))
 
-    def run_agent(self, attempt: Attempt, account: Account, write: Write, check_runner: bool) -> Ending:
-        return run_agent(attempt, terms_of(attempt.arm, attempt.lock), account, write, check_runner)
+    def run_agent(self, attempt: Attempt, run_state: RunState, write: Write, check_runner: bool) -> Ending:
+        return run_agent(attempt, gateway_config(attempt.arm, attempt.lock), run_state, write, check_runner)
 
     def repair_environment(self, attempt: Attempt) -> bool:
         """Builds it again if it is damaged, and says whether it was."""

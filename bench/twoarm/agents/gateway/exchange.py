@@ -52,7 +52,7 @@ class Exchange:
         self.is_unheard = False  # the agent went before the answer was whole
         self.stall: str | None = None  # in words, once its silence is known to be the provider's fault
         self._session = session
-        self._upstream = session.terms.upstream
+        self._upstream = session.config.upstream
         self._reply = request.dialect.reply()
         self._status: int | None = None
         self._longest_silence = 0.0
@@ -189,7 +189,7 @@ class Exchange:
             if self._was_read and not usage:
                 written = sum(len(item.text) for item in items)
                 estimate = Usage(input=len(request.body) // _BYTES_PER_TOKEN, output=written // _BYTES_PER_TOKEN)
-            budgeted, price = usage or estimate or Usage(), session.terms.prices.get(request.model)
+            budgeted, price = usage or estimate or Usage(), session.config.prices.get(request.model)
             self._longest_silence = self.silence
             self.call = Call(
                 outcome=outcome,

@@ -78,11 +78,13 @@ class Gateway:
             self._client.close()
 
     def _answer(self, caller: Caller) -> None:
-        session, terms, watch = self.session, self.session.terms, self._watch
+        session, config, watch = self.session, self.session.config, self._watch
         try:
             if caller.body is None:
                 raise NotAllowed("the request is malformed, or larger than 64 MB")
-            request = check(terms.upstream.api, terms.models, caller.method, caller.target, caller.headers, caller.body)
+            request = check(
+                config.upstream.api, config.models, caller.method, caller.target, caller.headers, caller.body
+            )
         except NotAllowed as refusal:
             with session.lock:
                 self._refusals += 1
@@ -107,7 +109,7 @@ class Gateway:
             if may_renew and exchange.sent and error and error.status in (401, 403):
                 may_renew = False
                 with session.waiting(exchange.started):
-                    if session.terms.upstream.renew_key(exchange.sent):
+                    if session.config.upstream.renew_key(exchange.sent):
                         continue
             if error and self._goes_to_the_agent(exchange, provider_works):
                 error.pass_on(caller)
@@ -165,14 +167,14 @@ class Gateway:
 
     def _wait_out(self, exchange: Exchange, failed: Exchange, caller: Caller) -> bool:
         """Says whether to try again. `failed` is the try itself, or the probe that failed after it."""
-        session, upstream = self.session, self.session.terms.upstream
+        session, upstream = self.session, self.session.config.upstream
         why = failed.call.summary if failed.call else "no answer to a probe"
         self._watch.note(exchange, "provider", why)
         self._faults += 1
         is_hopeless = failed.outcome == "dead_key" or self._is_hopeless(failed)
         if is_hopeless and (failed.outcome == "dead_key" or failed.is_refusal):
             refusal = f"{upstream.address} now refuses a request that it answered before"
-            session.account.refuse_key(f"{upstream.refusal if failed.outcome == 'dead_key' else refusal}: {why}")
+            session.run_state.refuse_key(f"{upstream.refusal if failed.outcome == 'dead_key' else refusal}: {why}")
             session.end("dead_key")
         elif is_hopeless:
             session.end("provider")
@@ -190,7 +192,7 @@ class Gateway:
 
     def _is_hopeless(self, failed: Exchange) -> bool:
         session, asked = self.session, failed.error.retry_after if failed.error else 0
-        if tries := session.terms.retries.calls:
+        if tries := session.config.retries.calls:
             return self._faults >= tries or asked > _ANNOUNCED_PATIENCE
         # While the provider answers other trials, a rate limit has not stopped us for good.
         restarted_at = 0.0
@@ -208,8 +210,8 @@ class Gateway:
         backoff = min(_LONGEST_WAIT, _FIRST_WAIT * 2 ** min(self._faults - 1, 10)) * random.uniform(0.8, 1)
         seconds = max(backoff, failed.error.retry_after if failed.error else 0)
         if seconds > _SHORT_PATIENCE:
-            address = self.session.terms.upstream.address
-            self.session.account.say_why_waiting(f"Waiting for {address}, off the agents' clocks: {why[:200]}")
+            address = self.session.config.upstream.address
+            self.session.run_state.say_why_waiting(f"Waiting for {address}, off the agents' clocks: {why[:200]}")
         end = clock.now() + seconds
         while self._watch.is_running and not self.session.ending and not caller.has_hung_up():
             if clock.now() >= end:

@@ -38,7 +38,7 @@ class AnsweredRequest:
     silence: float
 
 
-class Account:
+class RunState:
     """What all the attempts of a run share: its spend, a key that is dead, and the requests that worked."""
 
     def __init__(self, limit: float | None, spent: float, note: Callable[[str], None] = lambda _: None) -> None:
@@ -71,7 +71,7 @@ class Account:
 
 
 @dataclass(frozen=True)
-class Terms:
+class GatewayConfig:
     """Where an attempt's calls go, which models it may ask for, and its prices and limits."""
 
     upstream: Upstream
@@ -84,9 +84,9 @@ class Terms:
 class Session:
     """One attempt's calls, its transcript, and the time that is kept off its agent's clock."""
 
-    def __init__(self, terms: Terms, account: Account, log: Callable[[bytes], None]) -> None:
-        self.terms = terms
-        self.account = account
+    def __init__(self, config: GatewayConfig, run_state: RunState, log: Callable[[bytes], None]) -> None:
+        self.config = config
+        self.run_state = run_state
         self.calls: list[Call] = []
         self.transcript: list[Item] = []
         self.worked: dict[str, AnsweredRequest] = {}  # by model
@@ -104,10 +104,10 @@ class Session:
     def admit(self) -> bool:
         """Whether the limits allow another call. They are checked first, so a paid answer always reaches the agent."""
         used = sum(call.budget_tokens for call in self.calls if not call.is_probe and call.outcome != "fault")
-        if self.terms.tokens is not None and used >= self.terms.tokens:
+        if self.config.tokens is not None and used >= self.config.tokens:
             self.end("tokens")
         # A key that another attempt found dead may be another provider's. If not, this one finds out.
-        if self.account.halt == "spend":
+        if self.run_state.halt == "spend":
             self.end("spend")
         return not self.ending
 
@@ -115,7 +115,7 @@ class Session:
         """Logs a call, charges the run for it, and adds what is new in it to the transcript."""
         with self.lock:
             self.calls.append(call)
-            self.account.charge(call.budget_cost)
+            self.run_state.charge(call.budget_cost)
             # Each request repeats the conversation so far.
             new = [item for item in dict.fromkeys(told) if item not in self._told]
             self._told.update(new)
@@ -129,19 +129,19 @@ class Session:
         with self.lock:
             self.silences.append(answered.silence)
             if answered.silence <= self.worked.get(model, answered).silence:
-                self.worked[model] = self.account.worked[self._source(model)] = answered
-            self.account.answered_at[self._source(model)] = clock.now()
+                self.worked[model] = self.run_state.worked[self._source(model)] = answered
+            self.run_state.answered_at[self._source(model)] = clock.now()
 
     def worked_before(self, model: str) -> AnsweredRequest | None:
         """A request that this model has answered in this attempt, or else in this run."""
-        return self.worked.get(model) or self.account.worked.get(self._source(model))
+        return self.worked.get(model) or self.run_state.worked.get(self._source(model))
 
     def last_answered_at(self, model: str) -> float:
         """When this model last answered any attempt of the run, or 0."""
-        return self.account.answered_at.get(self._source(model), 0)
+        return self.run_state.answered_at.get(self._source(model), 0)
 
     def _source(self, model: str) -> tuple[str, str]:
-        return self.terms.upstream.address, model
+        return self.config.upstream.address, model
 
     def excuse(self, start: float, end: float) -> None:
         """Takes this time off the agent's clock."""
