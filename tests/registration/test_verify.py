@@ -21,8 +21,9 @@ from twoarm.core.errors import BadInput, Refused, Unfinished
 from twoarm.core.storage import Added, sha256
 from twoarm.protocol.files import ProtocolFiles, PublicFiles
 from twoarm.protocol.frozen import open_frozen
+from twoarm.registration.timestamp import read_timestamp
 from twoarm.registration.verify import _as_written, check_report, verify
-from twoarm.registration.witnesses import WitnessRequest, add_witnesses, read_timestamp
+from twoarm.registration.witnesses import WitnessRequest, add_witnesses
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.write import build_report, public_report
 from twoarm.study.study import Study
