@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -15,12 +16,34 @@ pytest_plugins = ["tiers"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-# Started first, so that no worker is left alone with one of them at the end.
-SLOWEST = ("builtin_agents", "isolation_and_scoring", "go", "node", "crashes", "cluster", "validation", "freeze")
-SLOWEST += ("install", "manual", "controls")
+# Started first and in this order, so that no worker is left alone with one of them at the end.
+SLOWEST = [
+    Path(__file__).parent / name
+    for name in (
+        "agents/test_builtin_agents.py",
+        "trials/test_isolation_and_scoring.py",
+        "toolchains/test_node.py",
+        "toolchains/test_go.py",
+        "trials/test_crashes.py",
+        "agents/test_endpoints.py",
+        "agents/test_model_runs.py",
+        "trials/test_fault_injection.py",
+        "cluster/test_cluster.py",
+        "mining/test_validation.py",
+        "toolchains/test_python_environments.py",
+        "study/test_frozen_stands_alone.py",
+        "trials/test_run.py",
+        "trials/test_finer_arms.py",
+        "cli/test_install.py",
+        "cli/test_manual.py",
+        "controls/test_controls.py",
+    )
+]
 
 
 def pytest_sessionstart():
+    if gone := [str(path) for path in SLOWEST if not path.exists()]:
+        raise pytest.UsageError(f"SLOWEST in {__file__} names files that are gone: {', '.join(gone)}")
     use_kept_cache()
     os.environ["TEST_MODEL_KEY"] = KEY
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile twoarm anew
@@ -29,8 +52,8 @@ def pytest_sessionstart():
 def pytest_collection_modifyitems(items):
     """The slowest files start first. Files of quick tests come last, and even out the workers."""
     with_sandbox = {item.path for item in items if not item.get_closest_marker("quick")}
-    slowest = {path for path in with_sandbox if path.stem.removeprefix("test_") in SLOWEST}
-    items.sort(key=lambda item: (item.path not in slowest, item.path not in with_sandbox))
+    places = {path: place for place, path in enumerate(SLOWEST)}
+    items.sort(key=lambda item: (places.get(item.path, len(places)), item.path not in with_sandbox))
 
 
 @pytest.fixture(scope="session")

@@ -14,9 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents.test_model_runs import AGENT, FIX
 from helpers import sleepers, unique_duration, wait_until, write
 from model_server import KEY, ModelServer
+from small_agent import AGENT, FIX
 from twoarm.agents.gateway import credentials
 from twoarm.agents.gateway.credentials import NoCredential, scrubbed
 from twoarm.agents.gateway.policy import check

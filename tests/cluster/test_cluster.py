@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 from distributed import LocalCluster
 
-from agents.test_model_runs import AGENT, FIX, PRICES, has_layer
 from helpers import StudyFolder, wait_until, write
 from model_server import KEY, ModelServer
+from small_agent import AGENT, FIX, PRICES, has_layer
 
 NO_KEY = {"TEST_MODEL_KEY": ""}
 TIMED = ("agent_seconds", "attempts", "input_tokens", "cached_tokens", "output_tokens", "tokens", "cost", "cache_share")

@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents.test_model_runs import AGENT, FIX, PRICES
-from helpers import Repo, write
+from helpers import Repo, edit, write
 from made_up import lines_of, opened
 from model_server import ModelServer
-from registration.test_freeze import edit
+from small_agent import AGENT, FIX, PRICES
 from twoarm.agents.gateway.usage import Call, ModelUse, Price, Usage
 from twoarm.core.errors import Refused
 from twoarm.registration.verify import verify

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from agents.test_model_runs import FIX
 from helpers import StudyFolder, calc_repo
 from made_up import opened
 from model_server import ModelServer
+from small_agent import FIX
 from twoarm import api
 from twoarm.registration.amend import amendment_of
 from twoarm.trials.past_runs import PastRun

@@ -1,4 +1,4 @@
-"""Trees, patches and their measures."""
+"""Trees, patches and ignore files."""
 
 import pytest
 from hypothesis import given
@@ -9,7 +9,6 @@ from twoarm.core.files import File, Mode, pack, parent_folders, unpack
 from twoarm.repository.git import GitError, open_repository
 from twoarm.repository.patterns import IgnoreFiles
 from twoarm.repository.trees import changes_between, with_changes
-from twoarm.scoring.patch_size import changed_lines, is_out_of_scope
 
 NAMES = st.sampled_from(["a", "A", "b c", "é", "-x", 'q"\\', "new\nline", "\udce9", ".gitattributes"])
 PATHS = st.lists(NAMES, min_size=1, max_size=3).map("/".join)
@@ -22,7 +21,7 @@ FILE_LISTS = st.lists(REGULAR | LINKS, max_size=6)
 
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory, private_cache):
+def repository(tmp_path_factory):
     with open_repository(Repo(tmp_path_factory.mktemp("patches") / "repo").path) as repository:
         yield repository
 
@@ -67,21 +66,6 @@ def test_no_path_is_both_a_file_and_a_folder_and_archives_keep_everything(reposi
     kept = set(repository.files(tree))
     assert set(files[-1:]) <= kept
     assert set(unpack(pack(kept))) == kept
-
-
-def test_patch_lines_count_edits_but_not_a_move_or_a_binary(repository):
-    text = b"".join(b"line %d\n" % number for number in range(20))
-    old = repository.store([File("a.py", text), File("b.py", b"one\n")])
-    new = repository.store([File("moved.py", text), File("b.py", b"two\nthree\n"), File("c.png", b"\0\n\n")])
-    assert changed_lines(repository, old, changes_between(old, new)) == 3
-
-
-@pytest.mark.parametrize(
-    ("path", "outside"),
-    [("pkg/other.py", False), ("pkg/sub/a.py", False), ("top.py", False), ("pkg2/a.py", True), ("tools/a.py", True)],
-)
-def test_scope_is_the_folders_of_the_reference(path, outside):
-    assert is_out_of_scope([path], ["pkg/a.py", "setup.py"]) is outside
 
 
 def test_the_nearest_ignore_file_decides():

@@ -12,8 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import Link, Repo, StudyFolder, write
-from registration.test_freeze import edit
+from helpers import Link, Repo, StudyFolder, edit, write
 from twoarm.core.errors import Refused
 from twoarm.core.text import without_credentials
 from twoarm.repository import git

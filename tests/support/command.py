@@ -12,6 +12,9 @@ from subprocess import CompletedProcess
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
+        "fontTools.subset",
+        "matplotlib.backends.backend_pdf",
+        "matplotlib.backends.backend_svg",
         "twoarm.cli.backtest",
         "twoarm.cli.layer",
         "twoarm.cli.main",

@@ -44,6 +44,11 @@ def write(root, files):
             path.write_bytes(content if isinstance(content, bytes) else dedent(content).lstrip("\n").encode())
 
 
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
 class Repo:
     def __init__(self, path, date="2025-03-10"):
         self.path = path
@@ -135,6 +140,9 @@ class StudyFolder:
         for step in ("freeze", "run", "report"):
             self.run(step, name)
         return self.trials(name)
+
+    def lock(self, name="p"):
+        return json.loads((self.path / f"protocols/{name}.lock.json").read_text())
 
     def trials(self, name="p"):
         with (self.path / f"analysis/{name}/trials.csv").open(newline="") as stream:

@@ -4,7 +4,7 @@ import os
 
 import platformdirs
 
-from twoarm.core.cache import other_processes
+from twoarm.core.cache import cache_folder, other_processes, remove_tree
 from twoarm.sandbox.bubblewrap import FolderStore
 
 # The volumes of agents, of conda-forge's programs, and of uv with the packages that installers have fetched.
@@ -18,6 +18,7 @@ def use_kept_cache():
     with other_processes() as others:
         if any(others.values()):  # another run, or the process that started this worker
             return
+        remove_tree(cache_folder("answers"))
         for store in stores:
             for path in list(store.root.iterdir()):
                 if path.is_dir() and not path.name.startswith(_DOWNLOADS):

@@ -1,4 +1,4 @@
-"""The small studies that tests start from. Run as a script, by `make studies`, it stores two of them anew.
+"""The small studies that tests start from. Run as a script, by `make studies`, it stores three of them anew.
 
 Tests of `report` and `verify` read the stored ones, so they mine nothing and need no sandbox.
 """
@@ -61,8 +61,18 @@ def finished_study(origin, path, authority):
     return study
 
 
+def tied_study(origin, path):
+    """A copy of a mined study in which both arms wrongly said "fixed". Its hypothesis is full of markup."""
+    study = origin.study.copy(path)
+    study.runner("agent", "echo 'STATUS: fixed'")
+    study.protocol(hypothesis="<script>x</script> [red]a[/red] [b](c) \x1b[2J")
+    study.run("freeze", "p")
+    study.run("run", "p")
+    return study
+
+
 def stored_study(name, path):
-    """A copy of the stored study `frozen` or `finished`. Its repository is gone."""
+    """A copy of the stored study `frozen`, `finished` or `tied`. Its repository is gone."""
     rules = json.loads((STORED / name / "protocols/p.lock.json").read_text())["rules"]
     assert rules == current_rules(), "The rules have a new version. Run `make studies`."
     return StudyFolder(STORED / name).copy(path)
@@ -72,7 +82,11 @@ def _store():
     with tempfile.TemporaryDirectory() as scratch, Authority(Path(scratch, "authority")) as authority:
         folder = Path(scratch)
         origin = mine_two_tasks(folder, "auto")
-        studies = [frozen_study(origin, folder / "frozen"), finished_study(origin, folder / "finished", authority)]
+        studies = [
+            frozen_study(origin, folder / "frozen"),
+            finished_study(origin, folder / "finished", authority),
+            tied_study(origin, folder / "tied"),
+        ]
         unread = shutil.ignore_patterns("schemas", "ablation.yaml", ".busy")
         shutil.rmtree(STORED, ignore_errors=True)
         for study in studies:

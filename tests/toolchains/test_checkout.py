@@ -28,7 +28,7 @@ def wide(text):
 
 
 @pytest.fixture(scope="module")
-def cloned(tmp_path_factory, private_cache):
+def cloned(tmp_path_factory):
     repo = Repo(tmp_path_factory.mktemp("checkout") / "repo")
     repo.commit("Before there were attributes", {"old.txt": b"a\r\nb\r\n"})
     files = {"d/a b.bat": "a\nb\n", "a.id": "$Id$\n", "a.ps1": wide("é\r\n"), "a.bin": b"\0\r\n", "plain": "a\n"}

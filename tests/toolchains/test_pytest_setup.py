@@ -189,7 +189,7 @@ def test_a_task_of_an_earlier_release_keeps_the_ids_that_it_was_frozen_with(proj
 
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory, private_cache):
+def repository(tmp_path_factory):
     with open_repository(Repo(tmp_path_factory.mktemp("files") / "repo").path) as repository:
         yield repository
 

@@ -11,4 +11,4 @@ hypothesis: '<b>It</b>
 prompt: SECRET-PROMPT
 runner: agent
 tasks:
-- t0c49dbe6a4
+- tc69c9afd91

@@ -1,0 +1,2 @@
+command: [sh, /runner/agent.sh]
+files: agent
