@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 
 from helpers import Repo, StudyFolder
 from twoarm.core.files import File
-from twoarm.mining.answers import answer_in_base
+from twoarm.mining.file_roles import FileRoles, sorted_by_use
 from twoarm.mining.fix import Fix, Versions, versions
-from twoarm.mining.new_names import NewNames
-from twoarm.mining.private_details import variants
-from twoarm.mining.reported_bug import ReportedBug
+from twoarm.mining.quotes import answer_in_base
 from twoarm.mining.statement import solution_in
-from twoarm.mining.usage import Usage, sorted_by_use
+from twoarm.mining.validation.private_details import NewNames, variants
+from twoarm.mining.validation.reported_bug import ReportedBug
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import changes_between
 from twoarm.scoring.paths import PathRules, Patterns
@@ -184,19 +183,19 @@ GO = {"a.go": 'import (\n"testing"\n"x.invalid/m/testing"\n)', "a_test.go": 'imp
 )
 def test_who_imports_a_file_tells_test_from_source(repository, files, shipped, helpers):
     tree = tree_of(repository, PYTHON | files)
-    found = sorted_by_use(Usage(repository, tree, RULES, PathChoice()), tree, ["src/app/core.py"], "")
+    found = sorted_by_use(FileRoles(repository, tree, RULES, PathChoice()), tree, ["src/app/core.py"], "")
     assert list(map(sorted, found)) == [shipped, helpers]
 
 
 def test_a_library_of_mocks_is_no_test_helper(repository):
     tree = tree_of(repository, {"mock/a.py": "", "mock/b.py": "", "tests/test_it.py": "from mock import a, b"})
-    assert sorted_by_use(Usage(repository, tree, RULES, PathChoice()), tree, ["mock/a.py"], "") == (set(), set())
+    assert sorted_by_use(FileRoles(repository, tree, RULES, PathChoice()), tree, ["mock/a.py"], "") == (set(), set())
 
 
 def test_a_helper_that_the_statement_speaks_of_is_source(repository):
     tree = tree_of(repository, PYTHON | USES_FAKES)
-    usage = Usage(repository, tree, RULES, PathChoice())
-    assert sorted_by_use(usage, tree, ["src/app/core.py"], "printer() jams") == (set(), set())
+    roles = FileRoles(repository, tree, RULES, PathChoice())
+    assert sorted_by_use(roles, tree, ["src/app/core.py"], "printer() jams") == (set(), set())
 
 
 @pytest.mark.parametrize(

@@ -8,18 +8,19 @@ from hypothesis import strategies as st
 
 from helpers import Repo
 from twoarm.core.errors import BadInput
-from twoarm.mining.history import Change, Commit, _walk, ends_of, list_changes
+from twoarm.mining.history import Change, _walk, list_changes, resolve_range
 from twoarm.mining.kind import kind_of
 from twoarm.mining.statement import clean, is_empty, statement_of
 from twoarm.repository.git import open_repository
+from twoarm.repository.mainline import Commit
 
 NOW = datetime(2025, 1, 1, tzinfo=UTC)
 
 
 def changes(repo, revisions="HEAD"):
     with open_repository(repo.path) as repository:
-        ends = ends_of(repository, revisions)
-        return list_changes(repository, ends.tip, ends.excluded)
+        span = resolve_range(repository, revisions)
+        return list_changes(repository, span.tip, span.excluded)
 
 
 def pull_request(repo, into, title, commits=("work",)):

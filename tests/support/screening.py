@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import yaml
 
 from helpers import write
-from twoarm.mining.candidates import screen_history
+from twoarm.mining.screens import screen_history
 from twoarm.repository.git import open_repository
 from twoarm.study.study import Study
 
@@ -18,12 +18,12 @@ def bare_study(repo, path, **settings):
 def screened(study, revisions="HEAD"):
     with open_repository(study.repository) as repository:
         return {
-            each.task.commit: SimpleNamespace(
+            each.commit: SimpleNamespace(
                 reason=each.dropped and each.dropped.reason,
                 text=each.statement,
-                source=each.task.statement_source,
-                base=each.task.base,
-                flags=set(each.task.flags),
+                source=each.statement_source,
+                base=each.base,
+                flags=set(each.evidence),
             )
             for each in screen_history(study, repository, revisions)
         }

@@ -9,8 +9,7 @@ from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import Refused, Unfinished
 from twoarm.core.text import counted
 from twoarm.exchange.imports import Importer, read_instances
-from twoarm.mining.miner import Miner
-from twoarm.mining.overrule import accept, reject
+from twoarm.mining.miner import Miner, accept, reject
 from twoarm.mining.reasons import Funnel, funnel_of
 from twoarm.registration.freeze import store_earlier_objects
 from twoarm.study.study import Study

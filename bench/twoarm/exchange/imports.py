@@ -2,23 +2,23 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from twoarm.core.errors import BadInput
-from twoarm.core.work import exclusively, in_parallel
-from twoarm.mining.miner import ACTIVITY
-from twoarm.mining.reasons import TRANSIENT, Dropped
-from twoarm.mining.screens import WORDING_REASONS, screen_wording
-from twoarm.mining.twins import Twins
-from twoarm.mining.validate import Candidate, Validator
+from twoarm.core.work import exclusively
+from twoarm.mining.candidate import Candidate
+from twoarm.mining.miner import ACTIVITY, Miner
+from twoarm.mining.reasons import Dropped
+from twoarm.mining.screens import screen_wording
 from twoarm.repository.git import GitError
+from twoarm.repository.mainline import read_log
 from twoarm.repository.trees import changes_between
+from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import MAX_STATEMENT_BYTES, Decisions, Task, TaskStore
 from twoarm.study.workbench import Workbench
 
@@ -75,9 +75,6 @@ def read_instances(path: Path) -> list[Instance]:
     return list(instances.values())
 
 
-_MET_BY_REWORDING = (*WORDING_REASONS, "needs_new_name")
-
-
 @dataclass
 class Imported:
     tasks: list[Task] = field(default_factory=list)
@@ -88,50 +85,24 @@ class Importer:
     def __init__(self, workbench: Workbench) -> None:
         self._workbench, self._repository = workbench, workbench.repository
         self._store = TaskStore(workbench.study)
-        self._validator = Validator(workbench)
         self._edited = self._store.edited()
 
     def add(self, instances: Sequence[Instance], jobs: int) -> Imported:
         """An instance that was imported before keeps its outcome, unless its cause may have gone."""
-        imported, progress = Imported(), self._workbench.progress
+        imported, miner = Imported(), Miner(self._workbench, jobs)
         with exclusively(self._workbench.study.tasks, ACTIVITY):
-            stored = {task.id: task for task in self._store.validated()}
-            screened = []
+            records, candidates = miner.records(), []
             for instance in instances:
-                known = stored.get(self._store.id_of(instance.instance_id))
-                if known and not self._is_open(known):
+                if known := records.settled_import(self._store.id_of(instance.instance_id)):
                     imported.tasks.append(known)
                 elif base := self._base(instance):
-                    screened.append(self._screen(instance, base))
+                    candidates.append(self._screen(instance, base))
                 else:
                     imported.elsewhere.append(instance.instance_id)
             if len(imported.elsewhere) == len(instances):
                 raise BadInput(f"{self._repository.path} has none of the base commits. Fetch them, or check the file.")
-            twins = Twins((task for task in stored.values() if task.status == "accepted"), self._repository)
-
-            def settle(candidate: Candidate, dropped: Dropped | None) -> "partial[Task]":
-                def save(task: Task) -> Task:
-                    if task.conditions is None:  # it never reached validation
-                        self._store.save(task, candidate.statement or "\n", candidate.patch or b"", "")
-                    return task
-
-                if dropped:
-                    return partial(save, dropped.applied_to(candidate.task))
-                work = twins.unless_duplicate(candidate.task, partial(self._validator.validate, candidate))
-                return partial(lambda: save(work()))
-
-            def done(task: Task) -> None:
-                imported.tasks.append(task)
-                progress.advance(f"{task.instance_id} {task.reason or task.status}")
-
-            progress.start("Validating instances", len(screened))
-            in_parallel(lambda work: work(), [settle(*each) for each in screened], lambda: jobs, done)
+            imported.tasks += miner.add_imported(candidates, records)
         return imported
-
-    def _is_open(self, task: Task) -> bool:
-        is_stale = task.status == "error" and task.conditions != self._validator.conditions
-        is_reworded = task.reason in _MET_BY_REWORDING and task.id in self._edited
-        return is_stale or is_reworded or task.reason in (*TRANSIENT, "patch_does_not_apply")
 
     def _base(self, instance: Instance) -> str | None:
         try:
@@ -139,28 +110,30 @@ class Importer:
         except BadInput:
             return None
 
-    def _screen(self, instance: Instance, commit: str) -> tuple[Candidate, Dropped | None]:
-        repository, rules = self._repository, self._validator.rules
+    def _screen(self, instance: Instance, commit: str) -> Candidate:
+        repository, study = self._repository, self._workbench.study
         text = instance.problem_statement.replace("\r\n", "\n").replace("\0", "").strip()
         text = text.encode(errors="replace")[: MAX_STATEMENT_BYTES - 4].decode(errors="ignore") + "\n"
         task_id = self._store.id_of(instance.instance_id)
         text = self._store.statement(task_id) if task_id in self._edited else text
-        committed = datetime.fromtimestamp(int(repository.git("log", "-1", "--format=%ct", commit)), UTC)
-        task = Task(
+        committed = read_log(repository, "--max-count=1", commit)[0].date
+        candidate = Candidate(
             id=task_id,
             instance_id=instance.instance_id,
             commit="",
             base=commit,
             merged_at=max(instance.created_at or committed, committed),
             title=text.partition("\n")[0][:200],
+            statement=text,
             statement_source="imported",
+            patch=b"",
+            overruled=frozenset(Decisions(study).overruled(task_id)),
         )
         base = repository.tree(commit)
         try:
             tested = repository.apply(base, instance.test_patch.encode(errors="surrogateescape"))
             fixed = repository.apply(tested, instance.patch.encode(errors="surrogateescape"))
         except GitError as error:
-            return Candidate(task, text, b""), Dropped("patch_does_not_apply", str(error))
-        overruled = Decisions(self._workbench.study).overruled(task_id)
-        screened = screen_wording(repository, rules, task, text, (base, fixed), overruled)
-        return Candidate(screened.task, text, repository.diff(base, changes_between(base, fixed))), screened.dropped
+            return replace(candidate, dropped=Dropped("patch_does_not_apply", str(error)))
+        candidate = replace(candidate, patch=repository.diff(base, changes_between(base, fixed)))
+        return screen_wording(repository, study.path_rules(BuiltInPatterns()), candidate, base, fixed)

@@ -8,9 +8,10 @@ from datetime import timedelta
 from itertools import chain
 
 from twoarm.mining.diffs import Diff, Lines
-from twoarm.mining.history import Change, Commit
+from twoarm.mining.history import Change
 from twoarm.mining.trackers.issues import closed_issues
 from twoarm.repository.git import Repository
+from twoarm.repository.mainline import Commit
 
 HORIZON = timedelta(days=365)  # for comparing content
 _SOON = timedelta(days=30)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from twoarm.core.errors import BadInput
 from twoarm.mining.trackers.github import GitHub
 from twoarm.mining.trackers.issues import PullRequest
 from twoarm.repository.git import Repository, as_user
+from twoarm.repository.mainline import Commit, read_log
 
 _LONG_LIVED = (
     r"(?:stable|dev|develop|development|next|staging|production|releases?(?:[-/][\w.]+)?|v?\d+\.[\d.x]+[\w-]*)"
@@ -24,27 +25,6 @@ _BRANCH_SYNC = re.compile(
 )
 _PULL_REQUEST = re.compile(r"^Merge pull request #(\d+)|\(#(\d+)\)$|^Merged PR (\d+)|\(pull request #(\d+)\)$")
 _MERGE_REQUEST = re.compile(r"^See merge request \S*(!\d+)", re.M)
-
-
-@dataclass(frozen=True)
-class Commit:
-    id: str
-    parents: tuple[str, ...]
-    date: datetime
-    authored: datetime  # in the author's time zone
-    message: str
-
-    @property
-    def subject(self) -> str:
-        return self.message.partition("\n")[0].strip()
-
-    @property
-    def pull_request(self) -> str | None:
-        """As it is cited. On GitLab, !7 is a merge request and #7 an issue."""
-        if found := _PULL_REQUEST.search(self.subject):
-            return "#" + next(filter(None, found.groups()))
-        found = _MERGE_REQUEST.search(self.message)
-        return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -69,7 +49,7 @@ class Change:
 
     @property
     def number(self) -> str | None:
-        return f"#{self.merged_by.number}" if self.merged_by else self.commit.pull_request
+        return f"#{self.merged_by.number}" if self.merged_by else _pull_request_of(self.commit)
 
     @property
     def messages(self) -> list[str]:
@@ -83,13 +63,13 @@ class Change:
         return min([*signs, *(commit.authored for commit in commits)]).astimezone(commits[0].authored.tzinfo)
 
 
-class Ends(NamedTuple):
+class RevisionRange(NamedTuple):
     tip: str
     excluded: str | None
     latest: str  # HEAD, if that comes after the tip
 
 
-def ends_of(repository: Repository, revisions: str) -> Ends:
+def resolve_range(repository: Repository, revisions: str) -> RevisionRange:
     """`revisions` is a revision, or a range `OLD..NEW`."""
     if "..." in revisions:
         raise BadInput(f"`{revisions}` has three dots. Give a revision, or a range such as v1.0..main.")
@@ -97,29 +77,15 @@ def ends_of(repository: Repository, revisions: str) -> Ends:
     tip, head = repository.commit(newest or "HEAD"), as_user(repository.path, "rev-parse", "-q", "--verify", "HEAD")
     latest = head.stdout.strip() or tip
     excluded = repository.commit(oldest or "HEAD") if dots else None
-    return Ends(tip, excluded, latest if latest == tip or repository.is_ancestor(tip, latest) else tip)
+    return RevisionRange(tip, excluded, latest if latest == tip or repository.is_ancestor(tip, latest) else tip)
 
 
 def list_changes(repository: Repository, tip: str, excluded: str | None = None) -> list[Change]:
     """Newest first."""
-    log = repository.git(
-        "log", "-z", "--format=%H%n%P%n%ct%n%aI%n%B", tip, *([f"^{excluded}"] if excluded else []), "--"
-    )
-    commits = {}
-    for entry in log.decode(errors="replace").split("\0")[:-1]:
-        name, parents, seconds, authored, message = entry.split("\n", 4)
-        date = datetime.fromtimestamp(int(seconds or 0), UTC)
-        text = re.sub(r"\r\n?", "\n", message).strip()
-        commits[name] = Commit(name, tuple(parents.split()), date, _moment(authored) or date, text)
+    revisions = [tip, f"^{excluded}"] if excluded else [tip]
+    commits = {commit.id: commit for commit in read_log(repository, *revisions)}
     oldest_first = list(_walk(commits, tip))
     return sorted(oldest_first, key=lambda change: change.commit.date)[::-1]
-
-
-def _moment(text: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:  # old commits can hold impossible time zones
-        return None
 
 
 def joined(changes: Sequence[Change], others: Sequence[Change]) -> list[Change]:
@@ -159,10 +125,18 @@ def _walk(commits: Mapping[str, Commit], tip: str) -> Iterator[Change]:
 
 def _joins_branches(merge: Commit, side: list[Commit]) -> bool:
     # Only pull requests land on a long-lived branch. "(#12)" on a plain commit may just cite an issue.
-    landed = [commit for commit in side if commit.pull_request not in (None, merge.pull_request)]
+    landed = [commit for commit in side if _pull_request_of(commit) not in (None, _pull_request_of(merge))]
     merges = [commit for commit in landed if len(commit.parents) > 1]
-    holds_pull_requests = len({commit.pull_request for commit in landed}) > (1 if merges else 2)
+    holds_pull_requests = len(set(map(_pull_request_of, landed))) > (1 if merges else 2)
     return len(merge.parents) > 2 or holds_pull_requests or bool(_BRANCH_SYNC.fullmatch(merge.subject))
+
+
+def _pull_request_of(commit: Commit) -> str | None:
+    """The pull request that a commit's message cites. On GitLab, !7 is a merge request and #7 an issue."""
+    if found := _PULL_REQUEST.search(commit.subject):
+        return "#" + next(filter(None, found.groups()))
+    found = _MERGE_REQUEST.search(commit.message)
+    return found[1] if found else None
 
 
 class PullRequests:

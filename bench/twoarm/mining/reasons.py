@@ -18,7 +18,7 @@ STAGES = {
 }
 
 
-class Reason(NamedTuple):
+class DropReason(NamedTuple):
     stage: str
     meaning: str
     remedy: str | None = None
@@ -28,67 +28,81 @@ class Reason(NamedTuple):
 _ACCEPT = "`twoarm tasks accept`"
 _REWRITE = "Edit its statement.md"
 REASONS = {
-    "no_parent": Reason(
+    "no_parent": DropReason(
         "whole", "It is the first commit, or the oldest of a shallow clone.", "`git fetch --unshallow`"
     ),
-    "branch_merge": Reason("whole", "It joins long-lived branches. The changes inside it are candidates of their own."),
-    "part_of_pull_request": Reason(
+    "branch_merge": DropReason(
+        "whole", "It joins long-lived branches. The changes inside it are candidates of their own."
+    ),
+    "part_of_pull_request": DropReason(
         "whole", "It is part of a rebased pull request, whose last commit is the candidate."
     ),
-    "unclear_base": Reason("whole", "History and its pull request disagree on where the fix begins.", _ACCEPT, True),
-    "commit_gone": Reason(
+    "unclear_base": DropReason(
+        "whole", "History and its pull request disagree on where the fix begins.", _ACCEPT, True
+    ),
+    "commit_gone": DropReason(
         "whole",
         "Its commits are no longer in the repository, whose history was rewritten.",
         "`git fetch`, or mine again",
     ),
-    "no_source_change": Reason("tested", "It changes only tests, documents or the layer.", "`tests.exempt`"),
-    "no_test_change": Reason("tested", "It changes no test.", "`tests.add`"),
-    "outside_folder": Reason("tested", "It changes no test in the project's folder.", "`folder`"),
-    "not_a_fix": Reason("fix", "It reads as a feature, refactoring, chore or revert.", "`mining.fixes_only`", True),
-    "too_large": Reason("fix", "It changes too much source.", "`mining.max_files`, `mining.max_lines`", True),
-    "empty_statement": Reason("fair", "Its statement gives nothing to work from.", "`github`, `mine --issues`", True),
-    "statement_quotes_fix": Reason("fair", "Its statement holds code that the fix adds.", _REWRITE, True),
-    "reverted": Reason("fair", "The fix was taken back, and did not land again.", _ACCEPT, True),
-    "duplicate": Reason("fair", "An accepted task makes the same change.", _ACCEPT, True),
-    "rewritten": Reason("fair", "The same fix is a task under the commit that it had before history was rewritten."),
-    "rejected_by_user": Reason("fair", "You rejected it.", _ACCEPT, True),
-    "environment_failed": Reason(
+    "no_source_change": DropReason("tested", "It changes only tests, documents or the layer.", "`tests.exempt`"),
+    "no_test_change": DropReason("tested", "It changes no test.", "`tests.add`"),
+    "outside_folder": DropReason("tested", "It changes no test in the project's folder.", "`folder`"),
+    "not_a_fix": DropReason("fix", "It reads as a feature, refactoring, chore or revert.", "`mining.fixes_only`", True),
+    "too_large": DropReason("fix", "It changes too much source.", "`mining.max_files`, `mining.max_lines`", True),
+    "empty_statement": DropReason(
+        "fair", "Its statement gives nothing to work from.", "`github`, `mine --issues`", True
+    ),
+    "statement_quotes_fix": DropReason("fair", "Its statement holds code that the fix adds.", _REWRITE, True),
+    "reverted": DropReason("fair", "The fix was taken back, and did not land again.", _ACCEPT, True),
+    "duplicate": DropReason("fair", "An accepted task makes the same change.", _ACCEPT, True),
+    "rewritten": DropReason(
+        "fair", "The same fix is a task under the commit that it had before history was rewritten."
+    ),
+    "rejected_by_user": DropReason("fair", "You rejected it.", _ACCEPT, True),
+    "environment_failed": DropReason(
         "checked",
         "Its environment could not be built.",
         "The toolchain's `version`, `python.as_of_commit`, `custom.setup`",
     ),
-    "sandbox_failed": Reason("checked", "The sandbox failed while it was being checked.", "`sandbox`"),
-    "tests_cannot_run": Reason(
+    "sandbox_failed": DropReason("checked", "The sandbox failed while it was being checked.", "`sandbox`"),
+    "tests_cannot_run": DropReason(
         "checked",
         "The tests of its bug do not load, are skipped or are left out, even with the fix.",
         "`python.requirements`, `go.tags`, `custom.setup`",
     ),
-    "tests_did_not_finish": Reason(
+    "tests_did_not_finish": DropReason(
         "checked", "Its tests hang or crash with the fix.", "`validation.test_seconds`, `validation.memory`"
     ),
-    "needs_rebuild": Reason(
+    "needs_rebuild": DropReason(
         "checked",
         "It changes what the build makes, such as compiled code or entry points, and scoring does not build again.",
         "`toolchain: custom`",
     ),
-    "patch_does_not_apply": Reason("accepted", "The imported patches do not apply to their base."),
-    "no_tests_to_run": Reason("accepted", "No test module goes with the test files that it changes.", "`toolchain`"),
-    "no_test_flips": Reason("accepted", "No test fails before the fix and passes after it."),
-    "other_tests_flip": Reason(
+    "patch_does_not_apply": DropReason("accepted", "The imported patches do not apply to their base."),
+    "no_tests_to_run": DropReason(
+        "accepted", "No test module goes with the test files that it changes.", "`toolchain`"
+    ),
+    "no_test_flips": DropReason("accepted", "No test fails before the fix and passes after it."),
+    "other_tests_flip": DropReason(
         "accepted", "The tests that flip check another change than the one it reports.", _REWRITE
     ),
-    "fix_in_test_helper": Reason(
+    "fix_in_test_helper": DropReason(
         "accepted", "A file that looks like a test helper may hold a part of the fix.", "`tests.add`, `tests.exempt`"
     ),
-    "base_holds_fix": Reason("accepted", "A document, comment or copy in its base has the fix's code.", _ACCEPT, True),
-    "fails_with_fix": Reason("accepted", "Its tests fail even with the fix, offline.", "The toolchain's `version`"),
-    "unstable_tests": Reason("accepted", "The tests that flip do not do so in every pass."),
-    "needs_new_name": Reason(
+    "base_holds_fix": DropReason(
+        "accepted", "A document, comment or copy in its base has the fix's code.", _ACCEPT, True
+    ),
+    "fails_with_fix": DropReason("accepted", "Its tests fail even with the fix, offline.", "The toolchain's `version`"),
+    "unstable_tests": DropReason("accepted", "The tests that flip do not do so in every pass."),
+    "needs_new_name": DropReason(
         "accepted", "The tests need a name or message that only the fix introduces.", _REWRITE, True
     ),
 }
 # Mining again tries these again, since the cause may have passed.
 TRANSIENT = ("environment_failed", "sandbox_failed")
+# Editing the statement may mend these.
+WORDING_REASONS = ("empty_statement", "statement_quotes_fix")
 
 VALIDATION_FLAGS = {
     "hangs_on_base": "The hang is the bug, so trials get less time for their tests.",
@@ -106,17 +120,9 @@ SOURCE_FLAGS = frozenset({"issue_not_used", "no_edit_history", "issue_undated"})
 SCREEN_FLAGS = GUESSES | SOURCE_FLAGS | {"overruled"}
 
 
-def is_from_validation(task: Task) -> bool:
-    """Whether running its tests, and not a screen, gave a task its outcome."""
-    return REASONS[task.reason].stage in ("checked", "accepted") if task.reason else task.status == "accepted"
-
-
-def with_screen_flags(task: Task, screened: Task) -> Task:
-    flags = {*(flag for flag in task.flags if flag not in SCREEN_FLAGS), *SCREEN_FLAGS.intersection(screened.flags)}
-    return task.model_copy(update={"flags": tuple(sorted(flags)), "evidence": screened.evidence})
-
-
 class Dropped(Exception):
+    """The finding that a candidate is no task, as a code of `REASONS`."""
+
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(REASONS[reason].meaning)
         self.reason = reason
@@ -126,13 +132,8 @@ class Dropped(Exception):
     def __reduce__(self) -> tuple[type["Dropped"], tuple[str, str]]:
         return Dropped, (self.reason, self.detail)
 
-    @property
-    def outcome(self) -> dict[str, object]:
-        return {"status": self.status, "reason": self.reason, "detail": self.detail}
-
     def applied_to(self, task: Task) -> Task:
-        flags = tuple(flag for flag in task.flags if flag in SCREEN_FLAGS)
-        return task.model_copy(update={**self.outcome, "flags": flags, "validation": None})
+        return task.with_outcome(self.status, self.reason, self.detail)
 
 
 class Stage(Record):

@@ -1,88 +1,167 @@
-"""Keeps a study's tasks in step with what the screens find in one pass over history."""
+"""The only writer of tasks, and the rule for when a stored task is validated again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from twoarm.mining.reasons import REASONS, TRANSIENT, VALIDATION_SCREENS, Dropped, is_from_validation, with_screen_flags
-from twoarm.mining.screens import Screened
-from twoarm.mining.validate import Candidate
+from twoarm.core.storage import sha256
+from twoarm.core.text import counted
+from twoarm.mining.candidate import Candidate
+from twoarm.mining.reasons import REASONS, TRANSIENT, WORDING_REASONS, Dropped
+from twoarm.mining.screens import stored_candidate
+from twoarm.mining.validation.validator import Grading, ValidationRequest
+from twoarm.repository.git import Repository
+from twoarm.sandbox.interface import Platform
 from twoarm.study.study import Study
-from twoarm.study.tasks import Decisions, Task, TaskStore
+from twoarm.study.tasks import Decisions, Task, TaskStore, Validation
+from twoarm.study.workbench import Workbench
 
 
-class Records:
+class TaskRecords:
+    """A study's tasks during one command. `conditions` is the digest of the sandbox and settings in force."""
+
     def __init__(self, study: Study, conditions: str) -> None:
         self._store = store = TaskStore(study)
         self._conditions = conditions
         self._decisions = Decisions(study)
         self._frozen = store.frozen()
-        self.stored = {task.id: task for task in store.validated()}
+        self.stored = {task.id: task for task in store.validated()}  # those with a task.json
         dropped = store.dropped()
         self._dropped = {task.id: task for task in dropped.candidates}
         self._statements = dict(dropped.statements)
 
-    def take(self, screened: Screened) -> Candidate | None:
-        """Returns it if it needs validating."""
-        task, dropped = screened.task, screened.dropped
-        stored = self.stored.get(task.id)
-        if stored and stored.instance_id and not task.instance_id:  # an import has taken this commit's id
+    def take(self, candidate: Candidate) -> Candidate | None:
+        """Records what the screens found. Returns the candidate if it needs validating."""
+        stored, dropped = self.stored.get(candidate.id), candidate.dropped
+        if stored and stored.instance_id and not candidate.instance_id:  # an import has taken this commit's id
             return None
-        is_frozen = task.id in self._frozen
-        if stored and is_frozen:
-            if stored.base != task.base and not dropped and "unclear_base" not in self._decisions.overruled(task.id):
-                dropped = Dropped(
-                    "unclear_base", f"Its base is {task.base}, but a frozen protocol rests on its parent."
-                )
-            task = stored
+        if stored and stored.id in self._frozen:
+            if stored.base != candidate.base and not dropped and "unclear_base" not in candidate.overruled:
+                detail = f"Its base is {candidate.base}, but a frozen protocol rests on its parent."
+                dropped = Dropped("unclear_base", detail)
+            candidate = Candidate.of(stored, candidate.statement, candidate.patch, candidate.overruled)
         if dropped:
-            self.drop(task, screened.statement, dropped)
+            self.drop(candidate, dropped)
             return None
-        candidate = self.candidate(task, screened.statement)
-        if not stored or stored.conditions != self._conditions or stored.reason in TRANSIENT:
+        if not (stored and _is_verdict_of_tests(stored) and self._still_holds(stored, candidate)):
             return candidate
-        if not is_from_validation(stored) or not (is_frozen or stored.basis == candidate.basis):
-            return candidate
-        self._update(with_screen_flags(stored, task).model_copy(update={"statement_source": task.statement_source}))
-        self._store.offer_statement(task.id, screened.statement)
+        self._update(candidate.rescreened(stored))
+        self._store.offer_statement(candidate.id, candidate.statement)
         return None
 
-    def candidate(self, task: Task, statement: str) -> Candidate:
-        path = self._store.folder(task.id) / "reference.patch"
-        patch = path.read_bytes() if task.statement_source == "imported" else None
-        return Candidate(task, statement, patch, VALIDATION_SCREENS & self._decisions.overruled(task.id))
-
     def stale(self, tasks: Iterable[Task]) -> list[Task]:
-        """Those accepted under other conditions or other words. An edit may take out a name that the tests need."""
-
-        def is_reworded(task: Task) -> bool:
-            basis = self.candidate(task, self._store.statement(task.id)).basis
-            return task.basis != basis and task.id not in self._frozen
-
+        """The accepted tasks whose validation no longer holds."""
         accepted = (task for task in tasks if task.status == "accepted")
-        return [task for task in accepted if task.conditions != self._conditions or is_reworded(task)]
+        return [t for t in accepted if not self._still_holds(t, stored_candidate(self._store, self._decisions, t))]
 
-    def drop(self, task: Task, statement: str, dropped: Dropped) -> None:
-        reason = REASONS[dropped.reason]
-        if stored := self.stored.get(task.id):
-            # Its validation stays, since a frozen protocol may rest on it.
-            update = {**dropped.outcome, "statement_source": task.statement_source}
-            self._update(with_screen_flags(stored, task).model_copy(update=update))
+    def settled_import(self, task_id: str) -> Task | None:
+        """An instance that was imported before, unless the cause of its outcome may have gone."""
+        if not (task := self.stored.get(task_id)):
+            return None
+        is_stale = task.status == "error" and task.conditions != self._conditions
+        is_reworded = task.reason in (*WORDING_REASONS, "needs_new_name") and task.is_edited
+        return None if is_stale or is_reworded or task.reason in (*TRANSIENT, "patch_does_not_apply") else task
+
+    def accepted_earlier(self, candidate: Candidate) -> Task | None:
+        """The task as an earlier validation accepted it, if that still holds."""
+        earlier = self._store.under(candidate.id, self._conditions)
+        if not earlier or not self._still_holds(earlier, candidate):
+            return None
+        return (earlier if earlier.id in self._frozen else candidate.rescreened(earlier)).with_outcome("accepted")
+
+    def _still_holds(self, task: Task, candidate: Candidate) -> bool:
+        """Whether a task's validation holds for the candidate. An edit may take out a name that the tests need."""
+        return task.conditions == self._conditions and (task.id in self._frozen or task.basis == candidate.basis)
+
+    def drop(self, candidate: Candidate, dropped: Dropped) -> Task:
+        """Records a candidate that a screen drops, or that gives way to its duplicate."""
+        task, stored = candidate.as_dropped(dropped), self.stored.get(candidate.id)
+        if candidate.patch is not None and not (stored and stored.validation):  # the study has the only copy
+            self._store.save(task, candidate.statement, candidate.patch, log="")
+            self.stored[task.id] = task
+            return task
+        if stored:  # its validation stays, since a frozen protocol may rest on it
+            self._update(dropped.applied_to(candidate.rescreened(stored)))
         else:
-            self._dropped[task.id] = dropped.applied_to(task)
+            self._dropped[task.id] = task
         # Features can run to thousands, so their statements share one file.
-        if stored or (reason.can_overrule and dropped.reason != "not_a_fix") or self._store.has_statement(task.id):
-            self._store.offer_statement(task.id, statement)
-        elif reason.can_overrule:
-            self._statements[task.id] = statement
+        can_overrule = REASONS[dropped.reason].can_overrule
+        if stored or (can_overrule and dropped.reason != "not_a_fix") or self._store.has_statement(task.id):
+            self._store.offer_statement(task.id, candidate.statement)
+        elif can_overrule:
+            self._statements[task.id] = candidate.statement
+        return task
 
-    def validated(self, task: Task) -> None:
+    def accept(self, candidate: Candidate, request: ValidationRequest, grading: Grading, platform: Platform) -> Task:
+        """Stores a sound candidate's environment, and returns the task to pass to `save_validated`."""
+        environment, flips = grading.environment, grading.flips
+        installed, generated = self._store.save_environment(candidate.id, environment)
+        validation = Validation(
+            platform=platform,
+            dependencies=environment.dependencies,
+            installed=installed,
+            generated=generated,
+            submodules=tuple(request.submodules),
+            reference=sha256(request.patch),
+            test_files=tuple(grading.test_files),
+            test_data=tuple(grading.test_data),
+            shipped=tuple(grading.shipped),
+            fail_to_pass=tuple(sorted(flips.fail_to_pass)),
+            pass_to_pass=tuple(sorted(flips.pass_to_pass)),
+            left_out=flips.left_out,
+            settings=request.settings.validation,
+            hang_seconds=flips.hang_seconds,
+        )
+        return candidate.as_accepted(validation, {*flips.flags, *environment.flags})
+
+    def save_validated(self, candidate: Candidate, task: Task, patch: bytes, log: Sequence[str]) -> Task:
+        """Writes tasks/ID, whatever the outcome. Any thread may call it."""
+        task = task.model_copy(update={"conditions": self._conditions, "basis": candidate.basis})
+        self._store.save(task, candidate.statement, patch, "\n".join(log) + "\n")
+        return task
+
+    def note_validated(self, task: Task) -> None:
+        """Takes in a task that a thread has saved."""
         self.stored[task.id] = task
         self._dropped.pop(task.id, None)
         self._statements.pop(task.id, None)
 
-    def save(self) -> None:
+    def save_dropped(self) -> None:
+        """Writes the candidates that have no task.json."""
         self._store.save_dropped(self._dropped.values(), self._statements)
 
     def _update(self, task: Task) -> None:
         if task != self.stored[task.id]:
             self._store.update(task)
             self.stored[task.id] = task
+
+
+def _is_verdict_of_tests(task: Task) -> bool:
+    """Whether running its tests gave a task its outcome, and not a screen or a fault that may have passed."""
+    if not task.reason:
+        return task.status == "accepted"
+    return REASONS[task.reason].stage in ("checked", "accepted") and task.reason not in TRANSIENT
+
+
+def drop_stored(store: TaskStore, task: Task, dropped: Dropped) -> Task:
+    """Gives a task another outcome. It keeps its validation."""
+    store.update(task := dropped.applied_to(task))
+    return task
+
+
+def drop_lost(workbench: Workbench) -> None:
+    """Drops the tasks whose commits are gone, so that each fix can become a task under the commit that it has now."""
+    store, repository = TaskStore(workbench.study), workbench.repository
+    # A shallow clone has lost nothing. It has only not fetched it, and says so when a commit is asked for.
+    lost = [] if (repository.git_folder / "shallow").exists() else lost_among(store.accepted(), repository)
+    for task in lost:
+        drop_stored(store, task, Dropped("commit_gone"))
+    if lost:
+        workbench.progress.note(
+            f"Dropped {counted(len(lost), 'task')} whose commits the repository no longer has. "
+            "`twoarm mine` finds their fixes again."
+        )
+
+
+def lost_among(tasks: Sequence[Task], repository: Repository) -> list[Task]:
+    """The tasks with a commit that git has pruned, and that no freeze has stored."""
+    gone = set(repository.lacking(commit for task in tasks for commit in (task.base, task.commit) if commit))
+    return [task for task in tasks if gone & {task.base, task.commit}]

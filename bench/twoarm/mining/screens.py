@@ -1,15 +1,22 @@
-"""The screens: the checks of one change and its statement that need no sandbox."""
+"""The screens: the checks of a change and its statement that need no sandbox. They turn history into candidates."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from twoarm.core.errors import Refused
-from twoarm.mining.diffs import Diff, diff_between
-from twoarm.mining.hindsight import Hindsight
-from twoarm.mining.history import Change
+from twoarm.core.work import Progress
+from twoarm.mining.candidate import Candidate
+from twoarm.mining.diffs import Diff, changed_paths, diff_between, read_diffs
+from twoarm.mining.file_roles import FileRoles
+from twoarm.mining.hindsight import HORIZON, Hindsight
+from twoarm.mining.history import Change, PullRequests, RevisionRange, joined, list_changes, resolve_range
 from twoarm.mining.quotes import Texts, quote_in
 from twoarm.mining.reasons import SOURCE_FLAGS, VALIDATION_SCREENS, Dropped
-from twoarm.mining.sources import Account
+from twoarm.mining.sources import Description, Sources
 from twoarm.mining.statement import is_empty, is_thin, solution_in
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree, changes_between
@@ -19,15 +26,86 @@ from twoarm.study.tasks import Decisions, Task, TaskStore
 from twoarm.study.workbench import Workbench
 from twoarm.toolchains.test_files import is_inside
 
-
-@dataclass(frozen=True)
-class Screened:
-    task: Task
-    statement: str  # the user's, if they edited it
-    dropped: Dropped | None
+# Small at first, so that `mine --limit` asks GitHub for little more than it needs.
+_FIRST_BATCH, _LARGEST_BATCH = 50, 400
+_WORDING_FLAGS = ("statement_describes_fix", "thin_statement")
 
 
-class Screens:
+class _Batch(NamedTuple):
+    changes: Sequence[Change]
+    descriptions: Mapping[str, Description]
+    paths: Mapping[str, list[str]]
+    diffs: Future[dict[str, Diff]]
+
+
+def screen_history(study: Study, repository: Repository, revisions: str = "HEAD") -> list[Candidate]:
+    """Newest first. Stores nothing but GitHub's answers. Duplicates pass, since validation decides between them."""
+    return list(HistoryScan(study, repository, Sources(study, Progress()), resolve_range(repository, revisions)))
+
+
+class HistoryScan:
+    def __init__(
+        self, study: Study, repository: Repository, sources: Sources, span: RevisionRange, only_tip: bool = False
+    ) -> None:
+        self._repository, self._sources = repository, sources
+        by_name = study.path_rules(BuiltInPatterns())
+        # The newest tree speaks for all of history. Validation asks each candidate's own.
+        roles = FileRoles(repository, repository.tree(span.tip), by_name, study.settings.tests)
+        self._rules = by_name.corrected(roles.shipped(), ())
+        changes = list_changes(repository, span.tip, span.excluded)
+        self.changes = [change for change in changes if not only_tip or change.commit.id == span.tip]
+        self._wanted = {change.commit.id for change in self.changes}
+        is_everything = span.latest == span.tip and not span.excluded
+        self._history = changes if is_everything else joined(self.changes, list_changes(repository, span.latest))
+        self._hindsight = Hindsight(repository, self._history)
+        self._pull_requests = PullRequests(sources.github, {change.commit.id: change for change in self._history})
+        self._screens = _Screens(study, repository, self._rules, self._hindsight)
+
+    def __iter__(self) -> Iterator[Candidate]:
+        if not self.changes:
+            return
+        oldest, newest = self.changes[-1].commit.date, self.changes[0].commit.date
+        # What came after the range is read too, since it may take a fix back.
+        pending = [change for change in self._history if oldest <= change.commit.date <= newest + HORIZON]
+        size, started = _FIRST_BATCH, deque[_Batch]()
+        with ThreadPoolExecutor(1) as pool:
+            while pending or started:
+                # Once mining goes deep, git works on the next batch while this one is judged.
+                while pending and len(started) < (2 if size == _LARGEST_BATCH else 1):
+                    started.append(self._start(pending[:size], pool))
+                    pending, size = pending[size:], min(2 * size, _LARGEST_BATCH)
+                yield from self._judge(started.popleft())
+
+    def _start(self, changes: Sequence[Change], pool: ThreadPoolExecutor) -> _Batch:
+        wanted = (c.commit.id for c in changes if c.commit.id in self._wanted and not c.joins_branches)
+        self._sources.github.fetch_pull_requests(wanted)
+        changes = [self._pull_requests.applied_to(change) for change in changes]
+        whole = [change for change in changes if not (change.joins_branches or change.part_of)]
+        paths = defaultdict(list, changed_paths(self._repository, whole))
+        self._sources.fetch_issues(
+            c for c in whole if c.commit.id in self._wanted and not self._screens.shape(c, paths[c.commit.id])
+        )
+        descriptions = {change.commit.id: self._sources.describe(change) for change in changes}
+        source = {commit: list(filter(self._rules.is_counted, each)) for commit, each in paths.items()}
+        read = [
+            change
+            for change in whole
+            if self._screens.needs_diff(change, descriptions[change.commit.id].kind, source.get(change.commit.id, []))
+        ]
+        read_paths = {path for change in read for path in source[change.commit.id]}
+        return _Batch(changes, descriptions, paths, pool.submit(read_diffs, self._repository, read, read_paths))
+
+    def _judge(self, batch: _Batch) -> Iterator[Candidate]:
+        diffs = batch.diffs.result()
+        for change in batch.changes:
+            commit = change.commit.id
+            description, diff = batch.descriptions[commit], diffs.pop(commit, Diff())
+            if commit in self._wanted:
+                yield self._screens.judge(change, description, batch.paths[commit], diff)
+            self._hindsight.add(change, diff, is_fix=description.kind in ("fix", "revert"))
+
+
+class _Screens:
     def __init__(self, study: Study, repository: Repository, rules: PathRules, hindsight: Hindsight) -> None:
         self._repository, self._rules, self._hindsight = repository, rules, hindsight
         self._settings, self._folder = study.settings.mining, study.settings.folder
@@ -57,37 +135,35 @@ class Screens:
             return Dropped("no_test_change")
         return None if any(is_inside(path, self._folder) for path in tests) else Dropped("outside_folder")
 
-    def judge(self, change: Change, account: Account, paths: Sequence[str], diff: Diff) -> Screened:
+    def judge(self, change: Change, description: Description, paths: Sequence[str], diff: Diff) -> Candidate:
         task_id = self._store.id_of(change.commit.id)
-        text, source, evidence = account.statement.text, account.statement.source, dict(account.flags)
+        text, source, evidence = description.statement.text, description.statement.source, dict(description.flags)
         if kept := self._kept.get(task_id):
             text, source = self._store.statement(task_id), kept.statement_source
             evidence = {flag: why for flag, why in kept.evidence.items() if flag in SOURCE_FLAGS}
         overruled = self._decisions.overruled(task_id)
         raised = {"duplicate", *VALIDATION_SCREENS}  # only validation shows these
         dropped = self.shape(change, paths)
-        for found in () if dropped else self._rejections(change, account.kind, text, paths, diff, evidence):
+        for found in () if dropped else self._rejections(change, description.kind, text, paths, diff, evidence):
             if found.reason not in overruled:
                 dropped = found
                 break
             raised.add(found.reason)
         if why := self._decisions.rejection(task_id):
             dropped = Dropped("rejected_by_user", why)
-        if waived := sorted(overruled & {*raised, *evidence}):
-            evidence = {flag: why for flag, why in evidence.items() if flag not in waived}
-            evidence["overruled"] = ", ".join(waived)
-        task = Task(
+        return Candidate(
             id=task_id,
             commit=change.commit.id,
             base=change.base,
             merged_at=change.commit.date,
-            title=account.title,
+            title=description.title,
+            statement=text,
             statement_source=source,
-            flags=tuple(sorted(evidence)),
-            evidence=evidence,
             edits=() if dropped else diff.edits,
+            evidence=_after_overruling(evidence, raised, overruled),
+            overruled=frozenset(overruled),
+            dropped=dropped,
         )
-        return Screened(task, text, dropped)
 
     def _rejections(
         self, change: Change, kind: str, text: str, paths: Sequence[str], diff: Diff, flags: dict[str, str]
@@ -104,19 +180,26 @@ class Screens:
             yield Dropped("too_large", f"It changes {diff.size} lines of source.")
         if revert := self._hindsight.revert_of(change, diff):
             yield Dropped("reverted", f"{revert.id} takes it back: {revert.subject}")
-        yield from screen_statement(text, diff, lambda: self._texts(change, source, paths), flags)
+
+        def read_texts() -> Texts:
+            base, fixed = map(self._repository.tree, (change.base, change.commit.id))
+            return _texts(self._repository, self._rules, base, fixed, paths)
+
+        yield from _screen_statement(text, diff, read_texts, flags)
         if second := self._hindsight.second_fix_of(change, diff):
             flags["fixed_again"] = f"{second.id}: {second.subject}"
 
-    def _texts(self, change: Change, source: Sequence[str], paths: Sequence[str]) -> Texts:
-        repository = self._repository
-        base, fixed = repository.tree(change.base), repository.tree(change.commit.id)
-        tests = [path for path in paths if path in self._rules.tests]
-        sides = ((base, source), (fixed, source), (fixed, tests))
-        return Texts(*(list(repository.texts(tree, names).values()) for tree, names in sides))
+
+def _texts(repository: Repository, rules: PathRules, base: Tree, fixed: Tree, changed: Sequence[str]) -> Texts:
+    source, tests = list(filter(rules.is_counted, changed)), [path for path in changed if path in rules.tests]
+    return Texts(
+        source_before=list(repository.texts(base, source).values()),
+        source_after=list(repository.texts(fixed, source).values()),
+        tests=list(repository.texts(fixed, tests).values()),
+    )
 
 
-def screen_statement(
+def _screen_statement(
     text: str, diff: Diff, read_texts: Callable[[], Texts], flags: dict[str, str]
 ) -> Iterator[Dropped]:
     if is_empty(text):
@@ -130,38 +213,47 @@ def screen_statement(
         flags["thin_statement"] = "It has only a few words."
 
 
-WORDING_REASONS = ("empty_statement", "statement_quotes_fix")
-_WORDING_FLAGS = ("statement_describes_fix", "thin_statement")
+def _after_overruling(evidence: Mapping[str, str], raised: Iterable[str], overruled: Set[str]) -> dict[str, str]:
+    """The evidence, with the flag `overruled` in place of each flag or `raised` reason that the user set aside."""
+    if not (waived := {*evidence, *raised} & overruled):
+        return dict(evidence)
+    waived.update(filter(None, evidence.get("overruled", "").split(", ")))
+    return {flag: why for flag, why in evidence.items() if flag not in waived} | {
+        "overruled": ", ".join(sorted(waived))
+    }
 
 
 def screen_wording(
-    repository: Repository, rules: PathRules, task: Task, text: str, trees: tuple[Tree, Tree], overruled: set[str]
-) -> Screened:
-    """`trees` are the base and the fixed one. What other screens found stays as it is."""
-    (base, fixed), changes = trees, changes_between(*trees)
-    source, tests = [path for path in changes if rules.is_counted(path)], [p for p in changes if p in rules.tests]
-    diff, sides = diff_between(repository, base, fixed, source), ((base, source), (fixed, source), (fixed, tests))
-    texts = Texts(*(list(repository.texts(*side).values()) for side in sides))
-    evidence = {flag: why for flag, why in task.evidence.items() if flag not in _WORDING_FLAGS}
-    rejections = list(screen_statement(text, diff, lambda: texts, evidence))
-    if waived := overruled & {*evidence, *(each.reason for each in rejections)}:
-        waived.update(filter(None, evidence.get("overruled", "").split(", ")))
-        evidence = {flag: why for flag, why in evidence.items() if flag not in waived}
-        evidence["overruled"] = ", ".join(sorted(waived))
-    flags = {*task.flags} - {*task.evidence} | {*evidence}
-    task = task.model_copy(
-        update={"edits": task.edits or diff.edits, "evidence": evidence, "flags": tuple(sorted(flags))}
+    repository: Repository, rules: PathRules, candidate: Candidate, base: Tree, fixed: Tree
+) -> Candidate:
+    """Screens only the statement, for a fix that is not being read from history. What other screens found stays."""
+    changed = list(changes_between(base, fixed))
+    diff = diff_between(repository, base, fixed, filter(rules.is_counted, changed))
+    evidence = {flag: why for flag, why in candidate.evidence.items() if flag not in _WORDING_FLAGS}
+    read_texts = partial(_texts, repository, rules, base, fixed, changed)
+    found = list(_screen_statement(candidate.statement, diff, read_texts, evidence))
+    return replace(
+        candidate,
+        edits=candidate.edits or diff.edits,
+        evidence=_after_overruling(evidence, (each.reason for each in found), candidate.overruled),
+        dropped=next((each for each in found if each.reason not in candidate.overruled), None),
     )
-    return Screened(task, text, next((each for each in rejections if each.reason not in overruled), None))
 
 
-def screen_stored(workbench: Workbench, task: Task) -> Screened:
+def screen_stored(workbench: Workbench, task: Task) -> Candidate:
+    """Screens a stored task's statement against its stored patch."""
     study, repository, store = workbench.study, workbench.repository, TaskStore(workbench.study)
     base = repository.tree(task.base, task.validation.submodules if task.validation else ())
-    fixed = repository.apply(base, (store.folder(task.id) / "reference.patch").read_bytes())
-    rules, overruled = study.path_rules(BuiltInPatterns()), Decisions(study).overruled(task.id)
+    fixed = repository.apply(base, store.stored_patch(task.id))
+    rules = study.path_rules(BuiltInPatterns())
     rules = task.validation.path_rules(rules) if task.validation else rules
-    return screen_wording(repository, rules, task, store.statement(task.id), (base, fixed), overruled)
+    return screen_wording(repository, rules, stored_candidate(store, Decisions(study), task), base, fixed)
+
+
+def stored_candidate(store: TaskStore, decisions: Decisions, task: Task) -> Candidate:
+    """A stored task as a candidate, with its statement and the user's decisions as they are now."""
+    patch = store.stored_patch(task.id) if task.statement_source == "imported" else None
+    return Candidate.of(task, store.statement(task.id), patch, decisions.overruled(task.id))
 
 
 def refuse_unfair_edits(workbench: Workbench, tasks: Iterable[Task]) -> None:
@@ -173,5 +265,5 @@ def refuse_unfair_edits(workbench: Workbench, tasks: Iterable[Task]) -> None:
             keeping = f" To keep it as it is, run `twoarm mine`, then `twoarm tasks accept {task.id} --reason TEXT`."
             raise Refused(
                 f"{store.folder(task.id) / 'statement.md'} was edited, and now fails the screen {dropped.reason}."
-                f"{found} Reword it.{keeping * (task.id not in store.frozen())}"
+                f"{found} Reword it.{'' if task.id in store.frozen() else keeping}"
             )

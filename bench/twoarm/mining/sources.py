@@ -25,7 +25,7 @@ _COST = (
 
 
 @dataclass(frozen=True)
-class Account:
+class Description:
     """What is known about a change, in words."""
 
     title: str  # its own
@@ -94,7 +94,7 @@ class Sources:
     def fetch_issues(self, changes: Iterable[Change]) -> None:
         self.github.fetch_issues(key for change in changes for key in self._closed_by(change))
 
-    def account_of(self, change: Change) -> Account:
+    def describe(self, change: Change) -> Description:
         own, pull = statement_of(change), change.merged_by
         on_github = [issue for key in self._closed_by(change) if (issue := self.github.issue(key))]
         keys = (
@@ -105,7 +105,7 @@ class Sources:
         exported = [self._tracker[key] for key in keys]
         issues = on_github or exported
         labels = [*(pull.labels if pull else ()), *(label for issue in issues for label in issue.labels)]
-        account = Account(own.title or change.commit.subject, kind_of(own, labels), own, {})
+        description = Description(own.title or change.commit.subject, kind_of(own, labels), own, {})
         texts, lost = [], []
         for issue in issues:
             try:
@@ -113,14 +113,14 @@ class Sources:
             except TextUnknown as error:
                 lost.append(str(error))
         if lost:
-            account.flags["issue_not_used"] = " ".join(lost)
+            description.flags["issue_not_used"] = " ".join(lost)
         if not texts or is_empty((statement := statement_of_issues(texts, "issue" if on_github else "tracker")).text):
-            return account
+            return description
         if not on_github:
-            account.flags["no_edit_history"] = f"The export gives the latest text of {', '.join(keys)}."
+            description.flags["no_edit_history"] = f"The export gives the latest text of {', '.join(keys)}."
             if undated := [issue.key for issue in issues if not issue.created_at]:
-                account.flags["issue_undated"] = f"The export does not say when {', '.join(undated)} was created."
-        return replace(account, statement=statement)
+                description.flags["issue_undated"] = f"The export does not say when {', '.join(undated)} was created."
+        return replace(description, statement=statement)
 
     def _closed_by(self, change: Change) -> list[str]:
         pull = change.merged_by

@@ -11,8 +11,8 @@ from twoarm.core.storage import write_durably
 from twoarm.core.text import counted
 from twoarm.core.work import Progress, exclusively
 from twoarm.mining.miner import Miner
+from twoarm.mining.records import drop_lost, lost_among
 from twoarm.mining.screens import refuse_unfair_edits
-from twoarm.mining.twins import drop_lost, lost_among
 from twoarm.protocol.experiment import Experiment
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import Frozen, frozen_image, locked_tasks, read_frozen, with_frozen_folders

@@ -9,7 +9,7 @@ from twoarm.core.errors import Refused, TwoarmError
 from twoarm.core.storage import write_durably
 from twoarm.core.work import Progress, exclusively
 from twoarm.mining.miner import Miner
-from twoarm.mining.twins import drop_lost
+from twoarm.mining.records import drop_lost
 from twoarm.protocol.experiment import Experiment
 from twoarm.protocol.files import ProtocolFiles, frozen_protocols
 from twoarm.protocol.frozen import Frozen, open_frozen, read_frozen

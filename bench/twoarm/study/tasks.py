@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import ConfigDict, Field
 
@@ -134,7 +134,7 @@ class Task(Record):
     merged_at: datetime
     title: str
     statement_source: StatementSource
-    status: Status = "rejected"
+    status: Status
     reason: str | None = None
     detail: str = ""
     flags: tuple[str, ...] = ()
@@ -147,6 +147,14 @@ class Task(Record):
     @property
     def is_from_issue(self) -> bool:
         return self.statement_source in ("issue", "tracker", "imported")
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether its statement is the user's."""
+        return _EDITED in self.flags
+
+    def with_outcome(self, status: Status, reason: str | None = None, detail: str = "") -> Self:
+        return self.model_copy(update={"status": status, "reason": reason, "detail": detail})
 
 
 class DroppedList(Record):
@@ -250,6 +258,10 @@ class TaskStore:
 
     def _load(self, path: Path) -> Task:
         return _marked(Task.load(path), StatementFile(path.parent).is_edited)
+
+    def stored_patch(self, task_id: str) -> bytes:
+        """The task's reference.patch, whether or not it was validated."""
+        return (self.folder(task_id) / "reference.patch").read_bytes()
 
     def reference_patch(self, task_id: str, validation: Validation) -> bytes:
         return self._unchanged(self.folder(task_id) / "reference.patch", validation.reference)

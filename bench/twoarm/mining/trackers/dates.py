@@ -52,8 +52,9 @@ def _readings(found: re.Match[str]) -> dict[str, str]:
     for order, (year, month, day) in orders.items():
         if len(year) > 1 and (order, separator) != ("month", "."):
             with suppress(ValueError):
-                date = datetime(int(year) + 2000 * (len(year) == 2), int(month), int(day), tzinfo=UTC)
-                days.update({order: str(date.date())} if date <= latest else {})
+                date = datetime(int(f"20{year}" if len(year) == 2 else year), int(month), int(day), tzinfo=UTC)
+                if date <= latest:
+                    days[order] = str(date.date())
     return days
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import httpx
+from tenacity import RetryCallState, RetryError, Retrying, retry_if_exception, stop_after_attempt
 
 from twoarm.core.errors import Refused, Unfinished
 from twoarm.core.work import Progress
@@ -17,7 +18,15 @@ _REMEDY = "To mine without GitHub, set `github: off` in study.yaml."
 _HEAVY = ("RESOURCE_LIMITS_EXCEEDED", "MAX_NODE_LIMIT_EXCEEDED", "SERVICE_UNAVAILABLE", "timeout", "went wrong")
 
 
-class TooHeavy(Unfinished):
+class _TryAgain(Unfinished):
+    """No answer yet. The wait is `backoff` seconds, doubled for each earlier try, or longer if GitHub asks."""
+
+    def __init__(self, problem: str, backoff: float = 1) -> None:
+        super().__init__(problem)
+        self.backoff = backoff
+
+
+class TooHeavy(_TryAgain):
     """GitHub gave up on the query. A smaller one may work."""
 
 
@@ -35,21 +44,24 @@ class Client:
 
     def ask(self, query: str, variables: Mapping[str, object], can_shrink: bool = False) -> Json:
         """Things that do not exist, or that the token may not see, are null in the answer."""
-        problem = ""
-        for tries in range(_MOST_TRIES):
-            self._wait()
-            try:
-                return self._try(query, variables, tries)
-            except _Retry as retry:
-                problem = str(retry)
-            except TooHeavy as error:
-                if can_shrink:
-                    raise
-                problem, self._resume_at = str(error), max(self._resume_at, time.time() + 2**tries)
-        raise Unfinished(
-            f"{self.location.host} did not answer in {_MOST_TRIES} tries ({problem}). "
-            f"What was fetched is kept, and the same command continues from there. {_REMEDY}"
+
+        def is_worth_repeating(error: BaseException) -> bool:
+            return isinstance(error, _TryAgain) and not (can_shrink and isinstance(error, TooHeavy))
+
+        retrying = Retrying(
+            retry=retry_if_exception(is_worth_repeating),
+            stop=stop_after_attempt(_MOST_TRIES),
+            wait=_backoff,
+            sleep=self._wait,
         )
+        self._wait(0)
+        try:
+            return retrying(self._try, query, variables)
+        except RetryError as error:
+            raise Unfinished(
+                f"{self.location.host} did not answer in {_MOST_TRIES} tries ({error.last_attempt.exception()}). "
+                f"What was fetched is kept, and the same command continues from there. {_REMEDY}"
+            ) from error
 
     def refusal(self, problem: str) -> Refused:
         return Refused(
@@ -57,7 +69,7 @@ class Client:
             f"study.yaml, and that the token may read its contents, pull requests and issues. {_REMEDY}"
         )
 
-    def _try(self, query: str, variables: Mapping[str, object], tries: int) -> Json:
+    def _try(self, query: str, variables: Mapping[str, object]) -> Json:
         try:
             # Redirects are not followed, so the token stays with this host.
             response = httpx.post(
@@ -68,8 +80,7 @@ class Client:
                 verify=self._context,
             )
         except httpx.RequestError as error:
-            self._resume_at = time.time() + 2**tries
-            raise _Retry(str(error) or type(error).__name__) from error
+            raise _TryAgain(str(error) or type(error).__name__) from error
         answer = _json_in(response)
         errors = answer.get("errors") or []
         words = [f"{error.get('type', '')} {error.get('message', '')}" for error in errors]
@@ -77,31 +88,32 @@ class Client:
         said = " ".join(said.replace(self._token, "[token]").split())[:400]
         pause = _pause_asked(response.headers)
         is_throttled = "rate limit" in said.lower().replace("_", " ") or response.status_code == 429
-        if is_throttled or (pause is not None and response.status_code == 403):
-            self._resume_at = time.time() + (60 * 2**tries if pause is None else pause)
-            raise _Retry(said)
         self._resume_at = time.time() + (pause or 0)
+        if is_throttled or (pause is not None and response.status_code == 403):
+            raise _TryAgain(said, backoff=60 if pause is None else 0)
         if response.status_code in (502, 504) or any(sign in text for text in words for sign in _HEAVY):
             raise TooHeavy(said)
         if response.is_server_error:
-            self._resume_at += 2**tries
-            raise _Retry(said)
+            raise _TryAgain(said)
         kinds = {error.get("type") for error in errors}
         if response.status_code != 200 or not answer.get("data") or kinds - {"NOT_FOUND", "FORBIDDEN"}:
             raise self.refusal(said)
-        self.denials += "FORBIDDEN" in kinds
+        if "FORBIDDEN" in kinds:
+            self.denials += 1
         return dict(answer["data"])
 
-    def _wait(self) -> None:
-        seconds, self._resume_at = self._resume_at - time.time(), 0
+    def _wait(self, at_least: float) -> None:
+        seconds, self._resume_at = max(at_least, self._resume_at - time.time()), 0
         if seconds > 5:
             self._progress.note(f"Waiting {seconds:.0f} seconds for {self.location.host}. Ctrl-C loses nothing.")
         if seconds > 0:
             self._sleep(seconds)
 
 
-class _Retry(Exception):
-    pass
+def _backoff(state: RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, _TryAgain)
+    return error.backoff * 2.0 ** (state.attempt_number - 1)
 
 
 def _json_in(response: httpx.Response) -> Json:

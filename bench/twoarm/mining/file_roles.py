@@ -24,7 +24,7 @@ _DEFINED = re.compile(r"^(?:export |async )*(?:def|class|func|function) (\w+)", 
 _OTHER_PEOPLES = PathSet(["vendor/", "node_modules/"])
 
 
-class Usage:
+class FileRoles:
     """How one tree's code uses its files."""
 
     def __init__(self, repository: Repository, tree: Tree, rules: PathRules, choice: PathChoice) -> None:
@@ -132,25 +132,25 @@ class Usage:
         return any(re.search(rf"(^|/)(test_+{stem}|{stem}[_.](test|spec))\.", test) for test in self._holding_tests)
 
 
-def sorted_by_use(usage: Usage, base: Tree, changed: Collection[str], statement: str) -> tuple[set[str], set[str]]:
+def sorted_by_use(roles: FileRoles, base: Tree, changed: Collection[str], statement: str) -> tuple[set[str], set[str]]:
     """The reference's files that are source although they are named like tests, and its helpers beside the product."""
-    shipped, helpers = usage.shipped(changed), usage.helpers(changed)
-    if any(path in usage.rules.tests and path not in usage.tree for path in changed):  # the fix may delete one
-        shipped |= Usage(usage.repository, base, usage.rules, usage.choice).shipped(changed) - usage.tree.keys()
+    shipped, helpers = roles.shipped(changed), roles.helpers(changed)
+    if any(path in roles.rules.tests and path not in roles.tree for path in changed):  # the fix may delete one
+        shipped |= FileRoles(roles.repository, base, roles.rules, roles.choice).shipped(changed) - roles.tree.keys()
     # What the statement speaks of is for the agent to mend, and so is all that a fix changes.
     spoken_of = set(re.findall(r"(\w+)[(`]", statement)) | set(re.findall(r"\w+(?:_|[a-z][A-Z])\w+", statement))
     reported = {
         path
         for path in helpers
-        if (path in changed or path not in usage.rules.tests)
-        and (_is_named_in(statement, path) or not spoken_of.isdisjoint(_DEFINED.findall(usage.code[path])))
+        if (path in changed or path not in roles.rules.tests)
+        and (_is_named_in(statement, path) or not spoken_of.isdisjoint(_DEFINED.findall(roles.code[path])))
     }
-    fixed = {path for path in changed if path in shipped or (usage.rules.is_counted(path) and path not in helpers)}
+    fixed = {path for path in changed if path in shipped or (roles.rules.is_counted(path) and path not in helpers)}
     fixed = fixed | reported if fixed else reported | helpers.intersection(changed)
     # The product may itself be a library of mocks.
     homes = tuple(f"{f}/" for path in fixed for f in parent_folders(path) if _NAMED_LIKE_SUPPORT.search(f"{f}/"))
     reported = {path for path in helpers if path in fixed or path.startswith(homes)}
-    return shipped | {path for path in reported if path in usage.rules.tests}, helpers - reported
+    return shipped | {path for path in reported if path in roles.rules.tests}, helpers - reported
 
 
 def _is_named_in(text: str, path: str) -> bool:

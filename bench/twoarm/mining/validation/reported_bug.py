@@ -37,7 +37,7 @@ _MARK = re.compile(
 _HEADER = re.compile(r"\s*(?:(?:export|default|async|pub|public|private|static) )*(?:def|class|func|function|fn)\b")
 
 
-class Part(NamedTuple):
+class _FixPart(NamedTuple):
     """What a fix does to one function, or to the rest of one file."""
 
     path: str
@@ -130,7 +130,7 @@ class ReportedBug:
         if len(parts) < 2 or (benefit * len(shown) >= len(everything) and (shown or not unproven)):
             return None
 
-        unchecked: list[Part] = []
+        unchecked: list[_FixPart] = []
         for index, (words, part) in enumerate(parts[:_MOST_PARTS]):
             if self._is_checked(part, flips, run):
                 shown |= words
@@ -154,7 +154,7 @@ class ReportedBug:
         same = {each for each in self._changed if (each.path, each.name, body(each)) in marked}
         return [test for test in flips if same.intersection(self._written_as(test))]
 
-    def _is_checked(self, part: Part, flips: set[str], run: Callable[[Changes], TestRun]) -> bool:
+    def _is_checked(self, part: _FixPart, flips: set[str], run: Callable[[Changes], TestRun]) -> bool:
         """Whether a flipping test fails without this part."""
         result = run(self._without(part.path, part.hunks))
         if result.unloaded and not flips <= result.passed:  # a compiler may refuse an import that is now unused
@@ -168,7 +168,7 @@ class ReportedBug:
             lines[hunk.new] = old[hunk.old]
         return self._fix.edited({path: "".join(lines)}) if lines else {path: self._fix.base.get(path)}
 
-    def _parts(self) -> Iterator[Part]:
+    def _parts(self) -> Iterator[_FixPart]:
         source = self._fix.source
         for path in sorted({*source.before, *source.after}):
             old, new = (without_comments(path, "".join(lines)).splitlines(True) for lines in source.lines(path))
@@ -178,14 +178,14 @@ class ReportedBug:
                 if is_code and not self._is_imports(path, hunk):
                     place = _place(new, hunk.new) if "".join(new[hunk.new]).strip() else _place(old, hunk.old)
                     places.setdefault(place, []).append(hunk)
-            yield from (Part(path, place, hunks) for place, hunks in places.items())
+            yield from (_FixPart(path, place, hunks) for place, hunks in places.items())
 
     def _is_imports(self, path: str, hunk: Hunk) -> bool:
         old, new = self._fix.source.lines(path)
         is_at_top = not any(map(_HEADER.match, new[: hunk.new.start]))
         return is_at_top and bool(CODE.fullmatch(path)) and all(map(_IMPORT.fullmatch, old[hunk.old] + new[hunk.new]))
 
-    def _words_of(self, part: Part) -> set[str]:
+    def _words_of(self, part: _FixPart) -> set[str]:
         old, new = self._fix.source.lines(part.path)
         lines = [line for hunk in part.hunks for line in old[hunk.old] + new[hunk.new]]
         return self._words(posixpath.basename(part.path), part.place, without_comments(part.path, "".join(lines)))

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from twoarm.mining.fix import Fix
-from twoarm.mining.new_names import NewNames
-from twoarm.mining.private_details import Variant
 from twoarm.mining.reasons import Dropped
-from twoarm.mining.reported_bug import ReportedBug, Unproven
+from twoarm.mining.validation.private_details import NewNames, Variant
+from twoarm.mining.validation.reported_bug import ReportedBug, Unproven
 from twoarm.repository.trees import Changes
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.study import ValidationSettings
