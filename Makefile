@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: bench demo test lint setup
+.PHONY: bench demo docs test lint setup
 
 demo: setup
 	$(BIN)/twoarm demo .
@@ -10,6 +10,9 @@ test: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks $(if $(REPO),--repo "$$REPO") $(ROWS)
+
+docs: setup
+	$(BIN)/python scripts/settings_reference.py
 
 lint: setup
 	$(BIN)/ruff check .

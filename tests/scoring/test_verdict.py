@@ -91,7 +91,7 @@ def test_only_explicit_passes_in_whole_runs_resolve(runs, has_decisive):
 
 
 def test_the_manuals_rates_of_loss():
-    manual = (Path(__file__).parents[2] / "docs/report.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/scoring.md").read_text()
     rows = re.findall(r"(?m)^\| (\d+)%[ a-z]*\| \1% \| ([\d.]+)% \|$", manual)
     assert len(rows) == 3
     for percent, stated in rows:

@@ -3,7 +3,7 @@
 In a section and its subsections, in order:
 - Each line of an `sh` block is a command, and a backslash continues it. It must exit 0, or as its comment
   `# exits N` says. `cd` lasts, and no other state of the shell does.
-- A `yaml` or `text` block whose first line is a comment naming a file is written to that file.
+- A `yaml`, `python` or `text` block whose first line is a comment naming a file is written to that file.
 """
 
 import os
@@ -37,7 +37,7 @@ def run_examples(page, heading, folder, variables=None):
     """Returns the result of each line that calls twoarm."""
     variables, folder, results = os.environ | _GIT | (variables or {}), Path(folder), []
     for language, content in _blocks(page, heading):
-        if language in ("yaml", "text") and (named := _FILE_NAME.match(content)):
+        if language in ("yaml", "python", "text") and (named := _FILE_NAME.match(content)):
             write(folder, {named[1]: content.encode()})
         for line in content.replace("\\\n", "").splitlines() if language == "sh" else ():
             words = shlex.split(line, comments=True)
