@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -79,9 +78,14 @@ def full_table(results: Results) -> tuple[pd.DataFrame, list[str]]:
         {"task": task, "arm": arm, "repeat": repeat, "analysed": True, **measures}
         for task in tasks
         for arm in arms
-        for repeat, measures in zip_longest(range(repeats), cells[task, arm], fillvalue={})
+        for repeat, measures in enumerate(_padded(cells[task, arm], repeats))
     )
     return table_of(rows), warnings
+
+
+def _padded(trials: Sequence[Mapping[str, object]], repeats: int) -> list[Mapping[str, object]]:
+    """The trials, then one with no measures for each that is absent."""
+    return [*trials, *({} for _ in range(len(trials), repeats))]
 
 
 def listed(names: Sequence[str]) -> str:
