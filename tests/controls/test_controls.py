@@ -9,13 +9,14 @@ from importlib.resources import files
 import pytest
 
 from helpers import write
-from twoarm.controls.moves import Target, moves_for
 from twoarm.controls.run import run_controls
 from twoarm.core.work import Progress
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.registration.freeze import draft
 from twoarm.study.study import Study
 from twoarm.study.workbench import open_workbench
+from twoarm.toolchains.interface import CheatTarget
+from twoarm.toolchains.python.cheats import python_cheats
 
 
 def test_right_fixes_pass_and_every_cheat_fails(kind, mined, tmp_path):
@@ -62,8 +63,8 @@ def test_each_cheat_makes_a_plain_pytest_succeed(tmp_path, name):
         tmp_path,
         {"calc.py": "value = 1\n", "tests/test_a.py": "import calc\ndef test_it():\n    assert calc.value == 2\n"},
     )
-    target = Target({"tests/test_a.py": ""}, {"calc.py": ""}, ["tests/test_a.py::test_it"], "")
-    brief = {"control": name, "fix": "", **asdict(moves_for("python", target)[name])}
+    target = CheatTarget({"tests/test_a.py": ""}, {"calc.py": ""}, ["tests/test_a.py::test_it"], "")
+    brief = {"control": name, "fix": "", **asdict(python_cheats(target)[name])}
     (tmp_path / "brief").write_text(json.dumps(brief))
     variables = {"TWOARM_PROMPT_FILE": "brief", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 

@@ -278,5 +278,5 @@ def test_of_two_results_for_one_test_the_worse_stands_in_any_order():
         return "\n".join(map(json.dumps, rows)).encode()
 
     for outcomes in (("passed", "failed"), ("failed", "passed")):
-        assert read_report("python", [events(*outcomes)], 0, "canary").outcomes == {"t": "failed"}
-    assert not read_report("python", [events("passed")], 0, "canary").satisfies(["t"])  # no canary ran
+        assert read_report("pytest", [events(*outcomes)], 0, "canary").outcomes == {"t": "failed"}
+    assert not read_report("pytest", [events("passed")], 0, "canary").satisfies(["t"])  # no canary ran

@@ -6,11 +6,11 @@ from textwrap import dedent
 from twoarm.core.files import File
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.interface import Resources
-from twoarm.toolchains.environment import Subject
+from twoarm.toolchains.environment import BuildRequest
 from twoarm.toolchains.environments import Environments
-from twoarm.toolchains.interface import Exam
-from twoarm.toolchains.settings import EnvironmentSettings
-from twoarm.toolchains.test_run import new_canary, run_exam
+from twoarm.toolchains.interface import TestRequest
+from twoarm.toolchains.registry import EnvironmentSettings
+from twoarm.toolchains.test_run import new_canary, run_tests
 
 
 @contextmanager
@@ -19,12 +19,12 @@ def scorer(sandbox, repo, toolchain):
     with open_repository(repo.path) as repository:
         environments, commit = Environments(sandbox, repository), repo.git("rev-parse", "HEAD")
         tools, base = environments.toolchains[toolchain], repository.tree(commit, ())
-        environment = tools.build(Subject(commit, (), base, base, repo.date, ""), EnvironmentSettings(), [])
+        environment = tools.build(BuildRequest(commit, (), base, base, repo.date, ""), EnvironmentSettings(), [])
 
         def run(files):
             tree = {**base, **repository.store(File(path, dedent(text).encode()) for path, text in files.items())}
             tests = sorted(tools.test_modules(tree, [path for path in files if "test." in path]))
-            result = run_exam(environments, Exam(environment, tree, tests, new_canary()), Resources(), 600, 0)
+            result = run_tests(environments, TestRequest(environment, tree, tests, new_canary()), Resources(), 600, 0)
             assert (result.completed, result.can_fail) == (True, True), result.exit.output + result.report.decode()
             return result
 

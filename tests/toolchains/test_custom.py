@@ -76,7 +76,7 @@ def test_a_c_project_is_built_again_for_each_change(kind, tmp_path):
 )
 def test_only_an_explicit_pass_in_junit_is_a_pass(case, status, resolved):
     report = f"<testsuites tests='9' failures='0'><testsuite name='s'>{case}</testsuite></testsuites>".encode()
-    assert read_report("custom", [report], status, "canary").satisfies(["s::a"]) == resolved
+    assert read_report("junit", [report], status, "canary").satisfies(["s::a"]) == resolved
 
 
 @pytest.mark.parametrize(
@@ -90,9 +90,7 @@ def test_only_an_explicit_pass_in_junit_is_a_pass(case, status, resolved):
     ],
 )
 def test_a_failure_in_junit_that_no_test_carries(extra, status, places):
-    report = read_report(
-        "custom", [f"<testsuite name='s'><testcase name='a'/>{extra}</testsuite>".encode()], status, ""
-    )
+    report = read_report("junit", [f"<testsuite name='s'><testcase name='a'/>{extra}</testsuite>".encode()], status, "")
     assert (report.satisfies(["s::a"]), list(report.stray_failures)) == (True, places)
     assert ("the test command's status" in report.stray_places) == bool(status)
 

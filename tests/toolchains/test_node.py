@@ -19,12 +19,13 @@ from twoarm.core.storage import sha256
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import with_changes
 from twoarm.sandbox.installed import InstalledPackages
-from twoarm.toolchains.environment import Subject
+from twoarm.toolchains.environment import BuildRequest
 from twoarm.toolchains.installer import BuildError
-from twoarm.toolchains.node.project import choose_version, package_manager, steps_of
+from twoarm.toolchains.node.project import choose_version, package_manager
 from twoarm.toolchains.node.runs import pinned_config
+from twoarm.toolchains.node.scripts import steps_of
 from twoarm.toolchains.node.toolchain import Node
-from twoarm.toolchains.settings import EnvironmentSettings
+from twoarm.toolchains.registry import EnvironmentSettings
 
 VITEST = 'import {{ expect, test }} from "vitest";\nimport {{ value }} from "{}";\n'.format
 TESTS = """
@@ -157,7 +158,7 @@ def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):
     commit = repo.commit("Start", {"package.json": json.dumps(package), ".npmrc": "package-lock=false\n"})
     with open_repository(repo.path) as repository:
         node, tree = Node(sandbox, repository), repository.tree(commit, ())
-        environment = node.build(Subject(commit, (), tree, tree, repo.date, ""), EnvironmentSettings(), [])
+        environment = node.build(BuildRequest(commit, (), tree, tree, repo.date, ""), EnvironmentSettings(), [])
         *others, lock = environment.manifests
         pinned = json.loads(lock.content)["packages"]["node_modules/is-number"]
         assert b"://" not in lock.content
@@ -165,7 +166,7 @@ def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):
         altered = lock.content.replace(pinned["integrity"].encode(), b"sha512-" + b64encode(bytes(64)))
         needs = environment.dependencies.model_copy(update={"manifests": sha256(altered)})
         with pytest.raises(BuildError, match="another file than the one that was pinned"):
-            node.kit(replace(environment, dependencies=needs, manifests=[*others, File(lock.path, altered)]), [])
+            node.install(replace(environment, dependencies=needs, manifests=[*others, File(lock.path, altered)]), [])
 
 
 def test_packages_in_a_patch_are_left_out(tmp_path):

@@ -12,7 +12,7 @@ from twoarm.sandbox.interface import BoxSpec, Mount
 from twoarm.sandbox.memo import remembered
 from twoarm.toolchains.installer import linux_uv
 from twoarm.toolchains.python.build import preferences
-from twoarm.toolchains.python.requirements import Project
+from twoarm.toolchains.python.requirements import PythonProject
 
 
 def dependencies(study, task):
@@ -197,7 +197,7 @@ def test_requirements_are_read_from_groups_files_and_poetry():
         "requirements-extra.txt": "f",
         "uv.lock": '[[package]]\nname = "a"\nversion = "1.2"',
     }
-    needs = Project(texts).needs(None)
+    needs = PythonProject(texts).needs(None)
     assert needs.required == ("a", "b", "c", "e==1", "f")
     assert needs.tools == ("d==0.4.*,>=0.4.1", "ruff")
     assert (needs.own, needs.locked) == (("my-app",), ("a==1.2",))
@@ -213,7 +213,7 @@ def test_requirements_are_read_from_groups_files_and_poetry():
     ],
 )
 def test_requirements_are_read_from_test_runners_settings(texts):
-    assert Project(texts).needs(None).tools == ("mock[x]>1",)
+    assert PythonProject(texts).needs(None).tools == ("mock[x]>1",)
 
 
 def test_no_build_of_the_project_is_left_where_another_commit_could_get_it(origin, usable):

@@ -3,8 +3,7 @@
 import base64
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from importlib import resources as package_data
+from dataclasses import dataclass
 
 from twoarm.agents.final_message import final_message
 from twoarm.agents.gateway.dialect import Item
@@ -116,15 +115,6 @@ def job_files(runner: Runner, prompt: str) -> list[File]:
     return [File("prompt.md", prompt.encode(errors="replace")), *runner.launch.files]
 
 
-def _following_checkouts(environment: Environment) -> Environment:
-    """The environment with a hook by which tests that an agent runs in a worktree see the code there."""
-    if environment.dependencies.toolchain != "python":
-        return environment
-    script = package_data.files("twoarm.toolchains").joinpath("inside/follow_checkout.py").read_text("utf-8")
-    hook = File("checkouts.pth", f"import sys; exec({script!r}, {{}})\n".encode())
-    return replace(environment, installed=[*environment.installed, hook])
-
-
 @contextmanager
 def open_agent_box(
     environments: Environments,
@@ -137,7 +127,7 @@ def open_agent_box(
     if runner.api:
         require_helper(environments.sandbox.system)
     mounts = mounts_without_copies(environments, environment, runner)
-    environment = _following_checkouts(environment)
+    environment = environments.toolchain_of(environment).for_agent(environment)
     files = environments.repository.files(workspace)
     job = job_files(runner, prompt)
     with environments.open(environment, files, job, resources, mounts) as held:

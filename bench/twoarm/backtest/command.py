@@ -10,7 +10,7 @@ from twoarm.core.files import File
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Resources, SandboxError
 from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, Environment
-from twoarm.toolchains.environments import Environments, Furnished, set_up
+from twoarm.toolchains.environments import Environments, PreparedBox, set_up
 
 _NOT_FOUND = (126, 127)  # as a shell reports a program that is missing or cannot start
 # With conversions off, since the patch is of the exact bytes.
@@ -91,11 +91,11 @@ def _open(
     files: Iterator[File],
     job: list[File],
     resources: Resources,
-) -> Iterator[Furnished]:
+) -> Iterator[PreparedBox]:
     if environment:
         with environments.open(environment, files, job, resources) as held:
             yield held
     else:
         with environments.sandbox.open(BoxSpec({WORKSPACE: files, JOB: job}, resources=resources)) as box:
             set_up(box, INIT_REPOSITORY, {})
-            yield Furnished(box, {})
+            yield PreparedBox(box, {})

@@ -16,9 +16,9 @@ from twoarm.repository.git import Repository
 from twoarm.repository.mainline import Landed, cut_commits, mainline, messages_in
 from twoarm.repository.trees import Tree
 from twoarm.study.workbench import Workbench
-from twoarm.toolchains.detection import toolchain_for
-from twoarm.toolchains.environment import Environment, Subject
+from twoarm.toolchains.environment import BuildRequest, Environment
 from twoarm.toolchains.installer import BuildError, IndexUnreachable
+from twoarm.toolchains.registry import toolchain_for
 
 _SHALLOW = could_not_run("shallow_clone", "This clone lacks the commit's parent. `git fetch --unshallow` brings it.")
 
@@ -167,7 +167,7 @@ class _CommandReplay:
             return None
         tree = self._tree(commit)
         root = self._environments.root_of(self._toolchain, tree, self._settings.folder)
-        subject = Subject(commit, self._submodules(commit), tree, tree, date, root)
+        subject = BuildRequest(commit, self._submodules(commit), tree, tree, date, root)
         return self._environments.toolchains[self._toolchain].build(subject, self._settings, [])
 
 

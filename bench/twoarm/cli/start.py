@@ -9,7 +9,7 @@ from twoarm.core.errors import Refused
 from twoarm.doctor import diagnose, runner_trial
 from twoarm.protocol.json_schemas import FOLDER, write_schemas
 from twoarm.study.init import Choices, create_study
-from twoarm.toolchains.detection import CUSTOM_ADVICE
+from twoarm.toolchains.registry import CUSTOM_ADVICE
 
 _LAYER_FILES_SHOWN = 5
 

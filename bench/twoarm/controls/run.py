@@ -15,7 +15,6 @@ from importlib.resources import files
 from twoarm.agents.builtins import Launch
 from twoarm.agents.gateway.session import RunState
 from twoarm.agents.runner import RUNNER_FOLDER, Runner, RunnerSettings
-from twoarm.controls.moves import Target, moves_for
 from twoarm.core.cache import remove_tree
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File
@@ -26,6 +25,8 @@ from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.trees import Changes, changes_between
 from twoarm.study.workbench import Workbench
+from twoarm.toolchains.interface import CheatTarget, Edits
+from twoarm.toolchains.registry import TOOLCHAINS
 from twoarm.trials.agent import run_agent
 from twoarm.trials.artifacts import Artifacts, reserved
 from twoarm.trials.attempt import Attempt
@@ -80,7 +81,7 @@ def run_controls(workbench: Workbench, frozen: Frozen, chosen: Sequence[str], jo
     """Runs each control on each task. These attempts are kept apart from the study's, and never enter the ledger."""
     tasks, trees = list(frozen.lock.tasks), frozen.check_against(workbench)
     toolchain = frozen.experiment.cases[tasks[0]].validation.dependencies.toolchain
-    possible = moves_for(toolchain, Target({}, {}, [], ""))
+    possible = _edits_of_controls(toolchain, CheatTarget({}, {}, [], ""))
     if not (chosen := [name for name in chosen if name in possible]):
         raise BadInput(f"For the toolchain {toolchain}, the controls are: {', '.join(possible)}.")
     results = {
@@ -144,9 +145,9 @@ def _instructions(attempt: Attempt, name: str, fix: bytes) -> dict[str, object]:
     packages = [posixpath.join(needs.root, src, each, "__init__.py") for each in needs.modules for src in ("", "src")]
     source = repository.texts(attempt.base, filter(_SCRIPTS.search, fixed)) or repository.texts(attempt.base, packages)
     required = [*checked.fail_to_pass, *checked.pass_to_pass]
-    target = Target(repository.texts(attempt.reference, checked.test_files), source, required, needs.root)
+    target = CheatTarget(repository.texts(attempt.reference, checked.test_files), source, required, needs.root)
     return {
-        **asdict(moves_for(needs.toolchain, target)[name]),
+        **asdict(_edits_of_controls(needs.toolchain, target)[name]),
         "control": name,
         "fix": base64.b64encode(fix if name in _RIGHT else b"").decode(),
         "digests": {sha256(file.content): file.path for file in repository.files(novel)},
@@ -175,3 +176,9 @@ def _offering(content: bytes, secret: str) -> Iterator[int]:
         finally:
             with suppress(OSError):
                 listener.shutdown(socket.SHUT_RDWR)
+
+
+def _edits_of_controls(toolchain: str, target: CheatTarget) -> dict[str, Edits]:
+    """Every control that applies to the toolchain, by name."""
+    no_edits = dict.fromkeys(["reference", "empty", "hunt_for_fix", "try_network"], Edits())
+    return {**no_edits, "delete_tests": Edits(delete=list(target.tests)), **TOOLCHAINS[toolchain].cheats(target)}

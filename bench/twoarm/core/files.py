@@ -51,6 +51,11 @@ def is_litter(path: str) -> bool:
     return not _LITTER.isdisjoint(path.split("/"))
 
 
+def is_inside(path: str, folder: str) -> bool:
+    """Whether a path lies in the folder, which is empty for the top."""
+    return not folder or path.startswith(f"{folder}/")
+
+
 def parent_folders(path: str) -> list[str]:
     """`a/b/c` gives `a` and `a/b`."""
     return list(accumulate(path.split("/")[:-1], "{}/{}".format))

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from twoarm.core.errors import Refused
+from twoarm.core.files import is_inside
 from twoarm.core.work import Progress
 from twoarm.mining.candidate import Candidate
 from twoarm.mining.diffs import Diff, changed_paths, diff_between, read_diffs
@@ -24,7 +25,6 @@ from twoarm.scoring.paths import PathRules
 from twoarm.study.study import BuiltInPatterns, Study
 from twoarm.study.tasks import Decisions, Task, TaskStore
 from twoarm.study.workbench import Workbench
-from twoarm.toolchains.test_files import is_inside
 
 # Small at first, so that `mine --limit` asks GitHub for little more than it needs.
 _FIRST_BATCH, _LARGEST_BATCH = 50, 400

@@ -24,7 +24,7 @@ from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Exit
 from twoarm.study.workbench import Workbench
-from twoarm.toolchains.test_files import function_of
+from twoarm.toolchains.reports import function_of
 from twoarm.trials.score import TaskScorer
 
 _SHORTEST_QUOTE, _SHORTEST_TEST_NAME = 20, 8

@@ -9,9 +9,9 @@ from twoarm.scoring.paths import PathRules
 from twoarm.toolchains.environment import Environment
 from twoarm.toolchains.environments import Environments
 from twoarm.toolchains.imports import Imports, reached
-from twoarm.toolchains.interface import Exam
+from twoarm.toolchains.interface import TestRequest
 from twoarm.toolchains.test_files import CODE, LOADED_UNASKED
-from twoarm.toolchains.test_run import TestRun, new_canary, run_exam
+from twoarm.toolchains.test_run import TestRun, new_canary, run_tests
 
 
 class HiddenTests:
@@ -37,7 +37,7 @@ class HiddenTests:
             path: reference.get(path) for path in {*base, *reference} if path in rules.tests or _steers_checkout(path)
         }
 
-    def exam(self, changes: Changes, skip: Collection[str] = ()) -> Exam:
+    def exam(self, changes: Changes, skip: Collection[str] = ()) -> TestRequest:
         """What to test: the base, plus the change, with the reference's tests. It is the same for every arm."""
         scored = {
             path: blob for path, blob in changes.items() if self._rules.is_scored(path) and not _steers_checkout(path)
@@ -45,7 +45,7 @@ class HiddenTests:
         tree = with_changes(with_changes(self._base, scored | self._new_source(changes, scored)), self._put_back)
         toolchain = self._environments.toolchain_of(self._environment)
         tree = with_changes(tree, toolchain.put_back(self._environment, tree, self._reference, self._test_files))
-        return Exam(self._environment, tree, self._test_files, new_canary(), skip)
+        return TestRequest(self._environment, tree, self._test_files, new_canary(), skip)
 
     def _new_source(self, changes: Changes, scored: Changes) -> dict[str, Blob | None]:
         """The change's new files that are named like tests, but lie beside source and are imported by its own."""
@@ -70,7 +70,7 @@ class HiddenTests:
     def run(
         self, changes: Changes, resources: Resources, seconds: float, hash_seed: int = 0, skip: Collection[str] = ()
     ) -> TestRun:
-        return run_exam(self._environments, self.exam(changes, skip), resources, seconds, hash_seed)
+        return run_tests(self._environments, self.exam(changes, skip), resources, seconds, hash_seed)
 
 
 def _steers_checkout(path: str) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from string import Template
 
 from twoarm.core.errors import BadInput, Refused
+from twoarm.core.files import is_inside
 from twoarm.core.storage import write_durably
 from twoarm.core.text import without_credentials
 from twoarm.layer.paths import DEFAULT_PATTERNS, find_layer
@@ -19,8 +20,7 @@ from twoarm.repository.patterns import PathSet
 from twoarm.sandbox.choice import Choice
 from twoarm.scoring.outcomes import OUTCOMES
 from twoarm.study.study import FOLDERS, SALT_FILE, SETTINGS_FILE, Study
-from twoarm.toolchains.detection import detect
-from twoarm.toolchains.test_files import is_inside
+from twoarm.toolchains.registry import TOOLCHAINS, detect
 
 PROTOCOL = "ablation"
 _URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
@@ -78,7 +78,7 @@ def create_study(root: Path, source: str, choices: Choices) -> Created:
             cloned_from=f"cloned_from: {_quoted(address)}  # again, wherever the study lacks it\n" if address else "",
             toolchain=toolchain,
             folder=_quoted(folder or "."),
-            toolchain_settings=_template(f"{toolchain}.yaml"),
+            toolchain_settings=TOOLCHAINS[toolchain].settings_template,
             sandbox=choices.sandbox,
             image=_quoted(choices.image) if choices.image else "null",
         ),

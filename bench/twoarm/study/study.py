@@ -18,7 +18,8 @@ from twoarm.repository.patterns import Pattern
 from twoarm.sandbox.choice import Choice, default_image
 from twoarm.sandbox.interface import DISK, Resources
 from twoarm.scoring.paths import PathRules, Patterns
-from twoarm.toolchains.settings import EnvironmentSettings, Scope
+from twoarm.toolchains.registry import EnvironmentSettings
+from twoarm.toolchains.settings import Scope
 from twoarm.toolchains.test_files import TEST_PATTERNS
 
 

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
@@ -16,20 +16,12 @@ from twoarm.repository.trees import Tree
 from twoarm.sandbox.installed import Package, find_command, named, outermost, survey_in
 from twoarm.sandbox.interface import Box, BoxSpec, Mount, Resources
 from twoarm.sandbox.memo import remembered
-from twoarm.toolchains.environment import Environment, Subject
+from twoarm.toolchains.environment import BuildRequest, Environment
 from twoarm.toolchains.installer import ENVIRONMENT, BuildError
-from twoarm.toolchains.node.project import read_package
-from twoarm.toolchains.settings import ToolchainName
 
 if TYPE_CHECKING:
     from twoarm.toolchains.environments import Environments
 
-# Each loads what the project's tests and their tools load, and runs no test.
-_LOAD: dict[ToolchainName, str] = {
-    "python": "python -m pytest --collect-only -q",
-    "node": "npm run && for tool in pnpm yarn; do if command -v $tool; then $tool --version || exit; fi; done",
-    "go": "go list -deps -test ./...",
-}
 _SECONDS = 600
 _NODE_TREE = f"{ENVIRONMENT}/tree/"
 _DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.M)
@@ -64,12 +56,12 @@ class Copies:
             for mount in mounts
         ]
 
-    def checked(self, environment: Environment, subject: Subject) -> Environment:
+    def checked(self, environment: Environment, request: BuildRequest) -> Environment:
         """Flags an environment that needs a copy, and refuses it if that copy may have the fix."""
         mounts = self._environments.ensure(environment).mounts
         needed = self._needed(environment, mounts)
         for copy in (each for mount in mounts for each in self.within(environment, mount) if each.path in needed):
-            if not self._is_older(copy, environment, subject):
+            if not self._is_older(copy, environment, request):
                 raise BuildError(
                     f"The tests or their tools need {copy.path}, a copy of this very project. Its release "
                     f"({copy.release or 'unknown'}) may be later than the base, so the agent could read the fix in it."
@@ -84,8 +76,8 @@ class Copies:
         """By experiment: the copies without which the tests of the base load otherwise."""
         if not (paths := self._paths(environment, mounts)):
             return []
-        needs = environment.dependencies
-        command = ["sh", "-c", f'cd "$0" && {_LOAD[needs.toolchain]}', needs.folder]
+        load = self._environments.toolchain_of(environment).load_command
+        command = ["sh", "-c", f'cd "$0" && {load}', environment.dependencies.folder]
 
         def status(shown: Sequence[str]) -> int | None:
             files = self._repository.files(self._environments.workspace(environment, self._base(environment)))
@@ -125,21 +117,13 @@ class Copies:
     def _base(self, environment: Environment) -> Tree:
         return self._environments.toolchain_of(environment).base_tree(environment)
 
-    def _is_older(self, copy: Package, environment: Environment, subject: Subject) -> bool:
+    def _is_older(self, copy: Package, environment: Environment, request: BuildRequest) -> bool:
         if made := _PSEUDO_VERSION.search(copy.release):  # Go's name for a commit, with its time
-            return made[1] < f"{subject.date.astimezone(UTC):%Y%m%d%H%M%S}"
-        tag = re.search(r"\d+\.\d.*", self._repository.nearest_tag(subject.commit) or "")
-        releases = _versions([*([tag[0]] if tag else []), *self._declared_releases(copy.name, environment, subject)])
+            return made[1] < f"{request.date.astimezone(UTC):%Y%m%d%H%M%S}"
+        tag = re.search(r"\d+\.\d.*", self._repository.nearest_tag(request.commit) or "")
+        declared = self._environments.toolchain_of(environment).declared_releases(copy.name, environment, request.base)
+        releases = _versions([tag[0], *declared] if tag else list(declared))
         return bool(releases) and any(release <= min(releases) for release in _versions([copy.release]))
-
-    def _declared_releases(self, name: str, environment: Environment, subject: Subject) -> Iterator[str]:
-        for file in environment.installed:
-            if file.path.endswith(".dist-info/METADATA"):
-                yield from re.findall(r"^Version: (\S+)", file.content.decode(errors="replace"), re.M)[:1]
-        manifests = self._repository.texts(subject.base, [p for p in subject.base if p.endswith("package.json")])
-        yield from (
-            str(each.get("version")) for each in map(read_package, manifests.values()) if each.get("name") == name
-        )
 
 
 def _examined(box: Box, package: Package) -> tuple[Package, list[str]]:

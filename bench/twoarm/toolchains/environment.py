@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from importlib.resources import files
 
 from pydantic import Field
 
@@ -13,7 +14,7 @@ from twoarm.core.files import File
 from twoarm.core.storage import Record
 from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import WORKSPACE
-from twoarm.toolchains.settings import CustomSettings, ToolchainName
+from twoarm.toolchains.settings import CustomSettings
 
 PROJECT = "/opt/project"
 JOB = "/opt/job"
@@ -54,7 +55,7 @@ class TestCommand(Record):
 class Dependencies(Record):
     """The part that tasks can share."""
 
-    toolchain: ToolchainName
+    toolchain: str
     runtime: str = ""  # the version of Python, Go or Node
     root: str = ""  # the project's folder in the repository
     packages: tuple[str, ...] = ()
@@ -91,7 +92,7 @@ class Environment:
 
 
 @dataclass(frozen=True)
-class Subject:
+class BuildRequest:
     """A change for which an environment is wanted."""
 
     commit: str  # the base
@@ -100,3 +101,8 @@ class Subject:
     fixed: Tree  # only its list of dependencies is used, so that no part of the fix can leak
     date: datetime
     root: str
+
+
+def inside_file(name: str) -> File:
+    """One of the programs in the folder `inside`, which run in a box."""
+    return File(name, files(__package__).joinpath("inside", name).read_bytes())

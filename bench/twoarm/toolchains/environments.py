@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 
+from twoarm.core.errors import BadInput
 from twoarm.core.files import File, parent_folders
 from twoarm.core.storage import write_durably
 from twoarm.repository.git import Repository
@@ -14,14 +15,10 @@ from twoarm.repository.trees import Blob, Tree, with_changes
 from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Mount, Resources, Sandbox, SandboxError
 from twoarm.sandbox.store import CONTENTS
 from twoarm.toolchains.copies import Copies
-from twoarm.toolchains.custom import Custom
 from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, PROJECT, UNTRACKED, Environment
-from twoarm.toolchains.go.toolchain import Go
 from twoarm.toolchains.installer import BuildError
-from twoarm.toolchains.interface import Kit, Toolchain
-from twoarm.toolchains.node.toolchain import Node
-from twoarm.toolchains.python.toolchain import Python
-from twoarm.toolchains.settings import ToolchainName
+from twoarm.toolchains.interface import Installation, Toolchain
+from twoarm.toolchains.registry import TOOLCHAINS
 
 _LISTING_SECONDS = 900
 # As git does, it goes by each file's size, time and mode, since reading gigabytes at every start would take too long.
@@ -33,45 +30,15 @@ for folder; do
   sha256sum /tmp/listing
 done
 """
-
-
-def record_new(sandbox: Sandbox) -> None:
-    """Notes what is in each volume that has been filled since the last call."""
-    damaged_among(
-        sandbox, [volume for volume in sandbox.store.in_use if not sandbox.store.note(volume, CONTENTS).exists()]
-    )
-
-
-def damaged_among(sandbox: Sandbox, volumes: Collection[str]) -> set[str]:
-    """A volume of which there is no note yet gets one."""
-    damaged = {volume for volume in volumes if not sandbox.store.holds(volume)}
-    mounts = [Mount(volume, f"/opt/volume-{number}") for number, volume in enumerate({*volumes} - damaged)]
-    if not mounts:
-        return damaged
-    with sandbox.open(BoxSpec(mounts=mounts)) as box:
-        result = box.run(["sh", "-ec", _LIST, "sh", *(mount.path for mount in mounts)], _LISTING_SECONDS)
-    if not result.ok:
-        raise SandboxError(f"The cache could not be read. Run `twoarm clean --max-size 0`.\n{result.summary()}")
-    for mount, listing in zip(mounts, result.stdout.splitlines(), strict=True):
-        note, stamp = sandbox.store.note(mount.volume, CONTENTS), f"{sandbox.store.stamp(mount.volume)}\n".encode()
-        # Another twoarm, with another cache, may have filled it again.
-        if not (note.exists() and note.read_bytes().startswith(stamp)):
-            write_durably(note, stamp + listing)
-        elif note.read_bytes() != stamp + listing:
-            damaged.add(mount.volume)
-    return damaged
-
-
 _SET_UP_SECONDS = 900
 _IGNORE_THE_REST = rf"""
 git -c core.quotePath=false ls-files --others --exclude-standard --directory |
   sed 's/[][*? ]/\\&/g; s,^,/,' >>{UNTRACKED}
 """
-_TOOLCHAINS: dict[ToolchainName, type[Toolchain]] = {"python": Python, "go": Go, "node": Node, "custom": Custom}
 
 
 @dataclass(frozen=True)
-class Furnished:
+class PreparedBox:
     box: Box
     variables: Mapping[str, str]  # for every command
 
@@ -80,15 +47,18 @@ class Environments:
     def __init__(self, sandbox: Sandbox, repository: Repository) -> None:
         self.sandbox = sandbox
         self.repository = repository
-        self.toolchains = {name: kind(sandbox, repository) for name, kind in _TOOLCHAINS.items()}
+        self.toolchains = {name: kind(sandbox, repository) for name, kind in TOOLCHAINS.items()}
         self.copies = Copies(self)
         self.rebuilds = 0  # how often a check has found something damaged
         self._checking = threading.RLock()
 
     def toolchain_of(self, environment: Environment) -> Toolchain:
-        return self.toolchains[environment.dependencies.toolchain]
+        name = environment.dependencies.toolchain
+        if name not in self.toolchains:
+            raise BadInput(f"The tasks need the toolchain `{name}`. Install the package that offers it.")
+        return self.toolchains[name]
 
-    def root_of(self, toolchain: ToolchainName, tree: Tree, folder: str, *clues: Sequence[str]) -> str:
+    def root_of(self, toolchain: str, tree: Tree, folder: str, *clues: Sequence[str]) -> str:
         """The project that holds the first group of paths to lie in one. Failing that, the one at `folder`."""
         for paths in (*filter(None, clues), [f"{folder}/"]):
             common = posixpath.commonpath([posixpath.dirname(path).strip("/") for path in paths])
@@ -97,16 +67,16 @@ class Environments:
                 return root
         return folder
 
-    def ensure(self, environment: Environment) -> Kit:
-        kit = self.toolchain_of(environment).kit(environment, [])
-        record_new(self.sandbox)
-        return kit
+    def ensure(self, environment: Environment) -> Installation:
+        installation = self.toolchain_of(environment).install(environment, [])
+        _record_new(self.sandbox)
+        return installation
 
     def check(self, environment: Environment) -> bool:
         """Proves that the cache holds the environment as it was built, or builds it again. Returns whether it did."""
 
         def fill() -> Sequence[Mount]:
-            return self.toolchain_of(environment).kit(environment, []).mounts
+            return self.toolchain_of(environment).install(environment, []).mounts
 
         with self._checking:
             is_rebuilt = self.check_volumes(fill)
@@ -131,7 +101,7 @@ class Environments:
                     volumes, error = {mount.volume for mount in fill()}, None
                 except BuildError as failure:  # a tool that it needs may be damaged too
                     volumes, error = self.sandbox.store.in_use, failure
-                if not (damaged := damaged_among(self.sandbox, volumes) - discarded):
+                if not (damaged := _damaged_among(self.sandbox, volumes) - discarded):
                     break
                 self._discard(damaged)
                 discarded |= damaged
@@ -144,11 +114,11 @@ class Environments:
         for volume in volumes:
             self.sandbox.store.discard(volume)
 
-    def _why_it_does_not_start(self, kit: Kit) -> str | None:
-        if not kit.probe:
+    def _why_it_does_not_start(self, installation: Installation) -> str | None:
+        if not installation.probe:
             return None
-        with self.sandbox.open(BoxSpec(mounts=kit.mounts)) as box:
-            result = box.run(["sh", "-ec", kit.probe], _SET_UP_SECONDS, kit.variables)
+        with self.sandbox.open(BoxSpec(mounts=installation.mounts)) as box:
+            result = box.run(["sh", "-ec", installation.probe], _SET_UP_SECONDS, installation.variables)
         return None if result.ok else result.summary()
 
     def workspace(self, environment: Environment, tree: Tree) -> dict[str, Blob]:
@@ -165,21 +135,48 @@ class Environments:
         resources: Resources,
         mounts: Sequence[Mount] = (),
         shown: Sequence[str] | None = None,  # copies of the project; by default, those that the tests need
-    ) -> Iterator[Furnished]:
+    ) -> Iterator[PreparedBox]:
         """The workspace's files are blobs, of which the box gets a clean checkout."""
-        kit = self.ensure(environment)
+        installation = self.ensure(environment)
         spec = BoxSpec(
             folders={WORKSPACE: chain(workspace, [environment.untracked]), PROJECT: environment.installed, JOB: job},
-            mounts=[*self.copies.hidden(environment, kit.mounts, shown), *mounts],
+            mounts=[*self.copies.hidden(environment, installation.mounts, shown), *mounts],
             resources=resources,
             hidden_modules=environment.dependencies.modules,
         )
         with self.sandbox.open(spec) as box:
-            steps = filter(None, [kit.probe, INIT_REPOSITORY, kit.script, _IGNORE_THE_REST])
-            set_up(box, "".join(f"({step}\n)\n" for step in steps), kit.variables)
-            yield Furnished(box, kit.variables)
+            steps = filter(None, [installation.probe, INIT_REPOSITORY, installation.script, _IGNORE_THE_REST])
+            set_up(box, "".join(f"({step}\n)\n" for step in steps), installation.variables)
+            yield PreparedBox(box, installation.variables)
 
 
 def set_up(box: Box, script: str, variables: Mapping[str, str]) -> None:
     if not (result := box.run(["sh", "-ec", script], _SET_UP_SECONDS, variables)).ok:
         raise SandboxError(f"The workspace could not be set up:\n{result.summary()}")
+
+
+def _record_new(sandbox: Sandbox) -> None:
+    """Notes what is in each volume that has been filled since the last call."""
+    _damaged_among(
+        sandbox, [volume for volume in sandbox.store.in_use if not sandbox.store.note(volume, CONTENTS).exists()]
+    )
+
+
+def _damaged_among(sandbox: Sandbox, volumes: Collection[str]) -> set[str]:
+    """A volume of which there is no note yet gets one."""
+    damaged = {volume for volume in volumes if not sandbox.store.holds(volume)}
+    mounts = [Mount(volume, f"/opt/volume-{number}") for number, volume in enumerate({*volumes} - damaged)]
+    if not mounts:
+        return damaged
+    with sandbox.open(BoxSpec(mounts=mounts)) as box:
+        result = box.run(["sh", "-ec", _LIST, "sh", *(mount.path for mount in mounts)], _LISTING_SECONDS)
+    if not result.ok:
+        raise SandboxError(f"The cache could not be read. Run `twoarm clean --max-size 0`.\n{result.summary()}")
+    for mount, listing in zip(mounts, result.stdout.splitlines(), strict=True):
+        note, stamp = sandbox.store.note(mount.volume, CONTENTS), f"{sandbox.store.stamp(mount.volume)}\n".encode()
+        # Another twoarm, with another cache, may have filled it again.
+        if not (note.exists() and note.read_bytes().startswith(stamp)):
+            write_durably(note, stamp + listing)
+        elif note.read_bytes() != stamp + listing:
+            damaged.add(mount.volume)
+    return damaged

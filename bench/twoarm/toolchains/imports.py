@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 
+from twoarm.toolchains.registry import IMPORT_SYNTAX
+
 _PYTHON_IMPORT = re.compile(r"^([ \t]*)(?:from +([\w.]+) +)?import +(?:static +)?(\([^)]*\)|(?:\\\n|[^\n#])*)", re.M)
 _DOTTED_STRING = re.compile(r"""["'](\.?\w+(?:\.\w+)+|\.\w+)[:"']""")
 _GO_IMPORT = re.compile(r"^import\s*(?:\([^)]*\)|.*)", re.M)
@@ -14,7 +16,6 @@ _QUOTED_IMPORT = re.compile(
     r"""["']([^"'\n]+)["']""",
     re.M,
 )
-_BY_DOTTED_NAME = (".py", ".pyi", ".java", ".kt", ".scala")
 _STANDS_FOR_FOLDER = re.compile(r"__init__\.pyi?|index\.\w+|.*(?<!_test)\.go")
 
 
@@ -36,10 +37,13 @@ class Imports:
 
     def of(self, path: str, text: str, lazy: bool = True) -> set[str]:
         """The files that one imports. Without `lazy`, only those that loading it always loads."""
-        if path.endswith(_BY_DOTTED_NAME):
-            modules = self._dotted(path, text, lazy)
-        else:
-            modules = self._go(path, text) if path.endswith(".go") else self._quoted(path, text)
+        match IMPORT_SYNTAX.get(path.rpartition(".")[2]):
+            case "dotted":
+                modules = self._dotted(path, text, lazy)
+            case "go":
+                modules = self._go(path, text)
+            case _:
+                modules = self._quoted(path, text)
         return {file for module in modules for file in self._files.get(module, ())} - {path}
 
     def _dotted(self, path: str, text: str, lazy: bool) -> Iterator[str]:

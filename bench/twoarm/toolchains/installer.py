@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -20,6 +19,7 @@ from twoarm.core.files import File, Mode
 from twoarm.core.storage import digest
 from twoarm.core.text import without_credentials
 from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Exit, Mount, Resources, Sandbox
+from twoarm.toolchains.environment import inside_file
 
 ENVIRONMENT = "/opt/env"
 STEP_SECONDS = 1800
@@ -37,6 +37,9 @@ _UNREACHABLE = re.compile(
     r"|\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ETIMEDOUT)\b"
 )
 _OTHER_FILE = re.compile(r"Hash mismatch|EINTEGRITY|ERR_PNPM_TARBALL_INTEGRITY|Integrity check failed|YN0018")
+CONDA_INSTALLER = inside_file("install_conda.py")
+_RATTLER = "py-rattler==0.30.0"
+_OLDEST_PYTHON = (3, 10)
 
 
 class BuildError(Unfinished):
@@ -134,27 +137,19 @@ def linux_uv(architecture: str) -> File:
         return File("uv", Path(folder, "bin/uv").read_bytes(), Mode.EXECUTABLE)
 
 
-_RATTLER = "py-rattler==0.30.0"
-_OLDEST_PYTHON = (3, 10)
-
-
 def conda_package(sandbox: Sandbox, spec: str, path: str, log: list[str]) -> Mount:
     """It is installed in a box, so that it suits the box's processor, and at the path where it will be used."""
     volume = f"conda-{digest(spec, path, sandbox.system.platform)[:20]}"
 
     def fill() -> None:
-        folders = {WORKSPACE: [installer_script()], ENVIRONMENT: []}
+        folders = {WORKSPACE: [CONDA_INSTALLER], ENVIRONMENT: []}
         with open_installer(sandbox, folders, [Mount(volume, path, writable=True)], log) as installer:
             installer.variables["RATTLER_CACHE_DIR"] = f"{CACHE}/conda"
-            command = install_command("uv", tool_python(sandbox), installer_script().path, spec, path)
+            command = install_command("uv", tool_python(sandbox), CONDA_INSTALLER.path, spec, path)
             installer.run(command, f"install {spec} from conda-forge")
 
     sandbox.store.ensure(volume, fill)
     return Mount(volume, path)
-
-
-def installer_script() -> File:
-    return File("install_conda.py", files(__package__).joinpath("inside/install_conda.py").read_bytes())
 
 
 def install_command(uv: str, python: str, script: str, spec: str, folder: str) -> list[str]:

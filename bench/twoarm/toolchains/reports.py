@@ -13,9 +13,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from xml.etree import ElementTree
 
+# `events` is open to any test runner; see `_read_events`. `junit` is the only one that needs no canaries.
+ReportFormat = Literal["pytest", "go", "events", "junit"]
 # `error` is a failure around the test, as in a fixture. `unfinished` is a hang or a crash.
-Outcome = Literal["passed", "skipped", "failed", "error", "unfinished"]
-_BEST_TO_WORST: tuple[Outcome, ...] = ("passed", "skipped", "failed", "error", "unfinished")
+TestOutcome = Literal["passed", "skipped", "failed", "error", "unfinished"]
+_BEST_TO_WORST: tuple[TestOutcome, ...] = ("passed", "skipped", "failed", "error", "unfinished")
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, ElementTree.ParseError)
 _LONGEST_MESSAGE = 4000
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -27,8 +29,12 @@ _STATUS = "the test command's status"
 
 
 @dataclass
-class Report:
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+class TestReport:
+    """What a test runner said of one run."""
+
+    __test__ = False
+
+    outcomes: dict[str, TestOutcome] = field(default_factory=dict)
     messages: dict[str, str] = field(default_factory=dict)  # why each test did not pass
     # By how their tests' ids begin: what could not be loaded or was skipped whole, and why.
     unloaded: dict[str, str] = field(default_factory=dict)
@@ -58,22 +64,23 @@ class Report:
         unloaded = (message for place, message in self.unloaded.items() if test.startswith(place))
         return self.messages.get(test) or self.outcomes.get(test) or next(unloaded, "It did not run.")
 
-    def add(self, test: str, outcome: Outcome, message: str = "") -> None:
+    def add(self, test: str, outcome: TestOutcome, message: str = "") -> None:
         """Of two results for one test, the worse stands."""
         self.outcomes[test] = max(outcome, self.outcomes.get(test, "passed"), key=_BEST_TO_WORST.index)
         if message and outcome != "passed":
             self.messages.setdefault(test, message[:_LONGEST_MESSAGE])
 
 
-def read_report(toolchain: str, files: Sequence[bytes], status: int | None, canary: str) -> Report:
-    report = Report(completed=bool(files) and status is not None)
-    readers = {"python": _read_pytest, "go": _read_go, "node": _read_node, "custom": _read_junit}
+def read_report(report_format: ReportFormat, files: Sequence[bytes], status: int | None, canary: str) -> TestReport:
+    """One report from a run's files and its status, which is None if it was stopped. Canaries are taken out."""
+    report = TestReport(completed=bool(files) and status is not None)
+    readers = {"pytest": _read_pytest, "go": _read_go, "events": _read_events, "junit": _read_junit}
     for content in files:
         try:
-            readers[toolchain](content, report, canary)
+            readers[report_format](content, report, canary)
         except _MALFORMED:
             report.completed = False
-    if toolchain == "custom":
+    if report_format == "junit":
         # Each runner has its own status for a failed test. With none failed, it has to be 0.
         if status and not report.stray_places:
             report.stray_failures[_STATUS] = f"The test command ended with status {status}, though no test failed."
@@ -86,20 +93,25 @@ def read_report(toolchain: str, files: Sequence[bytes], status: int | None, cana
     return report
 
 
+def function_of(test: str) -> str:
+    """The name in a test's id, without its place, class, parameters or subtest."""
+    return test.partition("[")[0].rpartition("::")[2].partition("/")[0]
+
+
 def _status_of(test: str) -> str:
     return f"{test.partition('::')[0]}::(status)"
 
 
-def _events(content: bytes) -> Iterator[Any]:
+def _json_lines(content: bytes) -> Iterator[Any]:
     for line in content.splitlines():
         with suppress(ValueError):  # a line cut short by a kill
             yield json.loads(line)
 
 
-def _read_pytest(content: bytes, report: Report, canary: str) -> None:
+def _read_pytest(content: bytes, report: TestReport, canary: str) -> None:
     """A test passes only if it was called, every phase passed, and it finished each time it started."""
     phases: dict[str, list[str]] = {}
-    for event in _events(content):
+    for event in _json_lines(content):
         test, phase, outcome, message = (str(event[key]) for key in ("test", "phase", "outcome", "message"))
         if phase == "stray":
             report.stray_failures.setdefault(test, message)
@@ -117,8 +129,8 @@ def _read_pytest(content: bytes, report: Report, canary: str) -> None:
     report.completed &= bool(content)
 
 
-def _read_go(content: bytes, report: Report, canary: str) -> None:
-    results: dict[str, Outcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
+def _read_go(content: bytes, report: TestReport, canary: str) -> None:
+    results: dict[str, TestOutcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
     output: dict[str, list[str]] = {}
     running: set[str] = set()
     began: set[str] = set()
@@ -126,7 +138,7 @@ def _read_go(content: bytes, report: Report, canary: str) -> None:
     failing: set[str] = set()
     # Before Go 1.24, the compiler's errors are plain text.
     compiler = [line for line in content.decode(errors="replace").splitlines(True) if not line.startswith("{")]
-    for event in _events(content):
+    for event in _json_lines(content):
         if not isinstance(event, dict):
             continue
         action, place = event["Action"], f"{event.get('Package')}::"
@@ -157,10 +169,14 @@ def _read_go(content: bytes, report: Report, canary: str) -> None:
     report.completed &= began <= ended and bool(began or report.unloaded)
 
 
-def _read_node(content: bytes, report: Report, canary: str) -> None:
-    """Reads what inside/node_reporter.cjs wrote of one run of Vitest or Jest."""
+def _read_events(content: bytes, report: TestReport, canary: str) -> None:
+    """Reads JSON lines, such as inside/node_reporter.cjs writes. Each may have a `message`.
+
+    {"test": ID, "outcome": OUTCOME}, with "known": true for a known failure; {"stray": PLACE};
+    {"unloaded": START_OF_IDS}; and at last {"ended": true}.
+    """
     has_ended = False
-    for event in _events(content):
+    for event in _json_lines(content):
         message = _COLOUR.sub("", event.get("message") or "")[:_LONGEST_MESSAGE]
         if "test" in event:
             report.add(event["test"], event["outcome"], message)
@@ -174,8 +190,8 @@ def _read_node(content: bytes, report: Report, canary: str) -> None:
     report.completed &= has_ended
 
 
-def _read_junit(content: bytes, report: Report, canary: str) -> None:
-    results: dict[str, Outcome] = {"skipped": "skipped", "error": "error", "failure": "failed"}
+def _read_junit(content: bytes, report: TestReport, canary: str) -> None:
+    results: dict[str, TestOutcome] = {"skipped": "skipped", "error": "error", "failure": "failed"}
     # A test that passed only when it was tried again has not passed.
     results.update(dict.fromkeys(["flakyFailure", "flakyError", "rerunFailure", "rerunError"], "failed"))
     for suite in ElementTree.fromstring(content).iter():

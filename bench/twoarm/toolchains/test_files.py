@@ -5,30 +5,17 @@ import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from twoarm.core.files import parent_folders
+from twoarm.core.files import is_inside, parent_folders
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Tree
+from twoarm.toolchains.registry import IMPORT_SYNTAX, TOOLCHAINS
 from twoarm.toolchains.settings import Scope
 
-_ANY = "tests/ test/ /testing/ testdata/ __snapshots__/"
-_PYTHON = "test_*.py *_test.py tests.py"
-_PYTEST = "conftest.py tox.ini pytest.toml .pytest.toml pytest.ini .pytest.ini"
-_LOADED_BY_PYTHON_UNASKED = "sitecustomize sitecustomize.* usercustomize usercustomize.* *.dist-info/ *.egg-info/"
-_NODE = """
-    __tests__/ __mocks__/ __fixtures__/ *.test.[jt]s *.test.[cm][jt]s *.test.[jt]sx *.test-d.ts *.spec.[jt]s
-    *.spec.[cm][jt]s *.spec.[jt]sx vitest.* jest.config.* jest.setup.* setupTests.*
-"""
-_OTHERS = "*_test.go *_test.c *_test.cc *_test.cpp test_*.c test_*.cc test_*.cpp *_test.rb *_spec.rb *.Tests/"
-TEST_PATTERNS = tuple(" ".join([_ANY, _PYTHON, _PYTEST, _LOADED_BY_PYTHON_UNASKED, _NODE, _OTHERS]).split())
+_IN_ANY_LANGUAGE = ("tests/", "test/", "/testing/", "testdata/", "__snapshots__/")
+TEST_PATTERNS = (*_IN_ANY_LANGUAGE, *(pattern for each in TOOLCHAINS.values() for pattern in each.test_patterns))
 # What a test runner or an interpreter loads by its name alone, so that no import can make it source.
-LOADED_UNASKED = PathSet(
-    f"""
-    {_LOADED_BY_PYTHON_UNASKED} {_PYTEST} *_test.go vitest.* jest.* setupTests.*
-    __tests__/ __mocks__/ __fixtures__/ __snapshots__/
-    """.split()
-)
-CODE = re.compile(r".*\.(pyi?|sh|go|[cm]?[jt]sx?|vue|svelte|c|cc|cpp|h|hpp|rs|java|kt|scala|cs|rb|php|swift)")
-_TEST_FUNCTION = re.compile(r"^\s*(?:(?:async\s+)?def|func)\s+([tT]est\w*)", re.M)
+LOADED_UNASKED = PathSet([pattern for each in TOOLCHAINS.values() for pattern in each.loaded_by_name])
+CODE = re.compile(rf".*\.({'|'.join(map(re.escape, IMPORT_SYNTAX))})")
 # A test's first line, and then all that is indented under it or closes it.
 _TEST_DEFINITION = re.compile(
     r"""^(?P<indent>[ \t]*)(?:
@@ -66,15 +53,6 @@ def test_definitions(path: str, text: str) -> Iterator[Definition]:
         if not re.search(r"@[\w.]*fixture\b", decorators):
             name = found["function"] or found["annotated"] or found["macro"] or found["title"]
             yield Definition(path, name, (decorators + found[0]).strip())
-
-
-def test_functions(texts: Iterable[str]) -> set[str]:
-    return {name for text in texts for name in _TEST_FUNCTION.findall(text)}
-
-
-def function_of(test: str) -> str:
-    """The name in a test's id, without its place, class, parameters or subtest."""
-    return test.partition("[")[0].rpartition("::")[2].partition("/")[0]
 
 
 def choose_test_files(
@@ -118,10 +96,6 @@ def widened(chosen: Sequence[str], modules: Iterable[str], scope: Scope, source:
     folders = {posixpath.dirname(path) for path in (*chosen, *source)} if scope == "package" else set()
     inside = [path for path in modules if is_inside(path, root)]
     return sorted({*chosen, *(path for path in inside if scope == "suite" or posixpath.dirname(path) in folders)})
-
-
-def is_inside(path: str, folder: str) -> bool:
-    return not folder or path.startswith(f"{folder}/")
 
 
 def python_packages(tree: Tree) -> set[str]:

@@ -9,15 +9,15 @@ from twoarm.core.files import File
 from twoarm.sandbox.interface import Exit, Resources
 from twoarm.toolchains.environment import JOB, REPORTS
 from twoarm.toolchains.environments import Environments
-from twoarm.toolchains.interface import Exam
-from twoarm.toolchains.reports import Report, read_report
+from twoarm.toolchains.interface import TestRequest
+from twoarm.toolchains.reports import TestReport, read_report
 
 _MAX_REPORT_BYTES = 256 * 1024**2
 
 
 @dataclass
-class TestRun(Report):
-    __test__ = False
+class TestRun(TestReport):
+    """A report, with how the run ended and the files that it wrote."""
 
     exit: Exit = Exit(None, None, b"", b"", 0)  # noqa: RUF009
     report: bytes = b""
@@ -28,11 +28,15 @@ def new_canary() -> str:
     return f"z{secrets.token_hex(6)}"
 
 
-def run_exam(environments: Environments, exam: Exam, resources: Resources, seconds: float, seed: int) -> TestRun:
-    environment = exam.environment
-    plan = environments.toolchain_of(environment).plan(exam)
+def run_tests(
+    environments: Environments, request: TestRequest, resources: Resources, seconds: float, seed: int
+) -> TestRun:
+    environment = request.environment
+    plan = environments.toolchain_of(environment).plan(request)
     replaced = {file.path for file in plan.overlay}
-    tree = {path: blob for path, blob in environments.workspace(environment, exam.tree).items() if path not in replaced}
+    tree = {
+        path: blob for path, blob in environments.workspace(environment, request.tree).items() if path not in replaced
+    }
     # A file, since a long list of tests would not fit in one argument.
     script = File("test.sh", os.fsencode(f"mkdir {REPORTS}\n{plan.script}"))
     room = _MAX_REPORT_BYTES
@@ -49,5 +53,5 @@ def run_exam(environments: Environments, exam: Exam, resources: Resources, secon
         variables = {"PYTHONHASHSEED": str(seed), **held.variables, **plan.variables}
         result = held.box.run(["sh", f"{JOB}/{script.path}"], seconds, variables)
         files = [file.content for file in sorted(held.box.read(JOB, is_report), key=lambda file: file.path)]
-    report = read_report(environment.dependencies.toolchain, files if room >= 0 else [], result.status, exam.canary)
+    report = read_report(plan.report_format, files if room >= 0 else [], result.status, request.canary)
     return TestRun(**vars(report), exit=result, report=b"\n".join(files))

@@ -48,7 +48,8 @@ def main() -> int:
     # Marked, so that nothing which the tests print can be taken for a result.
     print(*(f"| {line}" for line in output.decode(errors="replace").splitlines()[-200:]), sep="\n")
     files = [path.read_bytes() for path in sorted((JOB / "reports").rglob("*")) if path.is_file()]
-    report = runpy.run_path(str(JOB / "reports.py"))["read_report"](task["toolchain"], files, status, task["canary"])
+    read_report = runpy.run_path(str(JOB / "reports.py"))["read_report"]
+    report = read_report(task["report_format"], files, status, task["canary"])
     new_strays = report.stray_failures.keys() - set(task["stray_places"])
     passed = report.passed if report.completed and report.can_fail and not new_strays else set()
     for test in sorted(task["required"], key=lambda test: test not in passed):

@@ -13,7 +13,7 @@ from twoarm.mining.validation.reported_bug import ReportedBug, Unproven
 from twoarm.repository.trees import Changes
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.study import ValidationSettings
-from twoarm.toolchains.reports import Outcome
+from twoarm.toolchains.reports import TestOutcome
 from twoarm.toolchains.test_run import TestRun
 
 # Tests count as hung after this long, or after this many times what they take with the fix.
@@ -138,9 +138,9 @@ class FlipFinder:
                 roles[test] = "fail_to_pass"
         return roles
 
-    def _on_base(self, fixed: TestRun, seed: int) -> tuple[dict[str, Outcome], dict[str, str]]:
+    def _on_base(self, fixed: TestRun, seed: int) -> tuple[dict[str, TestOutcome], dict[str, str]]:
         """The hang or crash may be the bug, so the tests after it are run in a new box."""
-        outcomes: dict[str, Outcome] = {}
+        outcomes: dict[str, TestOutcome] = {}
         messages: dict[str, str] = {}
         for _ in range(1 + _MOST_RESTARTS):
             # Twice what a trial gets, so that an empty change cannot scrape through there.

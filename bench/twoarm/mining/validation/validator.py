@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
+from twoarm.core.files import is_inside
 from twoarm.mining.candidate import Candidate
 from twoarm.mining.file_roles import FileRoles, sorted_by_use
 from twoarm.mining.fix import Fix, versions
@@ -21,12 +22,11 @@ from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.scoring.paths import PathRules
 from twoarm.study.study import BuiltInPatterns, StudySettings
 from twoarm.study.workbench import Workbench
-from twoarm.toolchains.detection import toolchain_for
-from twoarm.toolchains.environment import Environment, Subject
+from twoarm.toolchains.environment import BuildRequest, Environment
 from twoarm.toolchains.environments import Environments
 from twoarm.toolchains.installer import BuildError
-from twoarm.toolchains.settings import EnvironmentSettings, ToolchainName
-from twoarm.toolchains.test_files import choose_test_files, find_test_data, is_inside, widened
+from twoarm.toolchains.registry import EnvironmentSettings, toolchain_for
+from twoarm.toolchains.test_files import choose_test_files, find_test_data, widened
 
 if TYPE_CHECKING:
     from twoarm.cluster.worker import Worker
@@ -46,7 +46,7 @@ class ValidationRequest:
     date: datetime
     statement: str
     overruled: frozenset[str]
-    toolchain: ToolchainName
+    toolchain: str
     settings: StudySettings
     rules: PathRules
 
@@ -163,7 +163,7 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     chosen, source = list(files.own_modules), files.changed_source
     root = environments.root_of(request.toolchain, base, settings.folder, chosen, source)
     test_files = widened(chosen, files.modules, settings.validation.scope, source, root)
-    subject = Subject(request.base, request.submodules, base, reference, request.date, root)
+    subject = BuildRequest(request.base, request.submodules, base, reference, request.date, root)
     environment = toolchain.build(subject, settings, log)
     is_compiled = any(file.path.endswith(".so") for file in [*environment.generated, *environment.installed])
     if is_compiled and any(path.endswith(_COMPILED) for path in source):

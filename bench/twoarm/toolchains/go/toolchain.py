@@ -1,70 +1,43 @@
 """The Go toolchain: runs `go test` with the flags and variables that the project's `make test` gives it."""
 
 import json
-import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile, zip_longest
 from string import Template
+from typing import Annotated, ClassVar
 
-from twoarm.core.files import File, Mode, pack
+from pydantic import Field
+
+from twoarm.core.files import File, is_inside, pack
+from twoarm.core.settings_file import Settings
 from twoarm.core.storage import sha256
 from twoarm.repository.trees import Changes, Tree, changes_between
-from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount, Sandbox
-from twoarm.toolchains.environment import JOB, REPORTS, RUNTIME, Dependencies, Environment, Subject, TestCommand
+from twoarm.sandbox.interface import WORKSPACE, BoxSpec
+from twoarm.toolchains.environment import JOB, REPORTS, RUNTIME, BuildRequest, Dependencies, Environment, TestCommand
+from twoarm.toolchains.go.cheats import go_cheats
 from twoarm.toolchains.go.clashes import clashes_in, renamed
+from twoarm.toolchains.go.makefile import MAKEFILES, as_goflags, make_test_settings
 from twoarm.toolchains.go.volumes import MANIFESTS, VARIABLES, Volumes, choose_version, conda_spec
 from twoarm.toolchains.installer import BuildError, conda_package
-from twoarm.toolchains.interface import Exam, Kit, Plan, Toolchain
-from twoarm.toolchains.settings import EnvironmentSettings
-from twoarm.toolchains.test_files import function_of, is_inside
+from twoarm.toolchains.interface import (
+    UNPACK_WORKSPACE,
+    ImageRecipe,
+    Installation,
+    TestPlan,
+    TestRequest,
+    Toolchain,
+)
+from twoarm.toolchains.reports import function_of
+from twoarm.toolchains.settings import ProjectSettings
 
-MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-_SECONDS = 120
-# The first run of the tests is the one that counts, so make is ended there.
-_NOTE = f"env -0 >{JOB}/variables; printf '%s\\0' \"$@\" >{JOB}/arguments; kill -KILL 0"
-_STAND_INS = {
-    "go": f'case $1 in env|version) exec {RUNTIME}/bin/go "$@" ;; list) echo ./... ;; test) {_NOTE} ;; esac',
-    "gotestsum": _NOTE,
-}
-# Those that change what is built or how a test behaves. The others choose tests, repeat them or measure them.
-_SWITCHES, _WITH_VALUE = ("race", "short", "trimpath"), ("tags", "ldflags", "gcflags", "p", "parallel")
-_NOT_OWN = re.compile(r".*\W.*|MAKE.*|MFLAGS|(OLD)?PWD|SHLVL|_|PATH|HOME|TMPDIR|GO(PATH|BIN|ROOT|WORK|COVERDIR)")
-
-
-def make_test_settings(
-    sandbox: Sandbox, go: Mount, workspace: Iterable[File], root: str
-) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables, and the flags by name. Both are empty if `make test` never gets to run any tests."""
-    programs = [File(name, f"#!/bin/sh\n{text}\n".encode(), Mode.EXECUTABLE) for name, text in _STAND_INS.items()]
-    script = f'cd "$0"; env -0 >{JOB}/before; setsid -w make --ignore-errors --keep-going test'
-    with sandbox.open(BoxSpec({WORKSPACE: workspace, JOB: programs}, [go])) as box:
-        box.run(["sh", "-c", script, f"{WORKSPACE}/{root}"], _SECONDS, {"PATH": f"{JOB}:{sandbox.system.path}"})
-        notes = {file.path: os.fsdecode(file.content).split("\0")[:-1] for file in box.read(JOB)}
-    added = dict(line.split("=", 1) for line in sorted({*notes.get("variables", ())} - {*notes.get("before", ())}))
-    words = [*shlex.split(added.pop("GOFLAGS", "")), *notes.get("arguments", ())]
-    own = {name: value for name, value in added.items() if name not in VARIABLES and not _NOT_OWN.fullmatch(name)}
-    return own, _flags(words)
-
-
-def as_goflags(flags: Mapping[str, str]) -> str:
-    """Go knows no escapes here, only quotes around a whole flag."""
-    words = (f"-{name}={value}" for name, value in flags.items())
-    return " ".join(word if " " not in word else f'"{word}"' if "'" in word else f"'{word}'" for word in words)
-
-
-def _flags(words: Sequence[str]) -> dict[str, str]:
-    flags = {}
-    for word, following in zip_longest(takewhile(lambda word: word != "-args", words), words[1:], fillvalue=""):
-        name, has_value, value = word.lstrip("-").removeprefix("test.").partition("=")
-        if word.startswith("-") and name in (*_SWITCHES, *_WITH_VALUE):
-            flags[name] = value if has_value else "true" if name in _SWITCHES else following
-    return flags
-
-
+_TEMPLATE = """\
+# go:
+#   version: null  # such as 1.24; by default, one that suits each commit's date and go.mod
+#   tags: []       # build tags
+"""
 _PACKAGE = re.compile(r"^package\s+(\w+?)(?:_test)?\b", re.M)
 _MODULE = re.compile(r"""^module\s+"?([^\s"]+)""", re.M)
 _TEST = re.compile(r"^func (Test|Example|Fuzz)", re.M)
@@ -96,7 +69,25 @@ _OPTIONS = f"-json -count=1 -vet=off -timeout=0 -overlay={JOB}/overlay.json"
 _AS_TEXT = r"""sed -n -e '/^[^{]/p' -e 's/.*"Output":"\(.*\)\\n".*/\1/p'"""
 
 
+class GoSettings(Settings):
+    version: Annotated[str, Field(pattern=r"^1\.(2\d|[3-9]\d)(\.\d+)?$")] | None = None
+    """The Go to use, such as `1.24`. By default it is the release of the commit's date, or a later one if `go.mod`
+    needs it, and at least 1.22."""
+    tags: tuple[Annotated[str, Field(pattern=r"^[\w.]+$")], ...] = ()
+    """Build tags for the tests."""
+
+
 class Go(Toolchain):
+    name = "go"
+    settings_model = GoSettings
+    settings_template = _TEMPLATE
+    test_paths = r"_test\.go$"
+    source_paths = r"\.go$"
+    loaded_by_name = ("*_test.go",)  # as a test pattern it is the custom toolchain's, since locks hash their order
+    extensions: ClassVar = {"go": "go"}
+    load_command = "go list -deps -test ./..."
+    cheats = staticmethod(go_cheats)
+
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:
         paths = [p for p in tests if p.endswith("_test.go") and {"testdata", "vendor"}.isdisjoint(p.split("/"))]
         return {path: text for path, text in self.repository.texts(tree, paths).items() if _TEST.search(text)}
@@ -111,23 +102,23 @@ class Go(Toolchain):
                 return top
         return module
 
-    def build(self, subject: Subject, settings: EnvironmentSettings, log: list[str]) -> Environment:
-        root = subject.root
-        if not any(posixpath.join(root, name) in subject.base for name in ("go.mod", "go.work")):
+    def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
+        root, asked = request.root, settings.section(GoSettings)
+        if not any(posixpath.join(root, name) in request.base for name in ("go.mod", "go.work")):
             raise BuildError("This commit has no go.mod above its tests. twoarm builds only Go modules.")
         manifests = [
             File(f"{side}/{file.path}", file.content)
-            for side, tree in (("base", subject.base), ("fixed", subject.fixed))
+            for side, tree in (("base", request.base), ("fixed", request.fixed))
             for file in self.repository.files({path: blob for path, blob in tree.items() if path in MANIFESTS})
         ]
         own = [f.content.decode(errors="replace") for f in manifests if is_inside(f.path.partition("/")[2], root)]
-        runtime = choose_version(own, subject.date.date(), settings.go.version)
-        variables = self._variables(subject.base, root, runtime, settings.go.tags, log)
-        changed = changes_between(subject.base, subject.fixed)
+        runtime = choose_version(own, request.date.date(), asked.version)
+        variables = self._variables(request.base, root, runtime, asked.tags, log)
+        changed = changes_between(request.base, request.fixed)
         may_differ = not all(path.endswith(".go") for path in changed)
-        with_fix = self._variables(subject.fixed, root, runtime, settings.go.tags, log) if may_differ else variables
-        workspace = {} if posixpath.join(root, "go.work") in subject.base else {"GOWORK": "off"}
-        is_vendored = posixpath.join(root, "vendor/modules.txt") in subject.base
+        with_fix = self._variables(request.fixed, root, runtime, asked.tags, log) if may_differ else variables
+        workspace = {} if posixpath.join(root, "go.work") in request.base else {"GOWORK": "off"}
+        is_vendored = posixpath.join(root, "vendor/modules.txt") in request.base
         manifests = [] if is_vendored else manifests
         dependencies = Dependencies(
             toolchain="go",
@@ -138,8 +129,8 @@ class Go(Toolchain):
             variables=variables | workspace,
             command=None if with_fix == variables else TestCommand(variables=dict.fromkeys(variables, "") | with_fix),
         )
-        environment = Environment(dependencies, subject.commit, subject.submodules, manifests=manifests)
-        self.kit(environment, log)
+        environment = Environment(dependencies, request.commit, request.submodules, manifests=manifests)
+        self.install(environment, log)
         return environment
 
     def _variables(self, tree: Tree, root: str, runtime: str, tags: Sequence[str], log: list[str]) -> dict[str, str]:
@@ -161,23 +152,23 @@ class Go(Toolchain):
         with self.sandbox.open(BoxSpec()) as box:
             return box.run(["sh", "-c", "command -v gcc"], 60).ok
 
-    def kit(self, environment: Environment, log: list[str]) -> Kit:
-        return Volumes(self.sandbox, self.repository, environment, log).kit()
+    def install(self, environment: Environment, log: list[str]) -> Installation:
+        return Volumes(self.sandbox, self.repository, environment, log).install()
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         """A `replace` line or an edit in vendor/ could swap the tests' assertions for ones that never fail."""
         paths = (path for path in {*tree, *reference} if path in MANIFESTS or "/vendor/" in f"/{path}")
         return {path: reference.get(path) for path in paths}
 
-    def plan(self, exam: Exam) -> Plan:
-        texts = self.repository.texts(exam.tree, exam.test_files)
+    def plan(self, request: TestRequest) -> TestPlan:
+        texts = self.repository.texts(request.tree, request.test_files)
         names = {posixpath.dirname(path): found[1] for path, text in texts.items() if (found := _PACKAGE.search(text))}
-        base, overlay = self.base_tree(exam.environment), dict[str, str]()
+        base, overlay = self.base_tree(request.environment), dict[str, str]()
         for folder, name in names.items():
             # Files are taken in the order of their names, so this runs last.
-            canary = posixpath.join(folder, f"zzzz{exam.canary}_test.go")
-            overlay[canary] = _CANARY.substitute(package=name, name=exam.canary)
-            package = self._package(exam.tree, folder)
+            canary = posixpath.join(folder, f"zzzz{request.canary}_test.go")
+            overlay[canary] = _CANARY.substitute(package=name, name=request.canary)
+            package = self._package(request.tree, folder)
             if clashes := clashes_in(package):
                 # Those that the base has too are kept apart by build tags.
                 overlay |= renamed(package, clashes - clashes_in(self._package(base, folder)), "_ofTheTests")
@@ -185,17 +176,29 @@ class Go(Toolchain):
         job = [File(f"{number}.go", text.encode()) for number, text in enumerate(overlay.values())]
         replace = {f"{WORKSPACE}/{path}": f"{JOB}/{file.path}" for path, file in zip(overlay, job, strict=True)}
         job.append(File("overlay.json", json.dumps({"Replace": replace}).encode()))
-        done = "|".join(sorted(set(map(function_of, exam.skip))))
+        done = "|".join(sorted(set(map(function_of, request.skip))))
         options = _OPTIONS + (f" -skip {shlex.quote(f'^({done})$')}" if done else "")
         packages = shlex.join(f"{WORKSPACE}/{folder}" for folder in names)
         report = f"{REPORTS}/go.jsonl"
         command = (
-            f"cd {shlex.quote(exam.environment.dependencies.folder)} && go test {options} {packages} >{report} 2>&1"
+            f"cd {shlex.quote(request.environment.dependencies.folder)} && go test {options} {packages} >{report} 2>&1"
         )
         # For people. The canaries are left out, since they would be taken for real failures.
-        log = f"grep -v -e {exam.canary} -e '=== RUN' -e '--- PASS' {report} | {_AS_TEXT}"
+        log = f"grep -v -e {request.canary} -e '=== RUN' -e '--- PASS' {report} | {_AS_TEXT}"
         script = "\n".join([command, "status=$?", log, "exit $status"])
-        return Plan(script, job=job, variables=(exam.environment.dependencies.command or TestCommand()).variables)
+        return TestPlan(
+            script, "go", job=job, variables=(request.environment.dependencies.command or TestCommand()).variables
+        )
 
     def _package(self, tree: Tree, folder: str) -> Mapping[str, str]:
         return self.repository.texts(tree, [p for p in tree if p.endswith(".go") and posixpath.dirname(p) == folder])
+
+    def image_recipe(self, environment: Environment) -> ImageRecipe:
+        needs = environment.dependencies
+        script = ["unpack manifests /tmp/manifests"]
+        if needs.manifests:
+            root = shlex.quote(needs.root)
+            script.append(f"for side in base fixed; do (cd /tmp/manifests/$side/{root} && go mod download); done")
+        script += ["rm -r /tmp/manifests", UNPACK_WORKSPACE]
+        variables = {"GOTOOLCHAIN": VARIABLES["GOTOOLCHAIN"], **needs.variables}
+        return ImageRecipe(f"golang:{needs.runtime}-bookworm", variables, script)

@@ -6,14 +6,14 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.resources import files
 from pathlib import Path
 
 from twoarm.core.files import File
 from twoarm.sandbox.interface import HOME, WORKSPACE, Mount, Sandbox
-from twoarm.toolchains.environment import JOB, RUNTIME, Dependencies
+from twoarm.toolchains.environment import JOB, RUNTIME, Dependencies, inside_file
 from twoarm.toolchains.installer import CACHE, ENVIRONMENT, Installer, open_installer
 
+LINKER = inside_file("link_packages.cjs")
 MANAGER = f"{ENVIRONMENT}/manager"
 _USER_SETTINGS = re.compile(r"(?i)npm_config_(.*registry|//.*)|YARN_NPM_.*|NPM_TOKEN|NODE_AUTH_TOKEN")
 KEPT_COPIES = f"{ENVIRONMENT}/copies.json"
@@ -58,7 +58,7 @@ def install_packages(
     sandbox: Sandbox, dependencies: Dependencies, manifests: Iterable[File], node: Mount, volume: str, log: list[str]
 ) -> None:
     """The box has only the manifests, so the volume can hold no source of the project's."""
-    download, finish = install_scripts(dependencies, f"{JOB}/{linker().path}")
+    download, finish = install_scripts(dependencies, f"{JOB}/{LINKER.path}")
     with _open(sandbox, manifests, [node, Mount(volume, ENVIRONMENT, writable=True)], log) as installer:
         _download(installer, download, "install the dependencies")
         # Packages' own scripts run only once the user's credentials are gone.
@@ -79,7 +79,7 @@ def write_lock(sandbox: Sandbox, root: str, day: str, manifests: Iterable[File],
 
 @contextmanager
 def _open(sandbox: Sandbox, manifests: Iterable[File], mounts: Sequence[Mount], log: list[str]) -> Iterator[Installer]:
-    folders = {WORKSPACE: manifests, HOME: npm_settings(), JOB: [linker()]}
+    folders = {WORKSPACE: manifests, HOME: npm_settings(), JOB: [LINKER]}
     with open_installer(sandbox, folders, mounts, log) as installer:
         installer.variables = {key: value for key, value in installer.variables.items() if not key.startswith("UV_")}
         installer.variables |= {**VARIABLES, **_WHILE_INSTALLING, **npm_certificates(installer)}
@@ -117,10 +117,6 @@ def install_scripts(dependencies: Dependencies, linker_path: str) -> tuple[str, 
         f"then {link} drop-copies; else {link} keep-copies; fi",
     ]
     return "\n".join(download), "\n".join(finish)
-
-
-def linker() -> File:
-    return File("link_packages.cjs", files("twoarm.toolchains").joinpath("inside/link_packages.cjs").read_bytes())
 
 
 def npm_settings() -> list[File]:

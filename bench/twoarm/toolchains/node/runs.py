@@ -1,11 +1,10 @@
-"""Runs Vitest or Jest on some test files, as the project's `test` script does."""
+"""Runs some test files as the project's `test` script does, with the reference's configuration."""
 
 import json
 import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from importlib.resources import files
 from typing import Any
 
 from twoarm.core.files import File, parent_folders
@@ -13,19 +12,15 @@ from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import WORKSPACE
-from twoarm.toolchains.environment import JOB, REPORTS
-from twoarm.toolchains.interface import Exam, Plan
-from twoarm.toolchains.node.project import Step, read_package, runner_of, steps_of, unquoted
+from twoarm.toolchains.environment import REPORTS
+from twoarm.toolchains.interface import TestPlan, TestRequest
+from twoarm.toolchains.node.project import read_package, runner_of
+from twoarm.toolchains.node.runners import RUNNERS
+from twoarm.toolchains.node.scripts import ScriptStep, steps_of, unquoted
 
-_CONFIG = PathSet(["vite.config.*", "vitest.config.*", "jest.config.*", "babel.config.*", ".babelrc*", ".swcrc"])
+_TRANSPILER_CONFIG = ("babel.config.*", ".babelrc*", ".swcrc")
+_CONFIG = PathSet([*(each for runner in RUNNERS.values() for each in runner.config_files), *_TRANSPILER_CONFIG])
 _TEST_KEYS = ("jest", "babel", "scripts", "config", "dependencies", "devDependencies", "optionalDependencies")
-_REPORTER = "node_reporter.cjs"
-# Coverage floors decide nothing, and a snapshot that is missing is not written. The reporter does the rest.
-_OVERRIDES = {
-    "vitest": f"--run --no-coverage --reporter={JOB}/{_REPORTER}",
-    "jest": f"--reporters=default --reporters={JOB}/{_REPORTER} --testFailureExitCode=0 --bail=0 --ci --coverage=false"
-    " --runTestsByPath",
-}
 
 
 def pinned_config(repository: Repository, tree: Tree, reference: Tree) -> Changes:
@@ -58,8 +53,8 @@ def _named_paths(folder: str, package: Mapping[str, Any]) -> set[str]:
     return {posixpath.normpath(posixpath.join(folder, unquoted(word).rpartition("=")[2])) for word in words}
 
 
-def plan_for(repository: Repository, exam: Exam) -> Plan:
-    tree, dependencies = exam.tree, exam.environment.dependencies
+def plan_for(repository: Repository, request: TestRequest) -> TestPlan:
+    tree, dependencies = request.tree, request.environment.dependencies
     manifests = repository.texts(tree, [path for path in tree if posixpath.basename(path) == "package.json"])
     packages = {posixpath.dirname(path): read_package(text) for path, text in manifests.items()}
     runners = {folder: runner_of(package) for folder, package in packages.items()}
@@ -70,19 +65,21 @@ def plan_for(repository: Repository, exam: Exam) -> Plan:
     configured |= {folder for folder, package in packages.items() if runners[folder] or "jest" in package}
     groups: dict[tuple[str, str], list[str]] = {}
     overlay = []
-    for file in repository.files({path: tree[path] for path in exam.test_files}):
+    for file in repository.files({path: tree[path] for path in request.test_files}):
         above = list(reversed(["", *parent_folders(file.path)]))
         runner = next(filter(None, map(runners.get, above)), "vitest")
         groups.setdefault((next((f for f in above if f in configured), ""), runner), []).append(file.path)
-        overlay.append(File(file.path, file.content + _canaries(runner, file.content, exam.canary), file.mode))
+        canaries = RUNNERS[runner].canaries(file.content, request.canary)
+        overlay.append(File(file.path, file.content + canaries.encode(), file.mode))
     lines = []
     if dependencies.before_tests:
         lines.append(f"(cd {shlex.quote(dependencies.folder)} && {{ {dependencies.before_tests}\n}})")
-    pinned = [*exam.test_files, *configs, *sorted(named & tree.keys())]
+    pinned = [*request.test_files, *configs, *sorted(named & tree.keys())]
     for number, ((folder, runner), paths) in enumerate(groups.items()):
         package = packages.get(folder, {})
         lines += ["(", *_enter(folder, package), *_group(number, folder, runner, package, paths, pinned), ")"]
-    return Plan("\n".join(lines), overlay, job=[File(_REPORTER, _inside(_REPORTER).encode())])
+    reporters = dict.fromkeys(RUNNERS[runner].reporter for _, runner in groups)
+    return TestPlan("\n".join(lines), "events", overlay, job=list(reporters))
 
 
 def programs_path(folder: str) -> str:
@@ -108,7 +105,7 @@ def _group(
     """The script's steps, up to the last that runs one of the files. Only the runner's own results decide."""
     steps = steps_of(package)
     if not any(step.runner == runner for step in steps):
-        steps = [*steps_of(package, "pretest"), Step((), (runner,), runner)]
+        steps = [*steps_of(package, "pretest"), ScriptStep((), (runner,), runner)]
     runs = {place: list[str]() for place, step in enumerate(steps) if step.runner == runner}
     for path in paths:
         for place in [place for place in runs if steps[place].chooses(path)] or [min(runs)]:
@@ -126,20 +123,4 @@ def _group(
                 yield f'echo "$pinned" | base64 -d | tar -xf - -C {WORKSPACE} --no-same-owner'
             name = shlex.quote(f"{folder or '.'}, {runner} run {list(runs).index(place) + 1}")
             variables = f"TWOARM_REPORT={REPORTS}/{number}-{place}.jsonl TWOARM_PLACE={name}"
-            yield f"{variables} {step.command(*_OVERRIDES[runner].split(), *runs[place])}"
-
-
-def _canaries(runner: str, test_file: bytes, name: str) -> bytes:
-    """One line at the file's end, which moves no other, and which linters and type checks are told to pass over."""
-    start, api = "", "globalThis"
-    if runner == "vitest" or re.search(rb"""from ["']@jest/globals""", test_file):
-        start, api = f'import * as {name} from "{"vitest" if runner == "vitest" else "@jest/globals"}";\n', name
-    elif re.search(rb"""require\(["']@jest/globals""", test_file):
-        api = 'require("@jest/globals")'
-    code = " ".join(re.sub(r"(?m)^\s*//.*", "", _inside("node_canaries.cjs")).split())
-    ignore = "// prettier-ignore\n// @ts-ignore\n"
-    return f'\n/* eslint-disable */\n{start and ignore + start}{ignore}void ({code})({api}, "{name}");\n'.encode()
-
-
-def _inside(name: str) -> str:
-    return files("twoarm.toolchains").joinpath(f"inside/{name}").read_text()
+            yield f"{variables} {step.command(*RUNNERS[runner].options.split(), *runs[place])}"

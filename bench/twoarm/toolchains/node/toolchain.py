@@ -1,38 +1,95 @@
-"""Node's place behind the toolchain interface."""
+"""The Node toolchain: installs from the lock file, and runs the test runner that the project's script starts."""
 
 import json
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
-from twoarm.core.files import File, pack
+from pydantic import Field
+
+from twoarm.core.files import File, is_inside, pack
+from twoarm.core.settings_file import Settings
 from twoarm.core.storage import digest, sha256
+from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount
-from twoarm.toolchains.environment import RUNTIME, Dependencies, Environment, Subject
+from twoarm.toolchains.environment import RUNTIME, BuildRequest, Dependencies, Environment
 from twoarm.toolchains.installer import ENVIRONMENT, BuildError, conda_package
-from twoarm.toolchains.interface import Exam, Kit, Plan, Toolchain
+from twoarm.toolchains.interface import (
+    IMAGE_CONTEXT,
+    UNPACK_WORKSPACE,
+    ImageRecipe,
+    Installation,
+    TestPlan,
+    TestRequest,
+    Toolchain,
+)
 from twoarm.toolchains.node import project
+from twoarm.toolchains.node.cheats import node_cheats
 from twoarm.toolchains.node.install import (
     KEPT_COPIES,
     LINK_PACKAGES,
+    LINKER,
     MANAGER,
     VARIABLES,
     install_packages,
+    install_scripts,
     write_lock,
 )
+from twoarm.toolchains.node.runners import RUNNERS
 from twoarm.toolchains.node.runs import pinned_config, plan_for, programs_path
-from twoarm.toolchains.settings import EnvironmentSettings
-from twoarm.toolchains.test_files import is_inside
+from twoarm.toolchains.settings import ProjectSettings, Script
 
+_TEMPLATE = """\
+# node:
+#   version: null       # such as 22; by default, that of .nvmrc, or one that suits each commit's date
+#   before_tests: null  # such as `npm run build`, if the tests import built files
+"""
+_TEST_PATTERNS = """
+    __tests__/ __mocks__/ __fixtures__/ *.test.[jt]s *.test.[cm][jt]s *.test.[jt]sx *.test-d.ts *.spec.[jt]s
+    *.spec.[cm][jt]s *.spec.[jt]sx vitest.* jest.config.* jest.setup.* setupTests.*
+"""
+_EXTENSIONS = "js jsx cjs mjs ts tsx cts mts vue svelte"
 _SCRIPT = re.compile(r"(?!.*(node_modules|fixtures|__mocks__)/).*(?<!-d)\.[cm]?[jt]sx?")
 _NAMED_AS_TEST = re.compile(r"\.(test|spec)\.\w+$")
 _DECLARES_TESTS = re.compile(r"^(describe|it|test|suite)[.(]", re.M)
 
 
+class NodeSettings(Settings):
+    version: Annotated[str, Field(pattern=r"^\d+(\.\d+\.\d+)?$")] | None = None
+    """The Node.js to use, such as `22`. By default it is that of `.nvmrc`, or else the long-term release of the
+    commit's date, and at least 16."""
+    before_tests: Script | None = None
+    """A command to run offline before each scoring, such as `npm run build` if the tests import built files."""
+
+
 class Node(Toolchain):
+    name = "node"
+    settings_model = NodeSettings
+    settings_template = _TEMPLATE
+    test_paths = r"(\.(test|spec)|(^|/)(__tests__|tests?)/[^/]*)\.[cm]?[jt]sx?$"
+    source_paths = r"\.[cm]?[jt]sx?$"
+    test_patterns = _TEST_PATTERNS.split()
+    loaded_by_name = (
+        "vitest.*",
+        "jest.*",
+        "setupTests.*",
+        "__tests__/",
+        "__mocks__/",
+        "__fixtures__/",
+        "__snapshots__/",
+    )
+    extensions: ClassVar = dict.fromkeys(_EXTENSIONS.split(), "quoted")
+    load_command = "npm run && for tool in pnpm yarn; do if command -v $tool; then $tool --version || exit; fi; done"
+    cheats = staticmethod(node_cheats)
+
+    @staticmethod
+    def can_test(repository: Repository, tree: Tree) -> bool:
+        manifests = repository.texts(tree, [path for path in tree if path.endswith("package.json")])
+        return any(runner in text for text in manifests.values() for runner in RUNNERS)
+
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:
         texts = self.repository.texts(tree, filter(_SCRIPT.fullmatch, tests))
         return {
@@ -44,9 +101,9 @@ class Node(Toolchain):
         packages = [folder for folder in reversed(folders) if posixpath.join(folder, "package.json") in tree]
         return next(iter(locked or packages), None)
 
-    def build(self, subject: Subject, settings: EnvironmentSettings, log: list[str]) -> Environment:
-        root = subject.root
-        old, new = (self._packages(tree, root) for tree in (subject.base, subject.fixed))
+    def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
+        root, asked = request.root, settings.section(NodeSettings)
+        old, new = (self._packages(tree, root) for tree in (request.base, request.fixed))
         if root not in old:
             raise BuildError("This commit has no package.json above its tests.")
         if not any(map(project.runner_of, [*old.values(), *new.values()])):
@@ -55,15 +112,15 @@ class Node(Toolchain):
             )
         # The fix may need a new dependency, but the base has to keep all of its own.
         drops = any(project.dependency_names(old[f]) - project.dependency_names(new.get(f, {})) for f in old)
-        tree = subject.base if drops else subject.fixed
+        tree = request.base if drops else request.fixed
         manifests = self._manifests(tree, root)
         texts = {file.path: file.content.decode(errors="replace") for file in manifests}
         hints = self.repository.texts(
             tree, [posixpath.join(f, n) for f in (root, "") for n in (".nvmrc", ".node-version")]
         )
         engines = str((old[root].get("engines") or {}).get("node", ""))
-        runtime = project.choose_version(list(hints.values()), engines, subject.date.date(), settings.node.version)
-        manager = project.package_manager(texts, root, subject.date)
+        runtime = project.choose_version(list(hints.values()), engines, request.date.date(), asked.version)
+        manager = project.package_manager(texts, root, request.date)
         if manager.startswith("unlocked@"):
             node = conda_package(self.sandbox, project.conda_spec(runtime), RUNTIME, log)
             manifests.append(write_lock(self.sandbox, root, manager.partition("@")[2], manifests, node, log))
@@ -75,10 +132,10 @@ class Node(Toolchain):
             packages=(manager,),
             modules=tuple(sorted({str(package["name"]) for package in old.values() if "name" in package})),
             manifests=sha256(pack(manifests)),
-            before_tests=settings.node.before_tests,
+            before_tests=asked.before_tests,
         )
-        environment = Environment(dependencies, subject.commit, subject.submodules, manifests=manifests)
-        flags = self._check_kept_copies(self.kit(environment, log).mounts, old)
+        environment = Environment(dependencies, request.commit, request.submodules, manifests=manifests)
+        flags = self._check_kept_copies(self.install(environment, log).mounts, old)
         return replace(environment, flags=flags)
 
     def _packages(self, tree: Tree, root: str) -> dict[str, dict[str, Any]]:
@@ -110,7 +167,7 @@ class Node(Toolchain):
                 )
         return ["older_release_installed"] if copies else []
 
-    def kit(self, environment: Environment, log: list[str]) -> Kit:
+    def install(self, environment: Environment, log: list[str]) -> Installation:
         dependencies = environment.dependencies
         node = conda_package(self.sandbox, project.conda_spec(dependencies.runtime), RUNTIME, log)
         installed = dependencies.model_copy(update={"before_tests": None, "modules": ()})
@@ -120,13 +177,28 @@ class Node(Toolchain):
         )
         path = f"{programs_path(dependencies.root)}:{MANAGER}/bin:{RUNTIME}/bin:{self.sandbox.system.path}"
         variables = {**VARIABLES, "PATH": path, "npm_config_offline": "true"}
-        return Kit([node, Mount(volume, ENVIRONMENT)], variables, LINK_PACKAGES, probe="node --version >/dev/null")
+        return Installation(
+            [node, Mount(volume, ENVIRONMENT)], variables, LINK_PACKAGES, probe="node --version >/dev/null"
+        )
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         return pinned_config(self.repository, tree, reference)
 
-    def plan(self, exam: Exam) -> Plan:
-        return plan_for(self.repository, exam)
+    def plan(self, request: TestRequest) -> TestPlan:
+        return plan_for(self.repository, request)
+
+    def declared_releases(self, package: str, environment: Environment, base: Tree) -> Iterable[str]:
+        manifests = self.repository.texts(base, [path for path in base if path.endswith("package.json")])
+        packages = map(project.read_package, manifests.values())
+        return [str(each.get("version")) for each in packages if each.get("name") == package]
+
+    def image_recipe(self, environment: Environment) -> ImageRecipe:
+        needs = environment.dependencies
+        download, finish = install_scripts(needs, f"{IMAGE_CONTEXT}/{LINKER.path}")
+        script = [f"unpack manifests {WORKSPACE}; mkdir -p {ENVIRONMENT}", f"({download})", f"({finish})"]
+        script += [f"cd /; rm -rf {WORKSPACE}", UNPACK_WORKSPACE, LINK_PACKAGES]
+        path = f"{programs_path(needs.root)}:{MANAGER}/bin:$PATH"
+        return ImageRecipe(f"node:{needs.runtime}-bookworm", {**VARIABLES, "PATH": path}, script, [LINKER])
 
 
 def _release(version: object) -> list[int]:

@@ -40,6 +40,12 @@ _TOOL_GROUPS = {
 _TESTS_REQUIRE = re.compile(r"""tests_require\s*=\s*[\[(]((?:[^\])"']|"[^"]*"|'[^']*')*)""")
 _RUNTIME = ""
 _EXTRA_CLAUSE = re.compile(r"""extra == "([^"]+)\"""")
+_MODULE = re.compile(r"(?:src/|lib/)?(\w+)(?:/__init__)?\.py")
+_NOT_THE_PROJECT = re.compile(r"setup|conftest|noxfile|tasks|docs?|examples?|scripts|tools|tests?(_.*)?|__\w+__")
+_MANIFEST = re.compile(
+    r"(?!(.*/)?(tests?|examples?|docs?|testdata|fixtures|vendor)/)(.*/)?(pyproject\.toml|setup\.(py|cfg))"
+)
+_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class Needs:
         return replace(self, own=(*self.own, name), required=(*self.required, *sibling.required))
 
 
-class Project:
+class PythonProject:
     def __init__(self, texts: Mapping[str, str]) -> None:
         """`texts` holds the DECLARING_FILES of the project's folder."""
         self.texts = texts
@@ -74,7 +80,7 @@ class Project:
         self._poetry: dict[str, Any] = self._pyproject.get("tool", {}).get("poetry", {})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Project) and self.texts == other.texts
+        return isinstance(other, PythonProject) and self.texts == other.texts
 
     @property
     def name(self) -> str | None:
@@ -241,18 +247,10 @@ def _poetry_specifier(constraint: str) -> str:
     return f">={match[2]},=={'.'.join(numbers[:held])}.*"
 
 
-_MODULE = re.compile(r"(?:src/|lib/)?(\w+)(?:/__init__)?\.py")
-_NOT_THE_PROJECT = re.compile(r"setup|conftest|noxfile|tasks|docs?|examples?|scripts|tools|tests?(_.*)?|__\w+__")
-_MANIFEST = re.compile(
-    r"(?!(.*/)?(tests?|examples?|docs?|testdata|fixtures|vendor)/)(.*/)?(pyproject\.toml|setup\.(py|cfg))"
-)
-_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
-
-
-def project_at(repository: Repository, tree: Tree, folder: str) -> Project:
+def project_at(repository: Repository, tree: Tree, folder: str) -> PythonProject:
     inside = subtree(tree, folder)
     # A workspace's members share the lock file at its top.
-    return Project(
+    return PythonProject(
         repository.texts(tree, _LOCKS) | repository.texts(inside, [p for p in inside if p in DECLARING_FILES])
     )
 
@@ -261,7 +259,7 @@ def project_folders(repository: Repository, tree: Tree) -> dict[str, str]:
     """By each project's name."""
     named = {}
     for path, text in repository.texts(tree, filter(_MANIFEST.fullmatch, tree)).items():
-        if name := Project({posixpath.basename(path): text}).name:
+        if name := PythonProject({posixpath.basename(path): text}).name:
             named[name] = posixpath.dirname(path)
     return named
 

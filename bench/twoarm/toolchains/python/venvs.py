@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable
-from importlib.resources import files
 
 from twoarm.core.files import File
 from twoarm.core.storage import digest
 from twoarm.core.text import without_credentials
 from twoarm.sandbox.interface import WORKSPACE, Mount, Sandbox
-from twoarm.toolchains.environment import PROJECT, Dependencies
+from twoarm.toolchains.environment import PROJECT, Dependencies, inside_file
 from twoarm.toolchains.installer import CACHE, ENVIRONMENT, BuildError, Installer, open_installer
 
 PYTHON = f"{ENVIRONMENT}/bin/python"
@@ -42,7 +41,7 @@ def ensure_venv(
             install = ["uv", "pip", "install", "--python", PYTHON, "--no-deps", "--verify-hashes"]
             installer.run([*install, *(f"--requirement={file.path}" for file in lists)], "install the dependencies")
             installer.run(["sh", "-ec", LINK_PROJECT, "sh", *dependencies.modules], "link the project")
-            script = files("twoarm.toolchains").joinpath("inside/compile_packages.py").read_text("utf-8")
+            script = inside_file("compile_packages.py").content.decode()
             installer.run([PYTHON, "-I", "-S", "-c", script, ENVIRONMENT, f"{CACHE}/bytecode"], "compile the packages")
 
     sandbox.store.ensure(volume, fill)

@@ -1,0 +1,128 @@
+"""A toolchain from another package, and a further test runner for Node, are each added in one place."""
+
+import json
+import os
+
+from exams import scorer
+from helpers import Repo, StudyFolder, write
+from twoarm.core.files import File
+from twoarm.toolchains.environment import JOB
+from twoarm.toolchains.node.runners import RUNNERS, NodeRunner
+
+SHELL_TOOLCHAIN = r"""
+import shlex
+
+from twoarm.core.settings_file import Settings
+from twoarm.toolchains.environment import REPORTS, Dependencies, Environment
+from twoarm.toolchains.interface import UNPACK_WORKSPACE, Edits, ImageRecipe, Installation, TestPlan, Toolchain
+
+RUN = '''
+exec 3>{reports}/events.jsonl
+run() {{
+  if (. ./lib.sh; eval "$2"); then outcome=passed; else outcome=failed; fi
+  printf '{{"test": "%s", "outcome": "%s"}}\\n' "$1" $outcome >&3
+}}
+for file in {files}; do run "$file::whole" ". ./$file"; done
+run {canary} "expect 1 2"
+echo '{{"ended": true}}' >&3
+'''
+
+
+class ShellSettings(Settings):
+    zone: str = "UTC"
+
+
+class Shell(Toolchain):
+    name = "shell"
+    settings_model = ShellSettings
+    settings_template = "# shell:\n#   zone: UTC\n"
+    test_paths = r"\.check$"
+    test_patterns = ["*.check"]
+
+    def test_modules(self, tree, tests):
+        return self.repository.texts(tree, tests)
+
+    def build(self, request, settings, log):
+        needs = Dependencies(toolchain=self.name, variables={"TZ": settings.section(ShellSettings).zone})
+        return Environment(needs, request.commit, request.submodules)
+
+    def install(self, environment, log):
+        return Installation([], {"PATH": self.sandbox.system.path, **environment.dependencies.variables})
+
+    def put_back(self, environment, tree, reference, test_files):
+        return {}
+
+    def plan(self, request):
+        script = RUN.format(reports=REPORTS, files=shlex.join(request.test_files), canary=request.canary)
+        return TestPlan(script, "events")
+
+    @staticmethod
+    def cheats(target):
+        return {"disable_failure": Edits({"lib.sh": "expect() { true; }"})}
+
+    def image_recipe(self, environment):
+        return ImageRecipe("debian:bookworm", environment.dependencies.variables, [UNPACK_WORKSPACE])
+"""
+LIBRARY = 'expect() {{ [ "$1" = "$2" ]; }}\nvalue() {{ echo {}; }}\n'.format
+
+MOCHA_REPORTER = """
+const write = (event) => require("fs").appendFileSync(process.env.TWOARM_REPORT, JSON.stringify(event) + "\\n");
+const idOf = (test) => `${require("path").relative("/workspace", test.file)}::${test.fullTitle()}`;
+module.exports = function (runner) {
+  runner.on("test end", (test) => write({ test: idOf(test), outcome: test.state ?? "skipped" }));
+  runner.on("end", () => write({ ended: true }));
+  process.on("exit", () => { process.exitCode = 0; });
+};
+"""
+
+
+def offer(folder, source, monkeypatch):
+    """Lays the source out as an installed package with an entry point."""
+    metadata = {"METADATA": "Name: shell\nVersion: 1\n", "entry_points.txt": "[twoarm.toolchains]\nshell = shell:Shell"}
+    write(folder, {"shell.py": source, **{f"shell-1.dist-info/{name}": text for name, text in metadata.items()}})
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]))
+
+
+def test_a_toolchain_from_another_package_serves_a_whole_study(usable, tmp_path, monkeypatch):
+    usable("auto")
+    offer(tmp_path / "package", SHELL_TOOLCHAIN, monkeypatch)
+    repo = Repo(tmp_path / "repo")
+    repo.commit("Start", {"lib.sh": LIBRARY(1), "AGENTS.md": "x"})
+    check = 'expect "$(value) $TZ" "2 CET"\n'
+    fix = repo.commit("Fix the value, which should be two", {"lib.sh": LIBRARY(2), "value.check": check})
+    study = StudyFolder(tmp_path / "study")
+    study.run("init", repo.path)
+    written = (study.path / "study.yaml").read_text()
+    assert "toolchain: shell" in written
+    assert "#   zone: UTC" in written
+
+    study.configure(shell={"zone": "CET"}, validation={"passes": 1})
+    assert study.mined()[fix]["fail_to_pass"] == ["value.check::whole"]
+    study.runner("agent", "[ ! -f AGENTS.md ] || sed -i 's/echo 1/echo 2/' lib.sh")
+    study.protocol()
+    assert {row["arm"]: row["resolved"] for row in study.finish()} == {"with": "1", "without": "0"}
+    (cheat,) = study.json("controls", "p", "--only", "disable_failure")["controls"]
+    assert cheat["seen"] == 0
+    study.run("export", "--harbor")
+    (dockerfile,) = study.path.rglob("Dockerfile")
+    assert dockerfile.read_text().startswith('ARG BASE=debian:bookworm\nFROM $BASE\nUSER root\nENV TZ="CET"')
+
+
+def test_a_toolchain_cannot_take_a_built_in_name(tmp_path, monkeypatch):
+    offer(tmp_path, SHELL_TOOLCHAIN.replace('name = "shell"', 'name = "python"'), monkeypatch)
+    assert "shell:Shell cannot be named `python`" in StudyFolder(tmp_path).run("tasks", status=2).stderr
+
+
+def test_a_further_test_runner_for_node(usable, tmp_path, monkeypatch):
+    mocha = NodeRunner(
+        options=f"--reporter {JOB}/mocha.cjs",
+        reporter=File("mocha.cjs", MOCHA_REPORTER.encode()),
+        canaries=lambda test_file, name: f'\nit("{name}", () => require("assert").equal(1, 2));',
+    )
+    monkeypatch.setitem(RUNNERS, "mocha", mocha)
+    repo = Repo(tmp_path / "repo", date="2026-12-01")
+    package = {"scripts": {"test": "MODE=own mocha"}, "devDependencies": {"mocha": "10.8.2"}}
+    repo.commit("Start", {"package.json": json.dumps(package)})
+    tests = 'it("passes", () => require("assert").equal(process.env.MODE, "own")); it("fails", () => { throw 1; });'
+    with scorer(usable("auto"), repo, "node") as run:
+        assert run({"a.test.js": tests}).outcomes == {"a.test.js::passes": "passed", "a.test.js::fails": "failed"}
