@@ -324,10 +324,10 @@ def test_docker_mounts_no_path_and_leaves_no_container(usable):
 
 def test_docker_surveys_an_image_once(usable, monkeypatch):
     first = usable("docker")
-    hidden = first._packages.folders_to_hide(["lib2to3"])
+    hidden = first._packages.to_hide(["lib2to3"])
     monkeypatch.setattr(type(first), "_open", None)
     again = type(first)(first._image.id, None)
-    assert (again.system, again._packages.folders_to_hide(["lib2to3"])) == (first.system, hidden)
+    assert (again.system, again._packages.to_hide(["lib2to3"])) == (first.system, hidden)
     monkeypatch.setitem(again._image.attrs, "Id", "sha256:another")
     with pytest.raises(TypeError):
         again._inspect()

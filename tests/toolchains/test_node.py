@@ -18,7 +18,7 @@ from twoarm.core.files import File, pack
 from twoarm.core.storage import sha256
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import with_changes
-from twoarm.sandbox.installed import InstalledPackages
+from twoarm.sandbox.installed import InstalledPackages, survey
 from twoarm.toolchains.environment import BuildRequest
 from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.node.project import choose_version, package_manager
@@ -181,8 +181,9 @@ def test_packages_in_a_patch_are_left_out(tmp_path):
 def test_the_systems_copies_of_a_node_or_go_project_are_hidden():
     copies = ["/usr/lib/node_modules/tool/node_modules/@team/app", "/go/pkg/mod/host.invalid/!team/app@v1.2.0"]
     files = [f"{copies[0]}/package.json", f"{copies[1]}/go.mod", "/usr/lib/node_modules/tool/package.json"]
-    installed = InstalledPackages("".join(f"{path}\0" for path in files).encode())
-    assert installed.folders_to_hide(["@team/app", "host.invalid/Team/app"]) == sorted(copies)
+    found = survey([*files, copies[1]], lambda paths: [File(path, b"") for path in paths])
+    hidden = InstalledPackages(json.dumps(found)).to_hide(["@team/app", "host.invalid/Team/app"])
+    assert hidden == sorted(f"{copy}/" for copy in copies)
 
 
 @pytest.fixture(scope="module", params=["vitest@2.1.9", "jest@29.7.0"])

@@ -23,7 +23,7 @@ Format = Literal["swe-bench", "harbor", "predictions"]
 
 
 def export(workbench: Workbench, frozen: Frozen | None, form: Format, folder: Path) -> int:
-    """The protocol's tasks, or else all accepted ones. Returns how many tasks or predictions were written."""
+    """Writes the protocol's tasks, or else all accepted ones. Returns how many tasks or predictions were written."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} is not an empty folder. Remove it, or name another with --out.")
     store = TaskStore(workbench.study)
@@ -61,10 +61,11 @@ def _predictions(workbench: Workbench, frozen: Frozen) -> Iterator[File]:
         attempt = Attempt.of(workbench, frozen, trees, trial, state.agent.attempt)
         changes = attempt.without_layer(attempt.saved_changes(state.agent.artifacts))
         scored = {path: blob for path, blob in changes.items() if attempt.rules.is_scored(path)}
-        name = trial.arm + f"-repeat{trial.repeat}" * (frozen.lock.repeats > 1)
+        name = f"{trial.arm}-repeat{trial.repeat}" if frozen.lock.repeats > 1 else trial.arm
+        label = "scripted-" if frozen.lock.arms[trial.arm].scripted else ""
         prediction = {
             "instance_id": instance_id(workbench.study, attempt.case.task),
-            "model_name_or_path": f"{'scripted-' * frozen.lock.arms[trial.arm].scripted}{frozen.files.name}-{name}",
+            "model_name_or_path": f"{label}{frozen.files.name}-{name}",
             "model_patch": as_text(workbench.repository.diff(attempt.base, scored)),
         }
         lines.setdefault(name, []).append(json.dumps(prediction) + "\n")

@@ -17,6 +17,7 @@ _SET_UP_SECONDS = 300
 
 
 def harbor_files(workbench: Workbench, case: Case, rules: PathRules, limits: Limits) -> Iterator[File]:
+    """The files of one task's folder."""
     task, ready = case.task, portable(workbench, case, rules)
     tables: dict[str, dict[str, object]] = {
         "task": {"name": f"twoarm/{task.id}"},

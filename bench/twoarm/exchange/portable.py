@@ -33,6 +33,7 @@ class Portable:
 
 
 def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
+    """A task's patches, and a script that grades a workspace as twoarm does."""
     repository, checked, environments = workbench.repository, case.validation, workbench.environments
     rules = checked.path_rules(rules)
     base = case.base_in(repository)
@@ -78,7 +79,7 @@ def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
 
 
 def image_files(workbench: Workbench, environment: Environment) -> list[File]:
-    """The repository is at /workspace, and at /testbed, where SWE-bench looks."""
+    """A Dockerfile and its context. The repository is at /workspace, and at /testbed, where SWE-bench looks."""
     environments = workbench.environments
     toolchain, own_image = environments.toolchain_of(environment), workbench.study.image
     base = environments.workspace(environment, toolchain.base_tree(environment))

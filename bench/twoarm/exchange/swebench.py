@@ -24,18 +24,19 @@ _AS_FILES = {
 _TESTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
 
 
-def project_name(study: Study) -> str:
+def _project_name(study: Study) -> str:
     return (
         re.sub(r"[^a-z0-9]+", "-", study.repository.resolve().name.removesuffix(".git").lower()).strip("-") or "project"
     )
 
 
 def instance_id(study: Study, task: Task) -> str:
-    return task.instance_id or f"twoarm__{project_name(study)}-{task.id}"
+    return task.instance_id or f"twoarm__{_project_name(study)}-{task.id}"
 
 
 def swebench_files(workbench: Workbench, cases: Iterable[Case], rules: PathRules) -> Iterator[File]:
-    dataset, lines = f"twoarm/{project_name(workbench.study)}", []
+    """A folder for each task, and the file of instances."""
+    dataset, lines = f"twoarm/{_project_name(workbench.study)}", []
     for case in cases:
         task, checked, ready = case.task, case.validation, portable(workbench, case, rules)
         name = instance_id(workbench.study, task)

@@ -46,8 +46,23 @@ from twoarm.sandbox.load import CpuWait, Sample, lines_of_tree
 from twoarm.sandbox.store import COMPLETE, Store
 from twoarm.sandbox.supervision import DiskWatch, Supervisor
 
+_SWITCH_USER = ["setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
+# The command waits for twoarm's word. Had twoarm died during set-up, nothing would ever end it.
+_HANDSHAKE = "echo >&0; read -r _ || exit"
+_SET_UP_SECONDS = 60
+_LEAST_FREE_BYTES = 1024**2
+_ISOLATION = [
+    *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--hostname", HOSTNAME),
+    *("--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev", "--cap-drop", "ALL"),
+]
+_USER_NAMESPACE = ["--unshare-user", "--uid", str(USER_ID), "--gid", str(USER_ID)]
+# In a user namespace, root would still own every file of root's that a box can see, such as /dev/null.
+_MAY_SWITCH_USER = ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+
 
 class FolderStore(Store):
+    """Volumes as folders in the cache."""
+
     def __init__(self, switch_user: bool) -> None:
         # The two ways of running give files different owners.
         self.root = cache_folder("twoarm-volumes-as-root" if switch_user else "twoarm-volumes")
@@ -56,7 +71,7 @@ class FolderStore(Store):
     def path(self, volume: str) -> Path:
         return self.root / volume
 
-    def _is_complete(self, volume: str) -> bool:
+    def holds(self, volume: str) -> bool:
         return self.path(volume).is_dir() and self.path(volume + COMPLETE).exists()
 
     def _mark_complete(self, volume: str) -> None:
@@ -76,15 +91,73 @@ class FolderStore(Store):
         remove_cgroups(owner)
 
 
-_SWITCH_USER = ["setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
-# The command waits for twoarm's word. Had twoarm died during set-up, nothing would ever end it.
-_HANDSHAKE = "echo >&0; read -r _ || exit"
-_SET_UP_SECONDS = 60
-_LEAST_FREE_BYTES = 1024**2
+class Bubblewrap(Sandbox):
+    """The back end for Linux, which runs this machine's own programs."""
+
+    store: FolderStore
+
+    def __init__(self, private: Sequence[Path] = (), switch_user: bool = False, cgroups: bool = True) -> None:
+        """`private` folders stay hidden even under a system folder. `switch_user` needs root."""
+        super().__init__(FolderStore(switch_user))
+        program = shutil.which("bwrap")
+        if not program:
+            raise SandboxError("bubblewrap is not installed (the package is `bubblewrap`, on Linux only).")
+        self._launcher = _Launcher(
+            program, switch_user, Cgroups.find() if cgroups else None, CpuShares(), lambda: self.system
+        )
+        self._view = host.HostView([*private, self.store.root.parent])
+
+    def _inspect(self) -> System:
+        version = subprocess.run([self._launcher.program, "--version"], capture_output=True, text=True, check=False)
+        name = system_name(platform.freedesktop_os_release())
+        return System(
+            platform=Platform(sandbox="bubblewrap", system=name, architecture=platform.machine()),
+            version=version.stdout.strip(),
+            limits_by="cgroups" if self._launcher.cgroups else "a watchdog",
+            path=host.PATH,
+            pythons=self._view.pythons,
+            missing_tools=[tool for tool in TOOLS if not host.has_tool(tool)],
+        )
+
+    @contextmanager
+    def open(self, spec: BoxSpec) -> Iterator[Box]:
+        # A box can read its mounts' host paths, so this name says nothing about the trial.
+        scratch = Path(tempfile.mkdtemp(dir=own_folder()))
+        try:
+            folders = {"/tmp": (), "/var/tmp": (), "/dev/shm": (), **spec.writable_folders()}
+            sources = {path: scratch / str(index) for index, path in enumerate(folders)}
+            sources |= {mount.path: self.store.path(mount.volume) for mount in spec.mounts}
+            try:
+                for path, files in folders.items():
+                    write_folder(sources[path], files, USER_ID if self._launcher.switch_user else None)
+                write_folder(scratch / "etc", ETC_FILES)
+            except OSError as error:
+                raise SandboxError(f"The sandbox's files could not be written: {error}") from error
+            arguments = self._arguments(spec, sources, scratch)
+            yield BubblewrapBox(self._launcher, arguments, sources, scratch, spec.resources)
+        finally:
+            remove_tree(scratch)
+
+    def _arguments(self, spec: BoxSpec, sources: Mapping[str, Path], scratch: Path) -> list[str]:
+        with self._first_use:
+            view = self._view.arguments(spec.hidden_modules)
+        arguments = [*_ISOLATION, *(_MAY_SWITCH_USER if self._launcher.switch_user else _USER_NAMESPACE)]
+        read_only = {mount.path for mount in spec.mounts if not mount.writable}
+        for path, source in sources.items():
+            arguments += [*host.make_parents(path), "--ro-bind" if path in read_only else "--bind", str(source), path]
+        arguments += [*view, *host.hiding(path for mount in spec.mounts for path in mount.hidden)]
+        system_files = {name: scratch / "etc" / name for name in ("passwd", "group", "hosts")}
+        if spec.network:
+            system_files |= {name: Path("/etc", name) for name in ("hosts", "resolv.conf")}
+        else:
+            arguments.append("--unshare-net")
+        for name, source in system_files.items():
+            arguments += ["--ro-bind-try", str(source), f"/etc/{name}"]
+        return [*arguments, "--chdir", WORKSPACE]
 
 
 @dataclass(frozen=True)
-class Launcher:
+class _Launcher:
     """What all of a sandbox's boxes share."""
 
     program: str
@@ -95,9 +168,11 @@ class Launcher:
 
 
 class BubblewrapBox:
+    """Folders on this machine. Each command gets new namespaces over them."""
+
     def __init__(
         self,
-        launcher: Launcher,
+        launcher: _Launcher,
         arguments: list[str],
         folders: Mapping[str, Path],
         scratch: Path,
@@ -205,7 +280,10 @@ class BubblewrapBox:
         ours = {target.split("/")[1] for target in targets if target.startswith("/")}
         for name in ours.intersection(os.listdir(self._root)):
             path = self._root / name
-            path.unlink() if path.is_symlink() else remove_tree(path)
+            if path.is_symlink():
+                path.unlink()
+            else:
+                remove_tree(path)
         return ["--bind", str(self._root), "/", *self._arguments]
 
     @contextmanager
@@ -248,75 +326,3 @@ def _is_readable(descriptor: int, seconds: float | None) -> bool:
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
     return bool(poller.poll(None if seconds is None else seconds * 1000))
-
-
-_ISOLATION = [
-    *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--hostname", HOSTNAME),
-    *("--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev", "--cap-drop", "ALL"),
-]
-_USER_NAMESPACE = ["--unshare-user", "--uid", str(USER_ID), "--gid", str(USER_ID)]
-# In a user namespace, root would still own every file of root's that a box can see, such as /dev/null.
-_MAY_SWITCH_USER = ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
-
-
-class Bubblewrap(Sandbox):
-    store: FolderStore
-
-    def __init__(self, private: Sequence[Path] = (), switch_user: bool = False, cgroups: bool = True) -> None:
-        """`private` folders stay hidden even under a system folder. `switch_user` needs root."""
-        super().__init__(FolderStore(switch_user))
-        program = shutil.which("bwrap")
-        if not program:
-            raise SandboxError("bubblewrap is not installed (the package is `bubblewrap`, on Linux only).")
-        self._launcher = Launcher(
-            program, switch_user, Cgroups.find() if cgroups else None, CpuShares(), lambda: self.system
-        )
-        self._view = host.HostView([*private, self.store.root.parent])
-
-    def _inspect(self) -> System:
-        version = subprocess.run([self._launcher.program, "--version"], capture_output=True, text=True, check=False)
-        name = system_name(platform.freedesktop_os_release())
-        return System(
-            platform=Platform(sandbox="bubblewrap", system=name, architecture=platform.machine()),
-            version=version.stdout.strip(),
-            limits_by="cgroups" if self._launcher.cgroups else "a watchdog",
-            path=host.PATH,
-            pythons=self._view.pythons,
-            missing_tools=[tool for tool in TOOLS if not host.has_tool(tool)],
-        )
-
-    @contextmanager
-    def open(self, spec: BoxSpec) -> Iterator[Box]:
-        # A box can read its mounts' host paths, so this name says nothing about the trial.
-        scratch = Path(tempfile.mkdtemp(dir=own_folder()))
-        try:
-            folders = {"/tmp": (), "/var/tmp": (), "/dev/shm": (), **spec.writable_folders()}
-            sources = {path: scratch / str(index) for index, path in enumerate(folders)}
-            sources |= {mount.path: self.store.path(mount.volume) for mount in spec.mounts}
-            try:
-                for path, files in folders.items():
-                    write_folder(sources[path], files, USER_ID if self._launcher.switch_user else None)
-                write_folder(scratch / "etc", ETC_FILES)
-            except OSError as error:
-                raise SandboxError(f"The sandbox's files could not be written: {error}") from error
-            arguments = self._arguments(spec, sources, scratch)
-            yield BubblewrapBox(self._launcher, arguments, sources, scratch, spec.resources)
-        finally:
-            remove_tree(scratch)
-
-    def _arguments(self, spec: BoxSpec, sources: Mapping[str, Path], scratch: Path) -> list[str]:
-        with self._first_use:
-            view = self._view.arguments(spec.hidden_modules)
-        arguments = [*_ISOLATION, *(_MAY_SWITCH_USER if self._launcher.switch_user else _USER_NAMESPACE)]
-        read_only = {mount.path for mount in spec.mounts if not mount.writable}
-        for path, source in sources.items():
-            arguments += [*host.make_parents(path), "--ro-bind" if path in read_only else "--bind", str(source), path]
-        arguments += [*view, *host.hiding(path for mount in spec.mounts for path in mount.hidden)]
-        system_files = {name: scratch / "etc" / name for name in ("passwd", "group", "hosts")}
-        if spec.network:
-            system_files |= {name: Path("/etc", name) for name in ("hosts", "resolv.conf")}
-        else:
-            arguments.append("--unshare-net")
-        for name, source in system_files.items():
-            arguments += ["--ro-bind-try", str(source), f"/etc/{name}"]
-        return [*arguments, "--chdir", WORKSPACE]

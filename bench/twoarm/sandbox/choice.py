@@ -26,6 +26,7 @@ def default_image() -> str:
 
 
 def open_sandbox(choice: Choice, image: str | Path, private: Sequence[Path], progress: Progress) -> Sandbox:
+    """The first usable sandbox of those that the choice allows. No box can see the `private` folders."""
     problems = []
     for kind in KINDS if choice == "auto" else (choice,):
         try:

@@ -34,6 +34,8 @@ class _Shelf:
 
 @dataclass(frozen=True)
 class Cleaned:
+    """What `clean` did."""
+
     dead_runs: int
     removed: int
     freed_bytes: int
@@ -42,7 +44,7 @@ class Cleaned:
 
 
 def sweep(stores: Sequence[Store]) -> int:
-    """Touches nothing of a twoarm that is still running."""
+    """Removes what dead runs left, and returns their number. It touches nothing of a twoarm that is still running."""
     with other_processes() as others:
         dead = [folder for folder, is_alive in others.items() if not is_alive]
     for folder in dead:
@@ -53,6 +55,7 @@ def sweep(stores: Sequence[Store]) -> int:
 
 
 def clean(stores: Sequence[Store], most_bytes: int) -> Cleaned:
+    """Sweeps, and then shrinks the cache to `most_bytes` unless another twoarm is using it."""
     dead_runs = sweep(stores)
     with other_processes() as others:
         places: list[Store | _Shelf] = [*stores, *map(_Shelf, _SHELVES)]

@@ -79,6 +79,7 @@ class Cgroups:
 
 
 def remove_cgroups(owner: str) -> None:
+    """Removes those that a dead process left."""
     for parents in Cgroups.candidates() if _ROOT.exists() else ():
         for folder in (*parents.memory.glob(f"{owner}-*"), *parents.processes.glob(f"{owner}-*")):
             _remove_cgroup(folder)
@@ -92,7 +93,7 @@ def _remove_cgroup(folder: Path) -> None:
 
 @contextmanager
 def watchdog(pid: int, resources: Resources) -> Iterator[Exceeded]:
-    """Sums over the process tree. Limiting address space instead would break Go and Node."""
+    """Limits a process tree by summing over it. Limiting address space instead would break Go and Node."""
 
     def total(processes: list[psutil.Process], measure: Callable[[psutil.Process], int]) -> int:
         amount = 0

@@ -34,36 +34,6 @@ from twoarm.sandbox.supervision import CGROUP_FILES, DiskWatch, Supervisor, cgro
 
 _FRAME_HEADER = struct.Struct(">BxxxL")
 _STDERR = 2
-
-
-class Attachment:
-    """The SDK's own reader polls the socket, which stalls over TLS, so frames are read here."""
-
-    def __init__(self, connection: Any, timeout: float | None) -> None:
-        self._connection = connection
-        self._socket: socket.socket = getattr(connection, "_sock", connection)
-        self._socket.settimeout(timeout)
-        if self._socket.family != socket.AF_UNIX:
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._reader = self._socket.makefile("rb")
-
-    def send(self, data: bytes) -> None:
-        self._socket.sendall(data)
-
-    def frames(self) -> Iterator[tuple[bool, bytes]]:
-        """Each piece of output, and whether it came from stderr."""
-        while len(header := self._reader.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
-            stream, size = _FRAME_HEADER.unpack(header)
-            yield stream == _STDERR, self._reader.read(size)
-
-    def close(self) -> None:
-        with suppress(OSError):  # the other end may have closed already
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._reader.close()
-        self._connection._response.close()
-        self._socket.close()
-
-
 # The container's main process. It belongs to root, so commands cannot touch it. It counts and kills with
 # shell built-ins, so that works when no process can be started. When twoarm dies its input closes,
 # which ends and removes the container.
@@ -99,16 +69,37 @@ _NOBODY = 65534
 _DAY = 24 * 3600
 
 
-@contextmanager
-def engine_errors(action: str) -> Iterator[None]:
-    try:
-        yield
-    except (DockerException, OSError, tarfile.TarError) as error:
-        cause = error.explanation if isinstance(error, APIError) else error
-        raise SandboxError(f"Docker could not {action}: {cause}") from error
+class Attachment:
+    """The streams of a process in a container. The SDK's own reader polls the socket, which stalls over TLS."""
+
+    def __init__(self, connection: Any, timeout: float | None) -> None:
+        self._connection = connection
+        self._socket: socket.socket = getattr(connection, "_sock", connection)
+        self._socket.settimeout(timeout)
+        if self._socket.family != socket.AF_UNIX:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._reader = self._socket.makefile("rb")
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def frames(self) -> Iterator[tuple[bool, bytes]]:
+        """Each piece of output, and whether it came from stderr."""
+        while len(header := self._reader.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
+            stream, size = _FRAME_HEADER.unpack(header)
+            yield stream == _STDERR, self._reader.read(size)
+
+    def close(self) -> None:
+        with suppress(OSError):  # the other end may have closed already
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._reader.close()
+        self._connection._response.close()
+        self._socket.close()
 
 
 class DockerBox:
+    """A container. Its main process, the keeper, counts and kills what commands leave running."""
+
     def __init__(
         self, sandbox: Sandbox, api: docker.APIClient, container: str, keeper: Attachment, resources: Resources
     ) -> None:
@@ -226,6 +217,16 @@ class DockerBox:
             if tail.startswith(end.encode()) and len(tail) == len(end) + 3:
                 return tail.endswith(b"000")
         raise Killed("The container was stopped from outside.")
+
+
+@contextmanager
+def engine_errors(action: str) -> Iterator[None]:
+    """Reports the engine's errors as the sandbox's. `action` completes "Docker could not ..."."""
+    try:
+        yield
+    except (DockerException, OSError, tarfile.TarError) as error:
+        cause = error.explanation if isinstance(error, APIError) else error
+        raise SandboxError(f"Docker could not {action}: {cause}") from error
 
 
 @cache

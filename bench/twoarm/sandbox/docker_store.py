@@ -22,12 +22,13 @@ _NO_SSH = (
 
 
 class DockerStore(Store):
+    """Volumes in a Docker engine."""
+
     def __init__(self) -> None:
         try:
             # The SDK's ssh connections are no sockets, which a command's streams have to be.
-            if (os.environ.get("DOCKER_HOST") or ContextAPI.kwargs_from_context().get("base_url", "")).startswith(
-                "ssh:"
-            ):
+            address = os.environ.get("DOCKER_HOST") or ContextAPI.kwargs_from_context().get("base_url", "")
+            if address.startswith("ssh:"):
                 raise SandboxError(_NO_SSH)
             self.client = docker.from_env(timeout=API_SECONDS, max_pool_size=64)
             self.engine = self.client.info()
@@ -48,7 +49,7 @@ class DockerStore(Store):
             return bool(self.client.api.inspect_volume(self.name(volume)))
         return False
 
-    def _is_complete(self, volume: str) -> bool:
+    def holds(self, volume: str) -> bool:
         return self.exists(volume) and self.exists(volume + COMPLETE)
 
     def _mark_complete(self, volume: str) -> None:

@@ -28,6 +28,8 @@ _CERTIFICATES = ("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"
 
 
 class HostView:
+    """bubblewrap's arguments that show the system, less the `private` folders and any copies of the project."""
+
     def __init__(self, private: Sequence[Path]) -> None:
         self._private = [path.resolve() for path in private]
         self._arguments: dict[tuple[str, ...], list[str]] = {}

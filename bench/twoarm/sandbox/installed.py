@@ -55,7 +55,7 @@ def system_name(os_release: dict[str, str]) -> str:
     return f"{os_release.get('ID', 'linux')} {os_release.get('VERSION_ID', '')}".strip()
 
 
-class Package(NamedTuple):
+class FoundPackage(NamedTuple):
     language: str
     name: str
     path: str  # that holds it. A folder's ends in a slash
@@ -81,14 +81,14 @@ def find_command(roots: Iterable[str], enters_site_folders: bool = False) -> lis
     ]
 
 
-def survey(paths: Sequence[str], read: Callable[[Sequence[str]], Iterable[File]]) -> list[Package]:
+def survey(paths: Sequence[str], read: Callable[[Sequence[str]], Iterable[File]]) -> list[FoundPackage]:
     """The packages that these paths show. `read` gives the content of some of them."""
-    found = [Package("python", "*", f"{path}/") for path in paths if posixpath.basename(path) in _SITE_FOLDERS]
+    found = [FoundPackage("python", "*", f"{path}/") for path in paths if posixpath.basename(path) in _SITE_FOLDERS]
     closed = []
     for path in paths:
         if cached := _GO_CACHE.fullmatch(path):
             name = re.sub(r"!(.)", lambda letter: letter[1].upper(), cached[1])  # as Go's cache spells capitals
-            found.append(Package("go", name, f"{path}/" if cached[2] else path, cached[2] or cached[3]))
+            found.append(FoundPackage("go", name, f"{path}/" if cached[2] else path, cached[2] or cached[3]))
         elif path.endswith((*_ARCHIVES, *_MANIFESTS)) or ("/bin/" in path and not path.endswith(".py")):
             closed.append(path)
     found += _python_modules([path for path in paths if not _STANDARD_LIBRARY.search(path)], is_archive=False)
@@ -98,7 +98,9 @@ def survey(paths: Sequence[str], read: Callable[[Sequence[str]], Iterable[File]]
     return [package for package in found if "/vendor/" not in package.path or package.path.rstrip("/") in listed]
 
 
-def survey_in(box: Box, command: Sequence[str]) -> list[Package]:
+def survey_in(box: Box, command: Sequence[str]) -> list[FoundPackage]:
+    """The packages that a `find_command` shows in a box."""
+
     def read(paths: Sequence[str]) -> Iterator[File]:
         for at in range(0, len(paths), 500):
             # What cannot be copied is closed to every box.
@@ -113,29 +115,30 @@ def survey_in(box: Box, command: Sequence[str]) -> list[Package]:
     return survey(run(*command).split("\0")[:-1], read)
 
 
-def named(packages: Iterable[Package], modules: Collection[str]) -> list[Package]:
-    """Another major release of a Go module has another name, and may well have the fix."""
+def named(packages: Iterable[FoundPackage], modules: Collection[str]) -> list[FoundPackage]:
+    """The packages that have these names, or are other major releases of these Go modules, which may have the fix."""
     plain = partial(re.sub, r"(?<=\.)(.*)[/.]v\d+$", r"\1")
     names = set(map(plain, modules))
     return [package for package in packages if package.name in names or plain(package.name) in names]
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
+    """The paths that lie in no other of them."""
     every = set(paths)
     return sorted(p for p in every if every.isdisjoint(f"{folder}/" for folder in parent_folders(p.rstrip("/"))))
 
 
 class InstalledPackages:
-    """Those of the operating system. No task's tests rest on them, so whatever may be a copy is hidden."""
+    """The operating system's packages. No task's tests rest on them, so whatever may be a copy is hidden."""
 
     def __init__(self, stored: str) -> None:
-        self._packages = [Package(*row) for row in json.loads(stored)]
+        self._packages = [FoundPackage(*row) for row in json.loads(stored)]
 
     def to_hide(self, modules: Collection[str], also: Iterable[str] = ()) -> list[str]:
         return outermost([*(package.path for package in named(self._packages, ["*", *modules])), *also])
 
 
-def _python_modules(paths: Collection[str], is_archive: bool) -> Iterator[Package]:
+def _python_modules(paths: Collection[str], is_archive: bool) -> Iterator[FoundPackage]:
     listed = set(paths)
     for path in (path for path in paths if path.endswith(".py")):
         module = path.removesuffix("/__init__.py")
@@ -148,10 +151,10 @@ def _python_modules(paths: Collection[str], is_archive: bool) -> Iterator[Packag
         places = [f"{module}/"] if module != path else [path, *(f"{f}/" for f in {f"{parent}/__pycache__"} & listed)]
         for place in places:
             for each in {name, name.lstrip("_") if is_vendored else name}:
-                yield Package("python", each, place, is_certain=is_certain)
+                yield FoundPackage("python", each, place, is_certain=is_certain)
 
 
-def _packages_in(file: File, depth: int) -> Iterator[Package]:
+def _packages_in(file: File, depth: int) -> Iterator[FoundPackage]:
     """Those that a manifest declares, or an archive holds."""
     folder, name = posixpath.split(file.path)
     if name not in _MANIFESTS:
@@ -165,18 +168,18 @@ def _packages_in(file: File, depth: int) -> Iterator[Package]:
             declared = dict(parse_json(text))
         # They differ where a package is installed under an alias, or bundled.
         for each in {str(declared.get("name", "")), *_NODE_FOLDER.findall(folder)}:
-            yield Package("node", each, f"{folder}/", str(declared.get("version", "")))
+            yield FoundPackage("node", each, f"{folder}/", str(declared.get("version", "")))
     elif name == "go.mod":
         release = folder.rpartition("@")[2] if "@v" in posixpath.basename(folder) else ""
         yield from (
-            Package("go", each, f"{folder}/", release) for each in re.findall(r'^module\s+"?([^\s"]+)', text, re.M)
+            FoundPackage("go", each, f"{folder}/", release) for each in re.findall(r'^module\s+"?([^\s"]+)', text, re.M)
         )
     else:
         for module, release in re.findall(r"^# (\S+) (v\S+)", text, re.M):
-            yield Package("go", module, f"{folder}/{module}/", release)
+            yield FoundPackage("go", module, f"{folder}/{module}/", release)
 
 
-def _archived(archive: bytes, depth: int) -> Iterator[Package]:
+def _archived(archive: bytes, depth: int) -> Iterator[FoundPackage]:
     paths = []
     with suppress(*_UNREADABLE):
         for path, size, read in _members(archive):

@@ -1,4 +1,4 @@
-"""What every sandbox offers. tests/test_sandbox.py holds each back end to it."""
+"""What every sandbox offers. tests/sandbox/test_conformance.py holds each back end to it."""
 
 import socket
 import threading
@@ -66,6 +66,8 @@ class Platform(Record):
 
 @dataclass(frozen=True)
 class Resources:
+    """A box's limits. Sizes are in bytes."""
+
     memory: int = 4 * 1024**3
     processes: int = 1024  # threads count too
     output: int = 32 * 1024**2
@@ -75,6 +77,8 @@ class Resources:
 
 @dataclass(frozen=True)
 class Mount:
+    """A volume, and where a box finds it."""
+
     volume: str
     path: str
     writable: bool = False
@@ -83,6 +87,8 @@ class Mount:
 
 @dataclass(frozen=True)
 class BoxSpec:
+    """What a box is to hold and may do."""
+
     # Private writable folders and their first content. The workspace, HOME and /tmp always exist.
     folders: Mapping[str, Iterable[File]] = field(default_factory=dict)
     mounts: Sequence[Mount] = ()
@@ -99,6 +105,8 @@ class BoxSpec:
 
 @dataclass(frozen=True)
 class Exit:
+    """How a command ended, and what it printed."""
+
     status: int | None  # None if a limit ended the command
     limit: Limit | None
     stdout: bytes
@@ -116,6 +124,7 @@ class Exit:
         return (self.stdout + self.stderr).decode(errors="replace")
 
     def summary(self, lines: int = 12) -> str:
+        """The last lines of its output, and how it ended."""
         ending = f"reached the {self.limit} limit" if self.limit else f"exit status {self.status}"
         return "\n".join([*self.output[-4000:].strip().splitlines()[-lines:], f"({ending})"])
 
@@ -160,12 +169,15 @@ class System:
 
 
 class Sandbox(ABC):
+    """A back end, which opens boxes and keeps their volumes."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self._first_use = threading.RLock()
 
     @abstractmethod
-    def open(self, spec: BoxSpec) -> AbstractContextManager[Box]: ...
+    def open(self, spec: BoxSpec) -> AbstractContextManager[Box]:
+        """A new box, which is removed with all its files on leaving."""
 
     @abstractmethod
     def _inspect(self) -> System: ...

@@ -20,6 +20,7 @@ def require_helper(system: System) -> None:
 
 
 def helper_command(system: System, script: str) -> list[str]:
+    """The command that runs one of the programs in the folder `inside`."""
     require_helper(system)
     code = files(__package__).joinpath("inside", script).read_text("utf-8")
     return [next(iter(system.pythons.values())), "-I", "-S", "-c", code, str(LINK_PORT)]
@@ -52,7 +53,7 @@ class _Dispatcher:
 
 @contextmanager
 def accepting(listener: socket.socket, link: Link) -> Iterator[None]:
-    """For a listening socket that was made inside a box."""
+    """Serves the link on a listening socket that was made inside a box."""
     dispatcher = _Dispatcher(link)
 
     def accept() -> None:

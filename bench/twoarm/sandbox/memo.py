@@ -10,7 +10,10 @@ from twoarm.core.storage import digest, write_durably
 
 
 def remembered(question: object, find: Callable[[], tuple[str, Iterable[str]]]) -> str:
-    """`find` returns its answer, and every file and folder whose change could alter it."""
+    """The answer to a question, from the cache while it holds.
+
+    `find` returns the answer, and every file and folder whose change could alter it.
+    """
     path = cache_folder("answers") / f"{digest(question)[:32]}.json"
     with suppress(OSError, ValueError):
         answer, stamps = json.loads(path.read_bytes())

@@ -14,13 +14,16 @@ CONTENTS = "contents"  # the kind of note that says what a volume was filled wit
 
 
 class Store(ABC):
+    """A back end's volumes. Each is filled once, under a lock."""
+
     def __init__(self, place: str) -> None:
         own_folder()  # from here on, `clean` knows that the volumes are in use
         self._place = place
         self._complete: set[str] = set()
 
     @abstractmethod
-    def _is_complete(self, volume: str) -> bool: ...
+    def holds(self, volume: str) -> bool:
+        """Whether the volume is there, and was filled to the end."""
 
     @abstractmethod
     def _mark_complete(self, volume: str) -> None: ...
@@ -45,7 +48,7 @@ class Store(ABC):
         if volume in self._complete:
             return
         with FileLock(self.note(volume, "lock")):
-            if not self._is_complete(volume):
+            if not self.holds(volume):
                 self.remove(volume)
                 self.note(volume, CONTENTS).unlink(missing_ok=True)
                 try:
@@ -61,9 +64,6 @@ class Store(ABC):
     def in_use(self) -> set[str]:
         """The volumes that this process has asked for."""
         return self._complete.copy()
-
-    def holds(self, volume: str) -> bool:
-        return self._is_complete(volume)
 
     def discard(self, volume: str) -> None:
         """The next call of `ensure` fills it again."""

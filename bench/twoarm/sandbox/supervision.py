@@ -12,9 +12,17 @@ from twoarm.sandbox.load import CpuWait, Sample
 _LEAST_PAUSE_SECONDS, _PAUSE_PER_SECOND_MEASURING = 0.5, 10
 # A box that has written this much when the disk runs out is taken to be the cause.
 _BLAME_BYTES = 64 * 1024**2
+POLL_SECONDS = 0.2
+_SHORTEST_POLL_SECONDS = 0.02
+_CATCH_UP_SECONDS = 1
+# Of both versions of cgroups, each under its controller's folder in version 1.
+CGROUP_FILES = ("memory.events", "memory.oom_control", "memory.max_usage_in_bytes", "pids.events")
+_NEARLY = 0.98
 
 
 class DiskWatch:
+    """Tells when a command has written more than its limit."""
+
     def __init__(self, limit: int | None, used: Callable[[], int], is_full: Callable[[], bool]) -> None:
         self._limit = limit
         self._used = used
@@ -35,13 +43,8 @@ class DiskWatch:
         return False
 
 
-POLL_SECONDS = 0.2
-_SHORTEST_POLL_SECONDS = 0.02
-_CATCH_UP_SECONDS = 1
-
-
 class Supervisor:
-    """Its clock leaves out pauses of twoarm, waits for a busy processor, and what the link excuses."""
+    """One command's output and clock. The clock leaves out pauses, waits for a processor, and what the link excuses."""
 
     def __init__(self, seconds: float, output_limit: int, link: Link | None) -> None:
         self._link = link
@@ -95,11 +98,6 @@ class Supervisor:
         limit = limit or ("output" if self._room < 0 else None)
         stdout, stderr = map(bytes, self._streams)
         return Exit(None if limit else status, limit, stdout, stderr, self._elapsed, self._paused, self._waited)
-
-
-# Of both versions of cgroups, each under its controller's folder in version 1.
-CGROUP_FILES = ("memory.events", "memory.oom_control", "memory.max_usage_in_bytes", "pids.events")
-_NEARLY = 0.98
 
 
 def cgroup_counts(lines: Iterable[str]) -> dict[str, int]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from packaging.version import InvalidVersion, Version
 
 from twoarm.repository.trees import Tree
-from twoarm.sandbox.installed import Package, find_command, named, outermost, survey_in
+from twoarm.sandbox.installed import FoundPackage, find_command, named, outermost, survey_in
 from twoarm.sandbox.interface import Box, BoxSpec, Mount, Resources
 from twoarm.sandbox.memo import remembered
 from twoarm.toolchains.environment import BuildRequest, Environment
@@ -30,12 +30,15 @@ _PSEUDO_VERSION = re.compile(r"[.-](\d{14})-[0-9a-f]{12}")
 
 
 class Copies:
+    """Finds the copies in an environment's volumes, and by experiment which of them are needed."""
+
     def __init__(self, environments: "Environments") -> None:
         self._environments = environments
         self._sandbox, self._repository = environments.sandbox, environments.repository
         self._namesakes = cache(self._find_namesakes)
 
-    def within(self, environment: Environment, mount: Mount) -> list[Package]:
+    def within(self, environment: Environment, mount: Mount) -> list[FoundPackage]:
+        """The copies of the project in one volume."""
         needs = environment.dependencies
         names = tuple(needs.modules)
         namesakes = self._namesakes(Mount(mount.volume, mount.path), names) if names else []
@@ -96,7 +99,7 @@ class Copies:
         volumes = [mount.volume for mount in mounts]
         return list(json.loads(remembered((command, environment.base, volumes, paths), experiment)))
 
-    def _find_namesakes(self, mount: Mount, modules: tuple[str, ...]) -> list[tuple[Package, list[str]]]:
+    def _find_namesakes(self, mount: Mount, modules: tuple[str, ...]) -> list[tuple[FoundPackage, list[str]]]:
         """The packages that have one of these names, each with what it defines."""
         command = find_command([mount.path], enters_site_folders=True)
 
@@ -105,7 +108,7 @@ class Copies:
                 return json.dumps([_examined(box, each) for each in named(survey_in(box, command), modules)]), []
 
         question = (command, modules, mount.volume, self._sandbox.store.stamp(mount.volume))
-        return [(Package(*row), defined) for row, defined in json.loads(remembered(question, search))]
+        return [(FoundPackage(*row), defined) for row, defined in json.loads(remembered(question, search))]
 
     def _resembles(self, environment: Environment, name: str, defined: Collection[str]) -> bool:
         """Many packages have a `utils` or an `agents` of their own. A copy defines most of what the project does."""
@@ -117,7 +120,7 @@ class Copies:
     def _base(self, environment: Environment) -> Tree:
         return self._environments.toolchain_of(environment).base_tree(environment)
 
-    def _is_older(self, copy: Package, environment: Environment, request: BuildRequest) -> bool:
+    def _is_older(self, copy: FoundPackage, environment: Environment, request: BuildRequest) -> bool:
         if made := _PSEUDO_VERSION.search(copy.release):  # Go's name for a commit, with its time
             return made[1] < f"{request.date.astimezone(UTC):%Y%m%d%H%M%S}"
         tag = re.search(r"\d+\.\d.*", self._repository.nearest_tag(request.commit) or "")
@@ -126,7 +129,7 @@ class Copies:
         return bool(releases) and any(release <= min(releases) for release in _versions([copy.release]))
 
 
-def _examined(box: Box, package: Package) -> tuple[Package, list[str]]:
+def _examined(box: Box, package: FoundPackage) -> tuple[FoundPackage, list[str]]:
     """With its release, and the functions and classes that it defines. Only Python needs its source read."""
     if package.language != "python":
         return package, []

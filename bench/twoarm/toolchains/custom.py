@@ -1,6 +1,7 @@
 """Any other toolchain: the user's set-up command, and a test command that writes JUnit XML."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from string import Template
@@ -46,6 +47,8 @@ _RESTORE = f"cp -RPn --preserve=timestamps,mode {_KEPT}/workspace/. {WORKSPACE} 
 
 
 class Custom(Toolchain):
+    """A project that study.yaml gives commands for."""
+
     name = "custom"
     settings_template = _TEMPLATE
     test_paths = r"(^|/)(tests?/.*|[^/]*[tT]est[^/]*)\.(c|cc|cpp|rs|java|kt|scala|cs|rb|php|swift)$"
@@ -141,5 +144,5 @@ def _variables_of(settings: CustomSettings, system_path: str) -> dict[str, str]:
 
 
 def _as_glob(pattern: str) -> str:
-    pattern = pattern.replace("**/", "*").rstrip("/") + "/*" * pattern.endswith("/")
+    pattern = re.sub(r"/+$", "/*", pattern.replace("**/", "*"))
     return f".{pattern}" if pattern.startswith("/") else f"*/{pattern}"

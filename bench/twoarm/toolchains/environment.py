@@ -53,7 +53,7 @@ class TestCommand(Record):
 
 
 class Dependencies(Record):
-    """The part that tasks can share."""
+    """The pinned part of an environment, which tasks can share."""
 
     toolchain: str
     runtime: str = ""  # the version of Python, Go or Node
@@ -76,6 +76,8 @@ class Dependencies(Record):
 
 @dataclass(frozen=True)
 class Environment:
+    """One task's dependencies, with what the build made of its base."""
+
     dependencies: Dependencies
     base: str  # the commit
     submodules: Sequence[str]

@@ -39,11 +39,15 @@ git -c core.quotePath=false ls-files --others --exclude-standard --directory |
 
 @dataclass(frozen=True)
 class PreparedBox:
+    """An open box with a checkout and its environment."""
+
     box: Box
     variables: Mapping[str, str]  # for every command
 
 
 class Environments:
+    """The toolchains at work on one repository, in one sandbox."""
+
     def __init__(self, sandbox: Sandbox, repository: Repository) -> None:
         self.sandbox = sandbox
         self.repository = repository
@@ -68,6 +72,7 @@ class Environments:
         return folder
 
     def ensure(self, environment: Environment) -> Installation:
+        """The environment's installation, which is made first if the cache lacks it."""
         installation = self.toolchain_of(environment).install(environment, [])
         _record_new(self.sandbox)
         return installation
@@ -136,7 +141,7 @@ class Environments:
         mounts: Sequence[Mount] = (),
         shown: Sequence[str] | None = None,  # copies of the project; by default, those that the tests need
     ) -> Iterator[PreparedBox]:
-        """The workspace's files are blobs, of which the box gets a clean checkout."""
+        """A box with the environment, and a clean checkout of the workspace's blobs."""
         installation = self.ensure(environment)
         spec = BoxSpec(
             folders={WORKSPACE: chain(workspace, [environment.untracked]), PROJECT: environment.installed, JOB: job},
@@ -151,6 +156,7 @@ class Environments:
 
 
 def set_up(box: Box, script: str, variables: Mapping[str, str]) -> None:
+    """Runs a script that prepares a box. If it fails, the fault is the sandbox's."""
     if not (result := box.run(["sh", "-ec", script], _SET_UP_SECONDS, variables)).ok:
         raise SandboxError(f"The workspace could not be set up:\n{result.summary()}")
 
@@ -163,7 +169,7 @@ def _record_new(sandbox: Sandbox) -> None:
 
 
 def _damaged_among(sandbox: Sandbox, volumes: Collection[str]) -> set[str]:
-    """A volume of which there is no note yet gets one."""
+    """The volumes that no longer hold what they were filled with. One with no note yet gets one."""
     damaged = {volume for volume in volumes if not sandbox.store.holds(volume)}
     mounts = [Mount(volume, f"/opt/volume-{number}") for number, volume in enumerate({*volumes} - damaged)]
     if not mounts:

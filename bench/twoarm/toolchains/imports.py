@@ -20,6 +20,8 @@ _STANDS_FOR_FOLDER = re.compile(r"__init__\.pyi?|index\.\w+|.*(?<!_test)\.go")
 
 
 class Imports:
+    """The import graph of a tree, read on demand."""
+
     def __init__(self, paths: Collection[str], tests: Container[str]) -> None:
         """`paths` are those that may be imported."""
         self._tests = tests

@@ -54,18 +54,22 @@ class IndexUnreachable(BuildError):
 
 
 class Installer:
+    """A box in which dependencies are installed. What its commands print goes to the log."""
+
     def __init__(self, box: Box, variables: Mapping[str, str], log: list[str]) -> None:
         self.box = box
         self.variables = dict(variables)
         self._log = log
 
     def attempt(self, command: Sequence[str]) -> Exit:
+        """Runs a command that may fail."""
         result = self.box.run(command, STEP_SECONDS, self.variables)
         if result.output.strip():
             self._log.append(without_credentials(result.output.strip()))
         return result
 
     def run(self, command: Sequence[str], purpose: str) -> Exit:
+        """Runs a command, and raises BuildError if it fails. `purpose` completes "Could not ..."."""
         result = self.attempt(command)
         if result.ok:
             return result
@@ -88,6 +92,7 @@ class Installer:
 def open_installer(
     sandbox: Sandbox, folders: Mapping[str, Iterable[File]], mounts: Sequence[Mount], log: list[str]
 ) -> Iterator[Installer]:
+    """A box with the network on, uv, and the user's settings for indexes and proxies."""
     architecture = sandbox.system.platform.architecture
     uv = sandbox.share(f"uv-{version('uv')}-{architecture}", _UV, lambda: [linux_uv(architecture)])
     settings = _settings_files()
@@ -138,7 +143,7 @@ def linux_uv(architecture: str) -> File:
 
 
 def conda_package(sandbox: Sandbox, spec: str, path: str, log: list[str]) -> Mount:
-    """It is installed in a box, so that it suits the box's processor, and at the path where it will be used."""
+    """A volume with a package from conda-forge, installed in a box at the path where it will be used."""
     volume = f"conda-{digest(spec, path, sandbox.system.platform)[:20]}"
 
     def fill() -> None:
@@ -153,6 +158,7 @@ def conda_package(sandbox: Sandbox, spec: str, path: str, log: list[str]) -> Mou
 
 
 def install_command(uv: str, python: str, script: str, spec: str, folder: str) -> list[str]:
+    """The command that runs CONDA_INSTALLER, which lies at `script`."""
     channel = os.environ.get("TWOARM_CONDA_CHANNEL") or "conda-forge"
     return [uv, "run", "--quiet", "--no-project", "--python", python, "--with", _RATTLER, script, channel, spec, folder]
 

@@ -51,6 +51,7 @@ class TestReport:
         return {test for test, outcome in self.outcomes.items() if outcome == "passed"}
 
     def satisfies(self, required: Iterable[str]) -> bool:
+        """Whether these tests passed, in a whole run in which tests could fail."""
         return self.completed and self.can_fail and self.passed.issuperset(required)
 
     @property

@@ -47,6 +47,7 @@ class Definition(NamedTuple):
 
 
 def test_definitions(path: str, text: str) -> Iterator[Definition]:
+    """The tests that a file's text defines."""
     end = 0
     for found in _TEST_DEFINITION.finditer(text):
         decorators, end = text[end : found.start()].rpartition("\n\n")[2], found.end()
@@ -93,12 +94,14 @@ def _nearby(modules: Iterable[str], path: str) -> list[str]:
 
 
 def widened(chosen: Sequence[str], modules: Iterable[str], scope: Scope, source: Sequence[str], root: str) -> list[str]:
+    """The chosen test files, and those that the scope adds as regression tests."""
     folders = {posixpath.dirname(path) for path in (*chosen, *source)} if scope == "package" else set()
     inside = [path for path in modules if is_inside(path, root)]
     return sorted({*chosen, *(path for path in inside if scope == "suite" or posixpath.dirname(path) in folders)})
 
 
 def python_packages(tree: Tree) -> set[str]:
+    """The folders that have an __init__.py."""
     return {posixpath.dirname(path) for path in tree if path.endswith("/__init__.py")}
 
 

@@ -24,13 +24,14 @@ class TestRun(TestReport):
 
 
 def new_canary() -> str:
-    """New in every run, and never shown to an agent."""
+    """A name for the canaries: new in every run, and never shown to an agent."""
     return f"z{secrets.token_hex(6)}"
 
 
 def run_tests(
     environments: Environments, request: TestRequest, resources: Resources, seconds: float, seed: int
 ) -> TestRun:
+    """Runs the tests in a fresh box, and reads their reports. `seed` is Python's hash seed."""
     environment = request.environment
     plan = environments.toolchain_of(environment).plan(request)
     replaced = {file.path for file in plan.overlay}

@@ -40,7 +40,7 @@ def make_test_settings(
 
 
 def as_goflags(flags: Mapping[str, str]) -> str:
-    """Go knows no escapes here, only quotes around a whole flag."""
+    """The flags as a value for GOFLAGS, which knows no escapes, only quotes around a whole flag."""
     words = (f"-{name}={value}" for name, value in flags.items())
     return " ".join(word if " " not in word else f'"{word}"' if "'" in word else f"'{word}'" for word in words)
 

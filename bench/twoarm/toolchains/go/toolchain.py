@@ -78,6 +78,8 @@ class GoSettings(Settings):
 
 
 class Go(Toolchain):
+    """A Go module or workspace."""
+
     name = "go"
     settings_model = GoSettings
     settings_template = _TEMPLATE
@@ -156,7 +158,7 @@ class Go(Toolchain):
         return Volumes(self.sandbox, self.repository, environment, log).install()
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
-        """A `replace` line or an edit in vendor/ could swap the tests' assertions for ones that never fail."""
+        """The manifests and vendor/, where an edit could swap the tests' assertions for ones that never fail."""
         paths = (path for path in {*tree, *reference} if path in MANIFESTS or "/vendor/" in f"/{path}")
         return {path: reference.get(path) for path in paths}
 

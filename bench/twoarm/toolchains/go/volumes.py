@@ -91,6 +91,8 @@ def conda_spec(version: str) -> str:
 
 
 class Volumes:
+    """The volumes of one environment: Go itself, the modules, and two build caches."""
+
     def __init__(self, sandbox: Sandbox, repository: Repository, environment: Environment, log: list[str]) -> None:
         self._sandbox, self._repository, self._environment, self._log = sandbox, repository, environment, log
         self._dependencies = environment.dependencies

@@ -57,7 +57,7 @@ _WHILE_INSTALLING = {
 def install_packages(
     sandbox: Sandbox, dependencies: Dependencies, manifests: Iterable[File], node: Mount, volume: str, log: list[str]
 ) -> None:
-    """The box has only the manifests, so the volume can hold no source of the project's."""
+    """Fills the volume. The box has only the manifests, so the volume can hold no source of the project's."""
     download, finish = install_scripts(dependencies, f"{JOB}/{LINKER.path}")
     with _open(sandbox, manifests, [node, Mount(volume, ENVIRONMENT, writable=True)], log) as installer:
         _download(installer, download, "install the dependencies")
@@ -88,7 +88,7 @@ def _open(sandbox: Sandbox, manifests: Iterable[File], mounts: Sequence[Mount], 
 
 
 def _download(installer: Installer, script: str, purpose: str) -> None:
-    """With the user's credentials, and so without any package's scripts."""
+    """Runs a script with the user's credentials, and so without any package's scripts."""
     public = installer.variables
     installer.variables = {**public, **npm_variables(), "npm_config_ignore_scripts": "true"}
     installer.run(["sh", "-ec", script], purpose)
@@ -96,17 +96,14 @@ def _download(installer: Installer, script: str, purpose: str) -> None:
 
 
 def install_scripts(dependencies: Dependencies, linker_path: str) -> tuple[str, str]:
-    """One that downloads the packages, and one that runs their scripts and readies them for any workspace."""
+    """Two scripts: one downloads the packages, and one runs their scripts and readies them for any workspace."""
     manager = dependencies.packages[0]
     name, _, version = manager.rpartition("@")
     tree = f"{ENVIRONMENT}/tree"
     enter, link = f"cd {shlex.quote(f'{tree}/{dependencies.root}')}", f"node {linker_path} {WORKSPACE} {ENVIRONMENT}"
     own_copy = f"npm install --global --prefix {MANAGER} -- {shlex.quote(manager)}"
-    download = [own_copy] * (name not in ("npm", "unlocked")) + [
-        f"cp -R {WORKSPACE} {tree}",
-        enter,
-        _INSTALL[name].format(day=version),
-    ]
+    download = [] if name in ("npm", "unlocked") else [own_copy]
+    download += [f"cp -R {WORKSPACE} {tree}", enter, _INSTALL[name].format(day=version)]
     finish = [
         enter,
         f"{_RUN_SCRIPTS.get(name, 'npm rebuild')} || echo 'Some install scripts failed, and their packages are kept.'",
@@ -120,6 +117,7 @@ def install_scripts(dependencies: Dependencies, linker_path: str) -> tuple[str, 
 
 
 def npm_settings() -> list[File]:
+    """The user's .npmrc and .yarnrc.yml."""
     paths = {
         ".npmrc": Path(os.environ.get("NPM_CONFIG_USERCONFIG") or Path.home() / ".npmrc"),
         ".yarnrc.yml": Path.home() / ".yarnrc.yml",
@@ -128,11 +126,12 @@ def npm_settings() -> list[File]:
 
 
 def npm_variables() -> dict[str, str]:
-    """The user's own, with any that their .npmrc refers to."""
+    """The user's variables for npm, with any that their .npmrc refers to."""
     named = {name.decode() for file in npm_settings() for name in re.findall(rb"\$\{(\w+)", file.content)}
     return {name: value for name, value in os.environ.items() if name in named or _USER_SETTINGS.fullmatch(name)}
 
 
 def npm_certificates(installer: Installer) -> dict[str, str]:
+    """The variable that makes Node trust what the installer trusts."""
     certificates = installer.variables.get("SSL_CERT_FILE")
     return {"NODE_EXTRA_CA_CERTS": certificates} if certificates else {}

@@ -40,7 +40,7 @@ _KINDS_OF_DEPENDENCY = ("dependencies", "devDependencies", "optionalDependencies
 
 
 def read_package(text: str) -> dict[str, Any]:
-    """A broken file declares nothing here. The package manager reports it."""
+    """A package.json's content. A broken file declares nothing here; the package manager reports it."""
     with suppress(ValueError, RecursionError):
         if isinstance(package := json.loads(text), dict):
             return package
@@ -52,13 +52,13 @@ def dependency_names(package: Mapping[str, Any]) -> set[str]:
 
 
 def runner_of(package: Mapping[str, Any]) -> str | None:
-    """What its test script starts, or else what it depends on."""
+    """The test runner that a package's script starts, or else one that it depends on."""
     started = [step.runner for step in steps_of(package) if step.runner]
     return next(iter([*started, *(name for name in RUNNERS if name in dependency_names(package))]), None)
 
 
 def package_manager(texts: Mapping[str, str], root: str, day: datetime) -> str:
-    """As npm would install it. npm itself comes with Node, and without a lock file it goes by the date."""
+    """The package manager, as NAME@VERSION. npm comes with Node, and with no lock file it goes by the date."""
     declared = str(read_package(texts.get(posixpath.join(root, "package.json"), "")).get("packageManager", ""))
     locks = {manager: texts[path] for name, manager in LOCKS.items() if (path := posixpath.join(root, name)) in texts}
     if (found := re.match(r"(pnpm|yarn)@((\d+)\.\d+\.\d+(-[\w.]+)?)", declared)) and found[1] in locks:

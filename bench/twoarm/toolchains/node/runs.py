@@ -24,7 +24,10 @@ _TEST_KEYS = ("jest", "babel", "scripts", "config", "dependencies", "devDependen
 
 
 def pinned_config(repository: Repository, tree: Tree, reference: Tree) -> Changes:
-    """package.json also holds things that a fix may change, so only its keys that steer the tests are put back."""
+    """The changes that give a tree the reference's test configuration.
+
+    package.json also holds things that a fix may change, so only its keys that steer the tests are put back.
+    """
     paths = [path for path in {*tree, *reference} if posixpath.basename(path) == "package.json"]
     texts, wanted = (repository.texts(side, paths) for side in (tree, reference))
     changes = {path: reference.get(path) for path in {*tree, *reference} if path in _CONFIG}
@@ -54,6 +57,7 @@ def _named_paths(folder: str, package: Mapping[str, Any]) -> set[str]:
 
 
 def plan_for(repository: Repository, request: TestRequest) -> TestPlan:
+    """A plan with one run of the `test` script for each configured folder and test runner."""
     tree, dependencies = request.tree, request.environment.dependencies
     manifests = repository.texts(tree, [path for path in tree if posixpath.basename(path) == "package.json"])
     packages = {posixpath.dirname(path): read_package(text) for path, text in manifests.items()}
@@ -83,6 +87,7 @@ def plan_for(repository: Repository, request: TestRequest) -> TestPlan:
 
 
 def programs_path(folder: str) -> str:
+    """The PATH that npm gives a script in that folder."""
     folders = dict.fromkeys(reversed(["", *parent_folders(f"{folder}/")]))
     return ":".join(posixpath.join(WORKSPACE, each, "node_modules/.bin") for each in folders)
 

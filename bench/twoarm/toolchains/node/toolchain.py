@@ -66,6 +66,8 @@ class NodeSettings(Settings):
 
 
 class Node(Toolchain):
+    """A package or workspace whose tests run under one of RUNNERS."""
+
     name = "node"
     settings_model = NodeSettings
     settings_template = _TEMPLATE
@@ -147,7 +149,7 @@ class Node(Toolchain):
         }
 
     def _manifests(self, tree: Tree, root: str) -> list[File]:
-        """Without the project's own scripts, which would look for its source."""
+        """The files that pin the packages, less the project's own scripts, which would look for its source."""
         paths = {path: blob for path, blob in tree.items() if is_inside(path, root) and path in project.MANIFESTS}
         manifests = {file.path: file for file in self.repository.files(paths)}
         for folder, package in self._packages(tree, root).items():

@@ -67,6 +67,8 @@ class PythonSettings(Settings):
 
 
 class Builder:
+    """Builds environments for one repository, and remembers what could not be had."""
+
     def __init__(self, sandbox: Sandbox, repository: Repository) -> None:
         self._sandbox = sandbox
         self._repository = repository
@@ -183,6 +185,8 @@ def preferences(installed: Iterable[str], requires: str, day: date, asked: str |
 def install_project(
     installer: Installer, project: PythonProject, top: str, root: str, target: str, tag: str | None
 ) -> list[File]:
+    """The files of an install that points at the workspace, and holds no code."""
+
     def install(preparation: str, *options: str) -> list[File]:
         # uv knows a cached build by its path and a timestamp, and two commits built at once can share both.
         command = f"uv pip install --python {PYTHON} --target {target} --no-deps --no-sources --no-cache".split()
@@ -208,6 +212,8 @@ def install_project(
 
 
 class Resolver:
+    """Turns what a project needs into exact versions with their hashes."""
+
     def __init__(self, installer: Installer, needs: Needs, known: LockedPins) -> None:
         self._installer, self._needs, self._known = installer, needs, known
 
@@ -256,7 +262,7 @@ def _safe_for_agents(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _public(file: File) -> File:
-    """Without the password in a dependency's address."""
+    """The file, without the password in a dependency's address."""
     if not file.path.endswith(".dist-info/METADATA"):
         return file
     text = re.sub(r"(?m)^Requires-Dist:.*", lambda line: without_credentials(line[0]), os.fsdecode(file.content))

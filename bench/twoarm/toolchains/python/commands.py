@@ -49,7 +49,7 @@ class _Job:
 
 
 def find_command(repository: Repository, tree: Tree, root: str, runtime: str) -> TestCommand | None:
-    """As the task runners say, or else as CI does, whose variables may rest on what it has set up."""
+    """The project's test command, as its task runners give it. CI comes last, since it may rest on services."""
     inside, top = subtree(tree, root), posixpath.join(WORKSPACE, root).rstrip("/")
     project = _Project(
         lambda path: repository.texts(inside, [path]).get(path, ""),
@@ -74,7 +74,7 @@ def find_command(repository: Repository, tree: Tree, root: str, runtime: str) ->
 
 
 def _first_command(project: _Project, readers: Sequence[Callable[[_Project], Iterator[_Job]]]) -> TestCommand | None:
-    """From the first job that runs pytest. Failing that, the variables of the first job that has any."""
+    """The command of the first job that runs pytest. Failing that, the variables of the first job that has any."""
     jobs: list[_Job] = []
     for reader in readers:
         # A file that its own tool would refuse says nothing.
@@ -161,7 +161,7 @@ def _shell_job(project: _Project, script: str, variables: Mapping[str, str], fol
 
 
 def _filled(text: str, names: Mapping[str, str], variables: Mapping[str, str]) -> str:
-    """With what tox and Hatch put for `{name}`, `{env:NAME:default}` and `{posargs:default}`."""
+    """The text, with what tox and Hatch put for `{name}`, `{env:NAME:default}` and `{posargs:default}`."""
 
     def value(match: re.Match[str]) -> str:
         name, _, rest = match[1].partition(":")

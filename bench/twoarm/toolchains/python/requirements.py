@@ -50,6 +50,8 @@ _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
 
 @dataclass(frozen=True)
 class Needs:
+    """A project's requirements, before they are resolved."""
+
     own: tuple[str, ...]  # the names of the projects that come from the workspace
     required: tuple[str, ...]  # by the code and its tests
     tools: tuple[str, ...]  # for development; installed where they resolve
@@ -73,6 +75,8 @@ class Needs:
 
 
 class PythonProject:
+    """What the files in a project's folder declare."""
+
     def __init__(self, texts: Mapping[str, str]) -> None:
         """`texts` holds the DECLARING_FILES of the project's folder."""
         self.texts = texts
@@ -197,7 +201,7 @@ class PythonProject:
 
 
 def read_toml(text: str) -> dict[str, Any]:
-    """A broken file declares nothing here. The tool that needs it reports it."""
+    """A TOML text's tables. A broken file declares nothing here; the tool that needs it reports it."""
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError):

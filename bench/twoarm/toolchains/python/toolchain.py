@@ -84,6 +84,8 @@ _SECTION = "[tool:pytest"
 
 
 class Python(Toolchain):
+    """A project whose tests run under pytest."""
+
     name = "python"
     settings_model = PythonSettings
     settings_template = _TEMPLATE
@@ -237,7 +239,7 @@ def _variables(of_project: Mapping[str, str], system_path: str) -> dict[str, str
 
 
 def reference_config(repository: Repository, tree: Tree, reference: Tree, paths: Iterable[str]) -> Changes:
-    """For the folders above these paths.
+    """The changes that give the folders above these paths the reference's pytest configuration.
 
     pyproject.toml and setup.cfg also hold things that a fix may change, so only pytest's parts of them are put back.
     """

@@ -25,7 +25,7 @@ done
 def ensure_venv(
     sandbox: Sandbox, dependencies: Dependencies, log: list[str], declared: Callable[[], str] = str
 ) -> Mount:
-    """`declared` gives the text in which the project names its dependencies, with any passwords that they need."""
+    """The volume with these pins. `declared` gives the project's own list, for any passwords that they need."""
     installed = dependencies.model_copy(update={"variables": {}, "command": None})
     volume = f"env-{digest(installed, sandbox.system.platform)[:20]}"
 
