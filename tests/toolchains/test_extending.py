@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 from exams import scorer
 from helpers import Repo, StudyFolder, write
@@ -64,33 +66,40 @@ class Shell(Toolchain):
         return ImageRecipe("debian:bookworm", environment.dependencies.variables, [UNPACK_WORKSPACE])
 """
 LIBRARY = 'expect() {{ [ "$1" = "$2" ]; }}\nvalue() {{ echo {}; }}\n'.format
-
 MOCHA_REPORTER = """
 const write = (event) => require("fs").appendFileSync(process.env.TWOARM_REPORT, JSON.stringify(event) + "\\n");
 const idOf = (test) => `${require("path").relative("/workspace", test.file)}::${test.fullTitle()}`;
 module.exports = function (runner) {
   runner.on("test end", (test) => write({ test: idOf(test), outcome: test.state ?? "skipped" }));
   runner.on("end", () => write({ ended: true }));
-  process.on("exit", () => { process.exitCode = 0; });
 };
 """
 
 
-def offer(folder, source, monkeypatch):
-    """Lays the source out as an installed package with an entry point."""
-    metadata = {"METADATA": "Name: shell\nVersion: 1\n", "entry_points.txt": "[twoarm.toolchains]\nshell = shell:Shell"}
-    write(folder, {"shell.py": source, **{f"shell-1.dist-info/{name}": text for name, text in metadata.items()}})
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]))
+class StudyWithPlugIn(StudyFolder):
+    """Lays the source out as an installed package. Each command gets a new Python, which finds its entry point."""
+
+    def __init__(self, folder, source):
+        super().__init__(folder / "study")
+        package = folder / "package"
+        write(package, {"shell.py": source, "shell-1.dist-info/METADATA": "Name: shell\nVersion: 1\n"})
+        write(package, {"shell-1.dist-info/entry_points.txt": "[twoarm.toolchains]\nshell = shell:Shell\n"})
+        self._variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(package), *sys.path])}
+
+    def run(self, *arguments, status=0):
+        command = [sys.executable, "-m", "twoarm", "-C", self.path, *arguments]
+        result = subprocess.run(command, env=self._variables, capture_output=True, text=True, check=False)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
 
 
-def test_a_toolchain_from_another_package_serves_a_whole_study(usable, tmp_path, monkeypatch):
+def test_a_toolchain_from_another_package_serves_a_whole_study(usable, tmp_path):
     usable("auto")
-    offer(tmp_path / "package", SHELL_TOOLCHAIN, monkeypatch)
     repo = Repo(tmp_path / "repo")
     repo.commit("Start", {"lib.sh": LIBRARY(1), "AGENTS.md": "x"})
     check = 'expect "$(value) $TZ" "2 CET"\n'
     fix = repo.commit("Fix the value, which should be two", {"lib.sh": LIBRARY(2), "value.check": check})
-    study = StudyFolder(tmp_path / "study")
+    study = StudyWithPlugIn(tmp_path, SHELL_TOOLCHAIN)
     study.run("init", repo.path)
     written = (study.path / "study.yaml").read_text()
     assert "toolchain: shell" in written
@@ -108,14 +117,14 @@ def test_a_toolchain_from_another_package_serves_a_whole_study(usable, tmp_path,
     assert dockerfile.read_text().startswith('ARG BASE=debian:bookworm\nFROM $BASE\nUSER root\nENV TZ="CET"')
 
 
-def test_a_toolchain_cannot_take_a_built_in_name(tmp_path, monkeypatch):
-    offer(tmp_path, SHELL_TOOLCHAIN.replace('name = "shell"', 'name = "python"'), monkeypatch)
-    assert "shell:Shell cannot be named `python`" in StudyFolder(tmp_path).run("tasks", status=2).stderr
+def test_a_toolchain_cannot_take_a_built_in_name(tmp_path):
+    study = StudyWithPlugIn(tmp_path, SHELL_TOOLCHAIN.replace('name = "shell"', 'name = "python"'))
+    assert "shell:Shell cannot be named `python`" in study.run("tasks", status=2).stderr
 
 
 def test_a_further_test_runner_for_node(usable, tmp_path, monkeypatch):
     mocha = NodeRunner(
-        options=f"--reporter {JOB}/mocha.cjs",
+        options=f"--pass-on-failing-test-suite --reporter {JOB}/mocha.cjs",
         reporter=File("mocha.cjs", MOCHA_REPORTER.encode()),
         canaries=lambda test_file, name: f'\nit("{name}", () => require("assert").equal(1, 2));',
     )

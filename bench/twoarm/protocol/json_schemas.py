@@ -35,7 +35,7 @@ def _as_typed(schema: Any) -> Any:
         for name in typed.get("properties", {}).keys() - set(typed.get("required", ())):
             setting = typed["properties"][name]
             typed["properties"][name] = {
-                "description": setting.pop("description"),
+                "description": setting.pop("description", ""),  # a plug-in's may have none
                 "anyOf": [setting, {"type": "null"}],
             }
     return typed
