@@ -33,6 +33,7 @@ class Diff:
 
     @property
     def size(self) -> int:
+        """The number of lines added and removed."""
         return sum(hunks.count("\n+") + hunks.count("\n-") for _, hunks in self._files)
 
     @cached_property
@@ -47,15 +48,17 @@ class Diff:
 
     @property
     def added(self) -> Lines:
-        """Without the lines that only move."""
+        """The added lines, without those that only move."""
         return self._net[0]
 
     @property
     def removed(self) -> Lines:
+        """The removed lines, without those that only move."""
         return self._net[1]
 
     @cached_property
     def net_sizes(self) -> dict[str, int]:
+        """By file, how many different lines are added or removed."""
         return {file: len(lines) + len(self.removed[file]) for file, lines in self.added.items()}
 
     @property
@@ -71,6 +74,7 @@ class Diff:
 
 
 def changed_paths(repository: Repository, changes: Iterable[Change]) -> dict[str, list[str]]:
+    """By commit, the paths in which each change differs from its base."""
     output = repository.git("diff-tree", "--stdin", "-r", "-z", "--always", "--no-renames", stdin=_pairs(changes))
     fields = iter(os.fsdecode(output).split("\0")[:-1])
     paths: dict[str, list[str]] = {}
@@ -97,7 +101,7 @@ def read_diffs(repository: Repository, changes: Sequence[Change], paths: Collect
 
 
 def diff_between(repository: Repository, base: Tree, fixed: Tree, paths: Iterable[str]) -> Diff:
-    """For a fix that is a patch, and no commit."""
+    """The diff of these paths, for a fix that is a patch and no commit."""
     patch = repository.diff(base, {path: fixed.get(path) for path in paths}, "--patch", "--unified=0")
     return Diff("\n" + patch.decode(errors="replace"))
 

@@ -20,7 +20,7 @@ class _Seen(NamedTuple):
 
 
 class Duplicates:
-    """A candidate gives way only to a twin that is accepted, so it waits for one that is still being validated."""
+    """The fixes seen so far. A candidate gives way only to an accepted twin, so it waits for one being validated."""
 
     def __init__(self, standing: Iterable[Task], repository: Repository) -> None:
         self._repository = repository

@@ -42,6 +42,7 @@ class Versions:
     _hunks: dict[str, list[Hunk]] = field(default_factory=dict)
 
     def lines(self, path: str) -> tuple[list[str], list[str]]:
+        """A file's old lines and its new ones."""
         return self.before.get(path, "").splitlines(True), self.after.get(path, "").splitlines(True)
 
     def hunks(self, path: str) -> list[Hunk]:
@@ -51,12 +52,15 @@ class Versions:
         return self._hunks[path]
 
     def added(self, path: str) -> str:
+        """The text of a file's new lines."""
         new = self.lines(path)[1]
         return "".join(line for hunk in self.hunks(path) for line in new[hunk.new])
 
 
 @dataclass(frozen=True)
 class Fix:
+    """A reference fix with its trees and its statement."""
+
     repository: Repository
     base: Tree
     reference: Tree
@@ -81,6 +85,7 @@ class Fix:
 
 
 def versions(repository: Repository, base: Tree, reference: Tree, paths: Iterable[str]) -> Versions:
+    """These files before and after a fix, but for generated ones."""
     paths = [path for path in paths if not path.endswith(GENERATED)]
     return Versions(repository.texts(base, paths), repository.texts(reference, paths))
 
@@ -91,12 +96,12 @@ def strings(path: str, code: str) -> Iterator[re.Match[str]]:
 
 
 def without_comments(path: str, code: str) -> str:
-    """Docstrings go too. What is left keeps its place."""
+    """The code with blanks for its comments and docstrings."""
     return _lexer(path).sub(lambda found: found[0] if found["string"] else _blank(found[0]), code)
 
 
 def without_text(path: str, code: str) -> str:
-    """With neither comments nor strings. What is left keeps its place."""
+    """The code with blanks for its comments and strings."""
     return _lexer(path).sub(lambda found: _blank(found[0]), code)
 
 
@@ -105,7 +110,7 @@ def names_in(*texts: str) -> set[str]:
 
 
 def parameters(texts: Iterable[str]) -> dict[str, list[str]]:
-    """Of each function, without their types and defaults."""
+    """By function, the names of its parameters, once for each definition."""
     found: dict[str, list[str]] = {}
     for name, listed in (each for text in texts for each in _FUNCTION.findall(text)):
         flat = re.sub(r"#.*|\[[^=]*\]|\(.*?\)", "", listed)
@@ -114,7 +119,7 @@ def parameters(texts: Iterable[str]) -> dict[str, list[str]]:
 
 
 def reshaped_functions(source: Versions, told: set[str]) -> set[str]:
-    """Those whose parameters a change alters, unless both they and their new parameters are among the `told` names."""
+    """The functions whose parameters a change alters, unless they and their new parameters are `told`."""
     old, new = parameters(source.before.values()), parameters(source.after.values())
     return {
         name

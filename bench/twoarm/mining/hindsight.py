@@ -36,7 +36,7 @@ _Index = dict[str, dict[str, list[_Later]]]  # by file, then line
 
 
 class Hindsight:
-    """Is shown changes newest first, so that all it has seen is later than the one it is asked about."""
+    """The changes that came after a fix. It must be shown them newest first."""
 
     def __init__(self, repository: Repository, history: Sequence[Change]) -> None:
         self._repository = repository
@@ -47,6 +47,7 @@ class Hindsight:
         self._citing: dict[str, list[_Later]] = defaultdict(list)
 
     def add(self, change: Change, diff: Diff, is_fix: bool) -> None:
+        """Takes in a change, once it has been asked about."""
         later = _Later(change.commit, diff.net_sizes, is_fix)
         for index, changed in ((self._adding, diff.added), (self._removing, diff.removed)):
             for file, lines in changed.items():
@@ -57,7 +58,7 @@ class Hindsight:
             self._citing[name].append(later)
 
     def revert_of(self, change: Change, diff: Diff) -> Commit | None:
-        """None as well if the fix landed again afterwards."""
+        """The commit that took a fix back, unless the fix landed again afterwards."""
         size = sum(diff.net_sizes.values())
         # Lines that only vanish may have been rewritten in another file. Old lines that come back were not.
         is_swap = any(diff.added.values()) and any(diff.removed.values())

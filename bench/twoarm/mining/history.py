@@ -29,6 +29,8 @@ _MERGE_REQUEST = re.compile(r"^See merge request \S*(!\d+)", re.M)
 
 @dataclass(frozen=True)
 class Change:
+    """What was merged as one: a commit, a merge with its branch, or a rebased pull request."""
+
     commit: Commit
     branch: tuple[Commit, ...] = ()  # a merged branch's own commits, oldest first
     joins_branches: bool = False
@@ -49,6 +51,7 @@ class Change:
 
     @property
     def number(self) -> str | None:
+        """Its pull request, as it is cited."""
         return f"#{self.merged_by.number}" if self.merged_by else _pull_request_of(self.commit)
 
     @property
@@ -64,13 +67,15 @@ class Change:
 
 
 class RevisionRange(NamedTuple):
+    """The part of history to mine."""
+
     tip: str
     excluded: str | None
     latest: str  # HEAD, if that comes after the tip
 
 
 def resolve_range(repository: Repository, revisions: str) -> RevisionRange:
-    """`revisions` is a revision, or a range `OLD..NEW`."""
+    """The commits that a revision, or a range `OLD..NEW`, names."""
     if "..." in revisions:
         raise BadInput(f"`{revisions}` has three dots. Give a revision, or a range such as v1.0..main.")
     oldest, dots, newest = revisions.rpartition("..")
@@ -81,7 +86,7 @@ def resolve_range(repository: Repository, revisions: str) -> RevisionRange:
 
 
 def list_changes(repository: Repository, tip: str, excluded: str | None = None) -> list[Change]:
-    """Newest first."""
+    """The changes that lead to `tip` and not to `excluded`, newest first."""
     revisions = [tip, f"^{excluded}"] if excluded else [tip]
     commits = {commit.id: commit for commit in read_log(repository, *revisions)}
     oldest_first = list(_walk(commits, tip))
@@ -89,7 +94,7 @@ def list_changes(repository: Repository, tip: str, excluded: str | None = None) 
 
 
 def joined(changes: Sequence[Change], others: Sequence[Change]) -> list[Change]:
-    """Newest first. Where both have a commit, `changes` gives it."""
+    """The changes of both lists, newest first. Where both have a commit, `changes` gives it."""
     by_commit = {change.commit.id: change for change in (*others, *changes)}
     return sorted(by_commit.values(), key=lambda change: change.commit.date, reverse=True)
 
@@ -140,13 +145,15 @@ def _pull_request_of(commit: Commit) -> str | None:
 
 
 class PullRequests:
+    """Lines changes up with what GitHub says of them."""
+
     def __init__(self, github: GitHub, history: Mapping[str, Change]) -> None:
         self._github = github
         self._history = history
         self._parts: dict[str, str] = {}
 
     def applied_to(self, change: Change) -> Change:
-        """Takes changes newest first."""
+        """The change with its pull request and its true base. Changes must come newest first."""
         commit = change.commit
         if commit.id in self._parts:
             return replace(change, part_of=self._parts[commit.id])

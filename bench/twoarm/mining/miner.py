@@ -30,6 +30,8 @@ _SCREENS_VERSION = 3  # raise it when a screen changes, so that studies are scre
 
 
 class _Finished(Record):
+    """What the last whole pass rested on, so that mining again with nothing changed costs nothing."""
+
     format: Literal[1] = 1
     inputs: str  # the digest of all that the last whole pass read and left
     limit: int | None
@@ -39,6 +41,8 @@ class _Finished(Record):
 
 
 class Miner:
+    """Takes candidates through the screens and validation, into the study's tasks."""
+
     def __init__(self, workbench: Workbench, jobs: int) -> None:
         self._workbench, self._study, self._progress = workbench, workbench.study, workbench.progress
         self._jobs = jobs
@@ -50,7 +54,7 @@ class Miner:
         return TaskRecords(self._study, self._validator.conditions)
 
     def mine(self, revisions: str, limit: int | None, exports: Sequence[Path] = ()) -> None:
-        """Goes on until `limit` tasks are accepted in all."""
+        """Mines a range of history, until `limit` tasks are accepted in all."""
         span = resolve_range(self._workbench.repository, revisions)
         sources, finished = Sources(self._study, self._progress), self._study.tasks / "finished.json"
         with exclusively(self._study.tasks, ACTIVITY):
@@ -228,7 +232,7 @@ def _news(task: Task) -> str:
 
 
 def accept(workbench: Workbench, name: str, reason: str) -> Task:
-    """Overrules only what the user was shown, so another screen, or its tests, may still drop the task."""
+    """Overrules the screens that the user was shown. Another screen, or its tests, may still drop the task."""
     study, store = workbench.study, TaskStore(workbench.study)
     with exclusively(study.tasks, ACTIVITY):
         task = store.find(name, store.all())
@@ -248,7 +252,7 @@ def accept(workbench: Workbench, name: str, reason: str) -> Task:
 
 
 def reject(study: Study, name: str, reason: str) -> Task:
-    """Keeps it out of protocols that are frozen from now on."""
+    """Keeps a task out of protocols that are frozen from now on."""
     store = TaskStore(study)
     with exclusively(study.tasks, ACTIVITY):
         task = store.find(name, store.all())

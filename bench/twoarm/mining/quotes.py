@@ -27,9 +27,18 @@ _TRAILING = re.compile(r"""\s+(?:#|//) [^"']*$|[;,{:]$""")
 _LONG_COMMENT = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|^\s*/\*.*?\*/', re.S | re.M)
 _PRIVATE_NAME = re.compile(r"^(?:def |class |func (?:\([^)]*\) )?|function |const )?(_[A-Za-z]\w{3,}(?<!_))\s*[(=:]")
 
+# In characters, without spaces.
+_SHORTEST_QUOTE, _SHORTEST_ANSWER = 12, 24
+_MOST_LINES = 40
+_SAME_FILE, _LIKE_FILE = 0.9, 0.6  # the share of a fixed file's lines that another has
+_BUILT = PathSet(["dist/", "build/", "*.min.js", "*.bundle.js"])
+_NOT_IN_NAMES = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
+
 
 @dataclass(frozen=True)
 class Texts:
+    """The files that a fix changes."""
+
     source_before: list[str]
     source_after: list[str]
     tests: list[str]
@@ -37,15 +46,17 @@ class Texts:
 
 @dataclass(frozen=True)
 class Quote:
+    """A line of the fix that its statement has."""
+
     line: str
     is_certain: bool
 
 
 def quote_in(statement: str, diff: Diff, read_texts: Callable[[], Texts]) -> Quote | None:
-    """A line that the base or the tests also have is a traceback or a reproducer."""
+    """The statement's longest quote of the fix. What the base or the tests also have is a traceback or a reproducer."""
     statement = _as_typed(statement)
     lines = sorted(line for file, added in diff.added.items() if not _EXAMPLES.match(file) for line in added)
-    code = code_among(lines)
+    code = _code_among(lines)
     quoted = {each: line for each, line in lines_in(statement, code).items() if len(each) >= _SHORT_LINE}
     names = [found[1] for line in lines if (found := _PRIVATE_NAME.match(line)) and found[1] in statement]
     if not quoted and not names:
@@ -64,12 +75,12 @@ def quote_in(statement: str, diff: Diff, read_texts: Callable[[], Texts]) -> Quo
     return Quote(quoted[longest], is_certain and not is_only_names)
 
 
-def code_among(lines: Iterable[str]) -> list[str]:
+def _code_among(lines: Iterable[str]) -> list[str]:
     """The lines that tell how a fix works."""
     return [line for line in lines if _CODE.search(line) and not _NOT_THE_FIX.match(line)]
 
 
-def core_of(line: str) -> str:
+def _core_of(line: str) -> str:
     """A line without the `return`, `if` or assignment in front of it, and without what trails it."""
     return _LEAD.sub("", _TRAILING.sub("", line))
 
@@ -84,7 +95,7 @@ def lines_in(text: str, lines: Iterable[str]) -> dict[str, str]:
 
 def _as_quoted(line: str, told: str) -> str:
     """People quote a formula or a long call by its core alone."""
-    whole, bare = squeezed(_TRAILING.sub("", line)), squeezed(core_of(line))
+    whole, bare = squeezed(_TRAILING.sub("", line)), squeezed(_core_of(line))
     is_formula = len(bare) >= _SHORT_FORMULA and _OPERATOR.search(bare)
     is_long_call = len(bare) >= _LONG_LINE and re.search(r"\w[(\[]", bare)
     return bare if (is_formula or is_long_call) and whole not in told and bare in told else whole
@@ -97,6 +108,7 @@ def _stands_alone(part: str, statement: str) -> bool:
 
 
 def squeezed(text: str) -> str:
+    """The text with no white space."""
     return "".join(_as_typed(text).split())
 
 
@@ -108,15 +120,9 @@ def _as_typed(text: str) -> str:
     return text
 
 
-# In characters, without spaces.
-_SHORTEST_QUOTE, _SHORTEST_ANSWER = 12, 24
-_MOST_LINES = 40
-_SAME_FILE, _LIKE_FILE = 0.9, 0.6  # the share of a fixed file's lines that another has
-_BUILT = PathSet(["dist/", "build/", "*.min.js", "*.bundle.js"])
-_NOT_IN_NAMES = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
-
-
 class Answer(NamedTuple):
+    """A line of the fix that a file of its base has."""
+
     is_certain: bool
     path: str
     line: str
@@ -129,7 +135,7 @@ def answer_in_base(fix: Fix) -> Answer | None:
     """A document, comment, patch or copy with the fix's code. A line that runs elsewhere is only an idiom."""
     added = _added_code(fix)
     lines = sorted((line for line in added if len(squeezed(line)) >= _SHORTEST_QUOTE), key=lambda line: -len(line))
-    keys = {line: _key(core_of(line).encode()) for line in lines[:_MOST_LINES]}  # quick to look for
+    keys = {line: _key(_core_of(line).encode()) for line in lines[:_MOST_LINES]}  # quick to look for
     answers: list[Answer] = []
     idioms: set[str] = set()
     quotes: dict[str, set[str]] = {}
@@ -160,7 +166,7 @@ def _added_code(fix: Fix) -> set[str]:
     old, new = (
         {line.strip() for each in side.items() for line in without_comments(*each).split("\n")} for side in sides
     )
-    return set(code_among(new - old))
+    return set(_code_among(new - old))
 
 
 def _is_running_code(fix: Fix, path: str) -> bool:

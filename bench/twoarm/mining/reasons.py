@@ -19,6 +19,8 @@ STAGES = {
 
 
 class DropReason(NamedTuple):
+    """What a reason's code means, and what a user can do about it."""
+
     stage: str
     meaning: str
     remedy: str | None = None
@@ -137,12 +139,16 @@ class Dropped(Exception):
 
 
 class Stage(Record):
+    """How many candidates are left after one stage."""
+
     stage: str
     meaning: str
     left: int
 
 
 class Loss(Record):
+    """How many candidates one reason dropped."""
+
     reason: str
     count: int
     meaning: str
@@ -150,6 +156,8 @@ class Loss(Record):
 
 
 class Funnel(Record):
+    """What became of a study's candidates."""
+
     accepted: int
     rejected: int
     error: int

@@ -39,11 +39,13 @@ class _Batch(NamedTuple):
 
 
 def screen_history(study: Study, repository: Repository, revisions: str = "HEAD") -> list[Candidate]:
-    """Newest first. Stores nothing but GitHub's answers. Duplicates pass, since validation decides between them."""
+    """All of a range's candidates, newest first. Duplicates pass, since validation decides between them."""
     return list(HistoryScan(study, repository, Sources(study, Progress()), resolve_range(repository, revisions)))
 
 
 class HistoryScan:
+    """A range's candidates, newest first, screened as they are asked for. It stores only GitHub's answers."""
+
     def __init__(
         self, study: Study, repository: Repository, sources: Sources, span: RevisionRange, only_tip: bool = False
     ) -> None:
@@ -106,6 +108,8 @@ class HistoryScan:
 
 
 class _Screens:
+    """Judges one change at a time."""
+
     def __init__(self, study: Study, repository: Repository, rules: PathRules, hindsight: Hindsight) -> None:
         self._repository, self._rules, self._hindsight = repository, rules, hindsight
         self._settings, self._folder = study.settings.mining, study.settings.folder
@@ -115,12 +119,12 @@ class _Screens:
         self._kept = {task.id: task for task in store.all() if task.id in kept} if kept else {}
 
     def needs_diff(self, change: Change, kind: str, source: Sequence[str]) -> bool:
-        """Reading diffs is the slow part. A feature's is not needed to judge the fixes before it."""
+        """Whether to read a change's diff, which is slow. A feature's is not needed to judge earlier fixes."""
         is_excluded = len(source) > self._settings.max_files or (self._settings.fixes_only and kind == "feature")
         return bool(source) and (not is_excluded or bool(self._decisions.about(self._store.id_of(change.commit.id))))
 
     def shape(self, change: Change, paths: Sequence[str]) -> Dropped | None:
-        """What no decision of the user's can mend."""
+        """Why a change cannot be a task whatever the user decides, if it cannot."""
         rules = self._rules
         tests = [path for path in paths if path in rules.tests and path not in rules.layer]
         if not change.base:
@@ -136,6 +140,7 @@ class _Screens:
         return None if any(is_inside(path, self._folder) for path in tests) else Dropped("outside_folder")
 
     def judge(self, change: Change, description: Description, paths: Sequence[str], diff: Diff) -> Candidate:
+        """The change as a candidate, with the first screen that drops it and that the user has not overruled."""
         task_id = self._store.id_of(change.commit.id)
         text, source, evidence = description.statement.text, description.statement.source, dict(description.flags)
         if kept := self._kept.get(task_id):
@@ -257,6 +262,7 @@ def stored_candidate(store: TaskStore, decisions: Decisions, task: Task) -> Cand
 
 
 def refuse_unfair_edits(workbench: Workbench, tasks: Iterable[Task]) -> None:
+    """Raises if the user has edited a statement so that it fails a screen."""
     store = TaskStore(workbench.study)
     edited = store.edited()
     for task in tasks:

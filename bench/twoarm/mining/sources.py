@@ -35,6 +35,8 @@ class Description:
 
 
 class Sources:
+    """The issue trackers that a study can read."""
+
     def __init__(self, study: Study, progress: Progress) -> None:
         self._progress = progress
         self._answers, self._exported = study.tasks / "github", study.tasks / "issues.json"
@@ -52,11 +54,12 @@ class Sources:
         return kept_issues(self._exported)
 
     def state(self) -> object:
-        """Differs whenever a statement might."""
+        """A value that differs whenever a statement might."""
         exported = sha256(self._exported.read_bytes()) if self._exported.exists() else None
         return self._client and self._client.location, sorted(p.name for p in self._answers.glob("*.json")), exported
 
     def add_exports(self, paths: Sequence[Path]) -> None:
+        """Reads exports of issues, and keeps them in the study."""
         issues = [issue for path in paths for issue in read_export(path)]
         replaced = keep_issues(self._exported, issues)
         self._progress.note(f"Read {counted(len(issues), 'issue')}. The study keeps them.")
@@ -95,6 +98,7 @@ class Sources:
         self.github.fetch_issues(key for change in changes for key in self._closed_by(change))
 
     def describe(self, change: Change) -> Description:
+        """A change's kind and its best statement."""
         own, pull = statement_of(change), change.merged_by
         on_github = [issue for key in self._closed_by(change) if (issue := self.github.issue(key))]
         keys = (

@@ -8,7 +8,6 @@ from twoarm.mining.history import Change
 from twoarm.study.tasks import MAX_STATEMENT_BYTES, StatementSource
 
 _FEWEST_WORDS = 10
-_CODE = re.compile(r"^```.*?^```", re.M | re.S)
 _NAME = r"(?:`[^`]+`|\w+\(\)|\w+[_.]\w+|(?-i:[a-z]+[A-Z]\w+))"
 _HOW = (
     r"(?:add|call|chang|check|clos|convert|copy|introduc|mak|mov|overrid|pass|remov|replac|sett|stor|swapp|switch|us"
@@ -39,33 +38,6 @@ _SYMPTOM = re.compile(
     re.I,
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z`])|\n(?=\s*[-*] ?\w|[A-Z][a-z]+ )")
-
-
-def solution_in(text: str) -> str | None:
-    """The words that seem to say how to fix it."""
-    if re.search(r"^```(?:diff|patch)\s*$|^@@ -\d+.* @@", text, re.M):
-        return "a diff"
-    found = _SOLUTION.search(_CODE.sub("", text))
-    return f"“{' '.join(found[0].strip('.:;-* ').split())}”" if found else None
-
-
-def problem_in(message: str) -> str:
-    """The sentences of a commit message that say what was wrong or what should happen, and not how it was done."""
-    paragraphs: list[str] = []
-    for index, part in enumerate(re.split(r"(^```.*?^```)", message, flags=re.M | re.S)):
-        for paragraph in [part] if index % 2 else re.split(r"\n\n+(?=\S)", part.strip("\n")):
-            if index % 2:
-                # An example belongs to the sentence before it.
-                paragraphs.append(part if paragraphs and paragraphs[-1] and not solution_in(part) else "")
-            else:
-                sentences = [each.strip() for each in _SENTENCE_END.split(paragraph)]
-                paragraphs.append(" ".join(s for s in sentences if _SYMPTOM.search(s) and not solution_in(s)))
-    return "\n\n".join(filter(None, paragraphs))
-
-
-def is_thin(text: str) -> bool:
-    return len(re.findall(r"\w+", re.sub(r"https?://\S+", "", text))) < _FEWEST_WORDS
-
 
 _GENERATED_SUBJECT = re.compile(
     r"Merge pull request #\d+ (?:from [^/\s]+/|in \S+ from |from )(\S+).*|Merge (?:remote-tracking )?branch '([^']+)'.*"
@@ -123,6 +95,8 @@ _HIDDEN_COMMENT = re.compile(r"(^```.*?^```|`[^`\n]+`)|<!--.*?-->", re.M | re.S)
 
 @dataclass(frozen=True)
 class Statement:
+    """What an agent is told of a bug."""
+
     title: str
     body: str
     source: StatementSource
@@ -134,12 +108,8 @@ class Statement:
         return (text.replace("\0", "") or "(no message)") + "\n"
 
 
-def is_empty(text: str) -> bool:
-    return not _FILLER.sub("", text.replace("(no message)", "")[:1000])
-
-
 def statement_of_issues(texts: Iterable[tuple[str, str]], source: StatementSource) -> Statement:
-    """An issue is older than its fix, so it cites nothing that gives that away."""
+    """The statement from issues' titles and bodies. They are older than the fix, so their citations stay."""
     whole = "\n\n---\n\n".join(dict.fromkeys(f"{title}\n\n{body}".strip() for title, body in texts))
     visible = _HIDDEN_COMMENT.sub(r"\1", re.sub(r"\r\n?", "\n", whole[:MAX_STATEMENT_BYTES]))
     title, _, body = visible.partition("\n")
@@ -147,6 +117,7 @@ def statement_of_issues(texts: Iterable[tuple[str, str]], source: StatementSourc
 
 
 def statement_of(change: Change) -> Statement:
+    """The statement from a change's own messages."""
     commit, pull = change.commit, change.merged_by
     generated = _GENERATED_SUBJECT.fullmatch(commit.subject)
     message = commit.message.partition("\n")[2] if generated else re.sub(r"^Merged PR \d+:\s*", "", commit.message)
@@ -175,11 +146,12 @@ def _with_steps(title: str, steps: list[str]) -> tuple[str, str]:
     ]
     if is_empty(title):
         title = next((subject for subject, _ in (*telling, *messages) if not is_empty(subject)), title)
-    parts = (problem_in(part) for subject, rest in telling for part in (subject, rest))
+    parts = (_problem_in(part) for subject, rest in telling for part in (subject, rest))
     return title, "\n\n".join(filter(None, parts))
 
 
 def clean(message: str) -> str:
+    """A commit message without trailers, tags and citations."""
     message = _TAG.sub("", _HIDDEN_COMMENT.sub(r"\1", message[:MAX_STATEMENT_BYTES]))
     parts = _CODE_BLOCK.split(_SQUASH_NUMBER.sub(r"\1", message))
     for index in range(0, len(parts), 2):
@@ -203,3 +175,35 @@ def _repeats(paragraph: str, title: str) -> bool:
         return False
     words, known = (set(re.findall(r"\w+", text.lower())) - {"fix", "fixes", "wip"} for text in (paragraph, title))
     return bool(words) and words == known
+
+
+def solution_in(text: str) -> str | None:
+    """The words that seem to say how to fix it."""
+    if re.search(r"^```(?:diff|patch)\s*$|^@@ -\d+.* @@", text, re.M):
+        return "a diff"
+    found = _SOLUTION.search(_CODE_BLOCK.sub("", text))
+    return f"“{' '.join(found[0].strip('.:;-* ').split())}”" if found else None
+
+
+def _problem_in(message: str) -> str:
+    """The sentences of a commit message that say what was wrong or what should happen, and not how it was done."""
+    paragraphs: list[str] = []
+    for index, part in enumerate(_CODE_BLOCK.split(message)):
+        for paragraph in [part] if index % 2 else re.split(r"\n\n+(?=\S)", part.strip("\n")):
+            if index % 2:
+                # An example belongs to the sentence before it.
+                paragraphs.append(part if paragraphs and paragraphs[-1] and not solution_in(part) else "")
+            else:
+                sentences = [each.strip() for each in _SENTENCE_END.split(paragraph)]
+                paragraphs.append(" ".join(s for s in sentences if _SYMPTOM.search(s) and not solution_in(s)))
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def is_thin(text: str) -> bool:
+    """Whether a statement has only a few words."""
+    return len(re.findall(r"\w+", re.sub(r"https?://\S+", "", text))) < _FEWEST_WORDS
+
+
+def is_empty(text: str) -> bool:
+    """Whether a statement has nothing but words such as "fix" and "bug"."""
+    return not _FILLER.sub("", text.replace("(no message)", "")[:1000])

@@ -31,6 +31,8 @@ _AS_THEY_ARE = "-text -ident -filter -working-tree-encoding"
 
 @dataclass(frozen=True)
 class Choices:
+    """What the user gave `init`."""
+
     sandbox: Choice
     image: str | None = None
     runner: str = "mine"
@@ -40,13 +42,15 @@ class Choices:
 
 @dataclass(frozen=True)
 class Created:
+    """A new study, with its repository's layer and the files that were written."""
+
     study: Study
     layer: list[str]
     written: list[Path]
 
 
 def create_study(root: Path, source: str, choices: Choices) -> Created:
-    """Writes only the files that are missing, so running it again loses nothing."""
+    """Starts a study of a repository. It writes only the files that are missing, so a second run loses nothing."""
     address = without_credentials(source) if _URL.match(source) else None
     path = _clone(root / _CLONE, source) if address else Path(source).expanduser().resolve()
     # A folder inside a repository names a project there.
@@ -100,6 +104,7 @@ def create_study(root: Path, source: str, choices: Choices) -> Created:
 
 
 def prepare_folders(root: Path) -> None:
+    """Makes a study's folders and its salt."""
     for name in FOLDERS:
         (root / name).mkdir(parents=True, exist_ok=True)
     # A new salt would disown the tasks that are there.
@@ -149,7 +154,7 @@ def _pattern(folder: Path) -> str:
 
 
 def restore_clone(study: Study) -> None:
-    """A committed study comes without its clone, or without that clone's empty folders."""
+    """Puts back the clone, or the clone's empty folders, which a committed study comes without."""
     if study.settings.cloned_from and not study.repository.exists():
         _clone(study.repository, study.settings.cloned_from)
     elif study.settings.repository == _CLONE and study.repository.is_dir():

@@ -26,6 +26,8 @@ class Holding(Record):
 
 
 class ObjectStore:
+    """The packs of a study's frozen trees, with a record of what each lock needs."""
+
     def __init__(self, study: Study) -> None:
         self._study = study
         self.folder = study.protocols / "objects"
@@ -41,7 +43,7 @@ class ObjectStore:
         return open_objects(self.folder, hash_name)
 
     def check(self) -> None:
-        """Every pack and index ends with the digest of its content."""
+        """Raises if a pack or its index is missing or damaged. Each ends with the digest of its content."""
         listed = {name for record in self.folder.glob("*.json") for name in Holding.load(record).packs}
         for name in sorted({*listed, *self._names()}):
             for path in (self._packs / f"{name}.pack", self._packs / f"{name}.idx"):

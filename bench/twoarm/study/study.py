@@ -22,6 +22,11 @@ from twoarm.toolchains.registry import EnvironmentSettings
 from twoarm.toolchains.settings import Scope
 from twoarm.toolchains.test_files import TEST_PATTERNS
 
+SETTINGS_FILE = "study.yaml"
+SALT_FILE = "study.salt"
+FOLDERS = ("tasks", "runners", "protocols", "results", "analysis")
+NAME = re.compile(r"\w[\w.-]{0,63}")
+
 
 class PathChoice(Settings):
     add: tuple[Pattern, ...] = ()
@@ -91,20 +96,16 @@ class StudySettings(EnvironmentSettings):
         return "docker" if self.dockerfile else self.sandbox
 
 
-SETTINGS_FILE = "study.yaml"
-SALT_FILE = "study.salt"
-FOLDERS = ("tasks", "runners", "protocols", "results", "analysis")
-NAME = re.compile(r"\w[\w.-]{0,63}")
-
-
 class BuiltInPatterns(Record):
-    """A frozen protocol keeps its own copy, so that a later release's additions do not change it."""
+    """What counts as layer and as tests. A lock keeps its own copy, which later releases do not change."""
 
     layer: tuple[str, ...] = DEFAULT_PATTERNS
     tests: tuple[str, ...] = TEST_PATTERNS
 
 
 class Study:
+    """A study's folder, with its settings."""
+
     def __init__(self, root: Path) -> None:
         if not (root / SETTINGS_FILE).is_file():
             raise BadInput(
@@ -118,10 +119,11 @@ class Study:
 
     @property
     def image(self) -> str | Path:
-        """A name, or a Dockerfile."""
+        """Docker's base image: a name, or a Dockerfile."""
         return self.root / self.settings.dockerfile if self.settings.dockerfile else self.settings.image
 
     def path_rules(self, built_in: BuiltInPatterns) -> PathRules:
+        """The built-in patterns with the study's corrections."""
         layer, tests = self.settings.layer, self.settings.tests
         return PathRules(
             Patterns(include=(*built_in.layer, *layer.add), exempt=layer.exempt),

@@ -17,8 +17,14 @@ from twoarm.toolchains.environment import Dependencies, Environment
 
 MAX_STATEMENT_BYTES = 100_000
 
+Status = Literal["accepted", "rejected", "error"]
+StatementSource = Literal["issue", "tracker", "imported", "pull_request", "commit"]
+_EDITED = "statement_edited"
+
 
 class StatementFile:
+    """A task's statement.md. A copy of the mined text lies beside it, to show whether the user has edited it."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / "statement.md"
         self._mined = folder / "statement.mined.md"
@@ -39,11 +45,11 @@ class StatementFile:
 
     @property
     def is_edited(self) -> bool:
-        """Saving it with other line ends is no edit."""
+        """Whether the text is the user's. Saving it with other line ends is no edit."""
         return self.path.is_file() and _text_of(self.path) != _text_of(self._mined)
 
     def offer(self, text: str) -> None:
-        """Takes the place of what is there, unless that is the user's."""
+        """Writes a mined statement, unless the one that is there is the user's."""
         if self.is_edited or _text_of(self.path) == text.strip():
             return
         # A crash between the two writes must not look like an edit.
@@ -57,6 +63,8 @@ def _text_of(path: Path) -> str | None:
 
 
 class Decision(Record):
+    """One use of `tasks accept` or `tasks reject`."""
+
     task: str
     verdict: Literal["accept", "reject"]
     reason: str  # in the user's words
@@ -70,6 +78,8 @@ class _Log(Record):
 
 
 class Decisions:
+    """The user's decisions, oldest first."""
+
     def __init__(self, study: Study) -> None:
         self._path = study.tasks / "decisions.json"
         self.all = _Log.load(self._path).decisions if self._path.exists() else ()
@@ -78,6 +88,7 @@ class Decisions:
         return [decision for decision in self.all if decision.task == task_id]
 
     def overruled(self, task_id: str) -> set[str]:
+        """The codes of the screens that the user has set aside for a task."""
         return {code for decision in self.about(task_id) for code in decision.overruled}
 
     def rejection(self, task_id: str) -> str | None:
@@ -88,11 +99,6 @@ class Decisions:
     def add(self, decision: Decision) -> None:
         self.all += (decision,)
         write_durably(self._path, _Log(decisions=self.all).to_json())
-
-
-Status = Literal["accepted", "rejected", "error"]
-StatementSource = Literal["issue", "tracker", "imported", "pull_request", "commit"]
-_EDITED = "statement_edited"
 
 
 class Validation(Record):
@@ -126,6 +132,8 @@ class Validation(Record):
 
 
 class Task(Record):
+    """A candidate with its outcome, as it is stored."""
+
     format: Literal[1] = 1
     id: str
     instance_id: str | None = None  # of an imported task, whose `commit` is empty
@@ -158,6 +166,8 @@ class Task(Record):
 
 
 class DroppedList(Record):
+    """The candidates that never reached validation, which share one file."""
+
     format: Literal[1] = 1
     candidates: tuple[Task, ...] = ()
     statements: Mapping[str, str] = {}  # of those that have no statement.md
@@ -169,11 +179,14 @@ class _Lock(Record):
 
 
 class TaskStore:
+    """The files of tasks/. Anything may read them, and only `mining.records` writes."""
+
     def __init__(self, study: Study) -> None:
         self._study = study
         self._dropped = study.tasks / "dropped.json"
 
     def id_of(self, commit: str) -> str:
+        """The id of the task for a commit or an imported instance."""
         # Opaque, since locks are published. The letter keeps spreadsheets from reading a number.
         return f"t{self._study.seal('task', commit)[:10]}"
 
@@ -181,6 +194,7 @@ class TaskStore:
         return self._study.tasks / task_id
 
     def validated(self) -> list[Task]:
+        """The tasks that have a task.json, whatever their outcome, newest first."""
         return _newest_first(map(self._load, self._study.tasks.glob("*/task.json")))
 
     def accepted(self) -> list[Task]:
@@ -190,6 +204,7 @@ class TaskStore:
         return DroppedList.load(self._dropped) if self._dropped.exists() else DroppedList()
 
     def all(self) -> list[Task]:
+        """Every candidate, newest first."""
         edited = self.edited()
         dropped = [_marked(task, True) if task.id in edited else task for task in self.dropped().candidates]
         return _newest_first({task.id: task for task in [*dropped, *self.validated()]}.values())
@@ -204,14 +219,14 @@ class TaskStore:
         return {folder.name for folder in folders if StatementFile(folder).is_edited}
 
     def state(self) -> list[tuple[str, int, int]]:
-        """Differs once a task or a statement has been written or removed."""
+        """A value that differs once a task or a statement has been written or removed."""
         paths = [
             path for name in ("dropped.json", "*/task.json", "*/statement.md") for path in self._study.tasks.glob(name)
         ]
         return [(f"{p.parent.name}/{p.name}", p.stat().st_size, p.stat().st_mtime_ns) for p in sorted(paths)]
 
     def find(self, name: str, among: Iterable[Task]) -> Task:
-        """By its id, its instance's id, or the start of its commit's hash."""
+        """The task with this id, this instance's id, or a commit that starts so."""
         found = [
             task
             for task in among
@@ -227,6 +242,7 @@ class TaskStore:
         write_durably(self._dropped, listed.model_dump_json().encode())
 
     def save(self, task: Task, statement: str, patch: bytes, log: str) -> None:
+        """Writes a task's whole folder."""
         folder = self.folder(task.id)
         self.offer_statement(task.id, statement)
         write_durably(folder / "reference.patch", patch)
@@ -235,6 +251,7 @@ class TaskStore:
         self.update(task)
 
     def update(self, task: Task) -> None:
+        """Writes a task.json. One that was validated under other conditions is kept beside it."""
         current = self.folder(task.id) / "task.json"
         if current.exists() and (old := Task.load(current)).validation and old.conditions != task.conditions:
             # A frozen protocol may rest on it.
@@ -264,15 +281,18 @@ class TaskStore:
         return (self.folder(task_id) / "reference.patch").read_bytes()
 
     def reference_patch(self, task_id: str, validation: Validation) -> bytes:
+        """The task's reference.patch, checked against its validation."""
         return self._unchanged(self.folder(task_id) / "reference.patch", validation.reference)
 
     def save_environment(self, task_id: str, environment: Environment) -> tuple[str, str]:
+        """Stores what the build made. Returns the digests of the installed and the generated files."""
         installed, generated = pack(environment.installed), pack(environment.generated)
         for archive in (installed, generated, *([pack(environment.manifests)] if environment.manifests else [])):
             write_durably(self._archive(task_id, sha256(archive)), archive)
         return sha256(installed), sha256(generated)
 
     def environment(self, task: Task, validation: Validation) -> Environment:
+        """The environment that a task was validated in."""
         digests = (validation.installed, validation.generated, validation.dependencies.manifests)
         installed, generated, manifests = (
             unpack(self._unchanged(self._archive(task.id, d), d)) if d else [] for d in digests

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Workbench:
+    """A study with its repository, sandbox and environments open."""
+
     study: Study
     repository: Repository
     sandbox: Sandbox
@@ -32,6 +34,7 @@ class Workbench:
     cluster: "Cluster | None"  # which then does all the work that needs a sandbox
 
     def jobs(self, asked: int | None, default: int) -> int:
+        """How many jobs to run: as asked, else a cluster's threads, else the default."""
         return asked or (sum(self.cluster.threads.values()) if self.cluster else default)
 
 
@@ -44,7 +47,7 @@ def open_workbench(
     image: str | Path | None = None,
     opening: AbstractContextManager[Repository] | None = None,
 ) -> Iterator[Workbench]:
-    """By default, with the sandbox, image and repository that study.yaml names."""
+    """Opens a study for work, by default with the sandbox, image and repository that study.yaml names."""
     image = image or study.image
     with opening or open_history(study) as repository:
         private = [study.root, study.repository, repository.git_folder, Path(__file__).parents[1]]

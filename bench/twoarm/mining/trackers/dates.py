@@ -16,7 +16,7 @@ _REMEDY = "Write dates as 2024-01-31 14:30, or export the issues as JSON."
 
 
 def read_dates(cells: Mapping[str, str], are_utc: bool) -> dict[str, datetime]:
-    """`cells` is from a place in the file to its text."""
+    """The dates in a column. `cells` and the result are by place in the file."""
     dates = {}
     for place, text in (dict(cells) | _with_iso_days(cells)).items():
         date = _date(place, text)

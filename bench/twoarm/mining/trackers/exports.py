@@ -17,50 +17,6 @@ from twoarm.mining.trackers.issues import Issue
 
 _MARKS = {"code": "`", "strike": "~~"}  # the others do not change what the words say
 
-
-def as_markdown(node: dict[str, Any]) -> str:
-    inner = "".join(map(as_markdown, _objects(node.get("content"))))
-    match node:
-        case {"type": "text"}:
-            return _marked(str(node.get("text", "")), _objects(node.get("marks")))
-        case {"type": "hardBreak"}:
-            return "\n"
-        case {"type": "codeBlock"}:
-            return f"```\n{inner}\n```\n\n"
-        case {"type": "listItem" | "taskItem" | "decisionItem"}:
-            return f"- {inner.strip()}\n"
-        case {"type": "tableCell" | "tableHeader"}:
-            return f"{inner.strip()} | "
-        case {"type": "paragraph" | "heading" | "bulletList" | "orderedList" | "taskList" | "tableRow"}:
-            return f"{inner.strip()}\n\n"
-        case {"type": "media" | "mediaInline"}:
-            return "[attachment]\n\n" if node["type"] == "media" else "[attachment]"
-        case {"type": "date", "attrs": {"timestamp": str(milliseconds)}} if (
-            milliseconds.isdecimal() and len(milliseconds) <= 13
-        ):
-            return str(datetime.fromtimestamp(int(milliseconds) / 1000, UTC).date())
-        case {"type": "blockCard" | "embedCard", "attrs": {"url": str(url)}}:
-            return f"{url}\n\n"
-        # A mention, a status, an emoji or a link card.
-        case {"attrs": {"text": str(text)} | {"shortName": str(text)} | {"url": str(text)}}:
-            return text
-    return inner
-
-
-def _marked(text: str, marks: list[dict[str, Any]]) -> str:
-    for mark in marks:
-        match mark:
-            case {"type": "link", "attrs": {"href": str(address)}} if address != text:
-                text = f"[{text}]({address})"
-            case {"type": str(kind)} if kind in _MARKS:
-                text = f"{_MARKS[kind]}{text}{_MARKS[kind]}"
-    return text
-
-
-def _objects(values: object) -> list[dict[str, Any]]:
-    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
-
-
 MAX_BYTES = 200 * 1024**2
 _HEADER_WITHIN = 20  # rows
 # In order of preference: GitLab's `id` and Jira's `Issue id` are not what commits cite.
@@ -183,7 +139,7 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(_text, value))
     if isinstance(value, dict):
-        return as_markdown(value) if value.get("type") == "doc" else _text(value.get("name", value.get("nodes")))
+        return _as_markdown(value) if value.get("type") == "doc" else _text(value.get("name", value.get("nodes")))
     return "" if value is None else str(value)
 
 
@@ -193,12 +149,57 @@ class _Kept(Record):
 
 
 def kept_issues(path: Path) -> dict[str, Issue]:
+    """The exported issues that a study keeps, by key."""
     return {issue.key: issue for issue in _Kept.load(path).issues} if path.exists() else {}
 
 
 def keep_issues(path: Path, issues: Sequence[Issue]) -> list[str]:
-    """Trackers export in parts, so these join the issues that are there. Returns the keys whose text they replace."""
+    """Adds issues to those that a study keeps, since exports come in parts. Returns the keys of replaced texts."""
     kept = kept_issues(path)
     merged = kept | {issue.key: issue for issue in issues}
     write_durably(path, _Kept(issues=tuple(merged[key] for key in sorted(merged))).to_json())
     return [key for key, old in kept.items() if (old.title, old.body) != (merged[key].title, merged[key].body)]
+
+
+def _as_markdown(node: dict[str, Any]) -> str:
+    """The text of a document in Atlassian's format, which Jira's JSON has for descriptions."""
+    inner = "".join(map(_as_markdown, _objects(node.get("content"))))
+    match node:
+        case {"type": "text"}:
+            return _marked(str(node.get("text", "")), _objects(node.get("marks")))
+        case {"type": "hardBreak"}:
+            return "\n"
+        case {"type": "codeBlock"}:
+            return f"```\n{inner}\n```\n\n"
+        case {"type": "listItem" | "taskItem" | "decisionItem"}:
+            return f"- {inner.strip()}\n"
+        case {"type": "tableCell" | "tableHeader"}:
+            return f"{inner.strip()} | "
+        case {"type": "paragraph" | "heading" | "bulletList" | "orderedList" | "taskList" | "tableRow"}:
+            return f"{inner.strip()}\n\n"
+        case {"type": "media" | "mediaInline"}:
+            return "[attachment]\n\n" if node["type"] == "media" else "[attachment]"
+        case {"type": "date", "attrs": {"timestamp": str(milliseconds)}} if (
+            milliseconds.isdecimal() and len(milliseconds) <= 13
+        ):
+            return str(datetime.fromtimestamp(int(milliseconds) / 1000, UTC).date())
+        case {"type": "blockCard" | "embedCard", "attrs": {"url": str(url)}}:
+            return f"{url}\n\n"
+        # A mention, a status, an emoji or a link card.
+        case {"attrs": {"text": str(text)} | {"shortName": str(text)} | {"url": str(text)}}:
+            return text
+    return inner
+
+
+def _marked(text: str, marks: list[dict[str, Any]]) -> str:
+    for mark in marks:
+        match mark:
+            case {"type": "link", "attrs": {"href": str(address)}} if address != text:
+                text = f"[{text}]({address})"
+            case {"type": str(kind)} if kind in _MARKS:
+                text = f"{_MARKS[kind]}{text}{_MARKS[kind]}"
+    return text
+
+
+def _objects(values: object) -> list[dict[str, Any]]:
+    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []

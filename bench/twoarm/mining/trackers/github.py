@@ -33,6 +33,8 @@ _FIELDS = {
 
 
 class Queries:
+    """Asks GitHub about commits, pull requests and issues, in batches that shrink if it gives up."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self._size = _BATCH
@@ -71,7 +73,7 @@ class Queries:
         return self._in_batches(ids, fetch)
 
     def issues(self, keys: Sequence[str]) -> dict[str, Issue | None]:
-        """None where the number is a pull request's, or nothing's."""
+        """The issues by key, with None where the number is a pull request's, or nothing's."""
 
         def fetch(batch: Sequence[str], can_shrink: bool) -> Iterator[tuple[str, Issue | None]]:
             declared, asked, variables = [], [], dict[str, object]()
@@ -182,6 +184,8 @@ class _Answers(Record):
 
 
 class GitHub:
+    """The answers that a study keeps. The `fetch` methods ask for those that it lacks."""
+
     def __init__(self, folder: Path, client: Client | None) -> None:
         """With no client, it knows only what the folder holds."""
         self._folder = folder

@@ -31,6 +31,8 @@ class TooHeavy(_TryAgain):
 
 
 class Client:
+    """A connection to one repository on GitHub."""
+
     def __init__(
         self, location: Location, token: str, progress: Progress, sleep: Callable[[float], None] = time.sleep
     ) -> None:
@@ -43,7 +45,7 @@ class Client:
         self._context = httpx.create_ssl_context()
 
     def ask(self, query: str, variables: Mapping[str, object], can_shrink: bool = False) -> Json:
-        """Things that do not exist, or that the token may not see, are null in the answer."""
+        """The answer's data, with null for what does not exist or the token may not see."""
 
         def is_worth_repeating(error: BaseException) -> bool:
             return isinstance(error, _TryAgain) and not (can_shrink and isinstance(error, TooHeavy))
@@ -64,6 +66,7 @@ class Client:
             ) from error
 
     def refusal(self, problem: str) -> Refused:
+        """The error for a repository that cannot be read."""
         return Refused(
             f"{self.location.host} did not let twoarm read {self.location.repository} ({problem}). Check `github` in "
             f"study.yaml, and that the token may read its contents, pull requests and issues. {_REMEDY}"

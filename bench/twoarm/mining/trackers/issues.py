@@ -9,13 +9,32 @@ from twoarm.core.storage import Record
 # GitHub keeps an issue's first text and its latest 99 edits.
 _MOST_REVISIONS = 100
 
+_CLOSING = r"\b(?:close[sd]?|closing|fix(?:e[sd]|ing)?|resolve[sd]?|resolving)\b:?[ \t]*(?:issues?[ \t]+)?"
+_NUMBERED = (
+    r"(?:https?://[^\s/]+/([\w.-]+/[\w./-]+?)(?:/-)?/(?:issues|work_items)/|(?<![\w&])([\w.-]+/[\w./-]+)?#|\bGH-)"
+    r"(\d{1,9})\b"
+)
+_CLOSED = re.compile(rf"{_CLOSING}((?:{_NUMBERED}(?:[ \t]*,[ \t]*|[ \t]+)?(?:and[ \t]+)?)+)", re.I | re.A)
+_KEYED = r"(?<![a-z0-9])([a-z][a-z0-9_]{0,20}-\d{1,9})(?!\d)"
+# What follows these words is another piece of work.
+_ASIDE = re.compile(
+    r"\b(?:see(?: also)?|since|after|like|cf\.?|related(?: to)?|relates to|similar to|unlike"
+    r"|follow[- ]?up(?: to| of| for| in)?|merge pull request"
+    r"|(?:introduced|caused|broken|added|regression|blocked|tracked) (?:by|in|from|with)):?[ \t]+\S+",
+    re.I,
+)
+
 
 class Revision(Record):
+    """An edit of an issue's body."""
+
     at: datetime
     body: str | None  # the whole text from then on; None if it was erased
 
 
 class Rename(Record):
+    """An edit of an issue's title."""
+
     at: datetime
     previous_title: str
 
@@ -72,22 +91,6 @@ class PullRequest(Record):
     commits: tuple[ProposedCommit, ...]  # oldest first
     commit_count: int  # GitHub lists at most 250
     closes: tuple[str, ...]  # the keys of issues
-
-
-_CLOSING = r"\b(?:close[sd]?|closing|fix(?:e[sd]|ing)?|resolve[sd]?|resolving)\b:?[ \t]*(?:issues?[ \t]+)?"
-_NUMBERED = (
-    r"(?:https?://[^\s/]+/([\w.-]+/[\w./-]+?)(?:/-)?/(?:issues|work_items)/|(?<![\w&])([\w.-]+/[\w./-]+)?#|\bGH-)"
-    r"(\d{1,9})\b"
-)
-_CLOSED = re.compile(rf"{_CLOSING}((?:{_NUMBERED}(?:[ \t]*,[ \t]*|[ \t]+)?(?:and[ \t]+)?)+)", re.I | re.A)
-_KEYED = r"(?<![a-z0-9])([a-z][a-z0-9_]{0,20}-\d{1,9})(?!\d)"
-# What follows these words is another piece of work.
-_ASIDE = re.compile(
-    r"\b(?:see(?: also)?|since|after|like|cf\.?|related(?: to)?|relates to|similar to|unlike"
-    r"|follow[- ]?up(?: to| of| for| in)?|merge pull request"
-    r"|(?:introduced|caused|broken|added|regression|blocked|tracked) (?:by|in|from|with)):?[ \t]+\S+",
-    re.I,
-)
 
 
 def closed_issues(message: str, repository: str) -> list[str]:

@@ -26,6 +26,8 @@ _MISSING_SOFTWARE = re.compile(r"ModuleNotFoundError|ImportError|PackageNotFound
 
 @dataclass
 class Flips:
+    """A candidate's tests, by what each is good for."""
+
     fail_to_pass: set[str] = field(default_factory=set)
     pass_to_pass: set[str] = field(default_factory=set)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -34,6 +36,8 @@ class Flips:
 
 
 class FlipFinder:
+    """Runs one candidate's tests. A test's role is `fail_to_pass`, `pass_to_pass`, or why it is left out."""
+
     def __init__(
         self,
         tests: HiddenTests,
@@ -54,6 +58,7 @@ class FlipFinder:
         self.passed_with_fix: set[str] = set()
 
     def find(self, variants: Iterable[Variant]) -> Flips:
+        """The fair and stable tests. Raises `Dropped` unless one of the reported bug flips."""
         flips = self._flips
         self._log.append("== A runner's own counts and status may include canaries, which twoarm adds and which fail.")
         first = self._with_fix(0)

@@ -63,8 +63,37 @@ _MISSING_FILE = re.compile(
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _SHORTEST_SUSPECT = 4
 
+# What a message holds besides its wording: values, escapes and markup.
+_NOT_WORDING = re.compile(
+    r"(\$?\{[^}]*\}?|^[^{]*\}|%(?:\(\w+\)|\[\d\])?[-+#\d.*]*[a-zA-Z]|\$\w+|\\(?:N\{.*?\}|[xuU]\w+|.)|<[^>]*>)", re.S
+)
+_WORD = re.compile(r"(?<![\w./@-])[A-Za-z][a-z]*(?![\w=(/]|\.\w)")
+_PROSE = re.compile(r"[A-Za-z][a-z]*[,:;.]? +[a-z]{2,}\b")
+_VALUE = re.compile(r"^(?:[^\n:=]*[:=] |msg\w+ )?(.+)", re.M)  # a line, less its key
+# By the code just before a string: it is told to a person, it is all that an error says, or it is matched or run.
+_TELLS = re.compile(r"raise|throw|err|exception|panic|warn|\blog|print|echo|fail|msg|message|reason|hint", re.I)
+_IS_ERROR = re.compile(r"(?:Error|Errorf|Exception|errors\.New|panic)$")
+_IS_INPUT = re.compile(
+    r"(?:[=!]=|\bin|\bcase|\b(?:startswith|endswith|includes|contains|hasprefix|hassuffix|execute|exec|query|sql"
+    r"|compile|mustcompile|match|search|replace|split|strftime|strptime)\b(?:\([^()]*,)?)$",
+    re.I,
+)
+_IS_SOUGHT = re.compile(r"\s*(?:(?:not )?in\b|[=!]=)")
+_NEARLY_ALIKE = 0.8
+
+_DEFINED = re.compile(
+    r"\b(?:def|class|function)\s+(_?[a-zA-Z]\w*?(?:_|[a-z][A-Z])\w+)"  # a single word may belong to a protocol
+    r"|(?:\b(?:def|class|function|const|let|private|self\.|this\.|cls\.)\s*|^[ \t]*)(_\w*[^\W_])\s*[(:=]"
+    r"""|["'](_[a-zA-Z]+_\w*[^\W_])["']""",
+    re.M,
+)
+_PRIVATE = re.compile(r"_\w*[^\W_]")
+_HAS_PRIVATE_NAMES = re.compile(r".*\.(py|[cm]?[jt]sx?|rb)")  # elsewhere, the base's compiler names what it lacks
+
 
 class NewNames:
+    """The names that a fix makes up, and that its statement does not tell."""
+
     def __init__(self, source: Versions, tests: Mapping[str, str], statement: str) -> None:
         """`source` holds the files that the fix changes, and `tests` its tests' text, by path."""
         self._told = names_in(statement)
@@ -76,6 +105,7 @@ class NewNames:
         self._called = set(re.findall(r"(\w+)\(", "\n".join(tests.values())))
 
     def missing_in(self, failure: str) -> str | None:
+        """The name or signature that a failure on the base is for want of, if any."""
         failure = _COLOUR.sub("", failure)
         missing = [name for name in _found(_MISSING_AT_RUN_TIME, failure) if name in self._names]
         missing += [name for name in _found(_MISSING_AT_COMPILE_TIME, failure) if name not in self._told]
@@ -109,42 +139,16 @@ def _words(texts: Mapping[str, str]) -> set[str]:
     return names_in(*texts, *texts.values())
 
 
-# What a message holds besides its wording: values, escapes and markup.
-_NOT_WORDING = re.compile(
-    r"(\$?\{[^}]*\}?|^[^{]*\}|%(?:\(\w+\)|\[\d\])?[-+#\d.*]*[a-zA-Z]|\$\w+|\\(?:N\{.*?\}|[xuU]\w+|.)|<[^>]*>)", re.S
-)
-_WORD = re.compile(r"(?<![\w./@-])[A-Za-z][a-z]*(?![\w=(/]|\.\w)")
-_PROSE = re.compile(r"[A-Za-z][a-z]*[,:;.]? +[a-z]{2,}\b")
-_VALUE = re.compile(r"^(?:[^\n:=]*[:=] |msg\w+ )?(.+)", re.M)  # a line, less its key
-# By the code just before a string: it is told to a person, it is all that an error says, or it is matched or run.
-_TELLS = re.compile(r"raise|throw|err|exception|panic|warn|\blog|print|echo|fail|msg|message|reason|hint", re.I)
-_IS_ERROR = re.compile(r"(?:Error|Errorf|Exception|errors\.New|panic)$")
-_IS_INPUT = re.compile(
-    r"(?:[=!]=|\bin|\bcase|\b(?:startswith|endswith|includes|contains|hasprefix|hassuffix|execute|exec|query|sql"
-    r"|compile|mustcompile|match|search|replace|split|strftime|strptime)\b(?:\([^()]*,)?)$",
-    re.I,
-)
-_IS_SOUGHT = re.compile(r"\s*(?:(?:not )?in\b|[=!]=)")
-_NEARLY_ALIKE = 0.8
-
-_DEFINED = re.compile(
-    r"\b(?:def|class|function)\s+(_?[a-zA-Z]\w*?(?:_|[a-z][A-Z])\w+)"  # a single word may belong to a protocol
-    r"|(?:\b(?:def|class|function|const|let|private|self\.|this\.|cls\.)\s*|^[ \t]*)(_\w*[^\W_])\s*[(:=]"
-    r"""|["'](_[a-zA-Z]+_\w*[^\W_])["']""",
-    re.M,
-)
-_PRIVATE = re.compile(r"_\w*[^\W_]")
-_HAS_PRIVATE_NAMES = re.compile(r".*\.(py|[cm]?[jt]sx?|rb)")  # elsewhere, the base's compiler names what it lacks
-
-
 class Variant(NamedTuple):
+    """The reference fix with a detail changed that is free for an agent to choose."""
+
     detail: str  # what a test that it fails must need
     texts: Mapping[str, str]  # by path
     may_not_load: bool  # a test module may import the detail
 
 
 def variants(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Iterator[Variant]:
-    """`tests` is the text of the hidden tests and their data, and `code` that of the reference's source."""
+    """The fix reworded, and renamed. `tests` is the text of the hidden tests, and `code` that of the source."""
     tests = {path: without_comments(path, text) if CODE.fullmatch(path) else text for path, text in tests.items()}
     for variant in (_reworded(fix, "\n".join(tests.values())), _renamed(fix, tests, code)):
         if variant:

@@ -55,11 +55,15 @@ class Unproven(NamedTuple):
 
 @dataclass(frozen=True)
 class Doubt:
+    """Evidence that the tests which flip are not tests of the reported bug."""
+
     finding: str
     tests: Sequence[Unproven]  # those that might be of the bug, the likeliest first
 
 
 class ReportedBug:
+    """A statement, matched with the parts of its fix and with its tests."""
+
     def __init__(self, fix: Fix, modules: Mapping[str, str]) -> None:
         """`modules` are the test modules that go with the fix, with their text."""
         self._fix = fix
@@ -97,7 +101,7 @@ class ReportedBug:
         return sorted(found, key=lambda each: (-len(self._words(each.text)), each.name))
 
     def doubt(self, roles: Mapping[str, str], run: Callable[[Changes], TestRun]) -> Doubt | None:
-        """`run` runs the tests on the reference with further changes."""
+        """Why the flips seem to test something else, if they do. `run` runs the tests on the changed reference."""
         flips = {test for test, role in roles.items() if role == "fail_to_pass"}
         return self._unchecked_part(flips, roles, run) or self._nearer_test(flips, roles)
 
