@@ -25,8 +25,8 @@ from twoarm.scoring.claim import read_claim
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import SETTINGS_FILE, Study
 from twoarm.toolchains.environment import INIT_REPOSITORY, JOB
-from twoarm.toolchains.environments import set_up
 from twoarm.toolchains.installer import open_installer
+from twoarm.toolchains.manager import set_up
 from twoarm.trials.blame import fault_in
 
 # The tiny trial.

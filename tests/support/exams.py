@@ -7,8 +7,8 @@ from twoarm.core.files import File
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.interface import Resources
 from twoarm.toolchains.environment import BuildRequest
-from twoarm.toolchains.environments import Environments
 from twoarm.toolchains.interface import TestRequest
+from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.registry import EnvironmentSettings
 from twoarm.toolchains.test_run import new_canary, run_tests
 

@@ -10,7 +10,7 @@ from twoarm.repository.git import open_repository
 from twoarm.sandbox.interface import WORKSPACE, Resources
 from twoarm.toolchains.checkout import as_committed, checked_out
 from twoarm.toolchains.environment import Dependencies, Environment
-from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.settings import CustomSettings
 
 ATTRIBUTES = """

@@ -16,8 +16,8 @@ from helpers import PYPROJECT, StudyFolder, calc_repo
 from twoarm.core.files import File
 from twoarm.sandbox.interface import BoxSpec, Resources, SandboxError
 from twoarm.toolchains.environment import Dependencies, Environment
-from twoarm.toolchains.environments import Environments
 from twoarm.toolchains.installer import BuildError
+from twoarm.toolchains.manager import Environments
 
 
 def small_environment(sandbox):

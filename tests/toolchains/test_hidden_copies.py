@@ -17,7 +17,7 @@ from twoarm.repository.git import open_repository
 from twoarm.sandbox.installed import InstalledPackages, survey
 from twoarm.sandbox.interface import BoxSpec
 from twoarm.toolchains.environment import Dependencies, Environment
-from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.manager import Environments
 
 SOURCE = "def add(a, b): ...\nclass Sum: ...\n"
 

@@ -18,7 +18,7 @@ from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import Box, Exit, Mount, Resources, Sandbox
 from twoarm.sandbox.links import require_helper
 from twoarm.toolchains.environment import JOB, Environment
-from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.manager import Environments
 
 _OUTPUT_FILE, _MAX_OUTPUT_FILE_BYTES = "output.json", 256 * 1024**2
 _CHUNK = 100_000  # one argument may hold 128 KiB

@@ -10,7 +10,7 @@ from twoarm.core.files import File
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Resources, SandboxError
 from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, Environment
-from twoarm.toolchains.environments import Environments, PreparedBox, set_up
+from twoarm.toolchains.manager import Environments, PreparedBox, set_up
 
 _NOT_FOUND = (126, 127)  # as a shell reports a program that is missing or cannot start
 # With conversions off, since the patch is of the exact bytes.

@@ -25,7 +25,7 @@ from twoarm.repository.git import Repository
 from twoarm.sandbox.choice import open_sandbox
 from twoarm.sandbox.clean import sweep
 from twoarm.sandbox.interface import Platform, SandboxError
-from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.manager import Environments
 
 BEAT_SECONDS = 1
 SILENCE_SECONDS = 60  # after which the other end counts as gone

@@ -41,9 +41,9 @@ def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
     changes = changes_between(base, reference)
     hidden = {path: blob for path, blob in changes.items() if path in rules.tests}
     tests = HiddenTests(environments, case.environment, rules, base, reference, checked.test_files)
-    exam, put_back = tests.exam(tests.reference_fix), tests.paths_put_back()
-    plan = environments.toolchain_of(case.environment).plan(exam)
-    checkout = checked_out(repository, exam.tree)
+    request, put_back = tests.request(tests.reference_fix), tests.paths_put_back()
+    plan = environments.toolchain_of(case.environment).plan(request)
+    checkout = checked_out(repository, request.tree)
     restored = {file.path: file for file in repository.files({p: checkout[p] for p in put_back if p in checkout})}
     patterns = rules.patterns[1]
     seconds = checked.hang_seconds or checked.settings.test_seconds
@@ -51,12 +51,12 @@ def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
     task = {
         "report_format": plan.report_format,
         "patterns": [*patterns.include, *(f"!{pattern}" for pattern in patterns.exempt)],
-        "delete": sorted(put_back - exam.tree.keys()),
+        "delete": sorted(put_back - request.tree.keys()),
         "keep": checked.shipped,
         "script": plan.script,
         "variables": {"PYTHONHASHSEED": "0", **plan.variables},
         "seconds": seconds,
-        "canary": exam.canary,
+        "canary": request.canary,
         "stray_places": sorted(with_fix.stray_places),
         "required": [*checked.fail_to_pass, *checked.pass_to_pass],
     }

@@ -7,9 +7,9 @@ from twoarm.repository.trees import Blob, Changes, Tree, changes_between, with_c
 from twoarm.sandbox.interface import Resources
 from twoarm.scoring.paths import PathRules
 from twoarm.toolchains.environment import Environment
-from twoarm.toolchains.environments import Environments
 from twoarm.toolchains.imports import Imports, reached
 from twoarm.toolchains.interface import TestRequest
+from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.test_files import CODE, LOADED_UNASKED
 from twoarm.toolchains.test_run import TestRun, new_canary, run_tests
 
@@ -37,7 +37,7 @@ class HiddenTests:
             path: reference.get(path) for path in {*base, *reference} if path in rules.tests or _steers_checkout(path)
         }
 
-    def exam(self, changes: Changes, skip: Collection[str] = ()) -> TestRequest:
+    def request(self, changes: Changes, skip: Collection[str] = ()) -> TestRequest:
         """What to test: the base, plus the change, with the reference's tests. It is the same for every arm."""
         scored = {
             path: blob for path, blob in changes.items() if self._rules.is_scored(path) and not _steers_checkout(path)
@@ -70,7 +70,7 @@ class HiddenTests:
     def run(
         self, changes: Changes, resources: Resources, seconds: float, hash_seed: int = 0, skip: Collection[str] = ()
     ) -> TestRun:
-        return run_tests(self._environments, self.exam(changes, skip), resources, seconds, hash_seed)
+        return run_tests(self._environments, self.request(changes, skip), resources, seconds, hash_seed)
 
 
 def _steers_checkout(path: str) -> bool:

@@ -16,7 +16,7 @@ from twoarm.sandbox.interface import Sandbox
 from twoarm.study.init import restore_clone
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import Study
-from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.manager import Environments
 
 if TYPE_CHECKING:
     from twoarm.cluster.coordinator import Cluster

@@ -1,5 +1,5 @@
 """Builds a project's environment and runs its tests, in any language.
 
 Read `interface` (what a toolchain does), `environment` (what it builds) and `registry` (which there are). Then
-`environments`, which opens boxes, `test_run` and `reports`. Each toolchain has a folder; `custom` is the shortest.
+`manager`, which opens boxes, `test_run` and `reports`. Each toolchain has a folder; `custom` is the shortest.
 """

@@ -20,7 +20,7 @@ from twoarm.toolchains.environment import BuildRequest, Environment
 from twoarm.toolchains.installer import ENVIRONMENT, BuildError
 
 if TYPE_CHECKING:
-    from twoarm.toolchains.environments import Environments
+    from twoarm.toolchains.manager import Environments
 
 _SECONDS = 600
 _NODE_TREE = f"{ENVIRONMENT}/tree/"

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -24,22 +23,22 @@ _BUILT_IN: tuple[type[Toolchain], ...] = (Python, Go, Node)
 _OTHER_PEOPLES = re.compile(r"(^|/)(vendor|node_modules|third_party|testdata|fixtures)/")
 
 
-def _plug_ins() -> Iterator[type[Toolchain]]:
-    """The toolchains that other packages offer."""
-    taken = {"auto", *(toolchain.name for toolchain in (*_BUILT_IN, Custom))}
+def _installed() -> dict[str, type[Toolchain]]:
+    """By name: the built-in toolchains, those that other packages offer, and last the custom one."""
+    found = {toolchain.name: toolchain for toolchain in _BUILT_IN}
     for point in sorted(entry_points(group="twoarm.toolchains"), key=lambda point: point.name):
         try:
             toolchain = point.load()
             name = toolchain.name
         except Exception as error:
             raise BadInput(f"The toolchain {point.value} does not load: {error}. Mend or uninstall it.") from error
-        if name in taken:
+        if name in ("auto", Custom.name, *found):
             raise BadInput(f"The toolchain {point.value} cannot be named `{name}`, which is taken. Uninstall it.")
-        taken.add(name)
-        yield toolchain
+        found[name] = toolchain
+    return {**found, Custom.name: Custom}
 
 
-TOOLCHAINS: dict[str, type[Toolchain]] = {each.name: each for each in [*_BUILT_IN, *_plug_ins(), Custom]}
+TOOLCHAINS = _installed()
 IMPORT_SYNTAX = {
     name: syntax for each in TOOLCHAINS.values() for name, syntax in each.extensions.items()
 }  # by extension

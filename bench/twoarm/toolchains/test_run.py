@@ -8,8 +8,8 @@ from itertools import chain
 from twoarm.core.files import File
 from twoarm.sandbox.interface import Exit, Resources
 from twoarm.toolchains.environment import JOB, REPORTS
-from twoarm.toolchains.environments import Environments
 from twoarm.toolchains.interface import TestRequest
+from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.reports import TestReport, read_report
 
 _MAX_REPORT_BYTES = 256 * 1024**2

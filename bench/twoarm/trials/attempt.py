@@ -15,7 +15,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.scoring.paths import PathRules
 from twoarm.study.workbench import Workbench
-from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.manager import Environments
 from twoarm.trials.artifacts import PATCH, Artifacts
 from twoarm.trials.events import Trial
 

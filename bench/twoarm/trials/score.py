@@ -9,7 +9,7 @@ from twoarm.repository.trees import Changes, Tree
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.scoring.paths import PathRules
 from twoarm.scoring.verdict import Verdict, decisive_tests, judge
-from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.test_run import TestRun
 from twoarm.trials.attempt import Attempt
 from twoarm.trials.events import AgentStopped, Scored

@@ -17,7 +17,7 @@ from twoarm.protocol.lock import Lock
 from twoarm.protocol.trees import ArmTrees
 from twoarm.sandbox.interface import OutOfMemory, SandboxError
 from twoarm.study.workbench import Workbench
-from twoarm.toolchains.environments import Environments
+from twoarm.toolchains.manager import Environments
 from twoarm.trials.agent import ENDING, Ending, run_agent, saved_ending
 from twoarm.trials.artifacts import CALLS, Artifacts, Write, reserved
 from twoarm.trials.attempt import Attempt

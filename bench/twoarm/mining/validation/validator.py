@@ -23,8 +23,8 @@ from twoarm.scoring.paths import PathRules
 from twoarm.study.study import BuiltInPatterns, StudySettings
 from twoarm.study.workbench import Workbench
 from twoarm.toolchains.environment import BuildRequest, Environment
-from twoarm.toolchains.environments import Environments
 from twoarm.toolchains.installer import BuildError
+from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.registry import EnvironmentSettings, toolchain_for
 from twoarm.toolchains.test_files import choose_test_files, find_test_data, widened
 
