@@ -39,9 +39,8 @@ def _installed() -> dict[str, type[Toolchain]]:
 
 
 TOOLCHAINS = _installed()
-IMPORT_SYNTAX = {
-    name: syntax for each in TOOLCHAINS.values() for name, syntax in each.extensions.items()
-}  # by extension
+# By a file's extension.
+IMPORT_SYNTAX = {name: syntax for each in TOOLCHAINS.values() for name, syntax in each.extensions.items()}
 
 
 def _with_sections() -> type[ProjectSettings]:
