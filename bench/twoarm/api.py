@@ -1,4 +1,4 @@
-"""A study's results for notebooks and scripts. This module is twoarm's only public one; docs/api.md describes it."""
+"""A study's results for notebooks and scripts. This module is public, and docs/api.md describes it."""
 
 import os
 from pathlib import Path

@@ -90,6 +90,14 @@ def test_the_example_of_a_table_is_analysed(tmp_path):
     assert (comparison["wins"], comparison["losses"], comparison["tasks"]) == (1, 0, 2)
 
 
+def test_the_names_offered_to_toolchains_exist():
+    names = {}
+    exec(blocks(DOCS / "writing-a-toolchain.md", "python")[0], names)
+    assert names["Toolchain"].__abstractmethods__ == rows("writing-a-toolchain.md").keys() & {
+        name for name, member in vars(names["Toolchain"]).items() if callable(member)
+    }
+
+
 def test_the_settings_page_is_what_the_schemas_give():
     page = runpy.run_path(str(ROOT / "scripts/settings_reference.py"))["page"]()
     assert (DOCS / "settings.md").read_text("utf-8") == page, "Run `make docs`."
@@ -102,7 +110,7 @@ def test_the_endpoints_shown_are_the_tested_examples():
 
 def test_the_claims_shown_are_read_so():
     examples = rows("scoring.md")
-    assert len(examples) == 4
+    assert len(examples) == 6
     assert {message: [read_claim(message)] for message in examples} == examples
 
 
