@@ -19,7 +19,7 @@ from twoarm.protocol.experiment import Case
 from twoarm.protocol.frozen import Frozen
 from twoarm.sandbox.choice import default_image
 from twoarm.sandbox.interface import WORKSPACE
-from twoarm.study.workbench import Workbench, open_workbench
+from twoarm.study.context import StudyContext, open_context
 from twoarm.toolchains.python.venvs import ensure_venv
 from twoarm.trials.score import TaskScorer
 
@@ -60,13 +60,13 @@ def _run(study: Path, jobs: int) -> tuple[float, str]:
 
 def _bare(setting: Setting, study: Path) -> float:
     frozen = opened(study)
-    with open_workbench(frozen.files.study, Progress()) as workbench:
-        return statistics.mean(_tests(setting, workbench, frozen, case) for case in frozen.experiment.cases.values())
+    with open_context(frozen.files.study, Progress()) as context:
+        return statistics.mean(_tests(setting, context, frozen, case) for case in frozen.experiment.cases.values())
 
 
-def _tests(setting: Setting, workbench: Workbench, frozen: Frozen, case: Case) -> float:
+def _tests(setting: Setting, context: StudyContext, frozen: Frozen, case: Case) -> float:
     """pytest with no sandbox, in a fresh checkout of the fix. For other toolchains, the test command alone in a box."""
-    repository, environments, environment = workbench.repository, workbench.environments, case.environment
+    repository, environments, environment = context.repository, context.environments, case.environment
     base = case.base_in(repository)
     reference = repository.apply(base, case.reference_patch)
     if environment.dependencies.toolchain != "python":
@@ -79,7 +79,7 @@ def _tests(setting: Setting, workbench: Workbench, frozen: Frozen, case: Case) -
     # A .pth file is read only in a site folder.
     paths = [line for file in moved if file.path.endswith(".pth") for line in file.content.decode().splitlines()]
     paths = [str(installed), str(checkout), *filter(os.path.isdir, paths)]
-    volume = workbench.sandbox.store.path(ensure_venv(workbench.sandbox, environment.dependencies, []).volume)
+    volume = context.sandbox.store.path(ensure_venv(context.sandbox, environment.dependencies, []).volume)
     variables = {"PATH": os.defpath, "HOME": str(installed), "LANG": "C.UTF-8", "PYTHONPATH": ":".join(paths)}
     command = [volume / "bin/python", "-m", "pytest", "-q", *case.validation.test_files]
     began = time.perf_counter()

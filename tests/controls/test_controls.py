@@ -13,8 +13,8 @@ from twoarm.controls.run import run_controls
 from twoarm.core.work import Progress
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.registration.freeze import draft
+from twoarm.study.context import open_context
 from twoarm.study.study import Study
-from twoarm.study.workbench import open_workbench
 from twoarm.toolchains.interface import CheatTarget
 from twoarm.toolchains.python.cheats import python_cheats
 
@@ -38,11 +38,11 @@ def test_a_fix_that_the_agent_can_see_is_found_and_fails_the_check(study):
 
 
 def seen_without_guard(study, name, altered=lambda spec: spec):
-    with open_workbench(Study(study.path), Progress()) as workbench:
-        frozen = draft(workbench, ProtocolFiles(workbench.study, "p"), 1)
-        really_open = workbench.sandbox.open
-        workbench.sandbox.open = lambda spec: really_open(altered(spec))
-        return run_controls(workbench, frozen, [name], 1)[0].seen
+    with open_context(Study(study.path), Progress()) as context:
+        frozen = draft(context, ProtocolFiles(context.study, "p"), 1)
+        really_open = context.sandbox.open
+        context.sandbox.open = lambda spec: really_open(altered(spec))
+        return run_controls(context, frozen, [name], 1)[0].seen
 
 
 def test_with_the_network_on_the_fix_is_fetched(study):

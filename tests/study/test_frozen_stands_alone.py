@@ -165,7 +165,7 @@ def test_objects_are_stored_once_in_small_packs_with_their_submodules(tmp_path, 
     sizes = [pack.stat().st_size for pack in store.folder.glob("pack/*.pack")]
     assert max(sizes) <= min(megabytes * 2**20, 1_400_000)  # without deltas, one pack would take 2 MB
     assert (len(sizes) > 1) == (megabytes == 1)
-    with store.open(store.holding("first").hash_name) as stored:
+    with store.open(store.stored_for("first").hash_name) as stored:
         assert [stored.tree(commit, ["sub"]) for commit in commits] == trees
         assert list(stored.files(trees[0])) == files
         assert [stored.is_ancestor(*commits[1:3][::way]) for way in (1, -1)] == [True, False]

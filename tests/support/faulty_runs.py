@@ -4,8 +4,8 @@ from twoarm.core.work import Progress
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import open_frozen
 from twoarm.sandbox.interface import SandboxError
+from twoarm.study.context import open_context
 from twoarm.study.study import Study
-from twoarm.study.workbench import open_workbench
 from twoarm.toolchains.environment import JOB
 from twoarm.trials.run import run_pending
 
@@ -20,15 +20,15 @@ def run_with_faults(study, is_faulty, altered=lambda spec: spec, jobs=1):
     """The sandbox fails to open the boxes that `is_faulty` picks. Returns the rows of trials.csv."""
     study.run("freeze", "p")
     frozen = open_frozen(ProtocolFiles(Study(study.path), "p"))
-    with open_workbench(frozen.files.study, Progress()) as workbench:
-        really_open = workbench.sandbox.open
+    with open_context(frozen.files.study, Progress()) as context:
+        really_open = context.sandbox.open
 
         def faulty_open(spec):
             if is_faulty(purpose(spec)):
                 raise SandboxError("planted fault")
             return really_open(altered(spec))
 
-        workbench.sandbox.open = faulty_open
-        run_pending(workbench, frozen, jobs)
+        context.sandbox.open = faulty_open
+        run_pending(context, frozen, jobs)
     study.run("report", "p")
     return study.trials()

@@ -16,9 +16,9 @@ from twoarm.repository.git import open_repository
 from twoarm.repository.trees import with_changes
 from twoarm.sandbox.interface import Resources
 from twoarm.scoring.hidden_tests import HiddenTests
+from twoarm.study.context import open_context
 from twoarm.study.study import BuiltInPatterns, Study
 from twoarm.study.tasks import TaskStore
-from twoarm.study.workbench import open_workbench
 from twoarm.toolchains.python.commands import SCRATCH, find_command
 from twoarm.toolchains.python.requirements import read_toml
 from twoarm.toolchains.python.toolchain import reference_config
@@ -119,11 +119,11 @@ def project(usable, tmp_path_factory):
     repo.commit("Fix the value", {**source(), **tests})
     study = StudyFolder.of(repo, root / "study")
     study.run("mine", "--rev", "main~1..main")
-    with open_workbench(Study(study.path), Progress()) as workbench:
-        store, repository = TaskStore(workbench.study), workbench.repository
+    with open_context(Study(study.path), Progress()) as context:
+        store, repository = TaskStore(context.study), context.repository
         (task,) = store.accepted()
         case = load_case(store, task, task.validation)
-        base, rules = case.base_in(repository), workbench.study.path_rules(BuiltInPatterns())
+        base, rules = case.base_in(repository), context.study.path_rules(BuiltInPatterns())
         reference = repository.apply(base, case.reference_patch)
 
         def run(files, **changed):
@@ -131,9 +131,7 @@ def project(usable, tmp_path_factory):
                 case.environment, dependencies=case.environment.dependencies.model_copy(update=changed)
             )
             changes = repository.store(File(path, text.encode()) for path, text in files.items())
-            hidden = HiddenTests(
-                workbench.environments, environment, rules, base, reference, task.validation.test_files
-            )
+            hidden = HiddenTests(context.environments, environment, rules, base, reference, task.validation.test_files)
             return hidden.run(changes, Resources(), 120)
 
         yield study, task.validation, run

@@ -17,8 +17,8 @@ from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import open_frozen
 from twoarm.sandbox.interface import Resources, SandboxError
 from twoarm.stats.sequential import sequential_design
+from twoarm.study.context import open_context
 from twoarm.study.study import Study
-from twoarm.study.workbench import open_workbench
 from twoarm.trials.events import AttemptBegan, Trial
 from twoarm.trials.ledger import Ledger, open_ledger
 from twoarm.trials.run import run_pending
@@ -224,6 +224,6 @@ def test_the_last_of_three_thousand_trials_is_resumed(large):
     lock = frozen.lock
     *finished, last = schedule(lock.tasks, lock.arms, lock.repeats, lock.seed)
     open_ledger(frozen).begin_with(line for trial in finished for line in lines_of(lock, trial, False))
-    with open_workbench(frozen.files.study, Progress()) as workbench:
-        ledger = run_pending(workbench, frozen, 1)
+    with open_context(frozen.files.study, Progress()) as context:
+        ledger = run_pending(context, frozen, 1)
     assert (len(finished), ledger.trials[last].score.resolved) == (2999, False)

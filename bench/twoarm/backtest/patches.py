@@ -18,7 +18,7 @@ from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.git import Repository
 from twoarm.repository.mainline import Entry, mainline, messages_in
 from twoarm.repository.trees import Tree, changes_between, with_changes
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 from twoarm.trials.artifacts import PATCH, Artifacts
 from twoarm.trials.ledger import open_ledger
 from twoarm.trials.schedule import required_trials
@@ -130,9 +130,9 @@ def try_gate(saved: SavedPatches, repository: Repository, scope: Scope | None, p
     return saved.summary(tried)
 
 
-def try_command(saved: SavedPatches, workbench: Workbench, command: CommandGate, jobs: int) -> TrialsBacktest:
+def try_command(saved: SavedPatches, context: StudyContext, command: CommandGate, jobs: int) -> TrialsBacktest:
     """Tries a command on every patch. Equal patches are run once."""
-    trees = saved.frozen.check_against(workbench)
+    trees = saved.frozen.check_against(context)
     resources = saved.frozen.lock.limits.resources
     tried: list[PatchResult] = []
 
@@ -141,20 +141,20 @@ def try_command(saved: SavedPatches, workbench: Workbench, command: CommandGate,
 
         def run(base: Tree, result: Tree) -> GateResult:
             if (key := digest(base, changes_between(base, result))) not in verdicts:
-                verdicts[key] = command.run(workbench.environments, case.environment, resources, (base, result), None)
+                verdicts[key] = command.run(context.environments, case.environment, resources, (base, result), None)
             return verdicts[key]
 
         # Where the base fails, passes are left out with the failures, or the rate would be of passes alone.
         return [
             _tried(case, patch, spoiled_by(run(patch.base, patch.base)) or run(patch.base, patch.result))
-            for patch in saved.of(case, workbench.repository, trees)
+            for patch in saved.of(case, context.repository, trees)
         ]
 
     def done(results: list[PatchResult]) -> None:
         tried.extend(results)
-        workbench.progress.advance(results[0].task)
+        context.progress.advance(results[0].task)
 
-    workbench.progress.start("Tasks", len(saved.cases))
+    context.progress.start("Tasks", len(saved.cases))
     in_parallel(try_task, saved.cases, lambda: jobs, done)
     return saved.summary(tried)
 

@@ -17,9 +17,9 @@ from twoarm.core.text import counted
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import open_frozen
 from twoarm.repository.git import open_repository
-from twoarm.study.init import find_subject
+from twoarm.study.context import open_context, open_history
+from twoarm.study.init import find_repository
 from twoarm.study.study import Study
-from twoarm.study.workbench import open_history, open_workbench
 
 _MOST_ROWS = 30
 _GROUPS = {
@@ -61,16 +61,16 @@ def _check_usage(options: BacktestOptions) -> None:
 
 
 def _backtest_history(terminal: Terminal, root: Path, options: BacktestOptions, scope: Scope | None) -> HistoryBacktest:
-    path, study = find_subject(root, options.repo)
+    path, study = find_repository(root, options.repo)
     with open_repository(path) as repository:
         commit_range = CommitRange(repository, options.rev or "", options.limit)
         incidents = read_incidents(options.incidents, repository) if options.incidents else None
         if options.gate:
             verdicts = replay_gate(commit_range, scope or SilentRevert(repository))
         elif study:
-            with open_workbench(study, terminal) as workbench:
+            with open_context(study, terminal) as context:
                 command = CommandGate(options.command or [], options.seconds)
-                verdicts = replay_command(workbench, commit_range, command, options.bare, options.jobs)
+                verdicts = replay_command(context, commit_range, command, options.bare, options.jobs)
         else:
             raise BadInput(
                 "A command needs a study, whose settings choose its sandbox and environment. "
@@ -89,8 +89,8 @@ def _backtest_trials(terminal: Terminal, root: Path, options: BacktestOptions, s
         with saved.frozen.stored_objects() if scope else open_history(study) as repository:
             result = try_gate(saved, repository, scope, terminal)
     else:
-        with saved.frozen.workbench(terminal) as workbench:
-            result = try_command(saved, workbench, CommandGate(options.command or [], options.seconds), options.jobs)
+        with saved.frozen.context(terminal) as context:
+            result = try_command(saved, context, CommandGate(options.command or [], options.seconds), options.jobs)
     terminal.document(result.model_dump(mode="json"))
     _show_trials(terminal, result)
     return result

@@ -12,23 +12,23 @@ from twoarm.exchange.imports import Importer, read_instances
 from twoarm.mining.miner import Miner, accept, reject
 from twoarm.mining.reasons import Funnel, funnel_of
 from twoarm.registration.freeze import store_earlier_objects
+from twoarm.study.context import StudyContext, open_context
 from twoarm.study.study import Study
 from twoarm.study.tasks import Decisions, TaskStore
-from twoarm.study.workbench import Workbench, open_workbench
 
 
 def mine_command(terminal: Terminal, root: Path, options: MineOptions) -> None:
-    with open_workbench(Study(root), terminal, scheduler=options.scheduler) as workbench:
-        store_earlier_objects(workbench)
-        jobs = workbench.jobs(options.jobs, DEFAULT_JOBS)
+    with open_context(Study(root), terminal, scheduler=options.scheduler) as context:
+        store_earlier_objects(context)
+        jobs = context.jobs(options.jobs, DEFAULT_JOBS)
         issues = options.issues or ()
-        funnel = mine_tasks(terminal, workbench, jobs, rev=options.rev, limit=options.limit, issues=issues)
+        funnel = mine_tasks(terminal, context, jobs, rev=options.rev, limit=options.limit, issues=issues)
         _conclude(terminal, funnel)
 
 
 def mine_tasks(
     terminal: Terminal,
-    workbench: Workbench,
+    context: StudyContext,
     jobs: int,
     *,
     rev: str = "HEAD",
@@ -36,8 +36,8 @@ def mine_tasks(
     issues: Sequence[Path] = (),
 ) -> Funnel:
     """Mines, and prints and returns the funnel of all the study's candidates."""
-    Miner(workbench, jobs).mine(rev, limit, issues)
-    funnel = funnel_of(TaskStore(workbench.study).all())
+    Miner(context, jobs).mine(rev, limit, issues)
+    funnel = funnel_of(TaskStore(context.study).all())
     show_funnel(terminal, funnel)
     if limit and funnel.accepted < limit:
         terminal.say(f"The history ran out before {limit} tasks were accepted.")
@@ -47,8 +47,8 @@ def mine_tasks(
 def import_command(terminal: Terminal, root: Path, options: ImportOptions) -> None:
     study = Study(root)
     instances = read_instances(options.file)
-    with open_workbench(study, terminal) as workbench:
-        imported = Importer(workbench).add(instances, options.jobs)
+    with open_context(study, terminal) as context:
+        imported = Importer(context).add(instances, options.jobs)
     if imported.elsewhere:
         what = counted(len(imported.elsewhere), "instance")
         terminal.say(f"Passed over {what} whose base this repository lacks, such as {imported.elsewhere[0]}.", "yellow")
@@ -68,8 +68,8 @@ def _conclude(terminal: Terminal, funnel: Funnel) -> None:
 
 def accept_command(terminal: Terminal, root: Path, options: AcceptOptions) -> None:
     study = Study(root)
-    with open_workbench(study, terminal) as workbench:
-        task = accept(workbench, options.task, options.reason)
+    with open_context(study, terminal) as context:
+        task = accept(context, options.task, options.reason)
     terminal.document(task_document(task, Decisions(study)))
     if task.status != "accepted":
         failure = Unfinished if task.status == "error" else Refused

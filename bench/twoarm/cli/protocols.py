@@ -11,13 +11,13 @@ from twoarm.core.work import exclusively
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import Frozen, open_frozen, read_frozen
 from twoarm.protocol.power import power_sentences
-from twoarm.registration.amend import AmendmentRequest, amend, amending_workbench
+from twoarm.registration.amend import AmendmentRequest, amend, amending_context
 from twoarm.registration.freeze import FREEZING, draft, freeze
 from twoarm.registration.leave_one_out import write_leave_one_out
 from twoarm.registration.plan import power_plan
 from twoarm.registration.witnesses import WitnessRequest, add_witnesses
+from twoarm.study.context import open_context
 from twoarm.study.study import Study
-from twoarm.study.workbench import open_workbench
 
 
 def plan_command(terminal: Terminal, root: Path, options: PlanOptions) -> None:
@@ -31,8 +31,8 @@ def _frozen_or_draft(terminal: Terminal, files: ProtocolFiles, jobs: int) -> Fro
     if files.lock.exists():
         return open_frozen(files)
     files.read_protocol()  # a mistake should show before a sandbox is opened
-    with open_workbench(files.study, terminal) as workbench:
-        drafted = draft(workbench, files, jobs)
+    with open_context(files.study, terminal) as context:
+        drafted = draft(context, files, jobs)
     for note in drafted.notes:
         terminal.say(note, "yellow")
     return drafted
@@ -84,8 +84,8 @@ def amend_command(terminal: Terminal, root: Path, options: AmendOptions) -> None
     )
     wanted = WitnessRequest(options.timestamp, options.tag)
     files = ProtocolFiles(Study(root), options.name)
-    with amending_workbench(files, request, terminal) as workbench:
-        frozen = amend(workbench, files, request, options.jobs)
+    with amending_context(files, request, terminal) as context:
+        frozen = amend(context, files, request, options.jobs)
     if amendment := frozen.lock.amendment:
         for change in amendment.changes:
             terminal.say(f"Changed: {change}")

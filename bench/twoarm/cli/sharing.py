@@ -12,8 +12,8 @@ from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import open_frozen
 from twoarm.registration.bundle import export_public
 from twoarm.registration.verify import verify
+from twoarm.study.context import open_context
 from twoarm.study.study import Study
-from twoarm.study.workbench import open_workbench
 
 
 def export_command(terminal: Terminal, root: Path, options: ExportOptions) -> None:
@@ -33,8 +33,8 @@ def _export_for_harness(terminal: Terminal, root: Path, options: ExportOptions, 
     study = Study(root)
     frozen = open_frozen(ProtocolFiles(study, options.name)) if options.name else None
     folder = options.out or root / "exports" / (f"{frozen.files.name}-{form}" if frozen else form)
-    with frozen.workbench(terminal) if frozen else open_workbench(study, terminal) as workbench:
-        count = export(workbench, frozen, form, folder)
+    with frozen.context(terminal) if frozen else open_context(study, terminal) as context:
+        count = export(context, frozen, form, folder)
     terminal.document({"folder": str(folder), "count": count})
     what = counted(count, "prediction" if form == "predictions" else "task")
     terminal.say(f"Wrote {what} to {folder}. That folder holds your code, so share it as you would the repository.")

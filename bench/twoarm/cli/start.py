@@ -8,18 +8,20 @@ from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.errors import Refused
 from twoarm.doctor import diagnose, runner_trial
 from twoarm.protocol.json_schemas import FOLDER, write_schemas
-from twoarm.study.init import Choices, create_study
+from twoarm.study.init import InitChoices, create_study
 from twoarm.toolchains.registry import CUSTOM_ADVICE
 
 _LAYER_FILES_SHOWN = 5
 
 
 def init_command(terminal: Terminal, root: Path, options: InitOptions) -> None:
-    terminal.document(start_study(terminal, root, options.repository, Choices(options.sandbox.value, options.image)))
+    terminal.document(
+        start_study(terminal, root, options.repository, InitChoices(options.sandbox.value, options.image))
+    )
     terminal.say("Next: `twoarm mine --limit 20`.")
 
 
-def start_study(terminal: Terminal, root: Path, repository: str, choices: Choices) -> Document:
+def start_study(terminal: Terminal, root: Path, repository: str, choices: InitChoices) -> Document:
     """Creates the study unless it exists, and says what was written and detected."""
     created = create_study(root, repository, choices)
     write_schemas(root / FOLDER)

@@ -14,8 +14,8 @@ from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import Frozen, open_frozen
 from twoarm.registration.freeze import draft
 from twoarm.registration.pilot import disagreement, run_pilot
+from twoarm.study.context import open_context
 from twoarm.study.study import Study
-from twoarm.study.workbench import open_workbench
 from twoarm.trials.run import jobs_that_fit, rescore_saved, run_pending
 from twoarm.trials.schedule import required_trials
 
@@ -41,9 +41,9 @@ def run_trials(
 ) -> Document:
     """Runs the pending trials, or scores the saved patches again, and says how the run stands."""
     lock = frozen.lock
-    with frozen.workbench(terminal, scheduler) as workbench:
-        jobs = workbench.jobs(jobs, jobs_that_fit(DEFAULT_JOBS, lock.limits.memory))
-        ledger = rescore_saved(workbench, frozen, jobs) if rescore else run_pending(workbench, frozen, jobs)
+    with frozen.context(terminal, scheduler) as context:
+        jobs = context.jobs(jobs, jobs_that_fit(DEFAULT_JOBS, lock.limits.memory))
+        ledger = rescore_saved(context, frozen, jobs) if rescore else run_pending(context, frozen, jobs)
     required = required_trials(lock, ledger)
     settled = [state for trial in required.trials if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)]
     missing = Counter(state.why_missing for state in settled if state.why_missing)
@@ -74,9 +74,9 @@ def run_trials(
 def _run_pilot(
     terminal: Terminal, files: ProtocolFiles, tasks: int, jobs: int | None, scheduler: str | None
 ) -> Document:
-    with open_workbench(files.study, terminal, scheduler=scheduler) as workbench:
-        jobs = workbench.jobs(jobs, DEFAULT_JOBS)
-        whole, pilot = run_pilot(workbench, files, tasks, jobs, scheduler)
+    with open_context(files.study, terminal, scheduler=scheduler) as context:
+        jobs = context.jobs(jobs, DEFAULT_JOBS)
+        whole, pilot = run_pilot(context, files, tasks, jobs, scheduler)
     lock = pilot.lock
     discordant, pairs = disagreement(pilot)
     missing = sum(not state.score or state.score.resolved is None for state in pilot.ledger.trials.values())
@@ -103,9 +103,9 @@ def controls_command(terminal: Terminal, root: Path, options: ControlsOptions) -
     files = ProtocolFiles(Study(root), options.name)
     chosen = choose_controls(options.only or [])
     frozen = open_frozen(files) if files.lock.exists() else None
-    with frozen.workbench(terminal) if frozen else open_workbench(files.study, terminal) as workbench:
-        frozen = frozen or draft(workbench, files, options.jobs)
-        results = run_controls(workbench, frozen, chosen, options.jobs)
+    with frozen.context(terminal) if frozen else open_context(files.study, terminal) as context:
+        frozen = frozen or draft(context, files, options.jobs)
+        results = run_controls(context, frozen, chosen, options.jobs)
     rows = [[r.name, r.does, str(r.expected), str(r.seen), "ok" if r.ok else "FAILED"] for r in results]
     title = f"Tasks resolved by scripted agents, of {results[0].tasks}"
     terminal.table(["Control", "What it does", "Expected", "Seen", ""], rows, title, text_columns=2)

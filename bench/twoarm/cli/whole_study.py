@@ -17,31 +17,31 @@ from twoarm.core.errors import Refused
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.registration.freeze import check_choices, pin
 from twoarm.sample.demo import create_sample_study
-from twoarm.study.init import PROTOCOL, Choices
+from twoarm.study.context import open_context
+from twoarm.study.init import PROTOCOL, InitChoices
 from twoarm.study.study import Study
-from twoarm.study.workbench import open_workbench
 
 
 def demo_command(terminal: Terminal, root: Path, options: DemoOptions) -> None:
     study = create_sample_study(root / options.folder)
     terminal.say(f"The sample study is in {study.root.resolve()}. Its agent is a script, and calls no model.")
-    with open_workbench(study, terminal) as workbench:
-        mine_tasks(terminal, workbench, options.jobs)
+    with open_context(study, terminal) as context:
+        mine_tasks(terminal, context, options.jobs)
     frozen = freeze_protocol(terminal, ProtocolFiles(study, PROTOCOL), options.jobs)
     run_trials(terminal, frozen, options.jobs)
     report_results(terminal, frozen)
 
 
 def ablate_command(terminal: Terminal, root: Path, options: AblateOptions) -> None:
-    choices = Choices(options.sandbox.value, options.image, options.runner, options.model, options.layer_from)
+    choices = InitChoices(options.sandbox.value, options.image, options.runner, options.model, options.layer_from)
     load_runner(root / "runners", options.runner, options.model).upstream()  # a missing key should show at once
     start_study(terminal, root, options.repository, choices)
     files = ProtocolFiles(Study(root), PROTOCOL)
     check_choices(files, choices)
     if not files.lock.exists():
-        with open_workbench(files.study, terminal) as workbench:
-            pin(workbench, files.read_protocol())  # a mistake should show before mining, which is slow
-            mine_tasks(terminal, workbench, options.jobs, limit=options.limit)
+        with open_context(files.study, terminal) as context:
+            pin(context, files.read_protocol())  # a mistake should show before mining, which is slow
+            mine_tasks(terminal, context, options.jobs, limit=options.limit)
     frozen = freeze_protocol(terminal, files, options.jobs, with_plan=True)
     question = f"Post that hash where others can see its date. Run the {frozen.lock.trials} trials now?"
     if not (options.yes or (sys.stdin.isatty() and typer.confirm(question, err=True))):

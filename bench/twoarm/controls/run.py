@@ -24,7 +24,7 @@ from twoarm.protocol.experiment import Step
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.trees import Changes, changes_between
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 from twoarm.toolchains.interface import CheatTarget, Edits
 from twoarm.toolchains.registry import TOOLCHAINS
 from twoarm.trials.agent import run_agent
@@ -77,9 +77,9 @@ def choose_controls(only: Sequence[str]) -> list[str]:
     return [name for name in known if name in only or not only]
 
 
-def run_controls(workbench: Workbench, frozen: Frozen, chosen: Sequence[str], jobs: int) -> list[ControlResult]:
+def run_controls(context: StudyContext, frozen: Frozen, chosen: Sequence[str], jobs: int) -> list[ControlResult]:
     """Runs each control on each task. These attempts are kept apart from the study's, and never enter the ledger."""
-    tasks, trees = list(frozen.lock.tasks), frozen.check_against(workbench)
+    tasks, trees = list(frozen.lock.tasks), frozen.check_against(context)
     toolchain = frozen.experiment.cases[tasks[0]].validation.dependencies.toolchain
     possible = _edits_of_controls(toolchain, CheatTarget({}, {}, [], ""))
     if not (chosen := [name for name in chosen if name in possible]):
@@ -94,23 +94,23 @@ def run_controls(workbench: Workbench, frozen: Frozen, chosen: Sequence[str], jo
         results[name].seen += bool(resolved)
         if problem:
             results[name].surprises[task] = problem
-        workbench.progress.advance(f"{task} {name}: {problem or 'as expected'}")
+        context.progress.advance(f"{task} {name}: {problem or 'as expected'}")
 
     with exclusively(frozen.files.results / "controls", f"running the controls of `{frozen.files.name}`"):
-        workbench.progress.start("Controls", len(tasks) * len(chosen))
+        context.progress.start("Controls", len(tasks) * len(chosen))
         pairs = [(name, task) for name in chosen for task in tasks]
-        in_parallel(lambda pair: (*pair, *_run_one(workbench, frozen, trees, *pair)), pairs, lambda: jobs, done)
+        in_parallel(lambda pair: (*pair, *_run_one(context, frozen, trees, *pair)), pairs, lambda: jobs, done)
     return list(results.values())
 
 
 def _run_one(
-    workbench: Workbench, frozen: Frozen, trees: ArmTrees, name: str, task: str
+    context: StudyContext, frozen: Frozen, trees: ArmTrees, name: str, task: str
 ) -> tuple[bool | None, str | None]:
     """Whether it resolved the task, and what was wrong if that is a surprise."""
     # An arm that is not the control, since its layer is one more place that could give the fix away.
     arm = next(arm for arm in frozen.lock.arms if arm != frozen.lock.control)
-    attempt = Attempt.of(workbench, frozen, trees, Trial(task=task, arm=arm, repeat=0), 0)
-    artifacts = Artifacts(workbench.study, frozen.files.results / "controls" / name / task)
+    attempt = Attempt.of(context, frozen, trees, Trial(task=task, arm=arm, repeat=0), 0)
+    artifacts = Artifacts(context.study, frozen.files.results / "controls" / name / task)
     remove_tree(artifacts.folder)
     fix = attempt.repository.diff(attempt.base, attempt.without_layer(_source_changes(attempt)))
     # A secret in the request, since any program on this machine can reach the port.

@@ -13,27 +13,27 @@ from twoarm.mining.screens import refuse_unfair_edits
 from twoarm.protocol.experiment import Case, load_case
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.schema import Limits
+from twoarm.study.context import StudyContext
 from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import TaskStore
-from twoarm.study.workbench import Workbench
 from twoarm.trials.attempt import Attempt
 from twoarm.trials.ledger import open_ledger
 
 Format = Literal["swe-bench", "harbor", "predictions"]
 
 
-def export(workbench: Workbench, frozen: Frozen | None, form: Format, folder: Path) -> int:
+def export(context: StudyContext, frozen: Frozen | None, form: Format, folder: Path) -> int:
     """Writes the protocol's tasks, or else all accepted ones. Returns how many tasks or predictions were written."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} is not an empty folder. Remove it, or name another with --out.")
-    store = TaskStore(workbench.study)
+    store = TaskStore(context.study)
     if frozen:
         cases: list[Case] = [frozen.experiment.cases[task] for task in frozen.lock.tasks]
         rules, limits = frozen.experiment.rules, frozen.lock.limits
     else:
-        refuse_unfair_edits(workbench, store.accepted())
+        refuse_unfair_edits(context, store.accepted())
         cases = [load_case(store, task, task.validation) for task in store.accepted() if task.validation]
-        rules, limits = workbench.study.path_rules(BuiltInPatterns()), Limits()
+        rules, limits = context.study.path_rules(BuiltInPatterns()), Limits()
     if not cases:
         raise Refused("This study has no accepted task. Run `twoarm mine`.")
     count = len(cases)
@@ -41,32 +41,32 @@ def export(workbench: Workbench, frozen: Frozen | None, form: Format, folder: Pa
     if form == "predictions":
         if not frozen:
             raise BadInput("--predictions needs a protocol: `twoarm export NAME --predictions`.")
-        files = list(_predictions(workbench, frozen))
+        files = list(_predictions(context, frozen))
         if not (count := sum(file.content.count(b"\n") for file in files)):
             raise Refused(f"No trial of `{frozen.files.name}` has a patch yet. Run `twoarm run {frozen.files.name}`.")
     elif form == "harbor":
-        files = (file for case in cases for file in harbor_files(workbench, case, rules, limits))
+        files = (file for case in cases for file in harbor_files(context, case, rules, limits))
     else:
-        files = swebench_files(workbench, cases, rules)
+        files = swebench_files(context, cases, rules)
     write_folder(folder, files)
     return count
 
 
-def _predictions(workbench: Workbench, frozen: Frozen) -> Iterator[File]:
+def _predictions(context: StudyContext, frozen: Frozen) -> Iterator[File]:
     """A file for each arm and repeat. A patch is what twoarm scored, so it applies to the base in any arm."""
-    trees, lines = frozen.check_against(workbench), dict[str, list[str]]()
+    trees, lines = frozen.check_against(context), dict[str, list[str]]()
     for trial, state in open_ledger(frozen).trials.items():
         if not state.agent:
             continue
-        attempt = Attempt.of(workbench, frozen, trees, trial, state.agent.attempt)
+        attempt = Attempt.of(context, frozen, trees, trial, state.agent.attempt)
         changes = attempt.without_layer(attempt.saved_changes(state.agent.artifacts))
         scored = {path: blob for path, blob in changes.items() if attempt.rules.is_scored(path)}
         name = f"{trial.arm}-repeat{trial.repeat}" if frozen.lock.repeats > 1 else trial.arm
         label = "scripted-" if frozen.lock.arms[trial.arm].scripted else ""
         prediction = {
-            "instance_id": instance_id(workbench.study, attempt.case.task),
+            "instance_id": instance_id(context.study, attempt.case.task),
             "model_name_or_path": f"{label}{frozen.files.name}-{name}",
-            "model_patch": as_text(workbench.repository.diff(attempt.base, scored)),
+            "model_patch": as_text(context.repository.diff(attempt.base, scored)),
         }
         lines.setdefault(name, []).append(json.dumps(prediction) + "\n")
     return (File(f"{name}.jsonl", "".join(sorted(each)).encode()) for name, each in lines.items())

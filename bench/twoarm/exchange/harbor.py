@@ -11,14 +11,14 @@ from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.protocol.schema import Limits
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.scoring.paths import PathRules
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 
 _SET_UP_SECONDS = 300
 
 
-def harbor_files(workbench: Workbench, case: Case, rules: PathRules, limits: Limits) -> Iterator[File]:
+def harbor_files(context: StudyContext, case: Case, rules: PathRules, limits: Limits) -> Iterator[File]:
     """The files of one task's folder."""
-    task, ready = case.task, portable(workbench, case, rules)
+    task, ready = case.task, portable(context, case, rules)
     tables: dict[str, dict[str, object]] = {
         "task": {"name": f"twoarm/{task.id}"},
         "metadata": {"base": task.base, "statement_source": task.statement_source, "flags": task.flags},
@@ -43,6 +43,6 @@ def harbor_files(workbench: Workbench, case: Case, rules: PathRules, limits: Lim
         File("instruction.md", f"{fill(BuiltInPrompt().task, case.statement)}\n".encode()),
         File("tests/test.sh", test.encode(), Mode.EXECUTABLE),
         File("solution/solve.sh", solve.encode() + base64.encodebytes(ready.fix) + b"END_OF_FIX\n", Mode.EXECUTABLE),
-        *(File(f"environment/{file.path}", file.content) for file in image_files(workbench, case.environment)),
+        *(File(f"environment/{file.path}", file.content) for file in image_files(context, case.environment)),
     ]
     return (File(f"{task.id}/{file.path}", file.content, file.mode) for file in contents)

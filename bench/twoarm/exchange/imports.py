@@ -18,9 +18,9 @@ from twoarm.mining.screens import screen_wording
 from twoarm.repository.git import GitError
 from twoarm.repository.mainline import read_log
 from twoarm.repository.trees import changes_between
+from twoarm.study.context import StudyContext
 from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import MAX_STATEMENT_BYTES, Decisions, Task, TaskStore
-from twoarm.study.workbench import Workbench
 
 MAX_BYTES = 1024**3
 
@@ -82,15 +82,15 @@ class Imported:
 
 
 class Importer:
-    def __init__(self, workbench: Workbench) -> None:
-        self._workbench, self._repository = workbench, workbench.repository
-        self._store = TaskStore(workbench.study)
+    def __init__(self, context: StudyContext) -> None:
+        self._context, self._repository = context, context.repository
+        self._store = TaskStore(context.study)
         self._edited = self._store.edited()
 
     def add(self, instances: Sequence[Instance], jobs: int) -> Imported:
         """An instance that was imported before keeps its outcome, unless its cause may have gone."""
-        imported, miner = Imported(), Miner(self._workbench, jobs)
-        with exclusively(self._workbench.study.tasks, ACTIVITY):
+        imported, miner = Imported(), Miner(self._context, jobs)
+        with exclusively(self._context.study.tasks, ACTIVITY):
             records, candidates = miner.records(), []
             for instance in instances:
                 if known := records.settled_import(self._store.id_of(instance.instance_id)):
@@ -111,7 +111,7 @@ class Importer:
             return None
 
     def _screen(self, instance: Instance, commit: str) -> Candidate:
-        repository, study = self._repository, self._workbench.study
+        repository, study = self._repository, self._context.study
         text = instance.problem_statement.replace("\r\n", "\n").replace("\0", "").strip()
         text = text.encode(errors="replace")[: MAX_STATEMENT_BYTES - 4].decode(errors="ignore") + "\n"
         task_id = self._store.id_of(instance.instance_id)

@@ -13,7 +13,7 @@ from twoarm.repository.trees import changes_between
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.scoring.paths import PathRules
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 from twoarm.toolchains.checkout import checked_out
 from twoarm.toolchains.environment import JOB, Environment
 from twoarm.toolchains.interface import IMAGE_CONTEXT
@@ -32,9 +32,9 @@ class Portable:
     seconds: int
 
 
-def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
+def portable(context: StudyContext, case: Case, rules: PathRules) -> Portable:
     """A task's patches, and a script that grades a workspace as twoarm does."""
-    repository, checked, environments = workbench.repository, case.validation, workbench.environments
+    repository, checked, environments = context.repository, case.validation, context.environments
     rules = checked.path_rules(rules)
     base = case.base_in(repository)
     reference = repository.apply(base, case.reference_patch)
@@ -78,10 +78,10 @@ def portable(workbench: Workbench, case: Case, rules: PathRules) -> Portable:
     return Portable(repository.diff(base, fix), repository.diff(base, hidden), grading, seconds)
 
 
-def image_files(workbench: Workbench, environment: Environment) -> list[File]:
-    """A Dockerfile and its context. The repository is at /workspace, and at /testbed, where SWE-bench looks."""
-    environments = workbench.environments
-    toolchain, own_image = environments.toolchain_of(environment), workbench.study.image
+def image_files(context: StudyContext, environment: Environment) -> list[File]:
+    """A Dockerfile and its build context. The repository is at /workspace, and at /testbed, where SWE-bench looks."""
+    environments = context.environments
+    toolchain, own_image = environments.toolchain_of(environment), context.study.image
     base = environments.workspace(environment, toolchain.base_tree(environment))
     recipe = toolchain.image_recipe(environment)
     image = recipe.base_image or (own_image if isinstance(own_image, str) else "the-image-of-your-dockerfile")
@@ -92,13 +92,13 @@ def image_files(workbench: Workbench, environment: Environment) -> list[File]:
         f"RUN sh {IMAGE_CONTEXT}/setup.sh && rm -r {IMAGE_CONTEXT}",
         f"WORKDIR {WORKSPACE}",
     ]
-    # The context holds only what the agent may see: a Node project's manifests can be the fix's, and are deleted.
+    # The build context holds only what the agent may see: a Node project's manifests can be the fix's, and are deleted.
     return [
         File(
             "Dockerfile", "\n".join([f"ARG BASE={image}", "FROM $BASE", "USER root", *variables, *steps, ""]).encode()
         ),
         File("context/setup.sh", "\n".join([*script, ""]).encode()),
-        File("context/workspace.tar", pack([*workbench.repository.files(base), environment.untracked])),
+        File("context/workspace.tar", pack([*context.repository.files(base), environment.untracked])),
         File("context/installed.tar", pack(environment.installed)),
         File("context/manifests.tar", pack(environment.manifests)),
         *(File(f"context/{file.path}", file.content) for file in recipe.files),

@@ -10,9 +10,9 @@ from twoarm.core.files import File
 from twoarm.exchange.portable import image_files, portable
 from twoarm.protocol.experiment import Case
 from twoarm.scoring.paths import PathRules
+from twoarm.study.context import StudyContext
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task
-from twoarm.study.workbench import Workbench
 
 INSTANCES = "instances.jsonl"
 _AS_FILES = {
@@ -34,12 +34,12 @@ def instance_id(study: Study, task: Task) -> str:
     return task.instance_id or f"twoarm__{_project_name(study)}-{task.id}"
 
 
-def swebench_files(workbench: Workbench, cases: Iterable[Case], rules: PathRules) -> Iterator[File]:
+def swebench_files(context: StudyContext, cases: Iterable[Case], rules: PathRules) -> Iterator[File]:
     """A folder for each task, and the file of instances."""
-    dataset, lines = f"twoarm/{_project_name(workbench.study)}", []
+    dataset, lines = f"twoarm/{_project_name(context.study)}", []
     for case in cases:
-        task, checked, ready = case.task, case.validation, portable(workbench, case, rules)
-        name = instance_id(workbench.study, task)
+        task, checked, ready = case.task, case.validation, portable(context, case, rules)
+        name = instance_id(context.study, task)
         script = [
             "#!/bin/bash",
             "set -uxo pipefail",
@@ -75,7 +75,7 @@ def swebench_files(workbench: Workbench, cases: Iterable[Case], rules: PathRules
             File("task.yaml", yaml.safe_dump({**facts, "split": "test", "datasets": [dataset]}).encode()),
             File("tests.json", json.dumps(tests, indent=2).encode()),
             *(File(_AS_FILES[key], text) for key, text in texts.items()),
-            *image_files(workbench, case.environment),
+            *image_files(context, case.environment),
         ]
         yield from (File(f"tasks/{name}/{file.path}", file.content) for file in contents)
     yield File("sweb.yaml", yaml.safe_dump({"datasets": [dataset], "splits": ["test"]}).encode())

@@ -20,9 +20,9 @@ from twoarm.mining.screens import HistoryScan, refuse_unfair_edits, screen_store
 from twoarm.mining.sources import Sources
 from twoarm.mining.validation.validator import Validator
 from twoarm.sandbox.interface import SandboxError
+from twoarm.study.context import StudyContext
 from twoarm.study.study import Study
 from twoarm.study.tasks import Decision, Decisions, Task, TaskStore
-from twoarm.study.workbench import Workbench
 from twoarm.toolchains.installer import BuildError, IndexUnreachable
 
 ACTIVITY = "mining this study"
@@ -43,11 +43,11 @@ class _Finished(Record):
 class Miner:
     """Takes candidates through the screens and validation, into the study's tasks."""
 
-    def __init__(self, workbench: Workbench, jobs: int) -> None:
-        self._workbench, self._study, self._progress = workbench, workbench.study, workbench.progress
+    def __init__(self, context: StudyContext, jobs: int) -> None:
+        self._context, self._study, self._progress = context, context.study, context.progress
         self._jobs = jobs
-        self._store = TaskStore(workbench.study)
-        self._validator = Validator(workbench)
+        self._store = TaskStore(context.study)
+        self._validator = Validator(context)
 
     def records(self) -> TaskRecords:
         """The study's tasks as they are now."""
@@ -55,10 +55,10 @@ class Miner:
 
     def mine(self, revisions: str, limit: int | None, exports: Sequence[Path] = ()) -> None:
         """Mines a range of history, until `limit` tasks are accepted in all."""
-        span = resolve_range(self._workbench.repository, revisions)
+        span = resolve_range(self._context.repository, revisions)
         sources, finished = Sources(self._study, self._progress), self._study.tasks / "finished.json"
         with exclusively(self._study.tasks, ACTIVITY):
-            drop_lost(self._workbench)
+            drop_lost(self._context)
             if exports:
                 sources.add_exports(exports)
             sources.say_what_is_missing()
@@ -67,7 +67,7 @@ class Miner:
             finished.unlink(missing_ok=True)
             records = self.records()
             try:
-                self._pass(HistoryScan(self._study, self._workbench.repository, sources, span), records, limit)
+                self._pass(HistoryScan(self._study, self._context.repository, sources, span), records, limit)
             finally:
                 records.save_dropped()
             if sources.end_pass() and not any(task.reason in TRANSIENT for task in records.stored.values()):
@@ -78,9 +78,9 @@ class Miner:
         records = self.records()
         screened: Iterable[Candidate]
         if task.statement_source == "imported":
-            screened = [screen_stored(self._workbench, task)]
+            screened = [screen_stored(self._context, task)]
         else:
-            sources, repository = Sources(self._study, self._progress), self._workbench.repository
+            sources, repository = Sources(self._study, self._progress), self._context.repository
             screened = HistoryScan(
                 self._study, repository, sources, resolve_range(repository, task.commit), only_tip=True
             )
@@ -92,11 +92,11 @@ class Miner:
 
     def refresh(self, tasks: Sequence[Task]) -> None:
         """Validates again the tasks that were accepted under another sandbox, other settings or other words."""
-        refuse_unfair_edits(self._workbench, tasks)
+        refuse_unfair_edits(self._context, tasks)
         records = self.records()
         if stale := records.stale(tasks):
             with exclusively(self._study.tasks, ACTIVITY):
-                screened = (screen_stored(self._workbench, task) for task in stale)
+                screened = (screen_stored(self._context, task) for task in stale)
                 self._validate_again(list(filter(None, map(records.take, screened))), records)
 
     def add_imported(self, candidates: Sequence[Candidate], records: TaskRecords) -> list[Task]:
@@ -130,7 +130,7 @@ class Miner:
         others = [task for task in records.stored.values() if task.commit not in in_range]
         reworded = [task for task in others if task.statement_source == "imported" and task.reason in WORDING_REASONS]
         for task in (*records.stale(others), *reworded):
-            take(screen_stored(self._workbench, task))
+            take(screen_stored(self._context, task))
         while (unseen or limit is None) and (screened := next(stream, None)):
             unseen.discard(screened.commit)
             take(screened)
@@ -173,7 +173,7 @@ class Miner:
         # What the user rejected must not come back as its backport.
         standing = (t for t in records.stored.values() if t.status == "accepted" or t.reason == "rejected_by_user")
         unique = (task for task in standing if "duplicate" not in decisions.overruled(task.id))
-        duplicates = Duplicates(unique, self._workbench.repository)
+        duplicates = Duplicates(unique, self._context.repository)
 
         def jobs() -> Iterator[tuple[Candidate, Callable[[], Task | Dropped]]]:
             for each in candidates:
@@ -197,7 +197,7 @@ class Miner:
     def _validate_one(self, candidate: Candidate, records: TaskRecords) -> Task:
         """Saves the outcome. Raises as well if the next candidate would fail in the same way."""
         log: list[str] = []
-        request, sandbox = self._validator.request_for(candidate, log), self._workbench.sandbox
+        request, sandbox = self._validator.request_for(candidate, log), self._context.sandbox
 
         def save(task: Task) -> Task:
             return records.save_validated(candidate, task, request.patch, log)
@@ -231,9 +231,9 @@ def _news(task: Task) -> str:
     return f"{task.instance_id or task.commit[:8]} {task.reason or task.status}: {task.title}"
 
 
-def accept(workbench: Workbench, name: str, reason: str) -> Task:
+def accept(context: StudyContext, name: str, reason: str) -> Task:
     """Overrules the screens that the user was shown. Another screen, or its tests, may still drop the task."""
-    study, store = workbench.study, TaskStore(workbench.study)
+    study, store = context.study, TaskStore(context.study)
     with exclusively(study.tasks, ACTIVITY):
         task = store.find(name, store.all())
         if task.reason and not REASONS[task.reason].can_overrule:
@@ -247,7 +247,7 @@ def accept(workbench: Workbench, name: str, reason: str) -> Task:
             task=task.id, verdict="accept", reason=_given(reason), overruled=tuple(sorted(codes)), at=_now()
         )
         Decisions(study).add(decision)
-        Miner(workbench, jobs=1).mine_one(task)
+        Miner(context, jobs=1).mine_one(task)
         return store.find(task.id, store.all())
 
 

@@ -10,9 +10,9 @@ from twoarm.mining.screens import stored_candidate
 from twoarm.mining.validation.validator import Grading, ValidationRequest
 from twoarm.repository.git import Repository
 from twoarm.sandbox.interface import Platform
+from twoarm.study.context import StudyContext
 from twoarm.study.study import Study
 from twoarm.study.tasks import Decisions, Task, TaskStore, Validation
-from twoarm.study.workbench import Workbench
 
 
 class TaskRecords:
@@ -147,15 +147,15 @@ def drop_stored(store: TaskStore, task: Task, dropped: Dropped) -> Task:
     return task
 
 
-def drop_lost(workbench: Workbench) -> None:
+def drop_lost(context: StudyContext) -> None:
     """Drops the tasks whose commits are gone, so that each fix can become a task under the commit that it has now."""
-    store, repository = TaskStore(workbench.study), workbench.repository
+    store, repository = TaskStore(context.study), context.repository
     # A shallow clone has lost nothing. It has only not fetched it, and says so when a commit is asked for.
     lost = [] if (repository.git_folder / "shallow").exists() else lost_among(store.accepted(), repository)
     for task in lost:
         drop_stored(store, task, Dropped("commit_gone"))
     if lost:
-        workbench.progress.note(
+        context.progress.note(
             f"Dropped {counted(len(lost), 'task')} whose commits the repository no longer has. "
             "`twoarm mine` finds their fixes again."
         )

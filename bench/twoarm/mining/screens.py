@@ -22,9 +22,9 @@ from twoarm.mining.statement import is_empty, is_thin, solution_in
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.scoring.paths import PathRules
+from twoarm.study.context import StudyContext
 from twoarm.study.study import BuiltInPatterns, Study
 from twoarm.study.tasks import Decisions, Task, TaskStore
-from twoarm.study.workbench import Workbench
 
 # Small at first, so that `mine --limit` asks GitHub for little more than it needs.
 _FIRST_BATCH, _LARGEST_BATCH = 50, 400
@@ -245,9 +245,9 @@ def screen_wording(
     )
 
 
-def screen_stored(workbench: Workbench, task: Task) -> Candidate:
+def screen_stored(context: StudyContext, task: Task) -> Candidate:
     """Screens a stored task's statement against its stored patch."""
-    study, repository, store = workbench.study, workbench.repository, TaskStore(workbench.study)
+    study, repository, store = context.study, context.repository, TaskStore(context.study)
     base = repository.tree(task.base, task.validation.submodules if task.validation else ())
     fixed = repository.apply(base, store.stored_patch(task.id))
     rules = study.path_rules(BuiltInPatterns())
@@ -261,12 +261,12 @@ def stored_candidate(store: TaskStore, decisions: Decisions, task: Task) -> Cand
     return Candidate.of(task, store.statement(task.id), patch, decisions.overruled(task.id))
 
 
-def refuse_unfair_edits(workbench: Workbench, tasks: Iterable[Task]) -> None:
+def refuse_unfair_edits(context: StudyContext, tasks: Iterable[Task]) -> None:
     """Raises if the user has edited a statement so that it fails a screen."""
-    store = TaskStore(workbench.study)
+    store = TaskStore(context.study)
     edited = store.edited()
     for task in tasks:
-        if task.id in edited and (dropped := screen_stored(workbench, task).dropped):
+        if task.id in edited and (dropped := screen_stored(context, task).dropped):
             found = f" It has `{dropped.detail}`." if dropped.detail else ""
             keeping = f" To keep it as it is, run `twoarm mine`, then `twoarm tasks accept {task.id} --reason TEXT`."
             raise Refused(

@@ -15,11 +15,11 @@ from twoarm.protocol.pins import Pins
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.git import Repository
 from twoarm.sandbox.interface import Kind
+from twoarm.study.context import StudyContext, open_context, open_history
 from twoarm.study.init import protect_from_git
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task, TaskStore
-from twoarm.study.workbench import Workbench, open_history, open_workbench
 
 _MOST_DIFFERENCES = 12
 
@@ -48,20 +48,20 @@ class Frozen:
             )
         return frozen
 
-    def workbench(self, progress: Progress, scheduler: str | None = None) -> AbstractContextManager[Workbench]:
+    def context(self, progress: Progress, scheduler: str | None = None) -> AbstractContextManager[StudyContext]:
         """With the frozen sandbox and image, and with the study's own objects in place of the repository."""
         study, sandbox = self.files.study, self._sandbox()
         image = frozen_image(study, self.lock, self.sha256, progress)
-        return open_workbench(study, progress, sandbox, scheduler, image, self.stored_objects())
+        return open_context(study, progress, sandbox, scheduler, image, self.stored_objects())
 
     def stored_objects(self) -> AbstractContextManager[Repository]:
         """Opens the study's own copy of the trees. A protocol that an earlier release froze gains one now."""
         objects = ObjectStore(self.files.study)
-        if not (holding := objects.holding(self.sha256)):
+        if not (held := objects.stored_for(self.sha256)):
             with open_history(self.files.study) as repository:
                 self.store_objects(repository)
             return self.stored_objects()
-        return objects.open(holding.hash_name)
+        return objects.open(held.hash_name)
 
     def store_objects(self, repository: Repository) -> None:
         """Stores in the study all that trials need, and what an amendment needs to check or validate a task again."""
@@ -82,10 +82,10 @@ class Frozen:
         folders |= {f"runners/{arm.runner.settings.files}": arm.runner.files for arm in arms if arm.runner.files}
         ObjectStore(study).add(self.sha256, repository, needed, useful, folders)
 
-    def check_against(self, workbench: Workbench, tasks: Iterable[str] | None = None) -> ArmTrees:
+    def check_against(self, context: StudyContext, tasks: Iterable[str] | None = None) -> ArmTrees:
         """The arms' trees, once they and the sandbox are found as frozen. Trees are slow, so `tasks` may name a few."""
-        trees = ArmTrees(self.experiment, workbench.repository)
-        platform, seals = workbench.sandbox.system.platform, {**self.lock.trees, **trees.seals(tasks)}
+        trees = ArmTrees(self.experiment, context.repository)
+        platform, seals = context.sandbox.system.platform, {**self.lock.trees, **trees.seals(tasks)}
         _refuse_drift(self.files, self.lock, self.experiment.lock_again(self.lock, platform, seals))
         return trees
 
@@ -129,8 +129,8 @@ def with_frozen_folders(study: Study, pins: Pins) -> Pins:
 
 def frozen_image(study: Study, lock: Lock, lock_sha256: str, progress: Progress) -> str | Path:
     """The lock's image, wherever its tag points now, unless the user has named another since."""
-    holding, settings = ObjectStore(study).holding(lock_sha256), study.settings
-    name = holding.image if holding else settings.image
+    held, settings = ObjectStore(study).stored_for(lock_sha256), study.settings
+    name = held.image if held else settings.image
     is_renamed = "image" in settings.model_fields_set and settings.image != name
     if not lock.platform.image or settings.dockerfile or is_renamed:
         return study.image

@@ -22,9 +22,9 @@ from twoarm.protocol.trees import ArmTrees
 from twoarm.registration.freeze import FREEZING, pin, refuse_orphans, select_tasks, with_funnel, write_lock
 from twoarm.registration.preflight import check_runners, run_preflight
 from twoarm.repository.git import is_repository
+from twoarm.study.context import StudyContext, open_context
 from twoarm.study.objects import ObjectStore
 from twoarm.study.tasks import Task, TaskStore
-from twoarm.study.workbench import Workbench, open_workbench
 from twoarm.trials.carry import Carry, carry_over
 from twoarm.trials.ledger import checked_ledger
 from twoarm.trials.past_runs import PastRun
@@ -51,19 +51,19 @@ class AmendmentRequest:
 
 
 @contextmanager
-def amending_workbench(files: ProtocolFiles, request: AmendmentRequest, progress: Progress) -> Iterator[Workbench]:
+def amending_context(files: ProtocolFiles, request: AmendmentRequest, progress: Progress) -> Iterator[StudyContext]:
     """Opens the frozen sandbox and image, unless the user changed them. Only new tasks and revisions need history."""
     study, (lock, pins) = files.study, read_frozen(files)
     objects, chosen = ObjectStore(study), study.settings.sandbox_choice
     sandbox = lock.platform.sandbox if chosen == "auto" else chosen
     image = frozen_image(study, lock, pins.lock_sha256, progress) if sandbox == "docker" else None
-    holding = None if request.new_tasks or is_repository(study.repository) else objects.holding(pins.lock_sha256)
-    opening = objects.open(holding.hash_name) if holding else None
-    with open_workbench(study, progress, sandbox, image=image, opening=opening) as workbench:
-        yield workbench
+    held = None if request.new_tasks or is_repository(study.repository) else objects.stored_for(pins.lock_sha256)
+    opening = objects.open(held.hash_name) if held else None
+    with open_context(study, progress, sandbox, image=image, opening=opening) as context:
+        yield context
 
 
-def amend(workbench: Workbench, files: ProtocolFiles, request: AmendmentRequest, jobs: int) -> Frozen:
+def amend(context: StudyContext, files: ProtocolFiles, request: AmendmentRequest, jobs: int) -> Frozen:
     """Freezes the edits to a protocol under a new name, and gives the parent its frozen text again."""
     with exclusively(files.study.protocols, FREEZING), exclusively(files.results, f"running `{files.name}`"):
         lock, pins = read_frozen(files)
@@ -71,13 +71,13 @@ def amend(workbench: Workbench, files: ProtocolFiles, request: AmendmentRequest,
         new = _new_files(files, request.name)
         carry_over(files, lock, pins.lock_sha256)
         parent = PastRun(files, lock, pins.lock_sha256, checked_ledger(files, lock, pins.lock_sha256))
-        drafted = _redraft(workbench, files, new, lock, pins, request.new_tasks, jobs)
+        drafted = _redraft(context, files, new, lock, pins, request.new_tasks, jobs)
         amendment = amendment_of(parent, drafted.lock, request.reason.strip(), request.rescore)
         _refuse_mistakes(files, amendment, request)
-        check_runners(workbench, drafted.experiment)
+        check_runners(context, drafted.experiment)
         parent.ledger.drop_torn_line()
         write_durably(new.source, drafted.experiment.pins.source_bytes)
-        frozen = write_lock(workbench, drafted, amendment)
+        frozen = write_lock(context, drafted, amendment)
         write_durably(files.source, pins.source_bytes)
         with exclusively(new.results, f"running `{new.name}`"):
             carry_over(new, frozen.lock, frozen.sha256)
@@ -97,19 +97,19 @@ def _new_files(parent: ProtocolFiles, name: str | None) -> ProtocolFiles:
 
 
 def _redraft(
-    workbench: Workbench, files: ProtocolFiles, new: ProtocolFiles, lock: Lock, pins: Pins, new_tasks: bool, jobs: int
+    context: StudyContext, files: ProtocolFiles, new: ProtocolFiles, lock: Lock, pins: Pins, new_tasks: bool, jobs: int
 ) -> Frozen:
     """The amended draft. Revisions, agents in use and defaults stay pinned, and later tasks come only on request."""
-    study, store, platform = files.study, TaskStore(files.study), workbench.sandbox.system.platform
+    study, store, platform = files.study, TaskStore(files.study), context.sandbox.system.platform
     protocol = files.read_protocol(pins.defaults)
     used = {arm.agent.split()[0] for arm in lock.arms.values() if arm.agent}
     pins = pins.model_copy(update={"builtins": load_builtins() | {name: pins.builtins[name] for name in used}})
-    pins = pin(workbench, protocol, with_frozen_folders(study, pins)).with_source(files.read_source())
+    pins = pin(context, protocol, with_frozen_folders(study, pins)).with_source(files.read_source())
     kept = {task.id: task for task in locked_tasks(study, lock)} if platform == lock.platform else {}
     experiment = Experiment(study, protocol, pins, list(kept.values()))
-    now = experiment.lock_again(lock, platform, ArmTrees(experiment, workbench.repository).seals())
+    now = experiment.lock_again(lock, platform, ArmTrees(experiment, context.repository).seals())
     reworded = (name for name in kept if now.tasks[name].statement != lock.tasks[name].statement)
-    refuse_unfair_edits(workbench, [kept[name] for name in reworded])
+    refuse_unfair_edits(context, [kept[name] for name in reworded])
     if not new_tasks and _checked(now) == _checked(lock):
         # Checking again could only drop a task by chance.
         return Frozen.draft(new, experiment, with_funnel(experiment.lock(platform, lock.trees, lock.checks), store))
@@ -119,18 +119,18 @@ def _redraft(
             return [kept.get(task.id, task) for task in select_tasks(store, protocol)]
         known = {*lock.tasks, *lock.checks.left_out} - kept.keys()
         tasks = [task for task in store.accepted() if task.id in known]
-        lost = lost_among(tasks, workbench.repository)
+        lost = lost_among(tasks, context.repository)
         return [*kept.values(), *(task for task in tasks if task not in lost)]
 
     if new_tasks:
-        drop_lost(workbench)
+        drop_lost(context)
     others = [task for task in chosen() if task.id not in kept]
-    if workbench.repository.has_history or platform != lock.platform:
-        Miner(workbench, jobs).refresh(others)
+    if context.repository.has_history or platform != lock.platform:
+        Miner(context, jobs).refresh(others)
     else:
-        refuse_unfair_edits(workbench, others)
+        refuse_unfair_edits(context, others)
     experiment = Experiment(study, protocol, pins, chosen())
-    checked, notes = run_preflight(workbench, experiment, jobs, is_amendment=True)
+    checked, notes = run_preflight(context, experiment, jobs, is_amendment=True)
     return Frozen.draft(new, experiment, with_funnel(checked, store), notes)
 
 

@@ -19,10 +19,10 @@ from twoarm.protocol.schema import Protocol
 from twoarm.protocol.trees import ArmTrees
 from twoarm.registration.document import registration
 from twoarm.registration.preflight import check_runners, run_preflight
-from twoarm.study.init import Choices
+from twoarm.study.context import StudyContext, open_context
+from twoarm.study.init import InitChoices
 from twoarm.study.objects import ObjectStore
 from twoarm.study.tasks import Task, TaskStore
-from twoarm.study.workbench import Workbench, open_workbench
 from twoarm.trials.past_runs import with_disclosures
 
 FREEZING = "freezing a protocol of this study"
@@ -34,14 +34,14 @@ def freeze(
     """Freezes a protocol. A lock is never overwritten: freezing again only checks it."""
     with exclusively(files.study.protocols, FREEZING):
         if not files.lock.exists():
-            with open_workbench(files.study, progress) as workbench:
-                return _freeze_anew(workbench, files, jobs, preview)
+            with open_context(files.study, progress) as context:
+                return _freeze_anew(context, files, jobs, preview)
         if not files.registration.exists():
             lock, pins = read_frozen(files)
             write_durably(files.registration, registration(files.name, lock, pins.lock_sha256))
         frozen = open_frozen(files)
-        with frozen.workbench(progress) as workbench:
-            frozen.check_against(workbench)
+        with frozen.context(progress) as context:
+            frozen.check_against(context)
         if preview:
             preview(frozen)
         note = f"Tasks mined since the freeze are not in it. `twoarm amend {files.name} --new-tasks` adds them."
@@ -49,36 +49,36 @@ def freeze(
 
 
 def _freeze_anew(
-    workbench: Workbench, files: ProtocolFiles, jobs: int, preview: Callable[[Frozen], object] | None
+    context: StudyContext, files: ProtocolFiles, jobs: int, preview: Callable[[Frozen], object] | None
 ) -> Frozen:
     refuse_orphans(files)
     # A pilot that went on past the freeze would have trials that the lock does not disclose.
     with exclusively(files.pilots, f"running a pilot of `{files.name}`") if files.pilots.exists() else nullcontext():
-        store_earlier_objects(workbench)
-        drafted = draft(workbench, files, jobs)
+        store_earlier_objects(context)
+        drafted = draft(context, files, jobs)
         if preview:
             preview(drafted)
-        check_runners(workbench, drafted.experiment)
-        return write_lock(workbench, drafted)
+        check_runners(context, drafted.experiment)
+        return write_lock(context, drafted)
 
 
-def draft(workbench: Workbench, files: ProtocolFiles, jobs: int) -> Frozen:
+def draft(context: StudyContext, files: ProtocolFiles, jobs: int) -> Frozen:
     """The protocol as it would be frozen now. It brings the tasks up to date, and writes no lock."""
     protocol, store = files.read_protocol(), TaskStore(files.study)
-    pins = pin(workbench, protocol, Pins().with_source(files.read_source()))
-    drop_lost(workbench)
-    Miner(workbench, jobs).refresh(select_tasks(store, protocol))
+    pins = pin(context, protocol, Pins().with_source(files.read_source()))
+    drop_lost(context)
+    Miner(context, jobs).refresh(select_tasks(store, protocol))
     experiment = Experiment(files.study, protocol, pins, select_tasks(store, protocol))
-    lock, notes = run_preflight(workbench, experiment, jobs, is_amendment=False)
+    lock, notes = run_preflight(context, experiment, jobs, is_amendment=False)
     return Frozen.draft(files, experiment, with_funnel(lock, store), notes)
 
 
-def write_lock(workbench: Workbench, drafted: Frozen, amendment: Amendment | None = None) -> Frozen:
+def write_lock(context: StudyContext, drafted: Frozen, amendment: Amendment | None = None) -> Frozen:
     """Freezes a draft, with all that it has to disclose."""
     files, experiment = drafted.files, drafted.experiment
     lock = with_disclosures(files, drafted.lock.model_copy(update={"amendment": amendment}))
     final = Frozen.draft(files, experiment, lock)
-    final.store_objects(workbench.repository)
+    final.store_objects(context.repository)
     write_durably(files.pins, experiment.pins.model_copy(update={"lock_sha256": final.sha256}).to_json())
     write_durably(files.registration, registration(files.name, lock, final.sha256))
     # Last, so that a crash leaves a protocol either frozen whole or not frozen.
@@ -86,15 +86,15 @@ def write_lock(workbench: Workbench, drafted: Frozen, amendment: Amendment | Non
     return replace(open_frozen(files), notes=drafted.notes)
 
 
-def pin(workbench: Workbench, protocol: Protocol, earlier: Pins | None = None) -> Pins:
+def pin(context: StudyContext, protocol: Protocol, earlier: Pins | None = None) -> Pins:
     """The `earlier` pins, with a commit for each further revision. It also checks all that does not depend on tasks."""
     revisions = [
         each.source for arm in protocol.arms.values() if (each := arm.layer) and each.kind == "from" and each.source
     ]
     earlier = earlier or Pins()
-    commits = {name: earlier.commits.get(name) or workbench.repository.commit(name) for name in revisions}
+    commits = {name: earlier.commits.get(name) or context.repository.commit(name) for name in revisions}
     pins = earlier.model_copy(update={"commits": commits})
-    ArmTrees(Experiment(workbench.study, protocol, pins, []), workbench.repository)
+    ArmTrees(Experiment(context.study, protocol, pins, []), context.repository)
     return pins
 
 
@@ -145,15 +145,15 @@ def refuse_orphans(files: ProtocolFiles) -> None:
             raise Refused(f"{path} attests to {files.lock}, which is gone. Restore it, or use a new name.")
 
 
-def store_earlier_objects(workbench: Workbench) -> None:
+def store_earlier_objects(context: StudyContext) -> None:
     """Stores the trees of the protocols that an earlier release froze, while the repository is at hand."""
-    for paths in frozen_protocols(workbench.study.root):
+    for paths in frozen_protocols(context.study.root):
         with suppress(TwoarmError):  # a command on that protocol says what is wrong with it
-            if not ObjectStore(workbench.study).holding(lock_hash(paths.lock.read_bytes())):
-                open_frozen(ProtocolFiles(workbench.study, paths.name)).store_objects(workbench.repository)
+            if not ObjectStore(context.study).stored_for(lock_hash(paths.lock.read_bytes())):
+                open_frozen(ProtocolFiles(context.study, paths.name)).store_objects(context.repository)
 
 
-def check_choices(files: ProtocolFiles, choices: Choices) -> None:
+def check_choices(files: ProtocolFiles, choices: InitChoices) -> None:
     """Refuses options of `ablate` that contradict the files that it finds, since it keeps those."""
     protocol, settings = files.read_protocol(), files.study.settings
     options: dict[str, tuple[str | None, list[str | None]]] = {

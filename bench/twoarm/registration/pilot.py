@@ -9,7 +9,7 @@ from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Preflight, lock_hash
 from twoarm.registration.freeze import draft
 from twoarm.registration.preflight import check_runners
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 from twoarm.trials.carry import Carry
 from twoarm.trials.ledger import Ledger
 from twoarm.trials.past_runs import PastRun
@@ -17,7 +17,7 @@ from twoarm.trials.run import run_pending
 
 
 def run_pilot(
-    workbench: Workbench, files: ProtocolFiles, tasks: int, jobs: int, scheduler: str | None
+    context: StudyContext, files: ProtocolFiles, tasks: int, jobs: int, scheduler: str | None
 ) -> tuple[Frozen, PastRun]:
     """Returns the whole protocol's draft, and the pilot.
 
@@ -28,23 +28,23 @@ def run_pilot(
     with exclusively(files.pilots, f"running a pilot of `{files.name}`"):
         earlier = [PastRun.at(paths) for paths in pilots_of(files.root, files.name)]
         last = earlier[-1] if earlier else None
-        whole = draft(workbench, files, jobs)
+        whole = draft(context, files, jobs)
         experiment, checks = _cut_down(whole, tasks, {task for past in earlier for task in past.lock.tasks})
         lock = experiment.lock(whole.lock.platform, {task: whole.lock.trees[task] for task in experiment.cases}, checks)
         is_new = not last or last.sha256 != lock_hash(lock.to_json())
         number = (last and last.paths.pilot) or 0
         pilot = Frozen.draft(ProtocolFiles(files.study, files.name, number + 1 if is_new else number), experiment, lock)
         if is_new:
-            check_runners(workbench, experiment)
+            check_runners(context, experiment)
             if earlier:
                 carries = [(past, Carry(past.lock, past.ledger, lock)) for past in reversed(earlier)]
                 source, carry = max(carries, key=lambda pair: len(pair[1].trials))
                 pilot.files.ledger.unlink(missing_ok=True)  # copies, left by a crash before the lock was written
                 ledger = Ledger(pilot.files.ledger, pilot.sha256)
                 carry.write(source.paths.results, pilot.files.results, ledger)
-            pilot.store_objects(workbench.repository)
+            pilot.store_objects(context.repository)
             write_durably(pilot.files.lock, lock.to_json())
-        with pilot.workbench(workbench.progress, scheduler) as alone:
+        with pilot.context(context.progress, scheduler) as alone:
             return whole, PastRun(pilot.files, lock, pilot.sha256, run_pending(alone, pilot, jobs))
 
 

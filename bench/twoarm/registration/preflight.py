@@ -23,7 +23,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Exit
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 from twoarm.toolchains.reports import function_of
 from twoarm.trials.score import TaskScorer
 
@@ -52,26 +52,26 @@ class _TaskResult:
 
 
 def run_preflight(
-    workbench: Workbench, experiment: Experiment, jobs: int, is_amendment: bool
+    context: StudyContext, experiment: Experiment, jobs: int, is_amendment: bool
 ) -> tuple[Lock, list[str]]:
     """The lock for the tasks that can be used, and notes for the user."""
-    trees = ArmTrees(experiment, workbench.repository)
+    trees = ArmTrees(experiment, context.repository)
     trees.refuse_unmatched_parts()
     idle = trees.unmatched_patterns()
     if "layer.add" in idle and not is_amendment:  # a study that is half run can always go on
-        _refuse_misspelt_layer(workbench.repository, idle["layer.add"])
+        _refuse_misspelt_layer(context.repository, idle["layer.add"])
     seals = trees.seals()
-    results = _check_tasks(workbench, experiment, trees, jobs)
+    results = _check_tasks(context, experiment, trees, jobs)
     used = [result for result in results if not result.left_out]
     guidance = sorted({path for result in results for path in result.kept_guidance})
     notes = [
         *(f"Left out {result.task}: {result.detail}." for result in results if result.left_out),
-        *_notes_on_layer(workbench.repository, experiment, idle, guidance),
+        *_notes_on_layer(context.repository, experiment, idle, guidance),
         *_notes_on_equal_arms(used),
     ]
     for arm in experiment.arms.values():
         if arm.stop_check and not arm.is_aa:
-            tryout = _StopCheckTryout(workbench, experiment, trees, arm, arm.stop_check)
+            tryout = _StopCheckTryout(context, experiment, trees, arm, arm.stop_check)
             notes += tryout.notes([experiment.cases[result.task] for result in used], jobs)
     found = Preflight(
         left_out={result.task: result.left_out for result in results if result.left_out},
@@ -79,20 +79,20 @@ def run_preflight(
         layer_postdates_fix=tuple(result.task for result in results if result.layer_postdates_fix),
         kept_guidance=len(guidance),
     )
-    return experiment.lock(workbench.sandbox.system.platform, seals, found), notes
+    return experiment.lock(context.sandbox.system.platform, seals, found), notes
 
 
-def check_runners(workbench: Workbench, experiment: Experiment) -> None:
+def check_runners(context: StudyContext, experiment: Experiment) -> None:
     """Installs each runner and refuses one that cannot be used, since a frozen runner cannot be mended."""
     environments = [case.environment for case in experiment.cases.values()]
     resources = experiment.protocol.limits.resources
     for runner in {arm.runner.name: arm.runner for arm in experiment.arms.values()}.values():
         if runner.package:
-            workbench.progress.note(f"Installing {(runner.builtin or runner).name}, unless it is in the cache.")
-        with open_agent_box(workbench.environments, environments[0], runner, {}, "", resources) as agent:
+            context.progress.note(f"Installing {(runner.builtin or runner).name}, unless it is in the cache.")
+        with open_agent_box(context.environments, environments[0], runner, {}, "", resources) as agent:
             agent.check()
         for environment in environments:
-            mounts_without_copies(workbench.environments, environment, runner)
+            mounts_without_copies(context.environments, environment, runner)
 
 
 def _refuse_misspelt_layer(repository: Repository, patterns: list[str]) -> None:
@@ -132,16 +132,16 @@ def _notes_on_equal_arms(used: Sequence[_TaskResult]) -> Iterator[str]:
             )
 
 
-def _check_tasks(workbench: Workbench, experiment: Experiment, trees: ArmTrees, jobs: int) -> list[_TaskResult]:
+def _check_tasks(context: StudyContext, experiment: Experiment, trees: ArmTrees, jobs: int) -> list[_TaskResult]:
     results: list[_TaskResult] = []
 
     def done(result: _TaskResult) -> None:
         results.append(result)
-        workbench.progress.advance(f"{result.task}: {result.left_out or 'ok'}")
+        context.progress.advance(f"{result.task}: {result.left_out or 'ok'}")
 
-    workbench.progress.start("Checking tasks", len(experiment.cases))
+    context.progress.start("Checking tasks", len(experiment.cases))
     in_parallel(
-        lambda case: _TaskCheck(workbench, experiment, trees, case).run(), experiment.cases.values(), lambda: jobs, done
+        lambda case: _TaskCheck(context, experiment, trees, case).run(), experiment.cases.values(), lambda: jobs, done
     )
     results.sort(key=lambda result: result.task)
     named = experiment.protocol.tasks
@@ -155,8 +155,8 @@ def _check_tasks(workbench: Workbench, experiment: Experiment, trees: ArmTrees, 
 class _TaskCheck:
     """Finds whether one task can inform the comparison of the arms."""
 
-    def __init__(self, workbench: Workbench, experiment: Experiment, trees: ArmTrees, case: Case) -> None:
-        self._workbench, self._repository = workbench, workbench.repository
+    def __init__(self, context: StudyContext, experiment: Experiment, trees: ArmTrees, case: Case) -> None:
+        self._context, self._repository = context, context.repository
         self._experiment, self._protocol, self._case = experiment, experiment.protocol, case
         self._rules = case.validation.path_rules(experiment.rules)
         self._base = case.base_in(self._repository)
@@ -228,7 +228,7 @@ class _TaskCheck:
     def _scorer(self, base: Tree, reference: Tree) -> TaskScorer:
         experiment = self._experiment
         return TaskScorer(
-            self._workbench.environments, self._case, experiment.rules, self._protocol.limits, base, reference
+            self._context.environments, self._case, experiment.rules, self._protocol.limits, base, reference
         )
 
     def _controls(self) -> tuple[Controls, str | None]:
@@ -273,9 +273,9 @@ class _StopCheckTryout:
     """Runs an arm's stop check on untouched bases."""
 
     def __init__(
-        self, workbench: Workbench, experiment: Experiment, trees: ArmTrees, arm: Arm, check: StopCheck
+        self, context: StudyContext, experiment: Experiment, trees: ArmTrees, arm: Arm, check: StopCheck
     ) -> None:
-        self._workbench, self._limits, self._trees = workbench, experiment.protocol.limits, trees
+        self._context, self._limits, self._trees = context, experiment.protocol.limits, trees
         self._arm, self._check = arm, check
 
     def notes(self, cases: Sequence[Case], jobs: int) -> Iterator[str]:
@@ -316,10 +316,10 @@ class _StopCheckTryout:
         return case.validation.dependencies.model_dump_json(), named
 
     def _files(self, case: Case) -> Tree:
-        return self._trees.of(case.base_in(self._workbench.repository), self._arm.name).files
+        return self._trees.of(case.base_in(self._context.repository), self._arm.name).files
 
     def _run(self, case: Case, seconds: float) -> Exit:
-        environments, resources = self._workbench.environments, self._limits.resources
+        environments, resources = self._context.environments, self._limits.resources
         tree = environments.workspace(case.environment, self._files(case))
         with open_agent_box(environments, case.environment, self._arm.runner, tree, "", resources) as agent:
             return agent.run_check(self._check.command, seconds)

@@ -248,7 +248,7 @@ def _check_study(past: PastRun, files: ProtocolFiles, successor: str | None) -> 
             raise
         frozen = None
         yield CheckResult(files.name, "inputs", "not_checked", "The study's files have moved on with the amendment.")
-    if (objects := ObjectStore(files.study)).holding(past.sha256):
+    if (objects := ObjectStore(files.study)).stored_for(past.sha256):
         objects.check()
         yield CheckResult(files.name, "trees", "ok", "The study holds the trees that its trials need.")
     if not any(files.analysis.glob("[!.]*")):

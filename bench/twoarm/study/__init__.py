@@ -1,5 +1,5 @@
 """A study on disk.
 
 `study` has its settings and folders, and `init` makes them. `tasks` and `objects` are its stores of tasks and of frozen
-trees. `workbench` opens its repository and sandbox for a long command.
+trees. `context` opens its repository and sandbox for a long command.
 """

@@ -30,7 +30,7 @@ _AS_THEY_ARE = "-text -ident -filter -working-tree-encoding"
 
 
 @dataclass(frozen=True)
-class Choices:
+class InitChoices:
     """What the user gave `init`."""
 
     sandbox: Choice
@@ -41,7 +41,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Created:
+class NewStudy:
     """A new study, with its repository's layer and the files that were written."""
 
     study: Study
@@ -49,7 +49,7 @@ class Created:
     written: list[Path]
 
 
-def create_study(root: Path, source: str, choices: Choices) -> Created:
+def create_study(root: Path, source: str, choices: InitChoices) -> NewStudy:
     """Starts a study of a repository. It writes only the files that are missing, so a second run loses nothing."""
     address = without_credentials(source) if _URL.match(source) else None
     path = _clone(root / _CLONE, source) if address else Path(source).expanduser().resolve()
@@ -100,7 +100,7 @@ def create_study(root: Path, source: str, choices: Choices) -> Created:
         write_durably(target, texts[target].encode())
     written += protect_from_git(root, ["layer"], is_new=root / SETTINGS_FILE in written)
     prepare_folders(root)
-    return Created(Study(root), layer, written)
+    return NewStudy(Study(root), layer, written)
 
 
 def prepare_folders(root: Path) -> None:
@@ -196,7 +196,7 @@ def _template(name: str, **values: str) -> str:
     return Template(files(__package__).joinpath("templates", name).read_text("utf-8")).substitute(values)
 
 
-def find_subject(root: Path, named: Path | None) -> tuple[Path, Study | None]:
+def find_repository(root: Path, named: Path | None) -> tuple[Path, Study | None]:
     """The repository named, else the study's, else the one around `root`. The study comes if it is of that one."""
     study = Study(root) if (root / SETTINGS_FILE).is_file() else None
     if named:

@@ -15,7 +15,7 @@ from twoarm.repository.patterns import IgnoreFiles, is_ignore_file
 from twoarm.study.study import SETTINGS_FILE, Study
 
 
-class Holding(Record):
+class StoredObjects(Record):
     """What is stored for one lock. It is outside the hash, which already names each tree."""
 
     format: Literal[1] = 1
@@ -33,9 +33,9 @@ class ObjectStore:
         self.folder = study.protocols / "objects"
         self._packs = self.folder / "pack"
 
-    def holding(self, lock_sha256: str) -> Holding | None:
+    def stored_for(self, lock_sha256: str) -> StoredObjects | None:
         path = self._record(lock_sha256)
-        return Holding.load(path) if path.exists() else None
+        return StoredObjects.load(path) if path.exists() else None
 
     def open(self, hash_name: str) -> AbstractContextManager[Repository]:
         """A repository with nothing but the stored objects."""
@@ -44,7 +44,7 @@ class ObjectStore:
 
     def check(self) -> None:
         """Raises if a pack or its index is missing or damaged. Each ends with the digest of its content."""
-        listed = {name for record in self.folder.glob("*.json") for name in Holding.load(record).packs}
+        listed = {name for record in self.folder.glob("*.json") for name in StoredObjects.load(record).packs}
         for name in sorted({*listed, *self._names()}):
             for path in (self._packs / f"{name}.pack", self._packs / f"{name}.idx"):
                 content = path.read_bytes() if path.is_file() else b""
@@ -72,7 +72,7 @@ class ObjectStore:
             new = {name: objects[name] for name in stored.lacking(objects)}
         for file in repository.packs(new):
             write_durably(self._packs / file.path, file.content)
-        holding = Holding.model_validate(
+        held = StoredObjects.model_validate(
             {
                 "hash_name": repository.hash_name,
                 "packs": self._names(),
@@ -80,15 +80,15 @@ class ObjectStore:
                 "image": self._study.settings.image,
             }
         )
-        write_durably(self._record(lock_sha256), holding.to_json())
+        write_durably(self._record(lock_sha256), held.to_json())
 
     def unchanged_folders(self, lock_sha256: str) -> dict[str, tuple[File, ...]]:
         """The frozen files of each folder that nobody has changed, whatever copying the study has done to it."""
-        holding = self.holding(lock_sha256)
-        if not holding or not holding.folders:
+        held = self.stored_for(lock_sha256)
+        if not held or not held.folders:
             return {}
-        with self.open(holding.hash_name) as stored:
-            frozen = {name: tuple(stored.files(stored.tree(tree))) for name, tree in holding.folders.items()}
+        with self.open(held.hash_name) as stored:
+            frozen = {name: tuple(stored.files(stored.tree(tree))) for name, tree in held.folders.items()}
         return {name: files for name, files in frozen.items() if _is_copy(self._study.root, name, files)}
 
     def _names(self) -> list[str]:

@@ -14,7 +14,7 @@ from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.scoring.paths import PathRules
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 from twoarm.toolchains.manager import Environments
 from twoarm.trials.artifacts import PATCH, Artifacts
 from twoarm.trials.events import Trial
@@ -38,10 +38,10 @@ class Attempt:
     _changes: dict[str, Changes] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, workbench: Workbench, frozen: Frozen, trees: ArmTrees, trial: Trial, number: int) -> "Attempt":
+    def of(cls, context: StudyContext, frozen: Frozen, trees: ArmTrees, trial: Trial, number: int) -> "Attempt":
         experiment = frozen.experiment
         case, arm = experiment.cases[trial.task], experiment.arms[trial.arm]
-        base = case.base_in(workbench.repository)
+        base = case.base_in(context.repository)
         return cls(
             trial=trial,
             number=number,
@@ -54,7 +54,7 @@ class Attempt:
             base=base,
             tree=trees.of(base, trial.arm),
             other_layers=trees.replacements(),
-            environments=workbench.environments,
+            environments=context.environments,
             artifacts=Artifacts.of(frozen, trial, number),
         )
 

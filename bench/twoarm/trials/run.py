@@ -8,7 +8,7 @@ import psutil
 
 from twoarm.core.work import exclusively, in_parallel
 from twoarm.protocol.frozen import Frozen
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 from twoarm.trials.artifacts import discard_reserves
 from twoarm.trials.blame import RepeatedFaults
 from twoarm.trials.carry import carry_over
@@ -25,20 +25,20 @@ def jobs_that_fit(most: int, memory_limit: int) -> int:
     return max(1, min(most, psutil.virtual_memory().total // memory_limit))
 
 
-def run_pending(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:
+def run_pending(context: StudyContext, frozen: Frozen, jobs: int) -> Ledger:
     with exclusively(frozen.files.results, f"running `{frozen.files.name}`"):
-        return _Run(workbench, frozen, jobs).finish()
+        return _Run(context, frozen, jobs).finish()
 
 
-def rescore_saved(workbench: Workbench, frozen: Frozen, jobs: int) -> Ledger:
+def rescore_saved(context: StudyContext, frozen: Frozen, jobs: int) -> Ledger:
     """Scores every saved patch again, and calls no agent. Each new record is added beside the old ones."""
     with exclusively(frozen.files.results, f"running `{frozen.files.name}`"):
-        return _Run(workbench, frozen, jobs, is_rescoring=True).rescore()
+        return _Run(context, frozen, jobs, is_rescoring=True).rescore()
 
 
 class _Run:
-    def __init__(self, workbench: Workbench, frozen: Frozen, jobs: int, is_rescoring: bool = False) -> None:
-        self._workbench = workbench
+    def __init__(self, context: StudyContext, frozen: Frozen, jobs: int, is_rescoring: bool = False) -> None:
+        self._context = context
         self._frozen = frozen
         self._jobs = jobs
         files, lock = frozen.files, frozen.lock
@@ -49,19 +49,19 @@ class _Run:
         discard_reserves(files.results)
         self._required = required_trials(lock, self._ledger)
         tasks = lock.tasks.keys() if is_rescoring else {trial.task for trial in self._required.pending}
-        trees = frozen.check_against(workbench, tasks)
+        trees = frozen.check_against(context, tasks)
         if tasks:
             frozen.require_rules("scoring")
             if lock.sequential:
                 frozen.require_rules("analysis")
-        self._executor = TrialExecutor(workbench, frozen, trees, self._ledger, jobs)
+        self._executor = TrialExecutor(context, frozen, trees, self._ledger, jobs)
 
     def finish(self) -> Ledger:
         required = self._required
         if required.pending:
             self._prepare(required.pending)
             total = len(required.trials)
-            self._workbench.progress.start("Trials", total, total - len(required.pending))
+            self._context.progress.start("Trials", total, total - len(required.pending))
             try:
                 while required.due:  # once, or once for each look of a sequential design
                     self._settle(required.due)
@@ -74,7 +74,7 @@ class _Run:
     def rescore(self) -> Ledger:
         if saved := [trial for trial, state in self._ledger.trials.items() if state.agent]:
             self._prepare(saved)
-            self._workbench.progress.start("Scoring again", len(saved))
+            self._context.progress.start("Scoring again", len(saved))
             self._advance([trial for trial in saved if self._ledger.trials[trial].scores])
             self._settle(saved)
         return self._ledger
@@ -92,22 +92,22 @@ class _Run:
             pause = min(max(2 * pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
     def _advance(self, trials: Sequence[Trial]) -> None:
-        progress = self._workbench.progress
+        progress = self._context.progress
         in_parallel(self._executor.advance, trials, lambda: self._executor.jobs, lambda news: progress.advance(*news))
 
     def _prepare(self, pending: Sequence[Trial]) -> None:
-        experiment, workbench = self._frozen.experiment, self._workbench
+        experiment, context = self._frozen.experiment, self._context
         unrun = [trial for trial in pending if not self._ledger.trials[trial].agent]
         arms = [experiment.arms[name] for name in sorted({trial.arm for trial in unrun})]
         cases = {self._frozen.lock.tasks[trial.task].environment: experiment.cases[trial.task] for trial in pending}
         self._executor.prepare(arms, cases.values())
-        system = workbench.sandbox.system
+        system = context.sandbox.system
         self._ledger.append(
             RunBegan(
                 twoarm=version("twoarm"),
                 sandbox=system.version,
                 limits_by=system.limits_by,
                 jobs=self._jobs,
-                upstreams={arm.name: workbench.study.seal(arm.runner.address) for arm in arms if arm.runner.api},
+                upstreams={arm.name: context.study.seal(arm.runner.address) for arm in arms if arm.runner.api},
             )
         )

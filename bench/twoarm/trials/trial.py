@@ -16,7 +16,7 @@ from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.trees import ArmTrees
 from twoarm.sandbox.interface import OutOfMemory, SandboxError
-from twoarm.study.workbench import Workbench
+from twoarm.study.context import StudyContext
 from twoarm.toolchains.manager import Environments
 from twoarm.trials.agent import ENDING, Ending, run_agent, saved_ending
 from twoarm.trials.artifacts import CALLS, Artifacts, Write, reserved
@@ -34,17 +34,17 @@ if TYPE_CHECKING:
 class TrialExecutor:
     """Takes trials as far as they can go. One serves all the threads of a run."""
 
-    def __init__(self, workbench: Workbench, frozen: Frozen, trees: ArmTrees, ledger: Ledger, jobs: int) -> None:
-        self._workbench, self._frozen, self._trees, self._ledger = workbench, frozen, trees, ledger
-        self._steps = _steps_on(workbench)
+    def __init__(self, context: StudyContext, frozen: Frozen, trees: ArmTrees, ledger: Ledger, jobs: int) -> None:
+        self._context, self._frozen, self._trees, self._ledger = context, frozen, trees, ledger
+        self._steps = _steps_on(context)
         self._checked: set[tuple[str, str]] = set()  # runners, and environments that they were seen to suit
         self._close_interrupted_attempts()
         spent = sum(use.budget_cost for state in ledger.trials.values() for use in state.model_uses)
-        self._run_state = RunState(frozen.lock.limits.spend, spent, workbench.progress.note)
+        self._run_state = RunState(frozen.lock.limits.spend, spent, context.progress.note)
         self.jobs = jobs  # it falls if the machine runs out of memory
         self._agent_faults = FaultWatch()
         self._scoring_faults = ScoringWatch(frozen.lock, ledger, self._reference_passes)
-        self._rebuilds = workbench.environments.rebuilds
+        self._rebuilds = context.environments.rebuilds
         self._lock = threading.Lock()
 
     def prepare(self, arms: Sequence[Arm], cases: Iterable[Case]) -> None:
@@ -140,7 +140,7 @@ class TrialExecutor:
             return step()
         except SandboxError as error:
             raise_if_cancelled(within=1)  # at a reboot, the signal that stops twoarm may reach a box first
-            self._workbench.sandbox.check()
+            self._context.sandbox.check()
             if self._steps.repair_environment(attempt):
                 raise AttemptFault("environment", str(error)) from error
             if isinstance(error, OutOfMemory):
@@ -152,11 +152,11 @@ class TrialExecutor:
             if self.jobs == running > 1:  # once for all that ran out together
                 self.jobs = running // 2
                 self._ledger.append(Incident(cause="jobs_lowered"))
-                self._workbench.progress.note(f"The machine ran out of memory. Going on with --jobs {self.jobs}.")
+                self._context.progress.note(f"The machine ran out of memory. Going on with --jobs {self.jobs}.")
 
     def _record_rebuilds(self) -> None:
         with self._lock:
-            while self._rebuilds < self._workbench.environments.rebuilds:
+            while self._rebuilds < self._context.environments.rebuilds:
                 self._rebuilds += 1
                 self._ledger.append(Incident(cause="environment_rebuilt"))
 
@@ -197,7 +197,7 @@ class TrialExecutor:
                     self._record_fault(trial, number, AttemptFault("interrupted", ""))
 
     def _attempt(self, trial: Trial, number: int) -> Attempt:
-        return Attempt.of(self._workbench, self._frozen, self._trees, trial, number)
+        return Attempt.of(self._context, self._frozen, self._trees, trial, number)
 
 
 class _LocalSteps:
@@ -225,9 +225,9 @@ class _LocalSteps:
         return self._environments.check(attempt.case.environment)
 
 
-def _steps_on(workbench: Workbench) -> "_LocalSteps | RemoteSteps":
-    if not workbench.cluster:
-        return _LocalSteps(workbench.environments)
+def _steps_on(context: StudyContext) -> "_LocalSteps | RemoteSteps":
+    if not context.cluster:
+        return _LocalSteps(context.environments)
     from twoarm.trials.remote import RemoteSteps  # Dask is optional
 
-    return RemoteSteps(workbench.cluster)
+    return RemoteSteps(context.cluster)

@@ -20,8 +20,8 @@ from twoarm.repository.trees import Tree, changes_between
 from twoarm.sandbox.interface import SandboxError
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.scoring.paths import PathRules
+from twoarm.study.context import StudyContext
 from twoarm.study.study import BuiltInPatterns, StudySettings
-from twoarm.study.workbench import Workbench
 from twoarm.toolchains.environment import BuildRequest, Environment
 from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.manager import Environments
@@ -65,17 +65,17 @@ class Grading:
 class Validator:
     """Validates candidates under a study's settings, here or on its cluster."""
 
-    def __init__(self, workbench: Workbench) -> None:
-        self._workbench = workbench
-        self._repository = repository = workbench.repository
-        self._settings = settings = workbench.study.settings
+    def __init__(self, context: StudyContext) -> None:
+        self._context = context
+        self._repository = repository = context.repository
+        self._settings = settings = context.study.settings
         self._toolchain = toolchain_for(repository, settings)
-        self._rules = workbench.study.path_rules(BuiltInPatterns())
-        platform = workbench.sandbox.system.platform
+        self._rules = context.study.path_rules(BuiltInPatterns())
+        platform = context.sandbox.system.platform
         building = settings.model_dump(include=set(EnvironmentSettings.model_fields) - {"toolchain"})
         submodules = [folder.relative_to(repository.git_folder) for folder in repository.object_folders]
         # A validation holds only under these.
-        self.conditions = workbench.study.seal(
+        self.conditions = context.study.seal(
             _VERSION, platform, self._rules.patterns, self._toolchain, building, settings.validation, submodules
         )[:16]
 
@@ -98,8 +98,8 @@ class Validator:
 
     def validate(self, request: ValidationRequest, log: list[str]) -> Grading:
         """How the candidate is graded. Raises `Dropped` if it makes no sound task."""
-        if not (cluster := self._workbench.cluster):
-            return _validate(self._workbench.environments, request, log)
+        if not (cluster := self._context.cluster):
+            return _validate(self._context.environments, request, log)
         # Nothing here is paid for, so a lost worker's candidate simply goes to another.
         again = Retrying(retry=retry_if_exception_type(SandboxError), stop=stop_after_attempt(3), reraise=True)
         result, lines = again(lambda: cluster.call(_validate_on_worker, request=request))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Workbench:
+class StudyContext:
     """A study with its repository, sandbox and environments open."""
 
     study: Study
@@ -39,14 +39,14 @@ class Workbench:
 
 
 @contextmanager
-def open_workbench(
+def open_context(
     study: Study,
     progress: Progress,
     choice: Choice | None = None,
     scheduler: str | None = None,
     image: str | Path | None = None,
     opening: AbstractContextManager[Repository] | None = None,
-) -> Iterator[Workbench]:
+) -> Iterator[StudyContext]:
     """Opens a study for work, by default with the sandbox, image and repository that study.yaml names."""
     image = image or study.image
     with opening or open_history(study) as repository:
@@ -56,7 +56,7 @@ def open_workbench(
         if missing := sandbox.system.missing_tools:
             progress.note(f"The sandbox lacks {' and '.join(missing)}. That handicaps an arm whose layer asks for it.")
         with _connect(scheduler, image, repository, sandbox) if scheduler else nullcontext() as cluster:
-            yield Workbench(study, repository, sandbox, Environments(sandbox, repository), progress, cluster)
+            yield StudyContext(study, repository, sandbox, Environments(sandbox, repository), progress, cluster)
 
 
 def open_history(study: Study) -> AbstractContextManager[Repository]:
