@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -14,7 +15,7 @@ from twoarm.sandbox.bubblewrap import Bubblewrap
 from twoarm.sandbox.confinement import Cgroups
 from twoarm.sandbox.interface import BoxSpec, OutOfMemory, Resources
 from twoarm.sandbox.load import CpuWait, Sample
-from twoarm.sandbox.supervision import cgroup_limit
+from twoarm.sandbox.supervision import Supervisor, cgroup_limit
 
 MB = 1024**2
 COMPUTE = "import time\nwhile time.process_time() < {}: pass"
@@ -131,3 +132,21 @@ def test_a_machine_that_runs_out_of_memory_is_no_limit_of_the_box(usable, has_cg
             run_python(sandbox, f"import time; time.sleep(0.3); held = b'x' * {200 * MB}", 30, memory=1024 * MB)
     finally:
         machine.rmdir()
+
+
+def test_a_wait_for_a_processor_during_a_rate_limit_comes_off_the_clock_once(monkeypatch):
+    """Ten seconds pass. The provider takes the first six, in which the agent also waits three for a processor."""
+    second = 0
+
+    def ended_within(_):
+        nonlocal second
+        second += 1
+        return second == 10
+
+    monkeypatch.setattr("twoarm.sandbox.supervision.clock.now", lambda: second)
+    link = SimpleNamespace(excused_seconds=lambda: min(second, 6), wants_end=lambda: False)
+    cpu = SimpleNamespace(waited=lambda at: min(second, 6) / 2, worked=0)
+    supervisor = Supervisor(60, MB, link)
+    supervisor.start()
+    supervisor.watch(ended_within, lambda: None, SimpleNamespace(is_exceeded=lambda ended: False), cpu, Sample)
+    assert supervisor.exit(0, None).seconds == 4

@@ -44,7 +44,8 @@ def freeze(
             frozen.check_against(context)
         if preview:
             preview(frozen)
-        note = f"Tasks mined since the freeze are not in it. `twoarm amend {files.name} --new-tasks` adds them."
+        amend = f"twoarm amend {files.name} --new-tasks --reason TEXT"
+        note = f"Tasks mined since the freeze are not in it. `{amend}` adds them."
         return replace(frozen, notes=[note]) if _unused_tasks(frozen) else frozen
 
 

@@ -1,5 +1,6 @@
 """Limits on a bubblewrap box's memory, processes and CPUs: by cgroup if possible, else by a watchdog."""
 
+import math
 import os
 import secrets
 import subprocess
@@ -12,12 +13,14 @@ from pathlib import Path
 
 import psutil
 
+from twoarm.core import clock
 from twoarm.core.cache import own_folder
 from twoarm.sandbox.interface import Limit, OutOfMemory, Resources
 from twoarm.sandbox.supervision import CGROUP_FILES, cgroup_counts, cgroup_limit
 
 Exceeded = Callable[[], Limit | None]
 _ROOT = Path("/sys/fs/cgroup")
+_DYING_SECONDS = 2  # the kernel counts a kill before the process has gone
 
 
 @dataclass(frozen=True)
@@ -102,16 +105,17 @@ def watchdog(pid: int, resources: Resources) -> Iterator[Exceeded]:
                 amount += measure(process)
         return amount
 
-    kills, alive = _kills_for_memory(), set[psutil.Process]()
+    kills, killed_at, alive = _kills_for_memory(), -math.inf, set[psutil.Process]()
 
     def exceeded() -> Limit | None:
-        nonlocal kills, alive
+        nonlocal kills, killed_at, alive
         processes = []
         with suppress(psutil.Error):
             processes = psutil.Process(pid).children(recursive=True)
-        # With no cgroup to ask, a kill is taken to have been in this box if one of its processes went at that moment.
-        earlier, kills = kills, _kills_for_memory()
-        if kills > earlier and (not processes or alive.difference(processes)):
+        if (count := _kills_for_memory()) > kills:
+            kills, killed_at = count, clock.now()
+        # With no cgroup to ask, a kill is taken to have been in this box if one of its processes went just after it.
+        if clock.now() - killed_at < _DYING_SECONDS and (not processes or alive.difference(processes)):
             raise OutOfMemory
         alive = set(processes)
         if total(processes, psutil.Process.num_threads) > resources.processes:

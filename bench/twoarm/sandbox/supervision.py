@@ -71,18 +71,23 @@ class Supervisor:
         sample: Callable[[], Sample],
     ) -> Limit | None:
         """Returns once the command has ended or has to be ended."""
+        passed = excused = waited = 0.0
         while True:
             ended = ended_within(min(POLL_SECONDS, max(_SHORTEST_POLL_SECONDS, self._seconds - self._elapsed)))
             clock.catch_up(_CATCH_UP_SECONDS)
             self._paused = clock.paused_seconds() - self._paused_before
+            passed_before, excused_before, waited_before = passed, excused, waited
             passed = clock.now() - self._started + self._paused
             limit = exceeded()
             if not ended and (taken := sample()).threads:
                 cpu.add(passed, taken)
-            self._waited = cpu.waited(passed)
+            waited, excused = cpu.waited(passed), self._link.excused_seconds() if self._link else 0
+            # A wait for a processor during time that is excused anyway must not come off twice.
+            if excused - excused_before < (passed - passed_before) / 2:
+                self._waited = max(0, self._waited + waited - waited_before)
             # A box goes on while twoarm is stopped, and what it computes then is its own time.
             own = min(passed, max(passed - self._paused - self._waited, cpu.worked))
-            self._elapsed = max(0, own - (self._link.excused_seconds() if self._link else 0))
+            self._elapsed = max(0, own - excused)
             limit = limit or ("disk" if disk.is_exceeded(ended) else None)
             if limit or ended:
                 return limit
