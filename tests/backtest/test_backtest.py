@@ -168,7 +168,7 @@ def outcomes(changes):
 
 def test_a_command_is_credited_only_with_what_a_commit_broke(kind, tmp_path):
     repo = calc_repo(tmp_path / "repo", {".gitattributes": "* text=auto eol=crlf\n", "odd": "a file"})
-    repo.commit("Add the check", {"check.sh": "! grep -rq BAD src\n", "odd": None})
+    added = repo.commit("Add the check", {"check.sh": "! grep -rq BAD src # ends in CRLF\n", "odd": None})
     broke = repo.commit("Break", {"src/a.py": "BAD", "odd/[x] y": b"\0\1", "link": Link("odd")})
     repo.commit("Still broken", {"src/b.py": ""})
     repo.commit("Remove the check", {"check.sh": None})
@@ -179,6 +179,12 @@ def test_a_command_is_credited_only_with_what_a_commit_broke(kind, tmp_path):
     result = backtest(study, "--rev", "HEAD~4..", "--bare", "--", "[ -e check.sh ] || exit 127; sh check.sh")
     assert outcomes(result["commits"])[::-1] == ["pass", "fail", "fails_on_base", "command_missing"]
     assert (result["checked"], result["flagged"], len(result["errors"])) == (2, [broke], 2)
+    as_checked_out = (
+        r"""grep -q "$(printf '\r')" check.sh && [ -z "$(git status --porcelain)" ] && """
+        """[ "$(git diff --name-only $TWOARM_BASE | xargs)" = "check.sh odd" ]"""
+    )
+    seen = backtest(study, "--rev", added, "--limit", 1, "--bare", "--", as_checked_out)
+    assert outcomes(seen["commits"]) == ["pass"]
     hung = backtest(study, "--rev", "HEAD~..", "--bare", "--seconds", 1, "--", "sleep", 60, status=3)
     assert outcomes(hung["commits"]) == ["time_limit"]
 

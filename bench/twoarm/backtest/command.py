@@ -1,7 +1,7 @@
 """Runs a team's own command as a gate on one change, in the sandbox and offline."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,14 +13,21 @@ from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, Environment
 from twoarm.toolchains.manager import Environments, PreparedBox, set_up
 
 _NOT_FOUND = (126, 127)  # as a shell reports a program that is missing or cannot start
-# With conversions off, since the patch is of the exact bytes.
+# Checks the changed files out again, under the conversions that are in force, such as `eol=crlf`.
+_CHECK_OUT = f"""
+xargs -0r git --literal-pathspecs ls-files -z -- <{JOB}/changed |
+  xargs -0r sh -ec 'rm -f -- "$@"; git checkout-index --force --index -- "$@"' sh
+"""
+# The patch is of the exact bytes, so conversions are off until it is applied and staged.
 _APPLY = f"""
 mkdir -p .git/info
 echo '* -text -eol -ident -filter -working-tree-encoding' >.git/info/attributes
+{_CHECK_OUT}
 [ ! -s {JOB}/change.patch ] || git apply --whitespace=nowarn {JOB}/change.patch
+git update-index -z --force-remove --stdin <{JOB}/changed
+[ ! -s {JOB}/written ] || git --literal-pathspecs add --force --pathspec-from-file={JOB}/written --pathspec-file-nul
 rm .git/info/attributes
-git add --update
-[ ! -s {JOB}/paths ] || git --literal-pathspecs add --force --pathspec-from-file={JOB}/paths --pathspec-file-nul
+{_CHECK_OUT}
 """
 _COMMIT = f"git commit --quiet --no-verify --allow-empty --allow-empty-message --cleanup=verbatim --file={JOB}/message"
 _UNSTAGE = "git reset --quiet --intent-to-add"
@@ -51,7 +58,8 @@ class CommandGate:
         changes = changes_between(base, result)
         job = [
             File("change.patch", repository.diff(base, changes)),
-            File("paths", b"".join(os.fsencode(path) + b"\0" for path, blob in changes.items() if blob)),
+            _path_list("changed", changes),
+            _path_list("written", (path for path, blob in changes.items() if blob)),
             File("message", (message or "").encode() + b"\n"),
         ]
         try:
@@ -82,6 +90,10 @@ def spoiled_by(on_base: GateResult) -> GateResult | None:
     if on_base.outcome == "fail":
         return could_not_run("fails_on_base", on_base.detail)
     return on_base if on_base.outcome == "could_not_run" else None
+
+
+def _path_list(name: str, paths: Iterable[str]) -> File:
+    return File(name, b"".join(os.fsencode(path) + b"\0" for path in paths))
 
 
 @contextmanager

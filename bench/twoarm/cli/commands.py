@@ -363,7 +363,7 @@ class BacktestOptions(NamedTuple):
     ] = None
     trials: Annotated[str | None, Option(metavar="NAME", help="Replay this protocol's saved patches.")] = None
     incidents: Annotated[
-        Path | None, Option(metavar="FILE", help="Read the commits that are known to have done harm from this file.")
+        Path | None, Option(metavar="LIST", help="Read the commits that are known to have done harm from this file.")
     ] = None
     limit: Annotated[int | None, Option(min=1, max=10**9, metavar="N", help="Stop after the newest N commits.")] = None
     repo: Annotated[
@@ -372,7 +372,7 @@ class BacktestOptions(NamedTuple):
     ] = None
     allow: Annotated[list[str] | None, Option(metavar="PATH", help="Have the scope gate allow this path.")] = None
     files: Annotated[
-        Path | None, Option(metavar="FILE", help="Have the scope gate allow the paths in this file, one a line.")
+        Path | None, Option(metavar="LIST", help="Have the scope gate allow the paths in this file, one a line.")
     ] = None
     bare: Annotated[bool, Option("--bare", help="Build no environment for the commits.")] = False
     seconds: Annotated[int, Option(min=1, metavar="N", help="Let each run take this many seconds at most.")] = 600
