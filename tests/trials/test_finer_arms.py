@@ -74,11 +74,14 @@ def test_a_pipeline_is_metered_as_one_trial_and_the_report_names_what_was_never_
     ) as server:
         study.gateway_runner("api", server, command=["python3", "/runner/agent.py"], files="api", api="openai")
         study.protocol(runner="api", model="m", arms=arms, tasks=[origin.new["id"]], retries={"attempts": 1})
+        study.run("freeze", "p")
+        assert "No such model" in study.run("run", "p", status=3).stderr
+        assert study.kinds()["score"] == 2  # the broken arm's trial is pending, and not a loss
+        server.fault = lambda request: None
         rows = {row["arm"]: row for row in study.finish()}
     sent = server.sent(lambda request: "PLAN" in request.text or "CODE" in request.text)
     assert {name: int(rows["with"][name]) for name in sent} == sent
     assert (rows["with"]["resolved"], rows["with"]["returned_models"]) == ("1", "large-snapshot;m-snapshot")
-    assert (rows["broken"]["resolved"], rows["broken"]["reason"]) == ("", "runner_fault")  # and not a loss
     assert "STATUS" not in study.artifact("with", "prompt.md")
     with (study.path / "analysis/p/layer.csv").open() as stream:
         parts = {
