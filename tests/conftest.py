@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -47,6 +48,18 @@ def pytest_sessionstart():
     use_kept_cache()
     os.environ["TEST_MODEL_KEY"] = KEY
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile twoarm anew
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # more threads would only spin, beside the other workers
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection imports stays for good, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
