@@ -1,10 +1,10 @@
 """The table of outcomes: everything on which arms can be compared.
 
 A row is all that an outcome needs to be registered as `primary`, analysed, shown and verified. A new one is reported
-only where it is registered, so it changes no earlier study's files.
+only where it is registered, so it changes no earlier study's files. A protocol's checks are further rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -115,6 +115,27 @@ _TABLE: tuple[Rate | Amount, ...] = (
     ),
 )
 OUTCOMES = {outcome.name: outcome for outcome in _TABLE}
+CHECK_PREFIX = "check_"  # of a check's column
+
+
+def outcomes_with(checks: Iterable[str], model_labelled: Container[str] = ()) -> dict[str, Rate | Amount]:
+    """The built-in outcomes and these checks, by name. A model answers the checks in `model_labelled`."""
+    return OUTCOMES | {name: _check(name, name in model_labelled) for name in checks}
+
+
+def _check(name: str, is_model_labelled: bool) -> Rate:
+    check = f'model-labelled check "{name}"' if is_model_labelled else f'check "{name}"'
+    return Rate(
+        name=name,
+        label=check[0].upper() + check[1:],
+        definition=f"whether a trial passes the {check}",
+        columns=(CHECK_PREFIX + name,),
+        better="more",
+        did=f"passed the {check} in",
+        if_less=f"passes the {check} less often",
+        if_more=f"passes the {check} more often",
+    )
+
 
 # pydantic and typer take their choices from the Literal, which mypy could follow only if it were spelled out.
 if TYPE_CHECKING:
