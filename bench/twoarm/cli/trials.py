@@ -45,7 +45,7 @@ def run_trials(
         jobs = context.jobs(jobs, jobs_that_fit(DEFAULT_JOBS, lock.limits.memory))
         ledger = rescore_saved(context, frozen, jobs) if rescore else run_pending(context, frozen, jobs)
     required = required_trials(lock, ledger)
-    settled = [state for trial in required.trials if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)]
+    settled = [state for trial in required.trials if (state := ledger.trials[trial]).is_settled(lock)]
     missing = Counter(state.why_missing for state in settled if state.why_missing)
     scripted = any(arm.scripted for arm in lock.arms.values())
     terminal.say(f"{len(settled)} of {lock.trials} trials are done{_SCRIPTED if scripted else ''}.")

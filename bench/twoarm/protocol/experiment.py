@@ -16,6 +16,7 @@ from twoarm.protocol.lock import (
     RECORDED,
     Lock,
     LockedArm,
+    LockedCheck,
     LockedEnvironment,
     LockedStopCheck,
     LockedTask,
@@ -24,7 +25,7 @@ from twoarm.protocol.lock import (
 )
 from twoarm.protocol.pins import Pins, locked_prices
 from twoarm.protocol.power import Design, Power, plan_inputs
-from twoarm.protocol.schema import ArmSettings, LayerChoice, Protocol, StepSettings, StopCheck
+from twoarm.protocol.schema import ArmSettings, CheckSettings, LayerChoice, Protocol, StepSettings, StopCheck
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import Platform
@@ -75,6 +76,25 @@ class Arm:
 
 
 @dataclass(frozen=True)
+class Check:
+    """A check, with the runner and model that answer it if it is an `ask`."""
+
+    name: str
+    settings: CheckSettings
+    runner: Runner | None = None
+    model: str | None = None
+
+    @property
+    def is_paid(self) -> bool:
+        return bool(self.runner and self.runner.api)
+
+    def gateway_config(self, lock: Lock) -> GatewayConfig | None:
+        """What the gateway allows its runner, if that calls a model. This reads the key."""
+        upstream, models = self.runner.upstream() if self.runner else None, (self.model,) if self.model else ()
+        return GatewayConfig(upstream, models, lock.prices, retries=lock.retries) if upstream else None
+
+
+@dataclass(frozen=True)
 class Case:
     """An accepted task, ready to be given to an agent."""
 
@@ -97,8 +117,31 @@ class Experiment:
         self.pins = pins
         self.rules = study.path_rules(pins.patterns)
         self.arms = _load_arms(study, protocol, pins)
+        self.checks = {name: self._load_check(name) for name in sorted(protocol.checks)}
         store = TaskStore(study)
         self.cases = {task.id: load_case(store, task, task.validation) for task in tasks if task.validation}
+
+    @property
+    def runners(self) -> list[Runner]:
+        """Every program that is started: the arms' agents, and those that answer checks."""
+        runners = [*(arm.runner for arm in self.arms.values()), *(check.runner for check in self.checks.values())]
+        return list({runner.name: runner for runner in runners if runner}.values())
+
+    def _load_check(self, name: str) -> Check:
+        protocol, pins, settings = self.protocol, self.pins, self.protocol.checks[name]
+        unseen = [arm.name for arm in self.arms.values() if not arm.runner.api]
+        if unseen and (settings.ran or settings.skill):
+            raise BadInput(
+                f"The check `{name}` cannot run. `{settings.kind}` reads the agent's model calls, and the runner of "
+                f"the arm `{unseen[0]}` has no `api`. Give it one, or use a check that reads the change."
+            )
+        if not (settings.ask and (runner_name := settings.runner or protocol.runner)):
+            return Check(name, settings)
+        model = settings.model or protocol.model
+        runner = load_runner(self.study.runners, runner_name, model, builtins=pins.builtins, folders=pins.folders)
+        if protocol.limits.spend and runner.api and model not in protocol.prices:
+            raise BadInput(f"`limits.spend` cannot be kept unless `prices` lists the `model` of the check `{name}`.")
+        return Check(name, settings, runner, model)
 
     def lock(self, platform: Platform, trees: TreeSeals, checks: Preflight) -> Lock:
         """A new lock, without the tasks that `checks` leaves out."""
@@ -144,6 +187,7 @@ class Experiment:
             environments={seal(each)[:16]: self._locked_environment(each) for each in dependencies},
             trees={task: by_arm for task, by_arm in trees.items() if task not in checks.left_out},
             checks=checks,
+            registered_checks={name: self._locked_check(check) for name, check in self.checks.items()},
         )
 
     def _locked_arm(self, arm: Arm) -> LockedArm:
@@ -165,6 +209,19 @@ class Experiment:
             stop_check=check
             and LockedStopCheck(command=seal(check.command, self.pins.prompt.check_failed), turns=check.turns),
             aa=arm.is_aa,
+        )
+
+    def _locked_check(self, check: Check) -> LockedCheck:
+        kind, runner = check.settings.kind, check.runner
+        asked = getattr(check.settings, kind)
+        if not runner:
+            return LockedCheck(kind=kind, content=self.study.seal(kind, asked))
+        return LockedCheck(
+            kind=kind,
+            content=self.study.seal(kind, asked, self.pins.prompt.ask, runner.digest),
+            agent=runner.builtin and f"{runner.builtin.name} {runner.builtin.package.release}",
+            model=check.model,
+            scripted=runner.is_scripted,
         )
 
     def _locked_task(self, case: Case) -> LockedTask:

@@ -5,6 +5,7 @@ all private text is there only as salted digests.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from operator import not_
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -15,7 +16,7 @@ from twoarm.agents.gateway.usage import Price
 from twoarm.core.storage import Record, sha256
 from twoarm.core.text import counted
 from twoarm.protocol.power import Power
-from twoarm.protocol.schema import LayerKind, Limits
+from twoarm.protocol.schema import CheckKind, LayerKind, Limits
 from twoarm.sandbox.interface import Platform
 from twoarm.scoring.outcomes import OutcomeName
 from twoarm.stats.sequential import SequentialDesign
@@ -35,6 +36,16 @@ _WORDS = {
     "power": "plan",
     "arms": "arm",
     "tasks": "task",
+    "registered_checks": "check",
+}
+# Each completes "The primary outcome is". `verify` checks them, so they stay as they were released.
+_CHECK_DEFINITIONS: dict[CheckKind, str] = {
+    "changed": "whether the agent's change touches a registered path",
+    "command": "whether a registered command passes on the agent's change",
+    "ran": "whether the agent ran a registered command",
+    "skill": "whether the agent opened a registered skill",
+    "builtin": "whether a test of the agent's fails on the base and passes with its change",
+    "ask": "whether a model that is not told the arm answers yes to a registered question about the change",
 }
 
 
@@ -88,6 +99,24 @@ class LockedArm(Record):
         return words
 
 
+class LockedCheck(Record):
+    """A check's kind, the seal of what it asks, and for `ask` who answers."""
+
+    kind: CheckKind
+    content: str
+    agent: str | None = None  # a built-in's name and release
+    model: str | None = None
+    scripted: bool = False
+
+    @property
+    def definition(self) -> str:
+        return _CHECK_DEFINITIONS[self.kind]
+
+    @property
+    def is_model_labelled(self) -> bool:
+        return self.kind == "ask"
+
+
 class LockedTask(Record):
     """A task as seals of its parts, and the few facts about it that are public."""
 
@@ -114,7 +143,7 @@ class LockedEnvironment(Record):
 
 
 class Controls(Record):
-    """Whether the reference fix, and an empty change, resolved a task."""
+    """Whether the reference fix, and an empty change, resolved a task or passed a check on it."""
 
     reference: bool
     empty: bool
@@ -128,6 +157,8 @@ class Preflight(Record):
     controls: Mapping[str, Controls]
     layer_postdates_fix: tuple[str, ...]  # tasks
     kept_guidance: int  # files
+    # By check and then task. A check that reads a transcript, or pays a model, cannot be tried.
+    tried: Mapping[str, Mapping[str, Controls]] = Field({}, exclude_if=not_)
 
 
 class Amendment(Record):
@@ -204,6 +235,7 @@ class Lock(Record):
     environments: Mapping[str, LockedEnvironment]
     trees: TreeSeals
     checks: Preflight
+    registered_checks: Mapping[str, LockedCheck] = Field({}, exclude_if=not_)
     funnel: Mapping[str, int] = {}  # candidates by the reason they were dropped, or `accepted`
     amendment: Amendment | None = None
     pilots: tuple[Pilot, ...] = ()
@@ -223,7 +255,9 @@ class Lock(Record):
 
 def differences(frozen: Lock, now: Lock) -> list[str]:
     """One readable line for each thing that differs."""
-    return list(_differences((), frozen.model_dump(mode="json"), now.model_dump(mode="json")))
+    # So that a first check is named, as any later one is.
+    before, after = ({"registered_checks": {}, **lock.model_dump(mode="json")} for lock in (frozen, now))
+    return list(_differences((), before, after))
 
 
 def _differences(path: tuple[str, ...], frozen: Any, now: Any) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import difflib
 import re
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
@@ -12,12 +12,14 @@ from twoarm.agents.gateway.usage import Price
 from twoarm.core.settings_file import Bytes, Count, FormatVersion, Seconds, Settings
 from twoarm.layer.parts import EVERYTHING, Part, Parts
 from twoarm.protocol.prompt import PLACEHOLDER, PREVIOUS
+from twoarm.repository.patterns import Pattern
 from twoarm.sandbox.interface import DISK, Resources
-from twoarm.scoring.outcomes import OutcomeName
+from twoarm.scoring.outcomes import OUTCOMES, OutcomeName
 from twoarm.study.study import NAME
 from twoarm.toolchains.settings import Script
 
 LayerKind = Literal["keep", "remove", "from", "dir"]
+CheckKind = Literal["changed", "command", "ran", "skill", "builtin", "ask"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _LAYER_FORMS = "expected keep, remove, {from: REV} or {dir: PATH}"
 
@@ -141,6 +143,69 @@ class ArmSettings(Settings):
         return any(removed.covers(part) for removed in self.remove)
 
 
+def _checked_expression(expression: str) -> str:
+    try:
+        matches_anything = re.search(expression, "")
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"expected a regular expression, with a backslash before a plain symbol: {error}") from error
+    if matches_anything:
+        raise ValueError("this matches every command. Look for a `|` with nothing beside it")
+    return expression
+
+
+def _checked_check_name(name: str) -> str:
+    if name in OUTCOMES:
+        raise ValueError("that is the name of a built-in outcome. Give the check another")
+    return name
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+CheckName = Annotated[Name, AfterValidator(_checked_check_name)]
+_Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+
+
+class CheckSettings(Settings):
+    changed: _Patterns = ()
+    """Passes if the agent's change touches a path that matches this pattern, or this list of them."""
+    command: Script | None = None
+    """Passes if this shell command exits with 0 on the agent's whole change. It runs offline, with the base's layer."""
+    ran: Annotated[Text, AfterValidator(_checked_expression)] | None = None
+    """Passes if the agent ran a command that matches this regular expression. Every runner needs an `api`."""
+    skill: Text | None = None
+    """Passes if the agent opened the skill with this name. Every runner needs an `api`."""
+    builtin: Literal["added_failing_test"] | None = None
+    """Passes if a test of the agent's fails on the base and passes with its change."""
+    ask: Text | None = None
+    """Passes if a model answers yes to this question. It sees only the statement and the change."""
+    runner: Name | None = None
+    """The agent that answers `ask`, if not the protocol's."""
+    model: Model | None = None
+    """The model that answers `ask`, if not the protocol's."""
+    rule: Text | None = None
+    """The sentence of the layer that this check watches. Your own report shows it, and it changes no result."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if sum(bool(getattr(self, kind)) for kind in get_args(CheckKind)) != 1:
+            raise ValueError(f"a check has exactly one of these keys: {', '.join(get_args(CheckKind))}")
+        if (self.runner or self.model) and not self.ask:
+            raise ValueError("`runner` and `model` say who answers `ask`, and no other check takes them")
+        return self
+
+    @property
+    def kind(self) -> CheckKind:
+        kinds: tuple[CheckKind, ...] = get_args(CheckKind)
+        return next(kind for kind in kinds if getattr(self, kind))
+
+    @property
+    def description(self) -> str:
+        """The check as it was written, such as `ran: pytest`. It is private."""
+        return f"{self.kind}: {', '.join(self.changed) or getattr(self, self.kind)}"
+
+
 def _iso_date(value: object) -> object:
     if isinstance(value, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d", value):
         raise ValueError("expected a date as year-month-day, such as 2026-01-31")
@@ -238,6 +303,8 @@ class Protocol(Settings):
     margin: float | None = Field(None, gt=0, lt=1)
     """The largest difference that you would call unimportant, such as `0.1` for ten points. Without it, the report
     cannot show equivalence or non-inferiority."""
+    checks: dict[CheckName, CheckSettings] = Field(default_factory=dict)
+    """Yes-or-no questions about what the agent did, by name. The names are published, and the rest is not."""
     primary: OutcomeName = "resolved"
     """The outcome that the verdict is on. `tokens` needs a runner with an `api`, and `cost` also needs `prices`."""
     sequential: bool = False
@@ -270,6 +337,16 @@ class Protocol(Settings):
             raise ValueError("the control cannot have `aa: true`, which makes another arm a copy of it")
         models = {arm.model or self.model for arm in self.arms.values() if not arm.aa} | {*self.other_models}
         models |= {step.model for arm in self.arms.values() for step in arm.steps if step.model}
+        models |= {check.model or self.model for check in self.checks.values() if check.ask} - {None}
         if None not in models and (unused := sorted(self.prices.keys() - models)):
             raise ValueError(f"`prices` lists {unused[0]}, which no arm uses")
+        return self
+
+    @model_validator(mode="after")
+    def _checks_are_complete(self) -> Self:
+        if len({name.casefold() for name in self.checks}) < len(self.checks):
+            raise ValueError("two checks have names that differ only in letter case")
+        for name, check in self.checks.items():
+            if check.ask and not (check.runner or self.runner):
+                raise ValueError(f"the check `{name}` has no runner to ask. Set `runner` for the protocol or for it")
         return self

@@ -10,15 +10,15 @@ from twoarm.agents.gateway.usage import ModelUse, Price
 from twoarm.core.errors import Refused
 from twoarm.protocol.files import PublicFiles
 from twoarm.protocol.lock import RECORDED, Amendment, Lock
-from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Incident, RunBegan, Scored
-from twoarm.trials.ledger import Ledger, Line, checked_content
+from twoarm.trials.events import AgentStopped, AttemptBegan, Checked, Fault, Incident, RunBegan, Scored
+from twoarm.trials.ledger import Ledger, Line, answer_holds, checked_content
 from twoarm.trials.past_runs import PastRun
 
 # Each list names what is harmless, so that a setting added later counts as affecting an agent until it is listed.
 _NOT_FOR_AGENTS: dict[str, Any] = {
     **dict.fromkeys(RECORDED, True),
     **dict.fromkeys(["hypothesis", "control", "alpha", "margin", "aa", "primary", "power", "sequential"], True),
-    **dict.fromkeys(["repeats", "seed", "task_selection", "checks", "prices", "retries"], True),
+    **dict.fromkeys(["repeats", "seed", "task_selection", "checks", "registered_checks", "prices", "retries"], True),
     **dict.fromkeys(["arms", "tasks", "trees", "environments"], True),  # compared for each trial
     "limits": {"spend", "test_seconds"},
 }
@@ -37,7 +37,7 @@ class Carry:
     """Which trials of the ledger pass from the lock `before` to the lock `after`, and which lose their verdict."""
 
     def __init__(self, before: Lock, ledger: Ledger, after: Lock, rescores_all: bool = False) -> None:
-        self._before, self._ledger, self._after = before, ledger, after
+        self._before, self._ledger, self._after, self._rescores_all = before, ledger, after, rescores_all
         is_alike = before.model_dump(exclude=_NOT_FOR_AGENTS) == after.model_dump(exclude=_NOT_FOR_AGENTS)
         is_unaffected = cache(self._is_unaffected)
         self.trials = {
@@ -59,8 +59,8 @@ class Carry:
             event = line.event
             if isinstance(event, RunBegan | Incident):
                 yield line
-            elif event.trial in self.trials and not (isinstance(event, Scored) and event.trial in self.rescored):
-                if isinstance(event, AgentStopped | Fault) and event.model_use:
+            elif event.trial in self.trials and self._holds(event):
+                if isinstance(event, AgentStopped | Fault | Checked) and event.model_use:
                     use = repriced(event.model_use, self._before, self._after, event.trial.arm)
                     event = event.with_model_use(use)
                 yield line.model_copy(update={"event": event})
@@ -74,6 +74,12 @@ class Carry:
                 if (source / folder).exists():
                     shutil.copytree(source / folder, target / folder, dirs_exist_ok=True)
         ledger.begin_with(lines)
+
+    def _holds(self, event: AttemptBegan | Fault | AgentStopped | Scored | Checked) -> bool:
+        """Whether an event of a carried trial still counts. A check that is new or changed runs on the saved work."""
+        if isinstance(event, Checked) and (stopped := self._ledger.trials[event.trial].agent):
+            return not self._rescores_all and answer_holds(self._after, stopped, event)
+        return not (isinstance(event, Scored) and event.trial in self.rescored)
 
     def _is_unaffected(self, task: str, arm: str) -> bool:
         def conditions(lock: Lock) -> tuple[object, ...]:

@@ -105,4 +105,21 @@ class Scored(Record):
     artifacts: Mapping[str, str]
 
 
-Event = Annotated[RunBegan | Incident | AttemptBegan | Fault | AgentStopped | Scored, Field(discriminator="kind")]
+class Checked(_PaidAttempt):
+    """One try at a registered check on an attempt's work."""
+
+    kind: Literal["check"] = "check"
+    trial: Trial
+    attempt: int
+    check: str
+    checked: str  # the digest of all that the answer rests on
+    passed: bool | None  # None is could-not-check
+    reason: str | None
+    is_final: bool  # it has an answer, or was the last try
+    model_use: ModelUse | None  # of the model that answered
+    artifacts: Mapping[str, str]
+
+
+Event = Annotated[
+    RunBegan | Incident | AttemptBegan | Fault | AgentStopped | Scored | Checked, Field(discriminator="kind")
+]

@@ -16,7 +16,7 @@ from twoarm.protocol.files import PublicFiles
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.trials.artifacts import PATCH
-from twoarm.trials.events import AgentStopped, AttemptBegan, Event, Fault, Incident, RunBegan, Scored, Trial
+from twoarm.trials.events import AgentStopped, AttemptBegan, Checked, Event, Fault, Incident, RunBegan, Scored, Trial
 
 
 class Line(Record):
@@ -49,12 +49,18 @@ class TrialState:
     faults: list[Fault] = field(default_factory=list)
     agent: AgentStopped | None = None
     scores: list[Scored] = field(default_factory=list)
+    checks: list[Checked] = field(default_factory=list)
 
     @property
     def score(self) -> Scored | None:
         """The score that counts. The first verdict stands, and scoring again fills only could-not-check."""
         verdicts = [score for score in self.scores if score.resolved is not None]
         return next(iter(verdicts or self.scores), None)
+
+    def check(self, name: str) -> Checked | None:
+        """The try at a check that counts. As with scores, the first answer stands."""
+        tries = [each for each in self.checks if each.check == name and each.is_final]
+        return next((each for each in tries if each.passed is not None), tries[-1] if tries else None)
 
     @property
     def has_verdict(self) -> bool:
@@ -77,11 +83,14 @@ class TrialState:
 
     @property
     def model_uses(self) -> list[ModelUse]:
-        """What each attempt used, since a failed one is paid for too."""
-        return [attempt.model_use for attempt in (*self.faults, self.agent) if attempt and attempt.model_use]
+        """What each attempt used, since a failed one is paid for too, and each model that answered a check."""
+        return [each.model_use for each in (*self.faults, self.agent, *self.checks) if each and each.model_use]
 
-    def is_settled(self, allowed_attempts: int) -> bool:
-        return self.score is not None or self.attempts_used >= allowed_attempts
+    def is_settled(self, lock: Lock) -> bool:
+        """Whether it is scored and checked, or has used up its attempts."""
+        if self.score:
+            return all(map(self.check, lock.registered_checks))
+        return self.attempts_used >= lock.retries.attempts
 
 
 class Ledger:
@@ -159,6 +168,8 @@ class Ledger:
                 state.agent = event
             case Scored():
                 state.scores.append(event)
+            case Checked():
+                state.checks.append(event)
 
 
 def open_ledger(frozen: Frozen) -> Ledger:
@@ -176,6 +187,8 @@ def checked_ledger(paths: PublicFiles, lock: Lock, lock_sha256: str) -> Ledger:
         unknown.difference_update(trial.folder(number) for number in range(state.attempts))
         if any(not state.agent or score.checked != checked_content(lock, state.agent) for score in state.scores):
             raise Refused(f"{paths.ledger} has a verdict on {trial.task} that is for other content. Restore it.")
+        if any(not state.agent or not answer_holds(lock, state.agent, each) for each in state.checks):
+            raise Refused(f"{paths.ledger} has a check on {trial.task} that is for other content. Restore it.")
     if unknown:
         # Running it again would be a second roll of the dice.
         folder = paths.results / min(unknown)
@@ -196,3 +209,14 @@ def checked_content(lock: Lock, stopped: AgentStopped) -> str:
         (platform.sandbox, platform.system, platform.architecture, platform.image),
         (limits.test_seconds, limits.memory, limits.cpus, limits.processes, limits.output, limits.disk),
     )
+
+
+def check_content(lock: Lock, stopped: AgentStopped, name: str) -> str:
+    """The digest of all that a check's answer rests on. Every arm's tree is in it, since no layer's paths are seen."""
+    trees = sorted(set(lock.trees[stopped.trial.task].values()))
+    return digest(checked_content(lock, stopped), lock.registered_checks[name].content, trees)
+
+
+def answer_holds(lock: Lock, stopped: AgentStopped, answer: Checked) -> bool:
+    """Whether a stored answer is to one of this lock's checks, as the lock has it."""
+    return answer.check in lock.registered_checks and answer.checked == check_content(lock, stopped, answer.check)

@@ -27,8 +27,7 @@ class PastRun:
     @property
     def results(self) -> set[Trial]:
         """Trials with anything to look at. An agent's work can be read before it is scored."""
-        attempts = self.lock.retries.attempts
-        return {trial for trial, state in self.ledger.trials.items() if state.agent or state.is_settled(attempts)}
+        return {trial for trial, state in self.ledger.trials.items() if state.agent or state.is_settled(self.lock)}
 
     @property
     def own_trials(self) -> set[Trial]:

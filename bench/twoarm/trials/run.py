@@ -81,9 +81,9 @@ class _Run:
 
     def _settle(self, trials: Sequence[Trial]) -> None:
         """Runs rounds until every trial is settled. One that meets a fault waits for the next round."""
-        states, attempts = self._ledger.trials, self._frozen.lock.retries.attempts
+        states, lock = self._ledger.trials, self._frozen.lock
         pause = 0.0
-        while pending := [trial for trial in trials if not states[trial].is_settled(attempts)]:
+        while pending := [trial for trial in trials if not states[trial].is_settled(lock)]:
             time.sleep(pause)
             unrun = [trial for trial in pending if not states[trial].agent]
             # Saved work comes first: if it cannot be scored, no more agents should be paid for.

@@ -37,7 +37,7 @@ class Required:
 
 def required_trials(lock: Lock, ledger: Ledger) -> Required:
     trials = schedule(lock.tasks, lock.arms, lock.repeats, lock.seed)
-    pending = [trial for trial in trials if not ledger.trials[trial].is_settled(lock.retries.attempts)]
+    pending = [trial for trial in trials if not ledger.trials[trial].is_settled(lock)]
     if not lock.sequential:
         return Required(tuple(trials), tuple(pending), tuple(pending), None)
     order = list(dict.fromkeys(trial.task for trial in trials))

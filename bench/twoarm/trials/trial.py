@@ -60,7 +60,7 @@ class TrialExecutor:
             stopped = self._as_measured_now(attempt, state.agent) if state.agent else self._run_agent(attempt)
             scored = self._score(attempt, stopped)
         except AttemptFault as fault:
-            is_settled = state.is_settled(self._frozen.lock.retries.attempts)
+            is_settled = state.is_settled(self._frozen.lock)
             return f"{label}: {'missing' if is_settled else 'to be tried again'}. {str(fault)[:200]}", is_settled
         finally:
             self._record_rebuilds()

@@ -69,24 +69,26 @@ def trial_table(lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence]) 
     """A row for each settled trial. What is unknown is missing, never 0."""
     postdated, required = set(lock.checks.layer_postdates_fix), set(required_trials(lock, ledger).trials)
     trials = [Trial(task=t, arm=a, repeat=r) for t in lock.tasks for a in lock.arms for r in range(lock.repeats)]
+    checks = {f"check_{name}": name for name in sorted(lock.registered_checks)}
     rows = [
         {
             **trial.model_dump(),
             **_measures(state, evidence.get(trial), trial.task in postdated),
             "scripted": lock.arms[trial.arm].scripted,
             "analysed": trial in required,
+            **{column: answer.passed for column, name in checks.items() if (answer := state.check(name))},
         }
         for trial in trials
-        if (state := ledger.trials[trial]).is_settled(lock.retries.attempts)
+        if (state := ledger.trials[trial]).is_settled(lock)
     ]
-    return table_of(rows)
+    return table_of(rows, checks)
 
 
-def table_of(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
-    """These rows with every column of trials.csv. What a row does not give is missing."""
+def table_of(rows: Iterable[Mapping[str, object]], checks: Iterable[str] = ()) -> pd.DataFrame:
+    """These rows with every column of trials.csv, and then those of `checks`. What a row does not give is missing."""
     cells = [{name: int(value) if isinstance(value, bool) else value for name, value in row.items()} for row in rows]
-    dtypes = {name: _DTYPES[kind] for name, kind in COLUMNS.items()}
-    return pd.DataFrame(cells, columns=list(COLUMNS), dtype=object).astype(dtypes)
+    dtypes = {name: _DTYPES[kind] for name, kind in COLUMNS.items()} | dict.fromkeys(checks, _DTYPES["yes_no"])
+    return pd.DataFrame(cells, columns=list(dtypes), dtype=object).astype(dtypes)
 
 
 def as_csv(trials: pd.DataFrame) -> bytes:
