@@ -14,7 +14,7 @@ from twoarm.agents.gateway.credentials import CommandToken, scrubbed
 from twoarm.agents.gateway.dialect import Api
 from twoarm.agents.gateway.policy import ModelRequest, encoded
 
-_TIMEOUT = httpx.Timeout(600, connect=15)
+_TIMEOUT = httpx.Timeout(3600, connect=15)  # a model may think in silence for long, and a probe tells that from a stall
 _WORD = re.compile(r"[A-Za-z]{1,15}")
 _AZURE = re.compile(r"/openai(/deployments/[^/]+)?$")
 _VERTEX = re.compile(r"(/projects/[^/]+/locations/[^/]+|(?P<publisher>/publishers/(anthropic|google))(/models)?)$")
