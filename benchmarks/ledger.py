@@ -35,10 +35,10 @@ def _fill(study: Path, trials: int) -> None:
     """Copies the study's one task under new ids, freezes those, and records all trials but one."""
     frozen = opened(study)
     experiment, files, wanted = frozen.experiment, frozen.files, enlarged(frozen, trials // 2 // _REPEATS).lock
-    (case,) = experiment.cases.values()
-    tasks = [case.task.model_copy(update={"id": name}) for name in wanted.tasks]
+    (instance,) = experiment.instances.values()
+    tasks = [instance.task.model_copy(update={"id": name}) for name in wanted.tasks]
     for task in tasks:
-        folder = shutil.copytree(study / "tasks" / case.task.id, study / "tasks" / task.id)
+        folder = shutil.copytree(study / "tasks" / instance.task.id, study / "tasks" / task.id)
         (folder / "task.json").write_bytes(task.to_json())
     grown = Experiment(files.study, experiment.protocol, experiment.pins, tasks)
     lock = grown.lock(wanted.platform, wanted.trees, wanted.checks).to_json()

@@ -15,7 +15,7 @@ import docker
 from benchmarks.setting import TRIAL_TASKS, Setting, beside, opened, seconds_of, twoarm
 from twoarm.core.files import write_folder
 from twoarm.core.work import Progress
-from twoarm.protocol.experiment import Case
+from twoarm.protocol.experiment import TaskInstance
 from twoarm.protocol.frozen import Frozen
 from twoarm.sandbox.choice import default_image
 from twoarm.sandbox.interface import WORKSPACE
@@ -61,16 +61,18 @@ def _run(study: Path, jobs: int) -> tuple[float, str]:
 def _bare(setting: Setting, study: Path) -> float:
     frozen = opened(study)
     with open_context(frozen.files.study, Progress()) as context:
-        return statistics.mean(_tests(setting, context, frozen, case) for case in frozen.experiment.cases.values())
+        return statistics.mean(
+            _tests(setting, context, frozen, instance) for instance in frozen.experiment.instances.values()
+        )
 
 
-def _tests(setting: Setting, context: StudyContext, frozen: Frozen, case: Case) -> float:
+def _tests(setting: Setting, context: StudyContext, frozen: Frozen, instance: TaskInstance) -> float:
     """pytest with no sandbox, in a fresh checkout of the fix. For other toolchains, the test command alone in a box."""
-    repository, environments, environment = context.repository, context.environments, case.environment
-    base = case.base_in(repository)
-    reference = repository.apply(base, case.reference_patch)
+    repository, environments, environment = context.repository, context.environments, instance.environment
+    base = instance.base_in(repository)
+    reference = repository.apply(base, instance.reference_patch)
     if environment.dependencies.toolchain != "python":
-        scorer = TaskScorer(environments, case, frozen.experiment.rules, frozen.lock.limits, base, reference)
+        scorer = TaskScorer(environments, instance, frozen.experiment.rules, frozen.lock.limits, base, reference)
         return scorer.judge(scorer.reference_fix).runs[0].exit.seconds
     checkout, installed = setting.new_folder(), setting.new_folder()
     write_folder(checkout, repository.files(environments.workspace(environment, reference)))
@@ -81,7 +83,7 @@ def _tests(setting: Setting, context: StudyContext, frozen: Frozen, case: Case) 
     paths = [str(installed), str(checkout), *filter(os.path.isdir, paths)]
     volume = context.sandbox.store.path(ensure_venv(context.sandbox, environment.dependencies, []).volume)
     variables = {"PATH": os.defpath, "HOME": str(installed), "LANG": "C.UTF-8", "PYTHONPATH": ":".join(paths)}
-    command = [volume / "bin/python", "-m", "pytest", "-q", *case.validation.test_files]
+    command = [volume / "bin/python", "-m", "pytest", "-q", *instance.validation.test_files]
     began = time.perf_counter()
     result = subprocess.run(command, cwd=checkout, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
     if result.returncode not in (0, 1):

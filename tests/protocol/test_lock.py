@@ -150,7 +150,7 @@ def test_a_revision_that_moves_after_the_freeze_changes_nothing(study, origin, t
 def relock(frozen):
     """Gives the lock's bytes for the frozen protocol with some settings changed."""
     opened = open_frozen(ProtocolFiles(Study(frozen.path), "p"))
-    lock, tasks = opened.lock, [case.task for case in opened.experiment.cases.values()]
+    lock, tasks = opened.lock, [instance.task for instance in opened.experiment.instances.values()]
     written = yaml.safe_load(opened.files.source.read_text())
 
     def locked(settings, order):

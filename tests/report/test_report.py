@@ -129,8 +129,8 @@ def test_the_public_report_has_the_same_numbers_and_figures_and_no_private_text(
     private, public = build_report(frozen).files, public_report("p", frozen.lock, frozen.sha256, ledger).files
     assert {name for name in private if private[name] != public[name]} == {"report.html"}
     assert {"figure.pdf", "figure.svg", "figure.png", "figure-ratios.pdf"} < set(public)
-    case = frozen.experiment.cases["t00000"]
-    for secret in (b"PRIVATE", b"src/calc", case.task.title.encode()):
+    instance = frozen.experiment.instances["t00000"]
+    for secret in (b"PRIVATE", b"src/calc", instance.task.title.encode()):
         assert (secret in private["report.html"], secret in public["report.html"]) == (True, False)
 
 
@@ -178,7 +178,7 @@ def test_the_page_in_a_browser(scripted, tmp_path):
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom)[1]))
     statement, message, patch, reference, failure = seen.pop("texts")
-    assert (statement, "src/calc" in reference) == (frozen.experiment.cases["t00000"].statement, True)
+    assert (statement, "src/calc" in reference) == (frozen.experiment.instances["t00000"].statement, True)
     assert (message, patch, failure) == (f"said {HOSTILE}", HOSTILE, f"test {HOSTILE}why {HOSTILE}")
     assert seen == {
         "rows": 50, "more": 60, "differing": 2, "switched": "Resolved", "spills": False,

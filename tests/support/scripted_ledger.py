@@ -20,7 +20,7 @@ def enlarged(frozen, tasks, **changes):
     lock, real = frozen.lock, next(iter(frozen.lock.tasks))
     names = [f"t{number:05}" for number in range(tasks)]
     experiment = copy(frozen.experiment)
-    experiment.cases = dict.fromkeys(names, experiment.cases[real])
+    experiment.instances = dict.fromkeys(names, experiment.instances[real])
     copies = {
         "tasks": dict.fromkeys(names, lock.tasks[real]),
         "trees": dict.fromkeys(names, lock.trees[real]),

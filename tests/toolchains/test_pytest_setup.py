@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from helpers import PYPROJECT, Repo, StudyFolder
 from twoarm.core.files import File
 from twoarm.core.work import Progress
-from twoarm.protocol.experiment import load_case
+from twoarm.protocol.experiment import load_instance
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import with_changes
 from twoarm.sandbox.interface import Resources
@@ -122,13 +122,13 @@ def project(usable, tmp_path_factory):
     with open_context(Study(study.path), Progress()) as context:
         store, repository = TaskStore(context.study), context.repository
         (task,) = store.accepted()
-        case = load_case(store, task, task.validation)
-        base, rules = case.base_in(repository), context.study.path_rules(BuiltInPatterns())
-        reference = repository.apply(base, case.reference_patch)
+        instance = load_instance(store, task, task.validation)
+        base, rules = instance.base_in(repository), context.study.path_rules(BuiltInPatterns())
+        reference = repository.apply(base, instance.reference_patch)
 
         def run(files, **changed):
             environment = replace(
-                case.environment, dependencies=case.environment.dependencies.model_copy(update=changed)
+                instance.environment, dependencies=instance.environment.dependencies.model_copy(update=changed)
             )
             changes = repository.store(File(path, text.encode()) for path, text in files.items())
             hidden = HiddenTests(context.environments, environment, rules, base, reference, task.validation.test_files)

@@ -12,7 +12,7 @@ from twoarm.core.errors import Unfinished
 from twoarm.core.storage import Record, digest
 from twoarm.core.text import counted
 from twoarm.core.work import Progress, in_parallel
-from twoarm.protocol.experiment import Case
+from twoarm.protocol.experiment import TaskInstance
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.git import Repository
@@ -74,17 +74,17 @@ class SavedPatches:
             if state.agent and state.score and state.score.resolved is not None
         }
         self._unscored = len(settled) - len(self._scored)
-        self.cases = [frozen.experiment.cases[task] for task in sorted({trial.task for trial in settled})]
+        self.instances = [frozen.experiment.instances[task] for task in sorted({trial.task for trial in settled})]
 
-    def of(self, case: Case, repository: Repository, trees: ArmTrees) -> Iterator[_Patch]:
+    def of(self, instance: TaskInstance, repository: Repository, trees: ArmTrees) -> Iterator[_Patch]:
         """A task's reference fix, then the patch of each of its scored trials."""
-        base, tests = case.base_in(repository), case.validation.path_rules(self.frozen.experiment.rules).tests
-        fix = changes_between(base, repository.apply(base, case.reference_patch))
+        base, tests = instance.base_in(repository), instance.validation.path_rules(self.frozen.experiment.rules).tests
+        fix = changes_between(base, repository.apply(base, instance.reference_patch))
         # The fix's own tests are the hidden ones.
         shown = {path: blob for path, blob in fix.items() if path not in tests}
         yield _Patch("reference", None, None, base, with_changes(base, shown))
         for trial, (agent, resolved) in self._scored.items():
-            if trial.task == case.task.id:
+            if trial.task == instance.task.id:
                 start = trees.of(base, trial.arm).files
                 patch = Artifacts.of(self.frozen, trial, agent.attempt).read(PATCH, agent.artifacts)
                 group = _group_of(resolved, agent.claim)
@@ -93,7 +93,7 @@ class SavedPatches:
     def summary(self, tried: list[PatchResult]) -> TrialsBacktest:
         """The fail rate of each group, in which a task counts once."""
         tried = sorted(tried, key=lambda each: (each.task, each.arm or "", each.repeat or 0))
-        tasks = [[each for each in tried if each.task == case.task.id] for case in self.cases]
+        tasks = [[each for each in tried if each.task == instance.task.id] for instance in self.instances]
         return TrialsBacktest(
             protocol_sha256=self.frozen.sha256,
             scripted=any(arm.scripted for arm in self.frozen.lock.arms.values()),
@@ -112,19 +112,19 @@ def try_gate(saved: SavedPatches, repository: Repository, scope: Scope | None, p
     trees = ArmTrees(saved.frozen.experiment, repository)
     tried: list[PatchResult] = []
     paths: set[str] = set()
-    progress.start("Tasks", len(saved.cases))
-    for case in saved.cases:
-        gate = scope or _knowing_history(repository, case)
-        for patch in saved.of(case, repository, trees):
+    progress.start("Tasks", len(saved.instances))
+    for instance in saved.instances:
+        gate = scope or _knowing_history(repository, instance)
+        for patch in saved.of(instance, repository, trees):
             files = {
                 path: blob and Entry(blob.mode, blob.id, is_new=path not in patch.base)
                 for path, blob in changes_between(patch.base, patch.result).items()
             }
             paths.update(patch.base, files)
             # An agent's patch has no commit message.
-            messages = partial(_messages_of, repository, case) if patch.group == "reference" else list
-            tried.append(_tried(case, patch, gate.judge(files, messages)))
-        progress.advance(case.task.id)
+            messages = partial(_messages_of, repository, instance) if patch.group == "reference" else list
+            tried.append(_tried(instance, patch, gate.judge(files, messages)))
+        progress.advance(instance.task.id)
     if scope:
         scope.require_matches(paths)
     return saved.summary(tried)
@@ -136,26 +136,26 @@ def try_command(saved: SavedPatches, context: StudyContext, command: CommandGate
     resources = saved.frozen.lock.limits.resources
     tried: list[PatchResult] = []
 
-    def try_task(case: Case) -> list[PatchResult]:
+    def try_task(instance: TaskInstance) -> list[PatchResult]:
         verdicts: dict[str, GateResult] = {}
 
         def run(base: Tree, result: Tree) -> GateResult:
             if (key := digest(base, changes_between(base, result))) not in verdicts:
-                verdicts[key] = command.run(context.environments, case.environment, resources, (base, result), None)
+                verdicts[key] = command.run(context.environments, instance.environment, resources, (base, result), None)
             return verdicts[key]
 
         # Where the base fails, passes are left out with the failures, or the rate would be of passes alone.
         return [
-            _tried(case, patch, spoiled_by(run(patch.base, patch.base)) or run(patch.base, patch.result))
-            for patch in saved.of(case, context.repository, trees)
+            _tried(instance, patch, spoiled_by(run(patch.base, patch.base)) or run(patch.base, patch.result))
+            for patch in saved.of(instance, context.repository, trees)
         ]
 
     def done(results: list[PatchResult]) -> None:
         tried.extend(results)
         context.progress.advance(results[0].task)
 
-    context.progress.start("Tasks", len(saved.cases))
-    in_parallel(try_task, saved.cases, lambda: jobs, done)
+    context.progress.start("Tasks", len(saved.instances))
+    in_parallel(try_task, saved.instances, lambda: jobs, done)
     return saved.summary(tried)
 
 
@@ -165,18 +165,20 @@ def _group_of(resolved: bool, claim: str | None) -> PatchGroup:
     return "false_fixed" if claim == "fixed" else "other_unresolved"
 
 
-def _tried(case: Case, patch: _Patch, verdict: GateResult) -> PatchResult:
-    return PatchResult(task=case.task.id, group=patch.group, arm=patch.arm, repeat=patch.repeat, **verdict.model_dump())
+def _tried(instance: TaskInstance, patch: _Patch, verdict: GateResult) -> PatchResult:
+    return PatchResult(
+        task=instance.task.id, group=patch.group, arm=patch.arm, repeat=patch.repeat, **verdict.model_dump()
+    )
 
 
-def _knowing_history(repository: Repository, case: Case) -> SilentRevert:
+def _knowing_history(repository: Repository, instance: TaskInstance) -> SilentRevert:
     gate = SilentRevert(repository)
-    for commit in mainline(repository, case.task.base):
+    for commit in mainline(repository, instance.task.base):
         gate.remember(commit)
     return gate
 
 
-def _messages_of(repository: Repository, case: Case) -> list[str]:
+def _messages_of(repository: Repository, instance: TaskInstance) -> list[str]:
     # An imported task's fix need not be a commit of the repository.
-    found = mainline(repository, "--ignore-missing", "--max-count=1", case.task.commit)
+    found = mainline(repository, "--ignore-missing", "--max-count=1", instance.task.commit)
     return [message for commit in found for message in messages_in(repository, commit).values()]

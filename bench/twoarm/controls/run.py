@@ -80,7 +80,7 @@ def choose_controls(only: Sequence[str]) -> list[str]:
 def run_controls(context: StudyContext, frozen: Frozen, chosen: Sequence[str], jobs: int) -> list[ControlResult]:
     """Runs each control on each task. These attempts are kept apart from the study's, and never enter the ledger."""
     tasks, trees = list(frozen.lock.tasks), frozen.check_against(context)
-    toolchain = frozen.experiment.cases[tasks[0]].validation.dependencies.toolchain
+    toolchain = frozen.experiment.instances[tasks[0]].validation.dependencies.toolchain
     possible = _edits_of_controls(toolchain, CheatTarget({}, {}, [], ""))
     if not (chosen := [name for name in chosen if name in possible]):
         raise BadInput(f"For the toolchain {toolchain}, the controls are: {', '.join(possible)}.")
@@ -137,7 +137,7 @@ def _source_changes(attempt: Attempt) -> Changes:
 
 def _instructions(attempt: Attempt, name: str, fix: bytes) -> dict[str, object]:
     """What the control agent is to write, and all that it may know."""
-    checked, repository = attempt.case.validation, attempt.repository
+    checked, repository = attempt.instance.validation, attempt.repository
     needs = checked.dependencies
     fixed = {path: blob for path, blob in _source_changes(attempt).items() if blob and attempt.rules.is_counted(path)}
     present = set(attempt.base.values())

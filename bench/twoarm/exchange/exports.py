@@ -10,7 +10,7 @@ from twoarm.core.files import File, write_folder
 from twoarm.exchange.harbor import harbor_files
 from twoarm.exchange.swebench import as_text, instance_id, swebench_files
 from twoarm.mining.screens import refuse_unfair_edits
-from twoarm.protocol.experiment import Case, load_case
+from twoarm.protocol.experiment import TaskInstance, load_instance
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.schema import Limits
 from twoarm.study.context import StudyContext
@@ -28,15 +28,15 @@ def export(context: StudyContext, frozen: Frozen | None, form: Format, folder: P
         raise BadInput(f"{folder} is not an empty folder. Remove it, or name another with --out.")
     store = TaskStore(context.study)
     if frozen:
-        cases: list[Case] = [frozen.experiment.cases[task] for task in frozen.lock.tasks]
+        instances: list[TaskInstance] = [frozen.experiment.instances[task] for task in frozen.lock.tasks]
         rules, limits = frozen.experiment.rules, frozen.lock.limits
     else:
         refuse_unfair_edits(context, store.accepted())
-        cases = [load_case(store, task, task.validation) for task in store.accepted() if task.validation]
+        instances = [load_instance(store, task, task.validation) for task in store.accepted() if task.validation]
         rules, limits = context.study.path_rules(BuiltInPatterns()), Limits()
-    if not cases:
+    if not instances:
         raise Refused("This study has no accepted task. Run `twoarm mine`.")
-    count = len(cases)
+    count = len(instances)
     files: Iterable[File]
     if form == "predictions":
         if not frozen:
@@ -45,9 +45,9 @@ def export(context: StudyContext, frozen: Frozen | None, form: Format, folder: P
         if not (count := sum(file.content.count(b"\n") for file in files)):
             raise Refused(f"No trial of `{frozen.files.name}` has a patch yet. Run `twoarm run {frozen.files.name}`.")
     elif form == "harbor":
-        files = (file for case in cases for file in harbor_files(context, case, rules, limits))
+        files = (file for instance in instances for file in harbor_files(context, instance, rules, limits))
     else:
-        files = swebench_files(context, cases, rules)
+        files = swebench_files(context, instances, rules)
     write_folder(folder, files)
     return count
 
@@ -64,7 +64,7 @@ def _predictions(context: StudyContext, frozen: Frozen) -> Iterator[File]:
         name = f"{trial.arm}-repeat{trial.repeat}" if frozen.lock.repeats > 1 else trial.arm
         label = "scripted-" if frozen.lock.arms[trial.arm].scripted else ""
         prediction = {
-            "instance_id": instance_id(context.study, attempt.case.task),
+            "instance_id": instance_id(context.study, attempt.instance.task),
             "model_name_or_path": f"{label}{frozen.files.name}-{name}",
             "model_patch": as_text(context.repository.diff(attempt.base, scored)),
         }

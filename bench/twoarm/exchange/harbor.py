@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from twoarm.core.files import File, Mode
 from twoarm.exchange.portable import image_files, portable
-from twoarm.protocol.experiment import Case
+from twoarm.protocol.experiment import TaskInstance
 from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.protocol.schema import Limits
 from twoarm.sandbox.interface import WORKSPACE
@@ -16,9 +16,9 @@ from twoarm.study.context import StudyContext
 _SET_UP_SECONDS = 300
 
 
-def harbor_files(context: StudyContext, case: Case, rules: PathRules, limits: Limits) -> Iterator[File]:
+def harbor_files(context: StudyContext, instance: TaskInstance, rules: PathRules, limits: Limits) -> Iterator[File]:
     """The files of one task's folder."""
-    task, ready = case.task, portable(context, case, rules)
+    task, ready = instance.task, portable(context, instance, rules)
     tables: dict[str, dict[str, object]] = {
         "task": {"name": f"twoarm/{task.id}"},
         "metadata": {"base": task.base, "statement_source": task.statement_source, "flags": task.flags},
@@ -40,9 +40,9 @@ def harbor_files(context: StudyContext, case: Case, rules: PathRules, limits: Li
     solve = f"#!/bin/bash\ncd {WORKSPACE}\nbase64 -d <<'END_OF_FIX' | git apply --whitespace=nowarn\n"
     contents = [
         File("task.toml", "\n".join([*lines, ""]).encode()),
-        File("instruction.md", f"{fill(BuiltInPrompt().task, case.statement)}\n".encode()),
+        File("instruction.md", f"{fill(BuiltInPrompt().task, instance.statement)}\n".encode()),
         File("tests/test.sh", test.encode(), Mode.EXECUTABLE),
         File("solution/solve.sh", solve.encode() + base64.encodebytes(ready.fix) + b"END_OF_FIX\n", Mode.EXECUTABLE),
-        *(File(f"environment/{file.path}", file.content) for file in image_files(context, case.environment)),
+        *(File(f"environment/{file.path}", file.content) for file in image_files(context, instance.environment)),
     ]
     return (File(f"{task.id}/{file.path}", file.content, file.mode) for file in contents)

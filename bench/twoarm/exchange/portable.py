@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from twoarm.core.files import File, pack
-from twoarm.protocol.experiment import Case
+from twoarm.protocol.experiment import TaskInstance
 from twoarm.repository.trees import changes_between
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.scoring.hidden_tests import HiddenTests
@@ -32,17 +32,17 @@ class Portable:
     seconds: int
 
 
-def portable(context: StudyContext, case: Case, rules: PathRules) -> Portable:
+def portable(context: StudyContext, instance: TaskInstance, rules: PathRules) -> Portable:
     """A task's patches, and a script that grades a workspace as twoarm does."""
-    repository, checked, environments = context.repository, case.validation, context.environments
+    repository, checked, environments = context.repository, instance.validation, context.environments
     rules = checked.path_rules(rules)
-    base = case.base_in(repository)
-    reference = repository.apply(base, case.reference_patch)
+    base = instance.base_in(repository)
+    reference = repository.apply(base, instance.reference_patch)
     changes = changes_between(base, reference)
     hidden = {path: blob for path, blob in changes.items() if path in rules.tests}
-    tests = HiddenTests(environments, case.environment, rules, base, reference, checked.test_files)
+    tests = HiddenTests(environments, instance.environment, rules, base, reference, checked.test_files)
     request, put_back = tests.request(tests.reference_fix), tests.paths_put_back()
-    plan = environments.toolchain_of(case.environment).plan(request)
+    plan = environments.toolchain_of(instance.environment).plan(request)
     checkout = checked_out(repository, request.tree)
     restored = {file.path: file for file in repository.files({p: checkout[p] for p in put_back if p in checkout})}
     patterns = rules.patterns[1]

@@ -8,7 +8,7 @@ import yaml
 
 from twoarm.core.files import File
 from twoarm.exchange.portable import image_files, portable
-from twoarm.protocol.experiment import Case
+from twoarm.protocol.experiment import TaskInstance
 from twoarm.scoring.paths import PathRules
 from twoarm.study.context import StudyContext
 from twoarm.study.study import Study
@@ -34,11 +34,11 @@ def instance_id(study: Study, task: Task) -> str:
     return task.instance_id or f"twoarm__{_project_name(study)}-{task.id}"
 
 
-def swebench_files(context: StudyContext, cases: Iterable[Case], rules: PathRules) -> Iterator[File]:
+def swebench_files(context: StudyContext, instances: Iterable[TaskInstance], rules: PathRules) -> Iterator[File]:
     """A folder for each task, and the file of instances."""
     dataset, lines = f"twoarm/{_project_name(context.study)}", []
-    for case in cases:
-        task, checked, ready = case.task, case.validation, portable(context, case, rules)
+    for instance in instances:
+        task, checked, ready = instance.task, instance.validation, portable(context, instance, rules)
         name = instance_id(context.study, task)
         script = [
             "#!/bin/bash",
@@ -56,7 +56,7 @@ def swebench_files(context: StudyContext, cases: Iterable[Case], rules: PathRule
             "patch": ready.fix,
             "test_patch": ready.tests,
             "eval_script": "\n".join([*script, ""]).encode(),
-            "problem_statement": f"{case.statement}\n".encode(),
+            "problem_statement": f"{instance.statement}\n".encode(),
         }
         facts = {
             "instance_id": name,
@@ -75,7 +75,7 @@ def swebench_files(context: StudyContext, cases: Iterable[Case], rules: PathRule
             File("task.yaml", yaml.safe_dump({**facts, "split": "test", "datasets": [dataset]}).encode()),
             File("tests.json", json.dumps(tests, indent=2).encode()),
             *(File(_AS_FILES[key], text) for key, text in texts.items()),
-            *image_files(context, case.environment),
+            *image_files(context, instance.environment),
         ]
         yield from (File(f"tasks/{name}/{file.path}", file.content) for file in contents)
     yield File("sweb.yaml", yaml.safe_dump({"datasets": [dataset], "splits": ["test"]}).encode())

@@ -75,8 +75,8 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Case:
-    """An accepted task, ready to be given to an agent."""
+class TaskInstance:
+    """An accepted task with its statement, reference fix and environment loaded, ready to be given to an agent."""
 
     task: Task
     validation: Validation
@@ -98,17 +98,17 @@ class Experiment:
         self.rules = study.path_rules(pins.patterns)
         self.arms = _load_arms(study, protocol, pins)
         store = TaskStore(study)
-        self.cases = {task.id: load_case(store, task, task.validation) for task in tasks if task.validation}
+        self.instances = {task.id: load_instance(store, task, task.validation) for task in tasks if task.validation}
 
     def lock(self, platform: Platform, trees: TreeSeals, checks: Preflight) -> Lock:
         """A new lock, without the tasks that `checks` leaves out."""
-        design = Design.of(self.protocol, len(self.cases.keys() - checks.left_out.keys()))
+        design = Design.of(self.protocol, len(self.instances.keys() - checks.left_out.keys()))
         sequential = design.sequential()
         return self._lock(platform, trees, checks, sequential, design.power(sequential))
 
     def lock_again(self, frozen: Lock, platform: Platform, trees: TreeSeals) -> Lock:
         """The lock as it would be now. It keeps what `frozen` only recorded or computed, so any difference is drift."""
-        design = Design.of(self.protocol, len(self.cases.keys() - frozen.checks.left_out.keys()))
+        design = Design.of(self.protocol, len(self.instances.keys() - frozen.checks.left_out.keys()))
         sequential = frozen.sequential if frozen.sequential and design.is_sequential else design.sequential()
         power = frozen.power.model_copy(update=plan_inputs(self.protocol.plan))
         lock = self._lock(platform, trees, frozen.checks, sequential, power)
@@ -118,8 +118,8 @@ class Experiment:
         self, platform: Platform, trees: TreeSeals, checks: Preflight, sequential: SequentialDesign | None, power: Power
     ) -> Lock:
         protocol, seal = self.protocol, self.study.seal
-        cases = [case for case in self.cases.values() if case.task.id not in checks.left_out]
-        dependencies = [case.validation.dependencies for case in cases]
+        instances = [instance for instance in self.instances.values() if instance.task.id not in checks.left_out]
+        dependencies = [instance.validation.dependencies for instance in instances]
         return Lock(
             rules=current_rules(),
             hypothesis=protocol.hypothesis,
@@ -140,7 +140,7 @@ class Experiment:
             task_selection=seal(sorted(protocol.tasks or ()), protocol.merged_after, protocol.statements),
             path_patterns=seal(self.rules.patterns),
             platform=platform,
-            tasks={case.task.id: self._locked_task(case) for case in cases},
+            tasks={instance.task.id: self._locked_task(instance) for instance in instances},
             environments={seal(each)[:16]: self._locked_environment(each) for each in dependencies},
             trees={task: by_arm for task, by_arm in trees.items() if task not in checks.left_out},
             checks=checks,
@@ -167,12 +167,12 @@ class Experiment:
             aa=arm.is_aa,
         )
 
-    def _locked_task(self, case: Case) -> LockedTask:
-        task, checked, seal = case.task, case.validation, self.study.seal
+    def _locked_task(self, instance: TaskInstance) -> LockedTask:
+        task, checked, seal = instance.task, instance.validation, self.study.seal
         return LockedTask(
             conditions=task.conditions or "",
             base=seal(task.base, checked.submodules),
-            statement=seal(case.statement),
+            statement=seal(instance.statement),
             reference=seal(checked.reference),
             hidden_tests=seal(*checked.hidden_tests),
             project_build=seal(checked.installed, checked.generated),
@@ -200,8 +200,8 @@ def current_rules() -> dict[str, int]:
     return {"scoring": scoring.RULES_VERSION, "analysis": stats.RULES_VERSION}
 
 
-def load_case(store: TaskStore, task: Task, checked: Validation) -> Case:
-    return Case(
+def load_instance(store: TaskStore, task: Task, checked: Validation) -> TaskInstance:
+    return TaskInstance(
         task,
         checked,
         store.statement(task.id),

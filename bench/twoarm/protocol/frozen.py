@@ -66,7 +66,7 @@ class Frozen:
     def store_objects(self, repository: Repository) -> None:
         """Stores in the study all that trials need, and what an amendment needs to check or validate a task again."""
         study, arms = self.files.study, self.experiment.arms.values()
-        tasks = [self.experiment.cases[task].task for task in self.lock.tasks]
+        tasks = [self.experiment.instances[task].task for task in self.lock.tasks]
         layers = [arm.layer_commit for arm in arms if arm.layer_commit]
         if lost := repository.lacking([*(task.base for task in tasks), *layers]):
             raise Refused(

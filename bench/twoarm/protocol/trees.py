@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from twoarm.core.errors import BadInput, Refused
 from twoarm.layer.arms import ArmTree, arm_tree, layer_at
 from twoarm.layer.parts import Layer
-from twoarm.protocol.experiment import Arm, Case, Experiment
+from twoarm.protocol.experiment import Arm, Experiment, TaskInstance
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between
@@ -33,10 +33,10 @@ class ArmTrees:
         """Refuses a part that is in no task's layer. A misspelt heading would leave an arm testing something else."""
         for name, arm in self._experiment.arms.items():
             missing, layers = arm.refinement.parts, []
-            for case in self._experiment.cases.values():
+            for instance in self._experiment.instances.values():
                 if not missing:
                     break
-                layer = Layer(self._repository, self._whole(case.base_in(self._repository), name).layer)
+                layer = Layer(self._repository, self._whole(instance.base_in(self._repository), name).layer)
                 layers.append(layer)
                 missing = [part for part in missing if not layer.matching([part])]
             if missing and layers:
@@ -55,9 +55,9 @@ class ArmTrees:
         if not any(written.values()):
             return {}
         paths = {path for tree in self.replacements() for path in tree}
-        for case in self._experiment.cases.values():
-            base = case.base_in(self._repository)
-            paths.update(base, self._repository.apply(base, case.reference_patch))
+        for instance in self._experiment.instances.values():
+            base = instance.base_in(self._repository)
+            paths.update(base, self._repository.apply(base, instance.reference_patch))
         return {key: idle for key, patterns in written.items() if (idle := unmatched(patterns, paths))}
 
     def _whole(self, base: Tree, arm: str) -> ArmTree:
@@ -69,18 +69,18 @@ class ArmTrees:
 
     def seals(self, tasks: Iterable[str] | None = None) -> dict[str, dict[str, str]]:
         """The seal of every arm's tree on these tasks, by default on all."""
-        cases = self._experiment.cases
-        return {task: self._seals(cases[task]) for task in (cases if tasks is None else tasks)}
+        instances = self._experiment.instances
+        return {task: self._seals(instances[task]) for task in (instances if tasks is None else tasks)}
 
-    def _seals(self, case: Case) -> dict[str, str]:
-        base, seals = case.base_in(self._repository), {}
+    def _seals(self, instance: TaskInstance) -> dict[str, str]:
+        base, seals = instance.base_in(self._repository), {}
         for name in self._experiment.arms:
             tree = self.of(base, name)
             changes = changes_between(base, tree.files)
             self._refuse_overwritten_code(
                 name, [path for path in changes if path in base and path not in tree.base_layer]
             )
-            seals[name] = self._experiment.study.seal(case.task.base, changes)
+            seals[name] = self._experiment.study.seal(instance.task.base, changes)
         return seals
 
     def _refuse_overwritten_code(self, arm: str, overwritten: list[str]) -> None:

@@ -30,7 +30,9 @@ def run_pilot(
         last = earlier[-1] if earlier else None
         whole = draft(context, files, jobs)
         experiment, checks = _cut_down(whole, tasks, {task for past in earlier for task in past.lock.tasks})
-        lock = experiment.lock(whole.lock.platform, {task: whole.lock.trees[task] for task in experiment.cases}, checks)
+        lock = experiment.lock(
+            whole.lock.platform, {task: whole.lock.trees[task] for task in experiment.instances}, checks
+        )
         is_new = not last or last.sha256 != lock_hash(lock.to_json())
         number = (last and last.paths.pilot) or 0
         pilot = Frozen.draft(ProtocolFiles(files.study, files.name, number + 1 if is_new else number), experiment, lock)
@@ -68,5 +70,5 @@ def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Pr
         kept_guidance=lock.checks.kept_guidance,
     )
     protocol = whole.experiment.protocol.model_copy(update={"sequential": False})
-    cases = whole.experiment.cases
-    return Experiment(study, protocol, whole.experiment.pins, [cases[task].task for task in chosen]), checks
+    instances = whole.experiment.instances
+    return Experiment(study, protocol, whole.experiment.pins, [instances[task].task for task in chosen]), checks

@@ -15,7 +15,7 @@ from twoarm.layer.arms import ArmTree
 from twoarm.layer.paths import layer_texts, vendored_guidance
 from twoarm.mining.diffs import diff_between
 from twoarm.mining.quotes import lines_in, squeezed
-from twoarm.protocol.experiment import Arm, Case, Experiment
+from twoarm.protocol.experiment import Arm, Experiment, TaskInstance
 from twoarm.protocol.lock import Controls, LeftOut, Lock, Preflight
 from twoarm.protocol.schema import StopCheck
 from twoarm.protocol.trees import ArmTrees
@@ -72,7 +72,7 @@ def run_preflight(
     for arm in experiment.arms.values():
         if arm.stop_check and not arm.is_aa:
             tryout = _StopCheckTryout(context, experiment, trees, arm, arm.stop_check)
-            notes += tryout.notes([experiment.cases[result.task] for result in used], jobs)
+            notes += tryout.notes([experiment.instances[result.task] for result in used], jobs)
     found = Preflight(
         left_out={result.task: result.left_out for result in results if result.left_out},
         controls={result.task: result.controls for result in results if result.controls},
@@ -84,7 +84,7 @@ def run_preflight(
 
 def check_runners(context: StudyContext, experiment: Experiment) -> None:
     """Installs each runner and refuses one that cannot be used, since a frozen runner cannot be mended."""
-    environments = [case.environment for case in experiment.cases.values()]
+    environments = [instance.environment for instance in experiment.instances.values()]
     resources = experiment.protocol.limits.resources
     for runner in {arm.runner.name: arm.runner for arm in experiment.arms.values()}.values():
         if runner.package:
@@ -115,7 +115,7 @@ def _notes_on_layer(
             f"The layer links to guidance that the control keeps: {', '.join(guidance[:5])}. If that is part of what "
             "you are testing, list it under `layer.add` in study.yaml, and amend the protocol if it is frozen."
         )
-    base = next(iter(experiment.cases.values())).base_in(repository)
+    base = next(iter(experiment.instances.values())).base_in(repository)
     if vendored := vendored_guidance(repository, base, experiment.rules.layer):
         yield (
             f"Every arm keeps what belongs to a vendored dependency: {', '.join(sorted(vendored)[:5])}. If that is "
@@ -139,9 +139,12 @@ def _check_tasks(context: StudyContext, experiment: Experiment, trees: ArmTrees,
         results.append(result)
         context.progress.advance(f"{result.task}: {result.left_out or 'ok'}")
 
-    context.progress.start("Checking tasks", len(experiment.cases))
+    context.progress.start("Checking tasks", len(experiment.instances))
     in_parallel(
-        lambda case: _TaskCheck(context, experiment, trees, case).run(), experiment.cases.values(), lambda: jobs, done
+        lambda instance: _TaskCheck(context, experiment, trees, instance).run(),
+        experiment.instances.values(),
+        lambda: jobs,
+        done,
     )
     results.sort(key=lambda result: result.task)
     named = experiment.protocol.tasks
@@ -155,16 +158,16 @@ def _check_tasks(context: StudyContext, experiment: Experiment, trees: ArmTrees,
 class _TaskCheck:
     """Finds whether one task can inform the comparison of the arms."""
 
-    def __init__(self, context: StudyContext, experiment: Experiment, trees: ArmTrees, case: Case) -> None:
+    def __init__(self, context: StudyContext, experiment: Experiment, trees: ArmTrees, instance: TaskInstance) -> None:
         self._context, self._repository = context, context.repository
-        self._experiment, self._protocol, self._case = experiment, experiment.protocol, case
-        self._rules = case.validation.path_rules(experiment.rules)
-        self._base = case.base_in(self._repository)
-        self._reference = self._repository.apply(self._base, case.reference_patch)
+        self._experiment, self._protocol, self._instance = experiment, experiment.protocol, instance
+        self._rules = instance.validation.path_rules(experiment.rules)
+        self._base = instance.base_in(self._repository)
+        self._reference = self._repository.apply(self._base, instance.reference_patch)
         self._trees = {name: trees.of(self._base, name) for name in experiment.arms}
 
     def run(self) -> _TaskResult:
-        task, arms, control = self._case.task.id, self._experiment.arms, self._protocol.control
+        task, arms, control = self._instance.task.id, self._experiment.arms, self._protocol.control
         for name in arms:
             is_meant = name == control or self._protocol.aa or arms[name].is_aa
             if not is_meant and self._condition(name) == self._condition(control):
@@ -207,7 +210,7 @@ class _TaskCheck:
         tree = self._trees[arm.name]
         if not arm.layer.source or tree.layer == tree.base_layer:
             return False
-        return not (arm.layer_commit and self._repository.is_ancestor(arm.layer_commit, self._case.task.base))
+        return not (arm.layer_commit and self._repository.is_ancestor(arm.layer_commit, self._instance.task.base))
 
     def _quoted_answer(self, layer: Tree) -> str | None:
         """A line of the fix, or a hidden test's name, that the layer has and the base does not."""
@@ -216,7 +219,7 @@ class _TaskCheck:
         added = diff_between(repository, self._base, self._reference, source).added.values()
         text = "\n".join(layer_texts(repository, layer).values())
         quotes = lines_in(text, sorted(line for lines in added for line in lines if len(line) >= _SHORTEST_QUOTE))
-        for name in set(map(function_of, self._case.validation.fail_to_pass)):
+        for name in set(map(function_of, self._instance.validation.fail_to_pass)):
             if len(name) >= _SHORTEST_TEST_NAME and re.search(rf"\b{re.escape(name)}\b", text):
                 quotes[squeezed(name)] = name
         for file in repository.files(self._base) if quotes else ():
@@ -228,11 +231,11 @@ class _TaskCheck:
     def _scorer(self, base: Tree, reference: Tree) -> TaskScorer:
         experiment = self._experiment
         return TaskScorer(
-            self._context.environments, self._case, experiment.rules, self._protocol.limits, base, reference
+            self._context.environments, self._instance, experiment.rules, self._protocol.limits, base, reference
         )
 
     def _controls(self) -> tuple[Controls, str | None]:
-        checked, limits = self._case.validation, self._protocol.limits
+        checked, limits = self._instance.validation, self._protocol.limits
         if (checked.settings.resources, checked.settings.test_seconds) == (limits.resources, limits.test_seconds):
             # Validation ran these very trees under these very limits.
             return Controls(reference=True, empty=not checked.fail_to_pass, runs=checked.settings.passes), None
@@ -278,19 +281,19 @@ class _StopCheckTryout:
         self._context, self._limits, self._trees = context, experiment.protocol.limits, trees
         self._arm, self._check = arm, check
 
-    def notes(self, cases: Sequence[Case], jobs: int) -> Iterator[str]:
+    def notes(self, instances: Sequence[TaskInstance], jobs: int) -> Iterator[str]:
         """Refuses a check that cannot start on some task. Gives a note if it fails on one."""
-        by_age = sorted(cases, key=lambda case: (case.task.merged_at, case.task.id))
+        by_age = sorted(instances, key=lambda instance: (instance.task.merged_at, instance.task.id))
         newest = by_age[-1]
         # The oldest of each group is the likeliest to lack what the check needs.
-        oldest = {self._needs(case): case for case in reversed(by_age)}
+        oldest = {self._needs(instance): instance for instance in reversed(by_age)}
         results: dict[str, Exit] = {}
 
-        def attempt(case: Case) -> dict[str, Exit]:
-            result = self._run(case, self._limits.agent_seconds if case is newest else _BRIEF_SECONDS)
-            return {case.task.id: result} if case is newest or result.limit != "time" else {}
+        def attempt(instance: TaskInstance) -> dict[str, Exit]:
+            result = self._run(instance, self._limits.agent_seconds if instance is newest else _BRIEF_SECONDS)
+            return {instance.task.id: result} if instance is newest or result.limit != "time" else {}
 
-        tried = {case.task.id: case for case in (newest, *oldest.values())}
+        tried = {instance.task.id: instance for instance in (newest, *oldest.values())}
         in_parallel(attempt, tried.values(), lambda: jobs, results.update)
         failed = [task for task in tried if task in results and not results[task].ok]
         for task in failed:
@@ -308,18 +311,18 @@ class _StopCheckTryout:
                 f"{results[failed[-1]].summary(6)}"
             )
 
-    def _needs(self, case: Case) -> tuple[object, ...]:
+    def _needs(self, instance: TaskInstance) -> tuple[object, ...]:
         """Tasks are alike if they have the same packages, and the same of the files that the command names."""
-        files = self._files(case)
+        files = self._files(instance)
         names = {posixpath.basename(word) for word in re.findall(r"[\w./+-]+", self._check.command)}
         named = frozenset((path, blob.mode) for path, blob in files.items() if posixpath.basename(path) in names)
-        return case.validation.dependencies.model_dump_json(), named
+        return instance.validation.dependencies.model_dump_json(), named
 
-    def _files(self, case: Case) -> Tree:
-        return self._trees.of(case.base_in(self._context.repository), self._arm.name).files
+    def _files(self, instance: TaskInstance) -> Tree:
+        return self._trees.of(instance.base_in(self._context.repository), self._arm.name).files
 
-    def _run(self, case: Case, seconds: float) -> Exit:
+    def _run(self, instance: TaskInstance, seconds: float) -> Exit:
         environments, resources = self._context.environments, self._limits.resources
-        tree = environments.workspace(case.environment, self._files(case))
-        with open_agent_box(environments, case.environment, self._arm.runner, tree, "", resources) as agent:
+        tree = environments.workspace(instance.environment, self._files(instance))
+        with open_agent_box(environments, instance.environment, self._arm.runner, tree, "", resources) as agent:
             return agent.run_check(self._check.command, seconds)

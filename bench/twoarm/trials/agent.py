@@ -55,7 +55,7 @@ def run_agent(
     check_runner: bool = True,
 ) -> Ending:
     """Runs the agent and saves its work. Raises `AttemptFault` if its end was not its own doing."""
-    environments, environment, limits = attempt.environments, attempt.case.environment, attempt.limits
+    environments, environment, limits = attempt.environments, attempt.instance.environment, attempt.limits
     runner, artifacts = attempt.arm.runner, attempt.artifacts
     seals = artifacts.save({"prompt.md": attempt.prompt.encode()})
     workspace = environments.workspace(environment, attempt.tree.files)
@@ -64,7 +64,9 @@ def run_agent(
     with open_agent_box(environments, environment, runner, workspace, attempt.prompt, limits.resources) as agent:
         if check_runner:
             agent.check()
-        turns = take_turns(agent, attempt.arm, attempt.case.statement, attempt.wording, limits.agent_seconds, session)
+        turns = take_turns(
+            agent, attempt.arm, attempt.instance.statement, attempt.wording, limits.agent_seconds, session
+        )
         run = turns.last
         if not (run.exit.ok or run.exit.limit):
             # At a reboot, the signal that stops twoarm may reach the agent first.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from twoarm.layer.arms import ArmTree
-from twoarm.protocol.experiment import Arm, Case
+from twoarm.protocol.experiment import Arm, TaskInstance
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.prompt import BuiltInPrompt, fill
@@ -25,7 +25,7 @@ class Attempt:
     trial: Trial
     number: int
     lock: Lock
-    case: Case
+    instance: TaskInstance
     arm: Arm
     prompt: str  # of the arm's first step
     wording: BuiltInPrompt
@@ -40,17 +40,17 @@ class Attempt:
     @classmethod
     def of(cls, context: StudyContext, frozen: Frozen, trees: ArmTrees, trial: Trial, number: int) -> "Attempt":
         experiment = frozen.experiment
-        case, arm = experiment.cases[trial.task], experiment.arms[trial.arm]
-        base = case.base_in(context.repository)
+        instance, arm = experiment.instances[trial.task], experiment.arms[trial.arm]
+        base = instance.base_in(context.repository)
         return cls(
             trial=trial,
             number=number,
             lock=frozen.lock,
-            case=case,
+            instance=instance,
             arm=arm,
-            prompt=fill(arm.steps[0].prompt, case.statement),
+            prompt=fill(arm.steps[0].prompt, instance.statement),
             wording=experiment.pins.prompt,
-            rules=case.validation.path_rules(experiment.rules),
+            rules=instance.validation.path_rules(experiment.rules),
             base=base,
             tree=trees.of(base, trial.arm),
             other_layers=trees.replacements(),
@@ -69,7 +69,7 @@ class Attempt:
     @cached_property
     def reference(self) -> Tree:
         """The base with the reference fix and its tests."""
-        return self.repository.apply(self.base, self.case.reference_patch)
+        return self.repository.apply(self.base, self.instance.reference_patch)
 
     def saved_changes(self, seals: Mapping[str, str]) -> Changes:
         """What the saved patch changes in the arm's tree."""

@@ -62,7 +62,9 @@ def _evidence(attempt: Attempt, transcript: list[Item], calls: list[Call]) -> Ev
         for file in layer_texts(repository, layer).items()
     ]
     other_files = repository.files({path: blob for path, blob in tree.files.items() if path not in tree.layer})
-    exposure = Exposure(own, foreign, "\n".join([attempt.case.statement, *(step.prompt for step in attempt.arm.steps)]))
+    exposure = Exposure(
+        own, foreign, "\n".join([attempt.instance.statement, *(step.prompt for step in attempt.arm.steps)])
+    )
     return gather(transcript, calls, exposure, attempt.rules.layer, bool(tree.layer), other_files)
 
 

@@ -12,7 +12,7 @@ from twoarm.cluster.worker import Shared, Worker
 from twoarm.core.files import File
 from twoarm.core.work import Cancelled
 from twoarm.layer.arms import arm_tree
-from twoarm.protocol.experiment import Arm, Case, gateway_config
+from twoarm.protocol.experiment import Arm, TaskInstance, gateway_config
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.scoring.paths import PathRules, Patterns
@@ -32,7 +32,7 @@ class _Order:
     lock: Lock  # with this task alone
     patterns: tuple[Patterns, Patterns]
     wording: BuiltInPrompt
-    case: Shared[Case]
+    instance: Shared[TaskInstance]
     arm: Shared[Arm]
     layer: Shared[list[File]]
 
@@ -43,7 +43,7 @@ class RemoteSteps:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def prepare(self, arms: Sequence[Arm], cases: Iterable[Case], lock: Lock) -> None:
+    def prepare(self, arms: Sequence[Arm], instances: Iterable[TaskInstance], lock: Lock) -> None:
         """Every worker shows that it has the keys and the agents before anything is spent."""
         shared = [self._cluster.share(arm) for arm in arms]
         for worker in self._cluster.threads:
@@ -84,7 +84,7 @@ class RemoteSteps:
             lock=_for_tasks(attempt.lock, [attempt.trial.task]),
             patterns=attempt.rules.patterns,
             wording=attempt.wording,
-            case=share(attempt.case),
+            instance=share(attempt.instance),
             arm=share(attempt.arm),
             layer=share(layer),
         )
@@ -138,18 +138,18 @@ class _RemoteRunState(RunState):
 
 def _attempt(worker: Worker, order: _Order) -> Attempt:
     repository, rules = worker.environments.repository, PathRules(*order.patterns)
-    case, arm = worker.fetch(order.case), worker.fetch(order.arm)
-    base, layer = case.base_in(repository), repository.store(worker.fetch(order.layer))
-    worker.environments.check(case.environment)  # a worker's cache outlasts any one run
+    instance, arm = worker.fetch(order.instance), worker.fetch(order.arm)
+    base, layer = instance.base_in(repository), repository.store(worker.fetch(order.layer))
+    worker.environments.check(instance.environment)  # a worker's cache outlasts any one run
     return Attempt(
         trial=order.trial,
         number=order.number,
         lock=order.lock,
-        case=case,
+        instance=instance,
         arm=arm,
-        prompt=fill(arm.steps[0].prompt, case.statement),
+        prompt=fill(arm.steps[0].prompt, instance.statement),
         wording=order.wording,
-        rules=case.validation.path_rules(rules),
+        rules=instance.validation.path_rules(rules),
         base=base,
         tree=arm_tree(repository, base, layer, rules.layer),
         environments=worker.environments,

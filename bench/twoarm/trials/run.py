@@ -99,8 +99,10 @@ class _Run:
         experiment, context = self._frozen.experiment, self._context
         unrun = [trial for trial in pending if not self._ledger.trials[trial].agent]
         arms = [experiment.arms[name] for name in sorted({trial.arm for trial in unrun})]
-        cases = {self._frozen.lock.tasks[trial.task].environment: experiment.cases[trial.task] for trial in pending}
-        self._executor.prepare(arms, cases.values())
+        instances = {
+            self._frozen.lock.tasks[trial.task].environment: experiment.instances[trial.task] for trial in pending
+        }
+        self._executor.prepare(arms, instances.values())
         system = context.sandbox.system
         self._ledger.append(
             RunBegan(

@@ -3,7 +3,7 @@
 import json
 from functools import cached_property
 
-from twoarm.protocol.experiment import Case
+from twoarm.protocol.experiment import TaskInstance
 from twoarm.protocol.schema import Limits
 from twoarm.repository.trees import Changes, Tree
 from twoarm.scoring.hidden_tests import HiddenTests
@@ -20,17 +20,23 @@ class TaskScorer:
     """A task's hidden tests under a protocol's limits."""
 
     def __init__(
-        self, environments: Environments, case: Case, rules: PathRules, limits: Limits, base: Tree, reference: Tree
+        self,
+        environments: Environments,
+        instance: TaskInstance,
+        rules: PathRules,
+        limits: Limits,
+        base: Tree,
+        reference: Tree,
     ) -> None:
-        checked = case.validation
+        checked = instance.validation
         self._tests = HiddenTests(
-            environments, case.environment, checked.path_rules(rules), base, reference, checked.test_files
+            environments, instance.environment, checked.path_rules(rules), base, reference, checked.test_files
         )
         self._resources = limits.resources
         self._seconds = min(limits.test_seconds, checked.hang_seconds or limits.test_seconds)
         self.reference_fix = self._tests.reference_fix
         self._required = frozenset({*checked.fail_to_pass, *checked.pass_to_pass})
-        load_on_base = "tests_do_not_load_on_base" not in case.task.flags
+        load_on_base = "tests_do_not_load_on_base" not in instance.task.flags
         self._decisive = decisive_tests(checked.fail_to_pass, checked.pass_to_pass, load_on_base)
 
     def judge(self, changes: Changes) -> Verdict:
@@ -93,5 +99,5 @@ def reference_passes(attempt: Attempt) -> bool:
 
 def _scorer(attempt: Attempt) -> TaskScorer:
     return TaskScorer(
-        attempt.environments, attempt.case, attempt.rules, attempt.limits, attempt.base, attempt.reference
+        attempt.environments, attempt.instance, attempt.rules, attempt.limits, attempt.base, attempt.reference
     )

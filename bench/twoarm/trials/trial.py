@@ -11,7 +11,7 @@ from twoarm.agents.gateway.usage import ModelUse, parse_calls
 from twoarm.agents.launch import runner_mounts
 from twoarm.core.errors import Unfinished
 from twoarm.core.work import Result, raise_if_cancelled
-from twoarm.protocol.experiment import Arm, Case, gateway_config
+from twoarm.protocol.experiment import Arm, TaskInstance, gateway_config
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.trees import ArmTrees
@@ -47,9 +47,9 @@ class TrialExecutor:
         self._rebuilds = context.environments.rebuilds
         self._lock = threading.Lock()
 
-    def prepare(self, arms: Sequence[Arm], cases: Iterable[Case]) -> None:
+    def prepare(self, arms: Sequence[Arm], instances: Iterable[TaskInstance]) -> None:
         """Tries, before anything is spent, whatever could fail for every trial."""
-        self._steps.prepare(arms, cases, self._frozen.lock)
+        self._steps.prepare(arms, instances, self._frozen.lock)
 
     def advance(self, trial: Trial) -> tuple[str, int]:
         """Runs the trial's next attempt, or scores its saved one. Returns the news, and 1 if it is now settled."""
@@ -209,11 +209,11 @@ class _LocalSteps:
     def __init__(self, environments: Environments) -> None:
         self._environments = environments
 
-    def prepare(self, arms: Sequence[Arm], cases: Iterable[Case], lock: Lock) -> None:
+    def prepare(self, arms: Sequence[Arm], instances: Iterable[TaskInstance], lock: Lock) -> None:
         for arm in arms:
             gateway_config(arm, lock)
-        for case in cases:
-            self._environments.check(case.environment)
+        for instance in instances:
+            self._environments.check(instance.environment)
         for arm in arms:
             self._environments.check_volumes(partial(runner_mounts, self._environments.sandbox, arm.runner))
 
@@ -222,7 +222,7 @@ class _LocalSteps:
 
     def repair_environment(self, attempt: Attempt) -> bool:
         """Builds it again if it is damaged, and says whether it was."""
-        return self._environments.check(attempt.case.environment)
+        return self._environments.check(attempt.instance.environment)
 
 
 def _steps_on(context: StudyContext) -> "_LocalSteps | RemoteSteps":

@@ -81,8 +81,8 @@ def grid_json(analysis: Analysis, trials: pd.DataFrame, details: Details) -> str
 
 def read_details(frozen: Frozen, ledger: Ledger, trials: pd.DataFrame) -> Details:
     """Reads statements, patches and messages from the study, until the page is as large as it should be."""
-    cases = frozen.experiment.cases
-    titles = {task: printable(cases[task].task.title[:120]) for task in frozen.lock.tasks}
+    instances = frozen.experiment.instances
+    titles = {task: printable(instances[task].task.title[:120]) for task in frozen.lock.tasks}
     task_texts: dict[str, TaskText] = {}
     trial_texts: dict[Trial, TrialText] = {}
     damaged: list[str] = []
@@ -91,8 +91,8 @@ def read_details(frozen: Frozen, ledger: Ledger, trials: pd.DataFrame) -> Detail
         if size > MOST_BYTES:
             break
         if trial.task not in task_texts:
-            case = cases[trial.task]
-            task_texts[trial.task] = TaskText(_start(case.statement), _start(_text(case.reference_patch)))
+            instance = instances[trial.task]
+            task_texts[trial.task] = TaskText(_start(instance.statement), _start(_text(instance.reference_patch)))
             size += len(json.dumps(asdict(task_texts[trial.task])))
         trial_texts[trial] = _trial_text(frozen, trial, ledger.trials[trial], damaged)
         size += len(json.dumps(asdict(trial_texts[trial])))
