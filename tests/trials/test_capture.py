@@ -108,7 +108,7 @@ def captured(usable, tmp_path_factory):
             tree=SimpleNamespace(files=tree, is_layer=lambda path: False),
             rules=PathRules(Patterns(include=(), exempt=()), Patterns(include=("tests/",), exempt=())),
             limits=SimpleNamespace(patch=LIMIT, disk=100 * LIMIT),
-            arm=SimpleNamespace(runner=SimpleNamespace(builtin=None)),
+            arm=SimpleNamespace(runner=SimpleNamespace(drops=())),
         )
 
         ctrl_c = threading.Event()
