@@ -144,14 +144,14 @@ def test_the_patch_is_what_a_colleague_would_merge(captured, sandbox, name):
 def test_what_is_not_in_the_patch_is_saved_or_named(captured):
     work = captured(
         "git switch -qc x; spoil; commit; git switch -q main; echo aside >src/b.js; git stash -q\n"
-        "fix; touch local src/version.js; git clone -q . copy; touch a.pyc b.pyc; git add a.pyc"
+        "fix; touch local src/version.js; git clone -q . copy; touch local.pyc b.pyc; git add -f local.pyc"
     )
     assert work.others == {
         "branch x in /workspace": {"src/a.js": "wrong\n"},
         "stash stash@{0} in /workspace": {"src/b.js": "aside\n"},
     }
     assert work.account["left_out"] == {
-        "a.pyc": "litter",
+        "local.pyc": "litter",
         "copy": "repository",
         "local": "ignored",
         "src/version.js": "generated",
