@@ -20,7 +20,7 @@ from twoarm.sandbox.links import accepting
 
 _STREAMS, _CALLS, _EVENT_SECONDS = 32, 6, 0.1
 _MESSAGES = [{"role": ("user", "assistant")[n % 2], "content": f"Line {n} of a talk. " * 50} for n in range(21)]
-_BODY = json.dumps({"model": "m", "stream": True, "messages": _MESSAGES}).encode()
+_BODY = json.dumps({"model": "m", "max_tokens": 1000, "stream": True, "messages": _MESSAGES}).encode()
 
 
 def first_byte(setting: Setting) -> Iterator[str]:
