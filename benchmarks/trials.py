@@ -17,6 +17,7 @@ from twoarm.core.files import write_folder
 from twoarm.core.work import Progress
 from twoarm.protocol.experiment import TaskInstance
 from twoarm.protocol.frozen import Frozen
+from twoarm.sandbox.bubblewrap import FolderStore
 from twoarm.sandbox.choice import default_image
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.study.context import StudyContext, open_context
@@ -81,9 +82,11 @@ def _tests(setting: Setting, context: StudyContext, frozen: Frozen, instance: Ta
     # A .pth file is read only in a site folder.
     paths = [line for file in moved if file.path.endswith(".pth") for line in file.content.decode().splitlines()]
     paths = [str(installed), str(checkout), *filter(os.path.isdir, paths)]
-    volume = context.sandbox.store.path(ensure_venv(context.sandbox, environment.dependencies, []).volume)
+    store = context.sandbox.store
+    assert isinstance(store, FolderStore)
+    volume = store.path(ensure_venv(context.sandbox, environment.dependencies, []).volume)
     variables = {"PATH": os.defpath, "HOME": str(installed), "LANG": "C.UTF-8", "PYTHONPATH": ":".join(paths)}
-    command = [volume / "bin/python", "-m", "pytest", "-q", *instance.validation.test_files]
+    command = [str(volume / "bin/python"), "-m", "pytest", "-q", *instance.validation.test_files]
     began = time.perf_counter()
     result = subprocess.run(command, cwd=checkout, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
     if result.returncode not in (0, 1):
