@@ -17,6 +17,7 @@ from twoarm.core.errors import Refused
 from twoarm.core.text import without_credentials
 from twoarm.repository import git
 from twoarm.repository.git import open_repository
+from twoarm.sandbox.interface import Exit
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import Study
 
@@ -244,3 +245,8 @@ def test_a_frozen_protocol_keeps_its_sandbox_and_image_when_the_tag_moves_or_goe
     finally:
         client.images.remove(tag)
     assert study.json("run", "p-v2")["missing"] == 0
+
+
+def test_output_that_is_cut_short_inside_an_address_keeps_no_password():
+    output = b"https://user:SECRET@index.invalid/simple failed" + b"." * 3963
+    assert "SECRET" not in without_credentials(Exit(1, None, output, b"", 0).summary())

@@ -1,5 +1,6 @@
 """What every sandbox offers. tests/sandbox/test_conformance.py holds each back end to it."""
 
+import re
 import socket
 import threading
 from abc import ABC, abstractmethod
@@ -126,7 +127,10 @@ class Exit:
     def summary(self, lines: int = 12) -> str:
         """The last lines of its output, and how it ended."""
         ending = f"reached the {self.limit} limit" if self.limit else f"exit status {self.status}"
-        return "\n".join([*self.output[-4000:].strip().splitlines()[-lines:], f"({ending})"])
+        end = self.output[-4000:]
+        if end != self.output:  # half an address would no longer show that it holds a password
+            end = re.sub(r"^\S*@", "", end)
+        return "\n".join([*end.strip().splitlines()[-lines:], f"({ending})"])
 
 
 class Link(Protocol):

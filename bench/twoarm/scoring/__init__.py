@@ -5,5 +5,5 @@ Read `paths` (which changes are scored), `hidden_tests` (the tree that is tested
 """
 
 # Goes into every lock. Raise it with any change that could alter a verdict, a claim or a patch measure.
-# If it could alter one run of the tests, raise the version in mining/records.py too.
+# If it could alter one run of the tests, raise the version in mining/validation/validator.py too.
 RULES_VERSION = 3
