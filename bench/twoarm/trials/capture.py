@@ -83,7 +83,7 @@ class _Capture:
         places, self._is_search_whole = find_places(self._box)
         for place in [place for place in places if (place.kind, place.folder) == ("checkout", WORKSPACE)]:
             places.remove(place)
-            if not place.forced.isdisjoint(own.left_out):
+            if any(path in own.left_out or path in _LITTER for path in place.forced):
                 again = self._version(place, read_workspace)
                 own = replace(again, changes={**again.changes, **own.changes})
         others = self._versions(places, "checkout", "branch")
