@@ -224,9 +224,6 @@ class Experiment:
             scripted=runner.is_scripted,
         )
 
-    def _locked_task(self, case: Case) -> LockedTask:
-        task, checked, seal = case.task, case.validation, self.study.seal
-=======
     def _locked_task(self, instance: TaskInstance) -> LockedTask:
         task, checked, seal = instance.task, instance.validation, self.study.seal
         return LockedTask(
