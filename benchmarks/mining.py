@@ -25,7 +25,7 @@ def screen(setting: Setting) -> Iterator[str]:
     commits = int(subprocess.check_output(["git", "-C", path, "rev-list", "--count", "HEAD"]))
     log = seconds_of(lambda: subprocess.check_output(["git", "-C", path, "log", "--numstat"]))
     with open_repository(path) as repository:
-        seconds = seconds_of(lambda: screen_history(Study(study), repository))
+        seconds = seconds_of(lambda: screen_history(Study(study).projects[0], repository))
     yield beside(f"Screening {commits:,} commits", seconds, "git log --numstat", log, "under 1")
 
 

@@ -73,7 +73,7 @@ def _tests(setting: Setting, context: StudyContext, frozen: Frozen, instance: Ta
     base = instance.base_in(repository)
     reference = repository.apply(base, instance.reference_patch)
     if environment.dependencies.toolchain != "python":
-        scorer = TaskScorer(environments, instance, frozen.experiment.rules, frozen.lock.limits, base, reference)
+        scorer = TaskScorer(environments, instance, frozen.lock.limits, base, reference)
         return scorer.judge(scorer.reference_fix).runs[0].exit.seconds
     checkout, installed = setting.new_folder(), setting.new_folder()
     write_folder(checkout, repository.files(environments.workspace(environment, reference)))

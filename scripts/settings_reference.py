@@ -40,13 +40,17 @@ def page() -> str:
         paths: dict[str, list[str]] = {}
         for group, path in _groups_below(schema, definitions):
             paths.setdefault(group, []).append(path)
-        keys = {group: [path.removesuffix(".*").split(".")[-1] for path in paths[group]] for group in paths}
+        keys = {group: list(dict.fromkeys(map(_last_key, paths[group]))) for group in paths}
         sections.append(f"## {heading}\n\n{lead}\n\n{_table(schema, definitions, keys)}")
         for group in paths:
             where = " or ".join(f"`{path}`" for path in paths[group])
             table = _table(definitions[group], definitions, keys)
             sections.append(f"### {', '.join(keys[group])}\n\nThese keys go under {where}.\n\n{table}")
     return "\n".join([*sections, _built_in_patterns()])
+
+
+def _last_key(path: str) -> str:
+    return path.removesuffix(".*").split(".")[-1]
 
 
 def _built_in_patterns() -> str:

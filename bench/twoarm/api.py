@@ -36,7 +36,12 @@ def summary(study: str | os.PathLike[str], name: str) -> dict[str, Any]:
 
 def tasks(study: str | os.PathLike[str]) -> pd.DataFrame:
     """A row for each candidate, newest first. Its `id` is the `task` of `trials`."""
-    return pd.DataFrame([dict(task) for task in TaskStore(Study(Path(study))).all()], columns=_TASK_COLUMNS)
+    opened = Study(Path(study))
+    rows = [
+        {**dict(task), "project": opened.project(task.project).name, "project_id": task.project}
+        for task in TaskStore(opened).all()
+    ]
+    return pd.DataFrame(rows, columns=[*_TASK_COLUMNS, "project", "project_id"])
 
 
 def _open(study: str | os.PathLike[str], name: str) -> Frozen:

@@ -23,7 +23,7 @@ from twoarm.sandbox.choice import KINDS, default_image, open_sandbox
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Kind, Sandbox
 from twoarm.scoring.claim import read_claim
 from twoarm.study.objects import ObjectStore
-from twoarm.study.study import SETTINGS_FILE, Study
+from twoarm.study.study import SETTINGS_FILE, Project, Study
 from twoarm.toolchains.environment import INIT_REPOSITORY, JOB
 from twoarm.toolchains.installer import open_installer
 from twoarm.toolchains.manager import set_up
@@ -54,12 +54,12 @@ RunnerTrial = Callable[[Sandbox], Iterator[Diagnosis]]
 
 
 def diagnose(root: Path, progress: Progress, trial: RunnerTrial | None) -> Iterator[Diagnosis]:
-    """Checks git, the repository and the first sandbox that works, then runs the trial in it."""
+    """Checks git, the repositories and the first sandbox that works, then runs the trial in it."""
     yield _probe("git", lambda: as_user(Path(), "--version").stdout.strip())
     study = Study(root) if (root / SETTINGS_FILE).exists() else None
-    if study:
-        found = _probe("repository", partial(_describe_repository, study))
-        yield replace(found, required=not ObjectStore(study).folder.exists())  # what is frozen runs without it
+    for project in study.projects if study else ():
+        found = _probe(f"repository{project.in_words}", partial(_describe_repository, project))
+        yield replace(found, required=not ObjectStore(project.study).folder.exists())  # what is frozen runs without it
     choice = study.settings.sandbox_choice if study else "auto"
     image = study.image if study else default_image()
     kinds: tuple[Kind, ...] = KINDS if choice == "auto" else (choice,)
@@ -93,9 +93,9 @@ def _probe(name: str, describe: Callable[[], str]) -> Diagnosis:
         return Diagnosis(name, False, str(error))
 
 
-def _describe_repository(study: Study) -> str:
-    with open_repository(study.repository) as repository:
-        return f"{study.repository} at {repository.commit('HEAD')[:12]}"
+def _describe_repository(project: Project) -> str:
+    with open_repository(project.repository) as repository:
+        return f"{project.repository} at {repository.commit('HEAD')[:12]}"
 
 
 def _prove_isolation(sandbox: Sandbox) -> str:

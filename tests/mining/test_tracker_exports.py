@@ -140,7 +140,7 @@ def test_exports_add_up_are_marked_and_never_give_an_issue_from_after_the_work(t
         JIRA + "Afterwards,APP-8,2,Bug,11/Mar/25 1:30 PM,,,Why\n",
         "Key,Title,Description\nAPP-9,Zero,Fails\n",
     ):
-        Sources(study, Progress()).add_exports([export(tmp_path, text)])
+        Sources(study.projects[0], Progress()).add_exports([export(tmp_path, text)])
     found = screened(study)
     assert (found[early].reason, found[early].text) == (None, f"Sums\n\n{BODY}\n")
     assert [(found[each].source, found[each].flags - {"thin_statement"}) for each in (early, late, undated)] == [

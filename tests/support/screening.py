@@ -16,7 +16,8 @@ def bare_study(repo, path, **settings):
 
 
 def screened(study, revisions="HEAD"):
-    with open_repository(study.repository) as repository:
+    (project,) = study.projects
+    with open_repository(project.repository) as repository:
         return {
             each.commit: SimpleNamespace(
                 reason=each.dropped and each.dropped.reason,
@@ -25,7 +26,7 @@ def screened(study, revisions="HEAD"):
                 base=each.base,
                 flags=set(each.evidence),
             )
-            for each in screen_history(study, repository, revisions)
+            for each in screen_history(project, repository, revisions)
         }
 
 

@@ -122,8 +122,9 @@ def project(usable, tmp_path_factory):
     with open_context(Study(study.path), Progress()) as context:
         store, repository = TaskStore(context.study), context.repository
         (task,) = store.accepted()
-        instance = load_instance(store, task, task.validation)
-        base, rules = instance.base_in(repository), context.study.path_rules(BuiltInPatterns())
+        rules = context.study.projects[0].path_rules(BuiltInPatterns())
+        instance = load_instance(store, task, task.validation, rules)
+        base = instance.base_in(repository)
         reference = repository.apply(base, instance.reference_patch)
 
         def run(files, **changed):

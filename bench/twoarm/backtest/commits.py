@@ -15,7 +15,7 @@ from twoarm.core.work import in_parallel
 from twoarm.repository.git import Repository
 from twoarm.repository.mainline import Landed, cut_commits, mainline, messages_in
 from twoarm.repository.trees import Tree
-from twoarm.study.context import StudyContext
+from twoarm.study.context import ProjectContext
 from twoarm.toolchains.environment import BuildRequest, Environment
 from twoarm.toolchains.installer import BuildError, IndexUnreachable
 from twoarm.toolchains.registry import toolchain_for
@@ -107,7 +107,7 @@ def replay_gate(commit_range: CommitRange, gate: SilentRevert | Scope) -> dict[s
 
 
 def replay_command(
-    context: StudyContext, commit_range: CommitRange, command: CommandGate, is_bare: bool, jobs: int
+    context: ProjectContext, commit_range: CommitRange, command: CommandGate, is_bare: bool, jobs: int
 ) -> dict[str, GateResult]:
     """A command's result on each commit, by id. If `is_bare`, no environment is built."""
     replay = _CommandReplay(context, commit_range, command, is_bare)
@@ -126,9 +126,9 @@ def replay_command(
 class _CommandReplay:
     """Runs a command on commits, each in its own environment."""
 
-    def __init__(self, context: StudyContext, commit_range: CommitRange, command: CommandGate, is_bare: bool) -> None:
+    def __init__(self, context: ProjectContext, commit_range: CommitRange, command: CommandGate, is_bare: bool) -> None:
         self._environments, self._repository = context.environments, context.repository
-        self._settings = context.study.settings
+        self._settings = context.project.settings
         self._range, self._command = commit_range, command
         self._toolchain = None if is_bare else toolchain_for(self._repository, self._settings)
         self._environment = lru_cache(maxsize=32)(self._build)  # a commit's is wanted again as its child's base

@@ -19,6 +19,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.mainline import Entry, mainline, messages_in
 from twoarm.repository.trees import Tree, changes_between, with_changes
 from twoarm.study.context import StudyContext
+from twoarm.study.repositories import Repositories
 from twoarm.trials.artifacts import PATCH, Artifacts
 from twoarm.trials.ledger import open_ledger
 from twoarm.trials.schedule import required_trials
@@ -78,14 +79,14 @@ class SavedPatches:
 
     def of(self, instance: TaskInstance, repository: Repository, trees: ArmTrees) -> Iterator[_Patch]:
         """A task's reference fix, then the patch of each of its scored trials."""
-        base, tests = instance.base_in(repository), instance.validation.path_rules(self.frozen.experiment.rules).tests
+        base, tests = instance.base_in(repository), instance.rules.tests
         fix = changes_between(base, repository.apply(base, instance.reference_patch))
         # The fix's own tests are the hidden ones.
         shown = {path: blob for path, blob in fix.items() if path not in tests}
         yield _Patch("reference", None, None, base, with_changes(base, shown))
         for trial, (agent, resolved) in self._scored.items():
             if trial.task == instance.task.id:
-                start = trees.of(base, trial.arm).files
+                start = trees.of(instance, trial.arm).files
                 patch = Artifacts.of(self.frozen, trial, agent.attempt).read(PATCH, agent.artifacts)
                 group = _group_of(resolved, agent.claim)
                 yield _Patch(group, trial.arm, trial.repeat, start, repository.apply(start, patch))
@@ -107,22 +108,25 @@ class SavedPatches:
         )
 
 
-def try_gate(saved: SavedPatches, repository: Repository, scope: Scope | None, progress: Progress) -> TrialsBacktest:
+def try_gate(
+    saved: SavedPatches, repositories: Repositories, scope: Scope | None, progress: Progress
+) -> TrialsBacktest:
     """Tries a built-in gate on every patch: the scope, or with none, silent-revert."""
-    trees = ArmTrees(saved.frozen.experiment, repository)
+    trees = ArmTrees(saved.frozen.experiment, repositories.objects)
     tried: list[PatchResult] = []
     paths: set[str] = set()
     progress.start("Tasks", len(saved.instances))
     for instance in saved.instances:
-        gate = scope or _knowing_history(repository, instance)
-        for patch in saved.of(instance, repository, trees):
+        history = repositories.of(instance.task.project)
+        gate = scope or _knowing_history(history, instance)
+        for patch in saved.of(instance, repositories.objects, trees):
             files = {
                 path: blob and Entry(blob.mode, blob.id, is_new=path not in patch.base)
                 for path, blob in changes_between(patch.base, patch.result).items()
             }
             paths.update(patch.base, files)
             # An agent's patch has no commit message.
-            messages = partial(_messages_of, repository, instance) if patch.group == "reference" else list
+            messages = partial(_messages_of, history, instance) if patch.group == "reference" else list
             tried.append(_tried(instance, patch, gate.judge(files, messages)))
         progress.advance(instance.task.id)
     if scope:

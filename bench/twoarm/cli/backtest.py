@@ -17,8 +17,8 @@ from twoarm.core.text import counted
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import open_frozen
 from twoarm.repository.git import open_repository
-from twoarm.study.context import open_context, open_history
-from twoarm.study.init import find_repository
+from twoarm.study.context import open_context
+from twoarm.study.repositories import find_repository, open_repositories
 from twoarm.study.study import Study
 
 _MOST_ROWS = 30
@@ -54,23 +54,23 @@ def _check_usage(options: BacktestOptions) -> None:
         raise BadInput("Give either `--gate NAME`, or a command after `--`.")
     if bool(options.rev) == bool(options.trials):
         raise BadInput("Give either `--rev RANGE` or `--trials NAME`.")
-    if options.trials and (options.incidents or options.limit or options.repo or options.bare):
-        raise BadInput("--incidents, --limit, --repo and --bare go with --rev.")
+    if options.trials and (options.incidents or options.limit or options.repo or options.project or options.bare):
+        raise BadInput("--incidents, --limit, --repo, --project and --bare go with --rev.")
     if options.gate != "scope" and (options.allow or options.files):
         raise BadInput("--allow and --files go with `--gate scope`.")
 
 
 def _backtest_history(terminal: Terminal, root: Path, options: BacktestOptions, scope: Scope | None) -> HistoryBacktest:
-    path, study = find_repository(root, options.repo)
+    path, project = find_repository(root, options.repo, options.project, terminal)
     with open_repository(path) as repository:
         commit_range = CommitRange(repository, options.rev or "", options.limit)
         incidents = read_incidents(options.incidents, repository) if options.incidents else None
         if options.gate:
             verdicts = replay_gate(commit_range, scope or SilentRevert(repository))
-        elif study:
-            with open_context(study, terminal) as context:
+        elif project:
+            with open_context(project.study, terminal, opening=open_repositories(project.study, [project])) as context:
                 command = CommandGate(options.command or [], options.seconds)
-                verdicts = replay_command(context, commit_range, command, options.bare, options.jobs)
+                verdicts = replay_command(context.of(project), commit_range, command, options.bare, options.jobs)
         else:
             raise BadInput(
                 "A command needs a study, whose settings choose its sandbox and environment. "
@@ -86,8 +86,9 @@ def _backtest_trials(terminal: Terminal, root: Path, options: BacktestOptions, s
     study = Study(root)
     saved = SavedPatches(open_frozen(ProtocolFiles(study, options.trials or "")))
     if options.gate:
-        with saved.frozen.stored_objects() if scope else open_history(study) as repository:
-            result = try_gate(saved, repository, scope, terminal)
+        projects = saved.frozen.experiment.projects
+        with saved.frozen.stored_objects() if scope else open_repositories(study, projects) as repositories:
+            result = try_gate(saved, repositories, scope, terminal)
     else:
         with saved.frozen.context(terminal) as context:
             result = try_command(saved, context, CommandGate(options.command or [], options.seconds), options.jobs)

@@ -43,7 +43,9 @@ _TASK_HELP = "A task's id, or its commit."
 
 ProtocolName = Annotated[str, Argument(metavar="NAME", autocompletion=_protocol_names, help=_PROTOCOL_HELP)]
 AnyProtocolName = Annotated[str | None, Argument(metavar="NAME", autocompletion=_protocol_names, help=_PROTOCOL_HELP)]
-Repo = Annotated[str, Argument(metavar="REPO", help="A git repository's folder, or an address to clone.")]
+Repo = Annotated[str, Argument(metavar="REPO", help="A git repository, a folder inside one, or an address to clone.")]
+OnlyProject = Annotated[str | None, Option(metavar="NAME", help="Keep to this project of the study.")]
+WhichProject = Annotated[str | None, Option(metavar="NAME", help="Use this project of the study, not its first.")]
 Jobs = Annotated[int, Option("--jobs", "-j", min=1, max=256, metavar="N", help="Work on this many at once.")]
 ClusterJobs = Annotated[
     int | None,
@@ -85,15 +87,28 @@ class InitOptions(NamedTuple):
     image: Image = None
 
 
+class AddOptions(NamedTuple):
+    """Add a further project to the study.
+
+    It has its own toolchain, settings and layer. One protocol can then pool the tasks of all projects.
+    """
+
+    repository: Repo
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="Name the project. The default is its folder's name.")
+    ] = None
+
+
 class MineOptions(NamedTuple):
     """Find bug fixes and validate them as tasks.
 
-    Takes the newest first, and continues where it stopped.
+    Takes the newest first, and continues where it stopped. Several projects share the limit evenly.
     """
 
     rev: Annotated[
         str, Option(metavar="RANGE", help="Mine the history of this revision, or a range such as v1.0..main.")
     ] = "HEAD"
+    project: OnlyProject = None
     limit: Limit = None
     issues: Annotated[
         list[Path] | None,
@@ -227,7 +242,7 @@ class RejectOptions(NamedTuple):
 
 
 class ImportOptions(NamedTuple):
-    """Validate SWE-bench instances of this repository as tasks."""
+    """Validate SWE-bench instances of the study's projects as tasks."""
 
     file: Annotated[Path, Argument(metavar="FILE", help="SWE-bench instances, as JSON or JSON Lines.")]
     jobs: Jobs = DEFAULT_JOBS
@@ -257,6 +272,7 @@ class LeaveOneOutOptions(NamedTuple):
         str | None,
         Option("--name", metavar="NEW", help="Name the new protocol. The default is like NAME-by-section."),
     ] = None
+    project: OnlyProject = None
 
 
 class AmendOptions(NamedTuple):
@@ -336,6 +352,7 @@ class LayerOptions(NamedTuple):
     repo: Annotated[
         Path | None, Argument(metavar="REPO", help="A clone. The default is the study's, or the one you are in.")
     ] = None
+    project: WhichProject = None
     rev: Annotated[str, Option("--rev", metavar="REV", help="Measure this revision.")] = "HEAD"
     history: Annotated[bool, Option("--history", help="List and plot the figures over time.")] = False
     plot: Annotated[
@@ -370,6 +387,7 @@ class BacktestOptions(NamedTuple):
         Path | None,
         Option("--repo", metavar="REPO", help="Use this clone. The default is the study's, or the one you are in."),
     ] = None
+    project: WhichProject = None
     allow: Annotated[list[str] | None, Option(metavar="PATH", help="Have the scope gate allow this path.")] = None
     files: Annotated[
         Path | None, Option(metavar="LIST", help="Have the scope gate allow the paths in this file, one a line.")
@@ -440,6 +458,7 @@ STAGES: dict[str, list[Command | CommandGroup]] = {
                 Command("reject", RejectOptions, "mining"),
             ],
         ),
+        Command("add", AddOptions, "start"),
         Command("import", ImportOptions, "mining"),
         Command("controls", ControlsOptions, "trials"),
     ],

@@ -21,7 +21,7 @@ from twoarm.layer.inventory.ratchet import (
 from twoarm.layer.inventory.startup import StartupContext
 from twoarm.layer.inventory.timeline import Timeline, layer_timeline
 from twoarm.repository.git import open_repository
-from twoarm.study.init import find_repository
+from twoarm.study.repositories import find_repository
 
 _MOST_ROWS = 20
 
@@ -30,10 +30,10 @@ def layer_command(terminal: Terminal, root: Path, options: LayerOptions) -> None
     plot = options.plot or (Path("layer-history.png") if options.history else None)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BadInput(f"The plot's name, {plot}, should end in .png, .svg or .pdf.")
-    path, study = find_repository(root, options.repo)
+    path, project = find_repository(root, options.repo, options.project, terminal)
     baseline = read_baseline(options.check) if options.check else None
     replaced = baseline_to_replace(options.save) if options.save else None
-    sources = [each for each in (study.settings.layer if study else None, baseline or replaced, options) if each]
+    sources = [each for each in (project.settings.layer if project else None, baseline or replaced, options) if each]
     add = _each_once(source.add for source in sources)
     exempt = _each_once(source.exempt for source in sources)
     with open_repository(path) as repository:

@@ -4,21 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from twoarm.cli.commands import DEFAULT_JOBS, AcceptOptions, ImportOptions, MineOptions, RejectOptions
-from twoarm.cli.tasks import show_funnel, status_sentence, task_document
+from twoarm.cli.tasks import show_funnel, show_projects, status_sentence, task_document
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import Refused, Unfinished
 from twoarm.core.text import counted
-from twoarm.exchange.imports import Importer, read_instances
-from twoarm.mining.miner import Miner, accept, reject
+from twoarm.exchange.imports import import_instances, read_instances
+from twoarm.mining.miner import accept, mine, reject
 from twoarm.mining.reasons import Funnel, funnel_of
 from twoarm.registration.freeze import store_earlier_objects
 from twoarm.study.context import StudyContext, open_context
+from twoarm.study.repositories import open_repositories
 from twoarm.study.study import Study
 from twoarm.study.tasks import Decisions, TaskStore
 
 
 def mine_command(terminal: Terminal, root: Path, options: MineOptions) -> None:
-    with open_context(Study(root), terminal, scheduler=options.scheduler) as context:
+    study = Study(root)
+    opening = open_repositories(study, [study.project_named(options.project)] if options.project else study.projects)
+    with open_context(study, terminal, scheduler=options.scheduler, opening=opening) as context:
         store_earlier_objects(context)
         jobs = context.jobs(options.jobs, DEFAULT_JOBS)
         issues = options.issues or ()
@@ -35,10 +38,13 @@ def mine_tasks(
     limit: int | None = None,
     issues: Sequence[Path] = (),
 ) -> Funnel:
-    """Mines, and prints and returns the funnel of all the study's candidates."""
-    Miner(context, jobs).mine(rev, limit, issues)
-    funnel = funnel_of(TaskStore(context.study).all())
+    """Mines the projects whose clones are open, and prints and returns the funnel of all their candidates."""
+    study, projects = context.study, context.repositories.clones.keys()
+    mine(context, study.projects_with(projects), jobs, rev, limit, issues)
+    tasks = TaskStore(study).all()
+    funnel = funnel_of([task for task in tasks if task.project in projects])
     show_funnel(terminal, funnel)
+    show_projects(terminal, study, tasks)
     if limit and funnel.accepted < limit:
         terminal.say(f"The history ran out before {limit} tasks were accepted.")
     return funnel
@@ -48,10 +54,12 @@ def import_command(terminal: Terminal, root: Path, options: ImportOptions) -> No
     study = Study(root)
     instances = read_instances(options.file)
     with open_context(study, terminal) as context:
-        imported = Importer(context).add(instances, options.jobs)
+        imported = import_instances(context, instances, options.jobs)
     if imported.elsewhere:
         what = counted(len(imported.elsewhere), "instance")
-        terminal.say(f"Passed over {what} whose base this repository lacks, such as {imported.elsewhere[0]}.", "yellow")
+        terminal.say(
+            f"Passed over {what} whose base no repository here has, such as {imported.elsewhere[0]}.", "yellow"
+        )
     funnel = funnel_of(imported.tasks)
     show_funnel(terminal, funnel)
     _conclude(terminal, funnel)
@@ -70,7 +78,7 @@ def accept_command(terminal: Terminal, root: Path, options: AcceptOptions) -> No
     study = Study(root)
     with open_context(study, terminal) as context:
         task = accept(context, options.task, options.reason)
-    terminal.document(task_document(task, Decisions(study)))
+    terminal.document(task_document(study, task, Decisions(study)))
     if task.status != "accepted":
         failure = Unfinished if task.status == "error" else Refused
         raise failure(
@@ -82,6 +90,6 @@ def accept_command(terminal: Terminal, root: Path, options: AcceptOptions) -> No
 def reject_command(terminal: Terminal, root: Path, options: RejectOptions) -> None:
     study = Study(root)
     task = reject(study, options.task, options.reason)
-    terminal.document(task_document(task, Decisions(study)))
+    terminal.document(task_document(study, task, Decisions(study)))
     is_frozen = task.id in TaskStore(study).frozen()
     terminal.say(f"{task.id} is rejected.{' Protocols that are already frozen keep it.' if is_frozen else ''}")

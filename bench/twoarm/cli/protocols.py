@@ -51,7 +51,7 @@ def show_plan(terminal: Terminal, frozen: Frozen | None, given: Mapping[str, obj
 def leave_one_out_command(terminal: Terminal, root: Path, options: LeaveOneOutOptions) -> None:
     files = ProtocolFiles(Study(root), options.source)
     target = ProtocolFiles(files.study, options.name or f"{files.name}-by-{options.by}")
-    arms = write_leave_one_out(files, target, options.by.value, options.level, options.sham)
+    arms = write_leave_one_out(files, target, options.by.value, options.level, options.sham, options.project)
     listed = [{"arm": each.arm, "bytes": each.size, **each.part.model_dump(exclude_defaults=True)} for each in arms]
     terminal.document({"protocol": target.name, "arms": listed})
     rows = [[each.arm, each.lacks, f"{each.size:,}"] for each in arms]

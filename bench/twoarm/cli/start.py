@@ -1,14 +1,16 @@
-"""`init`, `schemas` and `doctor`, which get a study and its machine ready."""
+"""`init`, `add`, `schemas` and `doctor`, which get a study and its machine ready."""
 
 from dataclasses import asdict
 from pathlib import Path
 
-from twoarm.cli.commands import DoctorOptions, InitOptions, SchemasOptions
+from twoarm.cli.commands import AddOptions, DoctorOptions, InitOptions, SchemasOptions
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.errors import Refused
 from twoarm.doctor import diagnose, runner_trial
 from twoarm.protocol.json_schemas import FOLDER, write_schemas
+from twoarm.study.add import add_project
 from twoarm.study.init import InitChoices, create_study
+from twoarm.study.study import SETTINGS_FILE, ProjectEntry, Study
 from twoarm.toolchains.registry import CUSTOM_ADVICE
 
 _LAYER_FILES_SHOWN = 5
@@ -28,19 +30,39 @@ def start_study(terminal: Terminal, root: Path, repository: str, choices: InitCh
     if created.written:
         for path in created.written:
             terminal.say(f"Wrote {path}")
-        settings = created.study.settings
-        advice = f". {CUSTOM_ADVICE}" if settings.toolchain == "custom" and not settings.custom else ""
-        terminal.say(f"Toolchain: {settings.toolchain}{advice}")
-        terminal.say(_layer_line(root, created.layer))
+        terminal.say(_toolchain_line(created.study.settings))
+        terminal.say(_layer_line(created.layer, f"Put the files to test in {root / 'layer'}/."))
         terminal.say("A study holds code, fixes and transcripts. Commit it only where the repository itself may go.")
     else:
         terminal.say(f"{root.resolve()} is already a study. Its settings are left as they are.")
     return {"study": str(root.resolve()), "written": list(map(str, created.written)), "layer": created.layer}
 
 
-def _layer_line(root: Path, paths: list[str]) -> str:
+def add_command(terminal: Terminal, root: Path, options: AddOptions) -> None:
+    added = add_project(Study(root), options.repository, options.name)
+    project, name = added.project, added.project.name
+    write_schemas(root / FOLDER)
+    found = {"toolchain": project.settings.toolchain, "layer": added.layer}
+    terminal.document({"project": name, "project_id": project.id, "is_new": added.is_new, **found})
+    if added.is_new:
+        terminal.say(
+            f"Added the project `{name}` to {root / SETTINGS_FILE}. Published files will call it {project.id}."
+        )
+        terminal.say(_toolchain_line(project.settings))
+        terminal.say(_layer_line(added.layer, f"Give it one in an arm: `layer_by_project: {{{name}: {{dir: PATH}}}}`."))
+    else:
+        terminal.say(f"The study has that project already, as `{name}`. Its settings are left as they are.")
+    terminal.say(f"Next: `twoarm mine --project {name} --limit 20`.")
+
+
+def _toolchain_line(settings: ProjectEntry) -> str:
+    advice = f". {CUSTOM_ADVICE}" if settings.toolchain == "custom" and not settings.custom else ""
+    return f"Toolchain: {settings.toolchain}{advice}"
+
+
+def _layer_line(paths: list[str], remedy: str) -> str:
     if not paths:
-        return f"The repository has no instruction layer. Put the files to test in {root / 'layer'}/."
+        return f"The repository has no instruction layer. {remedy}"
     shown, more = ", ".join(paths[:_LAYER_FILES_SHOWN]), len(paths) - _LAYER_FILES_SHOWN
     return f"Layer: {shown} and {more} more" if more > 0 else f"Layer: {shown}"
 

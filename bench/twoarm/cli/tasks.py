@@ -1,5 +1,6 @@
 """`tasks`, which lists the candidates or shows one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from twoarm.cli.commands import ShowOptions
@@ -14,20 +15,24 @@ def show_command(terminal: Terminal, root: Path, options: ShowOptions) -> None:
     store, decisions = TaskStore(study), Decisions(study)
     tasks = store.all()
     if options.task:
-        _show_task(terminal, store, store.find(options.task, tasks), decisions)
+        _show_task(terminal, study, store.find(options.task, tasks), decisions)
     elif terminal.as_json:
-        terminal.document([task_document(task, decisions) for task in tasks])
+        terminal.document([task_document(study, task, decisions) for task in tasks])
     elif not tasks:
         terminal.say("There are no candidates yet. Run `twoarm mine`.")
     else:
         # Plain lines, since a table of thousands takes seconds to lay out.
+        names = {project.id: project.name for project in study.projects}
+        width = max(map(len, [*names.values(), "Project"])) + 2 if len(names) > 1 else 0  # none, for one project
         lines = (
-            f"{t.id}  {t.commit[:8] or 'imported'}  {t.merged_at.date()}  {t.reason or t.status:20}  {t.title[:80]}"
+            f"{t.id}  {names[t.project]:{width}.{width}}{t.commit[:8] or 'imported'}  {t.merged_at.date()}  "
+            f"{t.reason or t.status:20}  {t.title[:80]}"
             for t in tasks
         )
-        terminal.say(f"{'Id':13}{'Commit':10}{'Merged':12}{'Outcome':22}Title", "bold")
+        terminal.say(f"{'Id':13}{'Project':{width}.{width}}{'Commit':10}{'Merged':12}{'Outcome':22}Title", "bold")
         terminal.say("\n".join(lines))
         show_funnel(terminal, funnel_of(tasks))
+        show_projects(terminal, study, tasks)
 
 
 def show_funnel(terminal: Terminal, funnel: Funnel) -> None:
@@ -46,11 +51,23 @@ def show_funnel(terminal: Terminal, funnel: Funnel) -> None:
         terminal.say(f"`twoarm tasks {funnel.newest_error}` shows the newest that could not be checked.")
 
 
-def task_document(task: Task, decisions: Decisions) -> Document:
+def show_projects(terminal: Terminal, study: Study, tasks: Sequence[Task]) -> None:
+    """Prints what became of each project's candidates, if the study has several."""
+    rows = []
+    for project in study.projects:
+        funnel = funnel_of([task for task in tasks if task.project == project.id])
+        rows.append([project.name, project.id, *map(str, (funnel.accepted, funnel.rejected, funnel.error))])
+    if len(rows) > 1:
+        terminal.table(["Project", "Id", "Accepted", "Rejected", "Could not be checked"], rows, text_columns=2)
+
+
+def task_document(study: Study, task: Task, decisions: Decisions) -> Document:
     """A candidate as --json gives it."""
     checked = task.validation
     return {
         **task.model_dump(mode="json", exclude={"validation", "conditions", "basis", "edits"}),
+        "project": study.project(task.project).name,
+        "project_id": task.project,
         "fail_to_pass": checked.fail_to_pass if checked else [],
         "pass_to_pass": checked.pass_to_pass if checked else [],
         "left_out": checked.left_out if checked else {},
@@ -62,17 +79,17 @@ def status_sentence(task: Task) -> str:
     return f"{task.status}: {task.reason}. {REASONS[task.reason].meaning}" if task.reason else task.status
 
 
-def _show_task(terminal: Terminal, store: TaskStore, task: Task, decisions: Decisions) -> None:
-    log = store.folder(task.id) / "validation.log"
-    statement = store.statement(task.id) if store.has_statement(task.id) else store.dropped().statements.get(task.id)
+def _show_task(terminal: Terminal, study: Study, task: Task, decisions: Decisions) -> None:
+    store, project = TaskStore(study), study.project(task.project)
+    log, listed = store.folder(task.id) / "validation.log", store.dropped(project).statements
+    statement = store.statement(task.id) if store.has_statement(task.id) else listed.get(task.id)
     texts = {"statement": (statement or "").strip(), "log": log.read_text("utf-8") if log.exists() else ""}
-    terminal.document({**task_document(task, decisions), **texts})
+    terminal.document({**task_document(study, task, decisions), **texts})
     if terminal.as_json:
         return
     terminal.say(f"{task.id}: {task.title}", "bold")
-    terminal.say(
-        f"{task.instance_id or 'Commit ' + task.commit}, merged {task.merged_at.date()}, on base {task.base or 'none'}"
-    )
+    origin = f"{task.instance_id or 'Commit ' + task.commit}{project.in_words}"
+    terminal.say(f"{origin}, merged {task.merged_at.date()}, on base {task.base or 'none'}")
     terminal.say(status_sentence(task))
     if task.reason and REASONS[task.reason].can_overrule:
         again = "import" if task.statement_source == "imported" else "mine"

@@ -106,9 +106,9 @@ def controls_command(terminal: Terminal, root: Path, options: ControlsOptions) -
     with frozen.context(terminal) if frozen else open_context(files.study, terminal) as context:
         frozen = frozen or draft(context, files, options.jobs)
         results = run_controls(context, frozen, chosen, options.jobs)
-    rows = [[r.name, r.does, str(r.expected), str(r.seen), "ok" if r.ok else "FAILED"] for r in results]
-    title = f"Tasks resolved by scripted agents, of {results[0].tasks}"
-    terminal.table(["Control", "What it does", "Expected", "Seen", ""], rows, title, text_columns=2)
+    rows = [[r.name, r.does, *map(str, (r.tasks, r.expected, r.seen)), "ok" if r.ok else "FAILED"] for r in results]
+    header = ["Control", "What it does", "Tasks", "Expected", "Seen", ""]
+    terminal.table(header, rows, "Tasks resolved by scripted agents", text_columns=2)
     failed = [f"{result.name} on {task}: {why}" for result in results for task, why in result.surprises.items()]
     terminal.document({"ok": not failed, "scripted": True, "controls": [{**asdict(r), "ok": r.ok} for r in results]})
     if failed:

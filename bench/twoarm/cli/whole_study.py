@@ -40,7 +40,8 @@ def ablate_command(terminal: Terminal, root: Path, options: AblateOptions) -> No
     check_choices(files, choices)
     if not files.lock.exists():
         with open_context(files.study, terminal) as context:
-            pin(context, files.read_protocol())  # a mistake should show before mining, which is slow
+            protocol = files.read_protocol()
+            pin(context, protocol, protocol.projects_of(files.study))  # a mistake should show before the slow mining
             mine_tasks(terminal, context, options.jobs, limit=options.limit)
     frozen = freeze_protocol(terminal, files, options.jobs, with_plan=True)
     question = f"Post that hash where others can see its date. Run the {frozen.lock.trials} trials now?"

@@ -77,11 +77,7 @@ class Cluster:
         channel = Channel(self._client, name)
         order = pickle.dumps((work, arguments))
         future = self._client.submit(serve, name, self._spec, order, key=f"twoarm-{name}", workers=worker)
-        own: Services = {
-            "objects": self._objects,
-            "nearest_tag": self._repository.nearest_tag,
-            "shared": self._shared.get,
-        }
+        own: Services = {"objects": self._objects, "shared": self._shared.get}
         try:
             self._await_start(channel, future)
             result: Result = _answer(channel, {**own, BEAT: lambda: None, **(services or {})})

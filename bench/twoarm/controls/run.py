@@ -7,6 +7,7 @@ import re
 import secrets
 import socket
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -78,15 +79,17 @@ def choose_controls(only: Sequence[str]) -> list[str]:
 
 
 def run_controls(context: StudyContext, frozen: Frozen, chosen: Sequence[str], jobs: int) -> list[ControlResult]:
-    """Runs each control on each task. These attempts are kept apart from the study's, and never enter the ledger."""
-    tasks, trees = list(frozen.lock.tasks), frozen.check_against(context)
-    toolchain = frozen.experiment.instances[tasks[0]].validation.dependencies.toolchain
-    possible = _edits_of_controls(toolchain, CheatTarget({}, {}, [], ""))
-    if not (chosen := [name for name in chosen if name in possible]):
-        raise BadInput(f"For the toolchain {toolchain}, the controls are: {', '.join(possible)}.")
+    """Runs each control on each task whose toolchain has it. These attempts never enter the study's ledger."""
+    trees, instances = frozen.check_against(context), frozen.experiment.instances
+    toolchains = {task: instances[task].validation.dependencies.toolchain for task in frozen.lock.tasks}
+    possible = {each: _edits_of_controls(each, CheatTarget({}, {}, [], "")) for each in toolchains.values()}
+    pairs = [(name, task) for name in chosen for task, toolchain in toolchains.items() if name in possible[toolchain]]
+    if not pairs:
+        lines = (f"For the toolchain {each}, the controls are: {', '.join(names)}." for each, names in possible.items())
+        raise BadInput("\n".join(lines))
     results = {
-        name: ControlResult(name, (_RIGHT | _WRONG)[name], len(tasks), expected=len(tasks) if name in _RIGHT else 0)
-        for name in chosen
+        name: ControlResult(name, (_RIGHT | _WRONG)[name], tasks, expected=tasks if name in _RIGHT else 0)
+        for name, tasks in Counter(name for name, _ in pairs).items()
     }
 
     def done(outcome: tuple[str, str, bool | None, str | None]) -> None:
@@ -97,8 +100,7 @@ def run_controls(context: StudyContext, frozen: Frozen, chosen: Sequence[str], j
         context.progress.advance(f"{task} {name}: {problem or 'as expected'}")
 
     with exclusively(frozen.files.results / "controls", f"running the controls of `{frozen.files.name}`"):
-        context.progress.start("Controls", len(tasks) * len(chosen))
-        pairs = [(name, task) for name in chosen for task in tasks]
+        context.progress.start("Controls", len(pairs))
         in_parallel(lambda pair: (*pair, *_run_one(context, frozen, trees, *pair)), pairs, lambda: jobs, done)
     return list(results.values())
 

@@ -29,11 +29,14 @@ def export(context: StudyContext, frozen: Frozen | None, form: Format, folder: P
     store = TaskStore(context.study)
     if frozen:
         instances: list[TaskInstance] = [frozen.experiment.instances[task] for task in frozen.lock.tasks]
-        rules, limits = frozen.experiment.rules, frozen.lock.limits
+        limits = frozen.lock.limits
     else:
-        refuse_unfair_edits(context, store.accepted())
-        instances = [load_instance(store, task, task.validation) for task in store.accepted() if task.validation]
-        rules, limits = context.study.path_rules(BuiltInPatterns()), Limits()
+        tasks, limits = store.accepted(), Limits()
+        refuse_unfair_edits(context, tasks)
+        rules = {project.id: project.path_rules(BuiltInPatterns()) for project in context.study.projects}
+        instances = [
+            load_instance(store, task, task.validation, rules[task.project]) for task in tasks if task.validation
+        ]
     if not instances:
         raise Refused("This study has no accepted task. Run `twoarm mine`.")
     count = len(instances)
@@ -45,9 +48,9 @@ def export(context: StudyContext, frozen: Frozen | None, form: Format, folder: P
         if not (count := sum(file.content.count(b"\n") for file in files)):
             raise Refused(f"No trial of `{frozen.files.name}` has a patch yet. Run `twoarm run {frozen.files.name}`.")
     elif form == "harbor":
-        files = (file for instance in instances for file in harbor_files(context, instance, rules, limits))
+        files = (file for instance in instances for file in harbor_files(context, instance, limits))
     else:
-        files = swebench_files(context, instances, rules)
+        files = swebench_files(context, instances)
     write_folder(folder, files)
     return count
 

@@ -10,15 +10,14 @@ from twoarm.protocol.experiment import TaskInstance
 from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.protocol.schema import Limits
 from twoarm.sandbox.interface import WORKSPACE
-from twoarm.scoring.paths import PathRules
 from twoarm.study.context import StudyContext
 
 _SET_UP_SECONDS = 300
 
 
-def harbor_files(context: StudyContext, instance: TaskInstance, rules: PathRules, limits: Limits) -> Iterator[File]:
+def harbor_files(context: StudyContext, instance: TaskInstance, limits: Limits) -> Iterator[File]:
     """The files of one task's folder."""
-    task, ready = instance.task, portable(context, instance, rules)
+    task, ready = instance.task, portable(context, instance)
     tables: dict[str, dict[str, object]] = {
         "task": {"name": f"twoarm/{task.id}"},
         "metadata": {"base": task.base, "statement_source": task.statement_source, "flags": task.flags},

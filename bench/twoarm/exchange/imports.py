@@ -1,6 +1,7 @@
 """`twoarm import`: turns SWE-bench instances into tasks, by the screens and validation that mined ones get."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from twoarm.core.errors import BadInput
+from twoarm.core.files import is_inside
 from twoarm.core.work import exclusively
 from twoarm.mining.candidate import Candidate
 from twoarm.mining.miner import ACTIVITY, Miner
@@ -18,7 +20,7 @@ from twoarm.mining.screens import screen_wording
 from twoarm.repository.git import GitError
 from twoarm.repository.mainline import read_log
 from twoarm.repository.trees import changes_between
-from twoarm.study.context import StudyContext
+from twoarm.study.context import ProjectContext, StudyContext
 from twoarm.study.study import BuiltInPatterns
 from twoarm.study.tasks import MAX_STATEMENT_BYTES, Decisions, Task, TaskStore
 
@@ -78,47 +80,69 @@ def read_instances(path: Path) -> list[Instance]:
 @dataclass
 class Imported:
     tasks: list[Task] = field(default_factory=list)
-    elsewhere: list[str] = field(default_factory=list)  # instances whose base this repository lacks
+    elsewhere: list[str] = field(default_factory=list)  # instances whose base no project's repository has
 
 
-class Importer:
-    def __init__(self, context: StudyContext) -> None:
-        self._context, self._repository = context, context.repository
-        self._store = TaskStore(context.study)
-        self._edited = self._store.edited()
+def import_instances(context: StudyContext, instances: Sequence[Instance], jobs: int) -> Imported:
+    """Gives each instance to its project. One imported before keeps its outcome, unless its cause may have gone."""
+    imported = Imported()
+    with exclusively(context.study.tasks, ACTIVITY):
+        importers = [_Importer(context.of(project), jobs) for project in context.study.projects]
+        for instance in instances:
+            if known := next(filter(None, (each.settled(instance) for each in importers)), None):
+                imported.tasks.append(known)
+            elif bases := {each: base for each in importers if (base := each.base_of(instance))}:
+                importer = max(bases, key=lambda each: each.fit(instance))
+                importer.take(instance, bases[importer])
+            else:
+                imported.elsewhere.append(instance.instance_id)
+        if len(imported.elsewhere) == len(instances):
+            places = " with ".join(dict.fromkeys(str(project.repository) for project in context.study.projects))
+            raise BadInput(f"{places} has none of the base commits. Fetch them, or check the file.")
+        for importer in importers:
+            imported.tasks += importer.validate()
+    return imported
 
-    def add(self, instances: Sequence[Instance], jobs: int) -> Imported:
-        """An instance that was imported before keeps its outcome, unless its cause may have gone."""
-        imported, miner = Imported(), Miner(self._context, jobs)
-        with exclusively(self._context.study.tasks, ACTIVITY):
-            records, candidates = miner.records(), []
-            for instance in instances:
-                if known := records.settled_import(self._store.id_of(instance.instance_id)):
-                    imported.tasks.append(known)
-                elif base := self._base(instance):
-                    candidates.append(self._screen(instance, base))
-                else:
-                    imported.elsewhere.append(instance.instance_id)
-            if len(imported.elsewhere) == len(instances):
-                raise BadInput(f"{self._repository.path} has none of the base commits. Fetch them, or check the file.")
-            imported.tasks += miner.add_imported(candidates, records)
-        return imported
 
-    def _base(self, instance: Instance) -> str | None:
+class _Importer:
+    """Screens and validates one project's instances."""
+
+    def __init__(self, context: ProjectContext, jobs: int) -> None:
+        self._project, self._repository = context.project, context.repository
+        self._store, self._miner = TaskStore(context.study), Miner(context, jobs)
+        self._edited, self._records = self._store.edited(), self._miner.records()
+        self._candidates: list[Candidate] = []
+
+    def settled(self, instance: Instance) -> Task | None:
+        return self._records.settled_import(self._store.id_of(self._project, instance.instance_id))
+
+    def base_of(self, instance: Instance) -> str | None:
         try:
             return self._repository.commit(instance.base_commit)
         except BadInput:
             return None
 
+    def fit(self, instance: Instance) -> int:
+        """Of projects that share a repository, an instance is of the innermost that holds one of its tests."""
+        folder, tests = self._project.settings.folder, re.findall(r'^\+\+\+ "?b/(.*)', instance.test_patch, re.M)
+        return len(folder) if any(is_inside(path, folder) for path in tests) else -1
+
+    def take(self, instance: Instance, base: str) -> None:
+        self._candidates.append(self._screen(instance, base))
+
+    def validate(self) -> list[Task]:
+        return self._miner.add_imported(self._candidates, self._records) if self._candidates else []
+
     def _screen(self, instance: Instance, commit: str) -> Candidate:
-        repository, study = self._repository, self._context.study
+        repository, project = self._repository, self._project
         text = instance.problem_statement.replace("\r\n", "\n").replace("\0", "").strip()
         text = text.encode(errors="replace")[: MAX_STATEMENT_BYTES - 4].decode(errors="ignore") + "\n"
-        task_id = self._store.id_of(instance.instance_id)
+        task_id = self._store.id_of(project, instance.instance_id)
         text = self._store.statement(task_id) if task_id in self._edited else text
         committed = read_log(repository, "--max-count=1", commit)[0].date
         candidate = Candidate(
             id=task_id,
+            project=project.id,
             instance_id=instance.instance_id,
             commit="",
             base=commit,
@@ -127,7 +151,7 @@ class Importer:
             statement=text,
             statement_source="imported",
             patch=b"",
-            overruled=frozenset(Decisions(study).overruled(task_id)),
+            overruled=frozenset(Decisions(project.study).overruled(task_id)),
         )
         base = repository.tree(commit)
         try:
@@ -136,4 +160,4 @@ class Importer:
         except GitError as error:
             return replace(candidate, dropped=Dropped("patch_does_not_apply", str(error)))
         candidate = replace(candidate, patch=repository.diff(base, changes_between(base, fixed)))
-        return screen_wording(repository, study.path_rules(BuiltInPatterns()), candidate, base, fixed)
+        return screen_wording(repository, project.path_rules(BuiltInPatterns()), candidate, base, fixed)

@@ -12,7 +12,6 @@ from twoarm.protocol.experiment import TaskInstance
 from twoarm.repository.trees import changes_between
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.scoring.hidden_tests import HiddenTests
-from twoarm.scoring.paths import PathRules
 from twoarm.study.context import StudyContext
 from twoarm.toolchains.checkout import checked_out
 from twoarm.toolchains.environment import JOB, Environment
@@ -32,10 +31,10 @@ class Portable:
     seconds: int
 
 
-def portable(context: StudyContext, instance: TaskInstance, rules: PathRules) -> Portable:
+def portable(context: StudyContext, instance: TaskInstance) -> Portable:
     """A task's patches, and a script that grades a workspace as twoarm does."""
     repository, checked, environments = context.repository, instance.validation, context.environments
-    rules = checked.path_rules(rules)
+    rules = instance.rules
     base = instance.base_in(repository)
     reference = repository.apply(base, instance.reference_patch)
     changes = changes_between(base, reference)

@@ -9,7 +9,6 @@ import yaml
 from twoarm.core.files import File
 from twoarm.exchange.portable import image_files, portable
 from twoarm.protocol.experiment import TaskInstance
-from twoarm.scoring.paths import PathRules
 from twoarm.study.context import StudyContext
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task
@@ -24,22 +23,22 @@ _AS_FILES = {
 _TESTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
 
 
-def _project_name(study: Study) -> str:
-    return (
-        re.sub(r"[^a-z0-9]+", "-", study.repository.resolve().name.removesuffix(".git").lower()).strip("-") or "project"
-    )
+def _repository_name(study: Study, task: Task) -> str:
+    name = study.project(task.project).repository.resolve().name.removesuffix(".git")
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "project"
 
 
 def instance_id(study: Study, task: Task) -> str:
-    return task.instance_id or f"twoarm__{_project_name(study)}-{task.id}"
+    return task.instance_id or f"twoarm__{_repository_name(study, task)}-{task.id}"
 
 
-def swebench_files(context: StudyContext, instances: Iterable[TaskInstance], rules: PathRules) -> Iterator[File]:
+def swebench_files(context: StudyContext, instances: Iterable[TaskInstance]) -> Iterator[File]:
     """A folder for each task, and the file of instances."""
-    dataset, lines = f"twoarm/{_project_name(context.study)}", []
+    datasets, lines = set(), []
     for instance in instances:
-        task, checked, ready = instance.task, instance.validation, portable(context, instance, rules)
-        name = instance_id(context.study, task)
+        task, checked, ready = instance.task, instance.validation, portable(context, instance)
+        name, dataset = instance_id(context.study, task), f"twoarm/{_repository_name(context.study, task)}"
+        datasets.add(dataset)
         script = [
             "#!/bin/bash",
             "set -uxo pipefail",
@@ -78,7 +77,7 @@ def swebench_files(context: StudyContext, instances: Iterable[TaskInstance], rul
             *image_files(context, instance.environment),
         ]
         yield from (File(f"tasks/{name}/{file.path}", file.content) for file in contents)
-    yield File("sweb.yaml", yaml.safe_dump({"datasets": [dataset], "splits": ["test"]}).encode())
+    yield File("sweb.yaml", yaml.safe_dump({"datasets": sorted(datasets), "splits": ["test"]}).encode())
     yield File(INSTANCES, "".join(lines).encode())
 
 

@@ -15,6 +15,7 @@ class Candidate:
     """A fix and what the screens found. It becomes a `Task` once it is dropped or accepted."""
 
     id: str
+    project: str  # its id
     instance_id: str | None = None  # of an imported fix, whose `commit` is empty
     commit: str
     base: str
@@ -33,6 +34,7 @@ class Candidate:
         """A stored task, as a candidate again."""
         return cls(
             id=task.id,
+            project=task.project,
             instance_id=task.instance_id,
             commit=task.commit,
             base=task.base,
@@ -73,6 +75,7 @@ class Candidate:
     ) -> Task:
         return Task(
             id=self.id,
+            project=self.project,
             instance_id=self.instance_id,
             commit=self.commit,
             base=self.base,

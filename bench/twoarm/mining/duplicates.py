@@ -1,4 +1,4 @@
-"""Spots a fix that is there twice, as after a backport or a rebase. Counting it twice would overstate the evidence."""
+"""Spots a fix that is there twice, by a backport, a rebase or two projects. Counting both would overstate evidence."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -26,6 +26,7 @@ class Duplicates:
         self._repository = repository
         self._seen: dict[str, _Seen] = {}
         self._ids_by_edit: dict[str, set[str]] = defaultdict(set)
+        self._by_commit: dict[str, list[_Seen]] = defaultdict(list)
         for task in standing:
             self._add(task).set_result(True)
 
@@ -38,13 +39,15 @@ class Duplicates:
             for other, count in sorted(shared.items())
             if count >= _SHARED_EDITS * (len(edits) + len(self._seen[other].fix.edits) - count)
         ]
+        # Two projects may disagree on which of a commit's files are source, and so on its edits.
+        twins += [seen for seen in self._by_commit[candidate.commit] if seen.fix.id != candidate.id]
         stands = self._add(candidate)
 
         def job() -> Task | Dropped:
             is_accepted = False
             try:
                 if twin := next((each.fix for each in twins if each.stands.result()), None):
-                    return self._giving_way_to(twin)
+                    return self._giving_way(candidate, twin)
                 task = validate()
                 is_accepted = task.status == "accepted"
                 return task
@@ -53,8 +56,10 @@ class Duplicates:
 
         return job
 
-    def _giving_way_to(self, twin: Task | Candidate) -> Dropped:
+    def _giving_way(self, candidate: Candidate, twin: Task | Candidate) -> Dropped:
         """A rebased fix stays the task that it was, with its statement, and with the results that locks disclose."""
+        if twin.project != candidate.project:
+            return Dropped("duplicate", f"The other is the task {twin.id}, of another project.")
         if twin.commit and not self._repository.is_in_history(twin.commit):
             return Dropped("rewritten", f"It is the task {twin.id}, which was mined as {twin.commit}.")
         return Dropped("duplicate", f"The other is {twin.commit or twin.instance_id}.")
@@ -62,6 +67,8 @@ class Duplicates:
     def _add(self, fix: Task | Candidate) -> Future[bool]:
         stands = Future[bool]()
         self._seen[fix.id] = _Seen(fix, stands)
+        if fix.commit:
+            self._by_commit[fix.commit].append(self._seen[fix.id])
         for edit in fix.edits:
             self._ids_by_edit[edit].add(fix.id)
         return stands

@@ -11,20 +11,20 @@ from twoarm.mining.validation.validator import Grading, ValidationRequest
 from twoarm.repository.git import Repository
 from twoarm.sandbox.interface import Platform
 from twoarm.study.context import StudyContext
-from twoarm.study.study import Study
+from twoarm.study.study import Project
 from twoarm.study.tasks import Decisions, Task, TaskStore, Validation
 
 
 class TaskRecords:
-    """A study's tasks during one command. `conditions` is the digest of the sandbox and settings in force."""
+    """A project's tasks during one command. `conditions` is the digest of the sandbox and settings in force."""
 
-    def __init__(self, study: Study, conditions: str) -> None:
-        self._store = store = TaskStore(study)
-        self._conditions = conditions
-        self._decisions = Decisions(study)
+    def __init__(self, project: Project, conditions: str) -> None:
+        self._store = store = TaskStore(project.study)
+        self._project, self._conditions = project, conditions
+        self._decisions = Decisions(project.study)
         self._frozen = store.frozen()
-        self.stored = {task.id: task for task in store.validated()}  # those with a task.json
-        dropped = store.dropped()
+        self.stored = {task.id: task for task in store.validated() if task.project == project.id}  # with a task.json
+        dropped = store.dropped(project)
         self._dropped = {task.id: task for task in dropped.candidates}
         self._statements = dict(dropped.statements)
 
@@ -126,7 +126,7 @@ class TaskRecords:
 
     def save_dropped(self) -> None:
         """Writes the candidates that have no task.json."""
-        self._store.save_dropped(self._dropped.values(), self._statements)
+        self._store.save_dropped(self._project, self._dropped.values(), self._statements)
 
     def _update(self, task: Task) -> None:
         if task != self.stored[task.id]:
@@ -149,9 +149,12 @@ def drop_stored(store: TaskStore, task: Task, dropped: Dropped) -> Task:
 
 def drop_lost(context: StudyContext) -> None:
     """Drops the tasks whose commits are gone, so that each fix can become a task under the commit that it has now."""
-    store, repository = TaskStore(context.study), context.repository
-    # A shallow clone has lost nothing. It has only not fetched it, and says so when a commit is asked for.
-    lost = [] if (repository.git_folder / "shallow").exists() else lost_among(store.accepted(), repository)
+    store, lost = TaskStore(context.study), list[Task]()
+    accepted = store.accepted()
+    for project, clone in context.repositories.clones.items():
+        # A shallow clone has lost nothing. It has only not fetched it, and says so when a commit is asked for.
+        if not (clone.git_folder / "shallow").exists():
+            lost += lost_among([task for task in accepted if task.project == project], clone)
     for task in lost:
         drop_stored(store, task, Dropped("commit_gone"))
     if lost:

@@ -23,7 +23,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.scoring.paths import PathRules
 from twoarm.study.context import StudyContext
-from twoarm.study.study import BuiltInPatterns, Study
+from twoarm.study.study import BuiltInPatterns, Project
 from twoarm.study.tasks import Decisions, Task, TaskStore
 
 # Small at first, so that `mine --limit` asks GitHub for little more than it needs.
@@ -38,21 +38,21 @@ class _Batch(NamedTuple):
     diffs: Future[dict[str, Diff]]
 
 
-def screen_history(study: Study, repository: Repository, revisions: str = "HEAD") -> list[Candidate]:
+def screen_history(project: Project, repository: Repository, revisions: str = "HEAD") -> list[Candidate]:
     """All of a range's candidates, newest first. Duplicates pass, since validation decides between them."""
-    return list(HistoryScan(study, repository, Sources(study, Progress()), resolve_range(repository, revisions)))
+    return list(HistoryScan(project, repository, Sources(project, Progress()), resolve_range(repository, revisions)))
 
 
 class HistoryScan:
     """A range's candidates, newest first, screened as they are asked for. It stores only GitHub's answers."""
 
     def __init__(
-        self, study: Study, repository: Repository, sources: Sources, span: RevisionRange, only_tip: bool = False
+        self, project: Project, repository: Repository, sources: Sources, span: RevisionRange, only_tip: bool = False
     ) -> None:
         self._repository, self._sources = repository, sources
-        by_name = study.path_rules(BuiltInPatterns())
+        by_name = project.path_rules(BuiltInPatterns())
         # The newest tree speaks for all of history. Validation asks each candidate's own.
-        roles = FileRoles(repository, repository.tree(span.tip), by_name, study.settings.tests)
+        roles = FileRoles(repository, repository.tree(span.tip), by_name, project.settings.tests)
         self._rules = by_name.corrected(roles.shipped(), ())
         changes = list_changes(repository, span.tip, span.excluded)
         self.changes = [change for change in changes if not only_tip or change.commit.id == span.tip]
@@ -61,7 +61,7 @@ class HistoryScan:
         self._history = changes if is_everything else joined(self.changes, list_changes(repository, span.latest))
         self._hindsight = Hindsight(repository, self._history)
         self._pull_requests = PullRequests(sources.github, {change.commit.id: change for change in self._history})
-        self._screens = _Screens(study, repository, self._rules, self._hindsight)
+        self._screens = _Screens(project, repository, self._rules, self._hindsight)
 
     def __iter__(self) -> Iterator[Candidate]:
         if not self.changes:
@@ -110,18 +110,21 @@ class HistoryScan:
 class _Screens:
     """Judges one change at a time."""
 
-    def __init__(self, study: Study, repository: Repository, rules: PathRules, hindsight: Hindsight) -> None:
+    def __init__(self, project: Project, repository: Repository, rules: PathRules, hindsight: Hindsight) -> None:
         self._repository, self._rules, self._hindsight = repository, rules, hindsight
-        self._settings, self._folder = study.settings.mining, study.settings.folder
-        self._store = store = TaskStore(study)
-        self._decisions = Decisions(study)
+        self._settings, self._folder = project.settings.mining, project.settings.folder
+        self._store = store = TaskStore(project.study)
+        self._project, self._decisions = project, Decisions(project.study)
         kept = store.edited() | store.frozen()
         self._kept = {task.id: task for task in store.all() if task.id in kept} if kept else {}
 
     def needs_diff(self, change: Change, kind: str, source: Sequence[str]) -> bool:
         """Whether to read a change's diff, which is slow. A feature's is not needed to judge earlier fixes."""
         is_excluded = len(source) > self._settings.max_files or (self._settings.fixes_only and kind == "feature")
-        return bool(source) and (not is_excluded or bool(self._decisions.about(self._store.id_of(change.commit.id))))
+        return bool(source) and (not is_excluded or bool(self._decisions.about(self._task_id(change))))
+
+    def _task_id(self, change: Change) -> str:
+        return self._store.id_of(self._project, change.commit.id)
 
     def shape(self, change: Change, paths: Sequence[str]) -> Dropped | None:
         """Why a change cannot be a task whatever the user decides, if it cannot."""
@@ -141,7 +144,7 @@ class _Screens:
 
     def judge(self, change: Change, description: Description, paths: Sequence[str], diff: Diff) -> Candidate:
         """The change as a candidate, with the first screen that drops it and that the user has not overruled."""
-        task_id = self._store.id_of(change.commit.id)
+        task_id = self._task_id(change)
         text, source, evidence = description.statement.text, description.statement.source, dict(description.flags)
         if kept := self._kept.get(task_id):
             text, source = self._store.statement(task_id), kept.statement_source
@@ -158,6 +161,7 @@ class _Screens:
             dropped = Dropped("rejected_by_user", why)
         return Candidate(
             id=task_id,
+            project=self._project.id,
             commit=change.commit.id,
             base=change.base,
             merged_at=change.commit.date,
@@ -250,7 +254,7 @@ def screen_stored(context: StudyContext, task: Task) -> Candidate:
     study, repository, store = context.study, context.repository, TaskStore(context.study)
     base = repository.tree(task.base, task.validation.submodules if task.validation else ())
     fixed = repository.apply(base, store.stored_patch(task.id))
-    rules = study.path_rules(BuiltInPatterns())
+    rules = study.project(task.project).path_rules(BuiltInPatterns())
     rules = task.validation.path_rules(rules) if task.validation else rules
     return screen_wording(repository, rules, stored_candidate(store, Decisions(study), task), base, fixed)
 

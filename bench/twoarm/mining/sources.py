@@ -16,7 +16,7 @@ from twoarm.mining.trackers.github import GitHub
 from twoarm.mining.trackers.github_client import Client
 from twoarm.mining.trackers.issues import Issue, TextUnknown, cited_keys, closed_issues
 from twoarm.repository.github import locate
-from twoarm.study.study import Study
+from twoarm.study.study import Project
 
 _COST = (
     "statements are commit messages, which are thinner than issues and often describe the solution; no label tells "
@@ -35,13 +35,13 @@ class Description:
 
 
 class Sources:
-    """The issue trackers that a study can read."""
+    """The issue trackers that can be read for a project."""
 
-    def __init__(self, study: Study, progress: Progress) -> None:
-        self._progress = progress
-        self._answers, self._exported = study.tasks / "github", study.tasks / "issues.json"
-        self._is_wanted = study.settings.github != "off"
-        self._location = locate(study.settings.github, study.repository)
+    def __init__(self, project: Project, progress: Progress) -> None:
+        self._progress, self._in_words = progress, project.in_words
+        self._answers, self._exported = project.notes / "github", project.notes / "issues.json"
+        self._is_wanted = project.settings.github != "off"
+        self._location = locate(project.settings.github, project.repository)
         token = self._location and self._location.token()
         self._client = Client(self._location, token, progress) if self._location and token else None
 
@@ -82,7 +82,7 @@ class Sources:
             )
         elif not self._exported.exists():
             remedy = "Set `github` in study.yaml, or give an export with `mine --issues FILE`."
-            self._progress.note(f"No issue tracker is known, so {_COST}. {remedy}")
+            self._progress.note(f"No issue tracker is known{self._in_words}, so {_COST}. {remedy}")
 
     def end_pass(self) -> bool:
         """Says what GitHub left unanswered, and returns whether there was nothing."""

@@ -1,6 +1,6 @@
 """A protocol with everything that it names read into memory, so that later edits cannot reach a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -18,6 +18,8 @@ from twoarm.protocol.lock import (
     LockedArm,
     LockedCheck,
     LockedEnvironment,
+    LockedLayer,
+    LockedProject,
     LockedStopCheck,
     LockedTask,
     Preflight,
@@ -30,8 +32,9 @@ from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import Platform
 from twoarm.scoring.outcomes import OUTCOMES
+from twoarm.scoring.paths import PathRules
 from twoarm.stats.sequential import SequentialDesign
-from twoarm.study.study import Study
+from twoarm.study.study import FIRST_PROJECT, Project, Study
 from twoarm.study.tasks import Task, TaskStore, Validation
 from twoarm.toolchains.environment import Dependencies, Environment
 
@@ -46,13 +49,20 @@ class Step:
 
 
 @dataclass(frozen=True)
+class ArmLayer:
+    """The layer that an arm gives to one project, with its revision pinned or its folder read."""
+
+    choice: LayerChoice
+    commit: str | None
+    files: Sequence[File]
+
+
+@dataclass(frozen=True)
 class Arm:
     """One condition, with the protocol's settings filled in and its runner and layer files loaded."""
 
     name: str
-    layer: LayerChoice
-    layer_commit: str | None
-    layer_files: Sequence[File]
+    layers: Mapping[str, ArmLayer]  # by the project's id
     refinement: Refinement
     model: str | None
     effort: str | None
@@ -103,23 +113,40 @@ class TaskInstance:
     statement: str
     reference_patch: bytes
     environment: Environment
+    project_rules: PathRules
+
+    @property
+    def rules(self) -> PathRules:
+        """Its project's rules, as they hold for this task."""
+        return self.validation.path_rules(self.project_rules)
 
     def base_in(self, repository: Repository) -> Tree:
         return repository.tree(self.task.base, self.validation.submodules)
 
 
 class Experiment:
-    """A protocol's arms and tasks, loaded from the study as its pins say."""
+    """A protocol's arms and tasks, loaded from the study as its pins say. `projects` are by default the tasks' own."""
 
-    def __init__(self, study: Study, protocol: Protocol, pins: Pins, tasks: Sequence[Task]) -> None:
+    def __init__(
+        self, study: Study, protocol: Protocol, pins: Pins, tasks: Sequence[Task], projects: Sequence[Project] = ()
+    ) -> None:
         self.study = study
         self.protocol = protocol
         self.pins = pins
-        self.rules = study.path_rules(pins.patterns)
-        self.arms = _load_arms(study, protocol, pins)
+        self.projects = projects or study.projects_with(task.project for task in tasks)
+        # Every lock describes the first project.
+        self.rules_in = {each.id: each.path_rules(pins.patterns) for each in (study.projects[0], *self.projects)}
+        self.arms = _load_arms(study, protocol, pins, list(self.rules_in))
         self.checks = {name: self._load_check(name) for name in sorted(protocol.checks)}
         store = TaskStore(study)
-        self.instances = {task.id: load_instance(store, task, task.validation) for task in tasks if task.validation}
+        self.instances = {
+            task.id: load_instance(store, task, task.validation, self.rules_in[task.project])
+            for task in tasks
+            if task.validation
+        }
+
+    def instances_in(self, project: Project) -> list[TaskInstance]:
+        return [instance for instance in self.instances.values() if instance.task.project == project.id]
 
     @property
     def runners(self) -> list[Runner]:
@@ -163,6 +190,8 @@ class Experiment:
         protocol, seal = self.protocol, self.study.seal
         instances = [instance for instance in self.instances.values() if instance.task.id not in checks.left_out]
         dependencies = [instance.validation.dependencies for instance in instances]
+        further = {instance.task.project for instance in instances} - {FIRST_PROJECT}
+        only = [sorted(set(protocol.projects))] if protocol.projects else []
         return Lock(
             rules=current_rules(),
             hypothesis=protocol.hypothesis,
@@ -180,8 +209,9 @@ class Experiment:
             other_models=tuple(sorted(protocol.other_models)),
             prices=locked_prices(protocol.prices, self.pins.defaults),
             retries=protocol.retries,
-            task_selection=seal(sorted(protocol.tasks or ()), protocol.merged_after, protocol.statements),
-            path_patterns=seal(self.rules.patterns),
+            task_selection=seal(sorted(protocol.tasks or ()), protocol.merged_after, protocol.statements, *only),
+            path_patterns=self._locked_project(FIRST_PROJECT).path_patterns,
+            projects={project: self._locked_project(project) for project in sorted(further)},
             platform=platform,
             tasks={instance.task.id: self._locked_task(instance) for instance in instances},
             environments={seal(each)[:16]: self._locked_environment(each) for each in dependencies},
@@ -190,11 +220,22 @@ class Experiment:
             registered_checks={name: self._locked_check(check) for name, check in self.checks.items()},
         )
 
+    def _locked_project(self, project: str) -> LockedProject:
+        return LockedProject(
+            path_patterns=self.study.seal(self.rules_in[project].patterns),
+            layers={name: self._locked_layer(arm.layers[project]) for name, arm in self.arms.items()},
+        )
+
+    def _locked_layer(self, layer: ArmLayer) -> LockedLayer:
+        source = self.study.seal(layer.commit, fingerprint(layer.files)) if layer.choice.source else None
+        return LockedLayer(kind=layer.choice.kind, source=source)
+
     def _locked_arm(self, arm: Arm) -> LockedArm:
         seal, builtin, check = self.study.seal, arm.runner.builtin, arm.stop_check
+        layer = self._locked_layer(arm.layers[FIRST_PROJECT])
         return LockedArm(
-            layer=arm.layer.kind,
-            layer_source=seal(arm.layer_commit, fingerprint(arm.layer_files)) if arm.layer.source else None,
+            layer=layer.kind,
+            layer_source=layer.source,
             runner=arm.runner.name,
             runner_content=seal([step.runner.digest for step in arm.steps]),
             agent=builtin and f"{builtin.name} {builtin.package.release}",
@@ -227,6 +268,7 @@ class Experiment:
     def _locked_task(self, instance: TaskInstance) -> LockedTask:
         task, checked, seal = instance.task, instance.validation, self.study.seal
         return LockedTask(
+            project=task.project,
             conditions=task.conditions or "",
             base=seal(task.base, checked.submodules),
             statement=seal(instance.statement),
@@ -257,13 +299,14 @@ def current_rules() -> dict[str, int]:
     return {"scoring": scoring.RULES_VERSION, "analysis": stats.RULES_VERSION}
 
 
-def load_instance(store: TaskStore, task: Task, checked: Validation) -> TaskInstance:
+def load_instance(store: TaskStore, task: Task, checked: Validation, project_rules: PathRules) -> TaskInstance:
     return TaskInstance(
         task,
         checked,
         store.statement(task.id),
         store.reference_patch(task.id, checked),
         store.environment(task, checked),
+        project_rules,
     )
 
 
@@ -274,7 +317,7 @@ def gateway_config(arm: Arm, lock: Lock) -> GatewayConfig | None:
     return GatewayConfig(upstream, models, lock.prices, lock.limits.tokens, lock.retries) if upstream else None
 
 
-def _load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
+def _load_arms(study: Study, protocol: Protocol, pins: Pins, projects: Sequence[str]) -> dict[str, Arm]:
     load = cache(
         partial(
             load_runner,
@@ -285,12 +328,18 @@ def _load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
         )
     )
 
-    def arm_of(name: str, settings: ArmSettings, is_aa: bool) -> Arm:
-        assert settings.layer
-        kind, source = settings.layer.kind, settings.layer.source or ""
-        folder = study.root / source
-        if kind == "dir" and study.tasks.resolve().is_relative_to(folder.resolve()):
+    read_folder = cache(layer_in_folder)
+
+    def layer_of(name: str, settings: ArmSettings, project: str) -> ArmLayer:
+        choice = settings.layer_in(pins.project_names.get(project))
+        source = choice.source or ""
+        if choice.kind != "dir":
+            return ArmLayer(choice, pins.commit_of(project, source) if choice.kind == "from" else None, ())
+        if study.tasks.resolve().is_relative_to((study.root / source).resolve()):
             raise BadInput(f"The layer folder of the arm `{name}` holds the study itself. Give it its own folder.")
+        return ArmLayer(choice, None, pins.folders.get(source) or read_folder(study.root / source))
+
+    def arm_of(name: str, settings: ArmSettings, is_aa: bool) -> Arm:
         model, effort = settings.model or protocol.model, settings.effort or protocol.effort
         written = settings.steps or (StepSettings(),)
         steps = [
@@ -307,9 +356,7 @@ def _load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:
             raise BadInput(f"The steps of the arm `{name}` use models of different APIs. Keep to one.")
         return Arm(
             name=name,
-            layer=settings.layer,
-            layer_commit=pins.commits.get(source) if kind == "from" else None,
-            layer_files=(pins.folders.get(source) or layer_in_folder(folder)) if kind == "dir" else (),
+            layers={project: layer_of(name, settings, project) for project in projects},
             refinement=Refinement(settings.keep, settings.remove, settings.sham),
             model=model,
             effort=effort,

@@ -15,9 +15,10 @@ from twoarm.protocol.pins import Pins
 from twoarm.protocol.trees import ArmTrees
 from twoarm.repository.git import Repository
 from twoarm.sandbox.interface import Kind
-from twoarm.study.context import StudyContext, open_context, open_history
+from twoarm.study.context import StudyContext, open_context
 from twoarm.study.init import protect_from_git
 from twoarm.study.objects import ObjectStore
+from twoarm.study.repositories import Repositories, open_repositories
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task, TaskStore
 
@@ -49,38 +50,41 @@ class Frozen:
         return frozen
 
     def context(self, progress: Progress, scheduler: str | None = None) -> AbstractContextManager[StudyContext]:
-        """With the frozen sandbox and image, and with the study's own objects in place of the repository."""
+        """With the frozen sandbox and image, and with the study's own objects in place of the repositories."""
         study, sandbox = self.files.study, self._sandbox()
         image = frozen_image(study, self.lock, self.sha256, progress)
         return open_context(study, progress, sandbox, scheduler, image, self.stored_objects())
 
-    def stored_objects(self) -> AbstractContextManager[Repository]:
+    def stored_objects(self) -> AbstractContextManager[Repositories]:
         """Opens the study's own copy of the trees. A protocol that an earlier release froze gains one now."""
-        objects = ObjectStore(self.files.study)
-        if not (held := objects.stored_for(self.sha256)):
-            with open_history(self.files.study) as repository:
-                self.store_objects(repository)
+        study = self.files.study
+        if not (held := ObjectStore(study).stored_for(self.sha256)):
+            with open_repositories(study, self.experiment.projects) as repositories:
+                self.store_objects(repositories.objects)
             return self.stored_objects()
-        return objects.open(held.hash_name)
+        return open_repositories(study, [], held.hash_name)
 
     def store_objects(self, repository: Repository) -> None:
         """Stores in the study all that trials need, and what an amendment needs to check or validate a task again."""
         study, arms = self.files.study, self.experiment.arms.values()
         tasks = [self.experiment.instances[task].task for task in self.lock.tasks]
-        layers = [arm.layer_commit for arm in arms if arm.layer_commit]
-        if lost := repository.lacking([*(task.base for task in tasks), *layers]):
+        layers = [(project, layer) for arm in arms for project, layer in arm.layers.items()]
+        layer_commits = {layer.commit: project for project, layer in layers if layer.commit}
+        projects = {task.base: task.project for task in tasks} | layer_commits
+        if lost := repository.lacking(projects):
             raise Refused(
-                f"{study.repository} no longer has the commit {lost[0]}, which `{self.files.name}` needs. Fetch it, or "
-                "set `repository` in study.yaml to a clone that has it. From then on the study keeps its own copy."
+                f"{study.project(projects[lost[0]]).repository} no longer has the commit {lost[0]}, which "
+                f"`{self.files.name}` needs. Fetch it, or set `repository` in study.yaml to a clone that has it. "
+                "From then on the study keeps its own copy."
             )
         needed = [commit for task in tasks for commit in _with_submodules(repository, task, task.base)]
         tasks += [task for task in TaskStore(study).accepted() if task.id in self.lock.checks.left_out]
         sides = ((task, side) for task in tasks for side in (task.base, task.commit) if side)
-        useful = [*layers, *(commit for task, side in sides for commit in _with_submodules(repository, task, side))]
-        folders = {arm.layer.source: arm.layer_files for arm in arms if arm.layer.source and arm.layer_files}
+        useful = [commit for task, side in sides for commit in _with_submodules(repository, task, side)]
+        folders = {layer.choice.source: layer.files for _, layer in layers if layer.choice.source and layer.files}
         protect_from_git(study.root, folders)
         folders |= {f"runners/{arm.runner.settings.files}": arm.runner.files for arm in arms if arm.runner.files}
-        ObjectStore(study).add(self.sha256, repository, needed, useful, folders)
+        ObjectStore(study).add(self.sha256, repository, needed, [*layer_commits, *useful], folders)
 
     def check_against(self, context: StudyContext, tasks: Iterable[str] | None = None) -> ArmTrees:
         """The arms' trees, once they and the sandbox are found as frozen. Trees are slow, so `tasks` may name a few."""
@@ -140,12 +144,19 @@ def frozen_image(study: Study, lock: Lock, lock_sha256: str, progress: Progress)
 
 
 def locked_tasks(study: Study, lock: Lock) -> list[Task]:
-    """The lock's tasks, each as it was validated then."""
-    store = TaskStore(study)
-    return [task for name, locked in lock.tasks.items() if (task := store.under(name, locked.conditions))]
+    """The lock's tasks that the study still has, each as it was validated then."""
+    store, projects = TaskStore(study), {project.id for project in study.projects}
+    tasks = (store.under(name, locked.conditions) for name, locked in lock.tasks.items() if locked.project in projects)
+    return [task for task in tasks if task]
 
 
 def _without_drift(files: ProtocolFiles, lock: Lock, pins: Pins) -> Frozen:
+    if gone := sorted(lock.projects.keys() - {project.id for project in files.study.projects}):
+        files.refuse_if_amended(pins.lock_sha256)
+        raise Refused(
+            f"`{files.name}` has tasks of the project `{pins.project_names.get(gone[0], gone[0])}`, which study.yaml "
+            f"no longer has. Put it back under that name, or {_how_to_amend(files)}"
+        )
     try:
         experiment = Experiment(files.study, files.read_protocol(pins.defaults), pins, locked_tasks(files.study, lock))
     except BadInput as error:

@@ -20,6 +20,8 @@ from twoarm.protocol.schema import CheckKind, LayerKind, Limits
 from twoarm.sandbox.interface import Platform
 from twoarm.scoring.outcomes import OutcomeName
 from twoarm.stats.sequential import SequentialDesign
+from twoarm.study.study import FIRST_PROJECT
+from twoarm.study.tasks import ProjectId
 
 TreeSeals = Mapping[str, Mapping[str, str]]  # of the trees that trials start from, by task and then arm
 LeftOut = Literal["arms_equal", "layer_quotes_fix", "controls_failed", "layer_is_needed"]
@@ -29,13 +31,15 @@ _WORDS = {
     "layer_source": "the layer's revision or folder",
     "runner_content": "the runner's command or files",
     "statement": "statement.md",
-    "task_selection": "`tasks`, `merged_after` or `statements`",
+    "task_selection": "`tasks`, `projects`, `merged_after` or `statements`",
     "path_patterns": "`layer` or `tests` in study.yaml",
     "trees": "the starting tree of",
     "rules": "twoarm's rules for",
     "power": "plan",
     "arms": "arm",
     "tasks": "task",
+    "projects": "project",
+    "layers": "the layer of the arm",
     "registered_checks": "check",
 }
 # Each completes "The primary outcome is". `verify` checks them, so they stay as they were released.
@@ -117,9 +121,22 @@ class LockedCheck(Record):
         return self.kind == "ask"
 
 
+class LockedLayer(Record):
+    kind: LayerKind
+    source: str | None  # the seal of its commit or files
+
+
+class LockedProject(Record):
+    """What each project has of its own: the seal of its path patterns, and the layer that each arm gives it."""
+
+    path_patterns: str
+    layers: Mapping[str, LockedLayer]
+
+
 class LockedTask(Record):
     """A task as seals of its parts, and the few facts about it that are public."""
 
+    project: ProjectId = FIRST_PROJECT
     conditions: str
     base: str
     statement: str
@@ -232,6 +249,7 @@ class Lock(Record):
     path_patterns: str
     platform: Platform
     tasks: Mapping[str, LockedTask]
+    projects: Mapping[str, LockedProject] = Field({}, exclude_if=not_)  # by id, but for the first: see `project_of`
     environments: Mapping[str, LockedEnvironment]
     trees: TreeSeals
     checks: Preflight
@@ -252,11 +270,25 @@ class Lock(Record):
     def trials(self) -> int:
         return len(self.tasks) * len(self.arms) * self.repeats
 
+    @property
+    def tasks_by_project(self) -> dict[str, list[str]]:
+        """By id, the projects that have tasks here."""
+        projects = sorted({task.project for task in self.tasks.values()})
+        return {each: [name for name, task in self.tasks.items() if task.project == each] for each in projects}
+
+    def project_of(self, task: str) -> LockedProject:
+        """A task's project. The first project's parts lie in `path_patterns` and `arms`."""
+        if project := self.projects.get(self.tasks[task].project):
+            return project
+        layers = {name: LockedLayer(kind=arm.layer, source=arm.layer_source) for name, arm in self.arms.items()}
+        return LockedProject(path_patterns=self.path_patterns, layers=layers)
+
 
 def differences(frozen: Lock, now: Lock) -> list[str]:
     """One readable line for each thing that differs."""
-    # So that a first check is named, as any later one is.
-    before, after = ({"registered_checks": {}, **lock.model_dump(mode="json")} for lock in (frozen, now))
+    # So that a first check or further project is named, as any later one is.
+    empty: dict[str, Any] = {"registered_checks": {}, "projects": {}}
+    before, after = (empty | lock.model_dump(mode="json") for lock in (frozen, now))
     return list(_differences((), before, after))
 
 

@@ -4,6 +4,7 @@ A branch moves, and a later twoarm has other defaults, prompts and agents. Pins 
 """
 
 from collections.abc import Mapping
+from operator import not_
 from typing import Any, Literal
 
 from pydantic import Field
@@ -15,7 +16,7 @@ from twoarm.core.settings_file import Settings, SettingsT
 from twoarm.core.storage import Record
 from twoarm.protocol.prompt import BuiltInPrompt
 from twoarm.protocol.schema import Protocol
-from twoarm.study.study import BuiltInPatterns
+from twoarm.study.study import FIRST_PROJECT, BuiltInPatterns
 
 Defaults = Mapping[str, Any]
 
@@ -25,7 +26,10 @@ class Pins(Record):
 
     format: Literal[1] = 1
     lock_sha256: str = ""
-    commits: Mapping[str, str] = {}  # for each {from: REV}
+    commits: Mapping[str, str] = {}  # for each {from: REV}, in the first project
+    # Both by a project's id. The names are those that the protocol and the private report use.
+    project_commits: Mapping[str, Mapping[str, str]] = Field({}, exclude_if=not_)
+    project_names: Mapping[str, str] = {}
     patterns: BuiltInPatterns = BuiltInPatterns()
     prompt: BuiltInPrompt = BuiltInPrompt()
     builtins: Mapping[str, BuiltIn] = Field(default_factory=load_builtins)
@@ -37,6 +41,15 @@ class Pins(Record):
     @property
     def source_bytes(self) -> bytes:
         return self.source.encode("latin-1")
+
+    def commit_of(self, project: str, revision: str) -> str | None:
+        """The commit that a revision named in the project with this id."""
+        return (self.commits if project == FIRST_PROJECT else self.project_commits.get(project, {})).get(revision)
+
+    def with_commits(self, project: str, commits: Mapping[str, str]) -> "Pins":
+        if project == FIRST_PROJECT:
+            return self.model_copy(update={"commits": commits})
+        return self.model_copy(update={"project_commits": {**self.project_commits, project: commits}})
 
     def with_source(self, content: bytes) -> "Pins":
         return self.model_copy(update={"source": content.decode("latin-1")})

@@ -15,20 +15,13 @@ from twoarm.protocol.prompt import PLACEHOLDER, PREVIOUS
 from twoarm.repository.patterns import Pattern
 from twoarm.sandbox.interface import DISK, Resources
 from twoarm.scoring.outcomes import OUTCOMES, OutcomeName
-from twoarm.study.study import NAME
+from twoarm.study.study import Name, Project, Study
 from twoarm.toolchains.settings import Script
 
 LayerKind = Literal["keep", "remove", "from", "dir"]
 CheckKind = Literal["changed", "command", "ran", "skill", "builtin", "ask"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _LAYER_FORMS = "expected keep, remove, {from: REV} or {dir: PATH}"
-
-
-def _checked_name(name: str) -> str:
-    # Names become folder names and spreadsheet cells.
-    if not NAME.fullmatch(name):
-        raise ValueError("a name has up to 64 letters, digits and `_ . -`, and starts with a letter or digit")
-    return name
 
 
 def _checked_prompt(prompt: str) -> str:
@@ -45,7 +38,6 @@ def _checked_model(model: str) -> str:
     return model
 
 
-Name = Annotated[str, AfterValidator(_checked_name)]
 Prompt = Annotated[Text, AfterValidator(_checked_prompt)]
 Model = Annotated[str, AfterValidator(_checked_model)]
 
@@ -69,6 +61,9 @@ def _layer_choice(given: Any) -> LayerChoice:
         case {"dir": str(folder)} if len(given) == 1:
             return LayerChoice(kind="dir", source=folder)
     raise ValueError(_LAYER_FORMS)
+
+
+_Layer = Annotated[LayerChoice, BeforeValidator(_layer_choice, json_schema_input_type=_WrittenLayer)]
 
 
 class StepSettings(Settings):
@@ -97,9 +92,11 @@ def _all_or_some(given: Any) -> Any:
 
 
 class ArmSettings(Settings):
-    layer: Annotated[LayerChoice, BeforeValidator(_layer_choice, json_schema_input_type=_WrittenLayer)] | None = None
+    layer: _Layer | None = None
     """The arm's instruction layer: `keep` for the task's own, `remove` for none, `{from: REV}` for a revision's, or
     `{dir: PATH}` for a folder's. Every arm needs it, unless it has `aa`."""
+    layer_by_project: dict[Name, _Layer] = Field(default_factory=dict)
+    """For each project named here, the layer that it gets in place of `layer`, such as `{web: {dir: web-layer}}`."""
     keep: Parts = ()
     """Keeps only these parts of the layer."""
     remove: Parts = ()
@@ -127,7 +124,8 @@ class ArmSettings(Settings):
             raise ValueError("an arm with `aa: true` is a copy of the control, and takes no other key")
         if not (self.aa or self.layer):
             raise ValueError(f"`layer` is required: {_LAYER_FORMS}")
-        if self.layer and self.layer.kind == "remove" and (self.keep or self.remove or self.sham):
+        kinds = {each.kind for each in (self.layer, *self.layer_by_project.values()) if each}
+        if kinds == {"remove"} and (self.keep or self.remove or self.sham):
             raise ValueError("`keep`, `remove` and `sham` work on a layer, and `layer: remove` leaves none")
         if "keep" in self.model_fields_set and not self.keep:
             raise ValueError("`keep` lists no part. Use `layer: remove` to keep nothing, or drop `keep` to keep all")
@@ -138,6 +136,11 @@ class ArmSettings(Settings):
         if PREVIOUS in ((self.steps[0].prompt if self.steps else None) or self.prompt or ""):
             raise ValueError(f"`{PREVIOUS}` is the message of the step before, and the first step has none")
         return self
+
+    def layer_in(self, project_name: str | None) -> LayerChoice:
+        """The layer that the arm gives to the tasks of this project."""
+        assert self.layer
+        return self.layer_by_project.get(project_name or "", self.layer)
 
     def _removes(self, part: Part) -> bool:
         return any(removed.covers(part) for removed in self.remove)
@@ -290,6 +293,8 @@ class Protocol(Settings):
     """The conditions to compare, by name. There are at least two."""
     tasks: tuple[str, ...] | None = Field(None, min_length=1)
     """The tasks to run, by id or commit. By default, all accepted tasks are run."""
+    projects: tuple[Name, ...] | None = Field(None, min_length=1)
+    """Keeps to the tasks of these projects. By default, those of all projects are pooled."""
     merged_after: Annotated[date, BeforeValidator(_iso_date)] | None = None
     """Keeps to fixes that were merged after this day in UTC, such as `2026-01-31`."""
     statements: Literal["issue", "any"] = "any"
@@ -321,6 +326,10 @@ class Protocol(Settings):
     """Each model's prices for a million tokens, in any one currency. Without them, costs are unknown."""
     retries: Retries = Retries()
     """How often twoarm tries again after a fault that is not the agent's."""
+
+    def projects_of(self, study: Study) -> list[Project]:
+        """The study's projects whose tasks it may take."""
+        return [project for project in study.projects if not self.projects or project.name in self.projects]
 
     @model_validator(mode="after")
     def _arms_are_complete(self) -> Self:

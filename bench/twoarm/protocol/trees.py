@@ -9,6 +9,8 @@ from twoarm.protocol.experiment import Arm, Experiment, TaskInstance
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between
+from twoarm.scoring.paths import PathRules
+from twoarm.study.study import Project
 
 
 class ArmTrees:
@@ -18,16 +20,19 @@ class ArmTrees:
         self._experiment = experiment
         self._repository = repository
         self._refined: dict[tuple[object, ...], Tree] = {}
-        self._replacements = {name: self._replacement(arm) for name, arm in experiment.arms.items()}
+        self._replacements = {
+            project.id: {name: self._replacement(arm, project) for name, arm in experiment.arms.items()}
+            for project in experiment.projects
+        }
 
-    def of(self, base: Tree, arm: str) -> ArmTree:
-        """The tree that an arm starts from on this base."""
-        whole, refinement = self._whole(base, arm), self._experiment.arms[arm].refinement
+    def of(self, instance: TaskInstance, arm: str) -> ArmTree:
+        """The tree that an arm starts from on this task."""
+        whole, refinement = self._whole(instance, arm), self._experiment.arms[arm].refinement
         if not refinement.parts:
             return whole
         if (key := (arm, *sorted(whole.layer.items()))) not in self._refined:
             self._refined[key] = Layer(self._repository, whole.layer).refined(refinement)
-        return arm_tree(self._repository, base, self._refined[key], self._experiment.rules.layer)
+        return self._with_layer(instance, self._refined[key])
 
     def refuse_unmatched_parts(self) -> None:
         """Refuses a part that is in no task's layer. A misspelt heading would leave an arm testing something else."""
@@ -36,16 +41,16 @@ class ArmTrees:
             for instance in self._experiment.instances.values():
                 if not missing:
                     break
-                layer = Layer(self._repository, self._whole(instance.base_in(self._repository), name).layer)
+                layer = Layer(self._repository, self._whole(instance, name).layer)
                 layers.append(layer)
                 missing = [part for part in missing if not layer.matching([part])]
             if missing and layers:
                 hint = max(layers, key=lambda layer: len(layer.pieces)).hint(missing[0])
                 raise BadInput(f"The arm `{name}` names {missing[0]}, which its layer has on no task.{hint}")
 
-    def unmatched_patterns(self) -> dict[str, list[str]]:
-        """By their key in study.yaml, the patterns that match no file of any task or layer."""
-        layer, tests = self._experiment.study.settings.layer, self._experiment.study.settings.tests
+    def unmatched_patterns(self, project: Project) -> dict[str, list[str]]:
+        """By their key in study.yaml, the project's patterns that match no file of any of its tasks or layers."""
+        layer, tests = project.settings.layer, project.settings.tests
         written = {
             "layer.add": layer.add,
             "layer.exempt": layer.exempt,
@@ -54,18 +59,21 @@ class ArmTrees:
         }
         if not any(written.values()):
             return {}
-        paths = {path for tree in self.replacements() for path in tree}
-        for instance in self._experiment.instances.values():
+        paths = {path for tree in self.replacements(project.id) for path in tree}
+        for instance in self._experiment.instances_in(project):
             base = instance.base_in(self._repository)
             paths.update(base, self._repository.apply(base, instance.reference_patch))
         return {key: idle for key, patterns in written.items() if (idle := unmatched(patterns, paths))}
 
-    def _whole(self, base: Tree, arm: str) -> ArmTree:
-        return arm_tree(self._repository, base, self._replacements[arm], self._experiment.rules.layer)
+    def _whole(self, instance: TaskInstance, arm: str) -> ArmTree:
+        return self._with_layer(instance, self._replacements[instance.task.project][arm])
 
-    def replacements(self) -> list[Tree]:
-        """The layers that arms put in the place of the base's own."""
-        return [layer for layer in self._replacements.values() if layer]
+    def _with_layer(self, instance: TaskInstance, layer: Tree | None) -> ArmTree:
+        return arm_tree(self._repository, instance.base_in(self._repository), layer, instance.project_rules.layer)
+
+    def replacements(self, project_id: str) -> list[Tree]:
+        """The layers that arms put in the place of a base's own, in this project."""
+        return [layer for layer in self._replacements[project_id].values() if layer]
 
     def seals(self, tasks: Iterable[str] | None = None) -> dict[str, dict[str, str]]:
         """The seal of every arm's tree on these tasks, by default on all."""
@@ -75,32 +83,39 @@ class ArmTrees:
     def _seals(self, instance: TaskInstance) -> dict[str, str]:
         base, seals = instance.base_in(self._repository), {}
         for name in self._experiment.arms:
-            tree = self.of(base, name)
+            tree = self.of(instance, name)
             changes = changes_between(base, tree.files)
-            self._refuse_overwritten_code(
-                name, [path for path in changes if path in base and path not in tree.base_layer]
-            )
+            overwritten = [path for path in changes if path in base and path not in tree.base_layer]
+            _refuse_overwritten_code(name, overwritten, instance.project_rules)
             seals[name] = self._experiment.study.seal(instance.task.base, changes)
         return seals
 
-    def _refuse_overwritten_code(self, arm: str, overwritten: list[str]) -> None:
-        rules = self._experiment.rules
-        for path in overwritten:
-            if rules.is_counted(path) or path in rules.tests:
-                raise Refused(
-                    f"The layer of the arm `{arm}` would replace {path}, which is the repository's own code, and "
-                    "arms may differ only in their layer. Take it out, or list it under `layer.add` in study.yaml."
-                )
-
-    def _replacement(self, arm: Arm) -> Tree | None:
-        if arm.layer.kind == "keep":
+    def _replacement(self, arm: Arm, project: Project) -> Tree | None:
+        given = arm.layers[project.id]
+        if given.choice.kind == "keep":
             return None
-        if not arm.layer_commit:
-            return self._repository.store(arm.layer_files)
-        layer = layer_at(self._repository, arm.layer_commit, self._experiment.rules.layer)
+        if not given.commit:
+            return self._repository.store(given.files)
+        layer = layer_at(self._repository, given.commit, self._experiment.rules_in[project.id].layer)
         if not layer:
             raise Refused(
-                f"The arm `{arm.name}` takes its layer from `{arm.layer.source}`, which has none. Name another "
-                "revision, use {dir: PATH}, or list the layer's files under `layer.add` in study.yaml."
+                f"The arm `{arm.name}` takes its layer from `{given.choice.source}`, which has none{project.in_words}. "
+                "Name another revision, use {dir: PATH}, or list the layer's files under `layer.add` in study.yaml."
+                f"{layer_advice(project)}"
             )
         return layer
+
+
+def layer_advice(project: Project) -> str:
+    """What else to do if an arm's layer does not suit one of several projects."""
+    advice = " `layer_by_project` gives a project another layer in an arm, and `projects` keeps a protocol to some."
+    return advice if project.in_words else ""
+
+
+def _refuse_overwritten_code(arm: str, overwritten: list[str], rules: PathRules) -> None:
+    for path in overwritten:
+        if rules.is_counted(path) or path in rules.tests:
+            raise Refused(
+                f"The layer of the arm `{arm}` would replace {path}, which is the repository's own code, and "
+                "arms may differ only in their layer. Take it out, or list it under `layer.add` in study.yaml."
+            )

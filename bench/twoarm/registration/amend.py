@@ -10,7 +10,7 @@ from twoarm.core.errors import BadInput, Refused
 from twoarm.core.storage import write_durably
 from twoarm.core.text import counted
 from twoarm.core.work import Progress, exclusively
-from twoarm.mining.miner import Miner
+from twoarm.mining.miner import refresh
 from twoarm.mining.records import drop_lost, lost_among
 from twoarm.mining.screens import refuse_unfair_edits
 from twoarm.protocol.experiment import Experiment
@@ -24,6 +24,7 @@ from twoarm.registration.preflight import check_runners, run_preflight
 from twoarm.repository.git import is_repository
 from twoarm.study.context import StudyContext, open_context
 from twoarm.study.objects import ObjectStore
+from twoarm.study.repositories import open_repositories
 from twoarm.study.tasks import Task, TaskStore
 from twoarm.trials.carry import Carry, carry_over
 from twoarm.trials.ledger import checked_ledger
@@ -32,7 +33,7 @@ from twoarm.trials.past_runs import PastRun
 _LONGEST_REASON = 2000
 _MOST_CHANGES = 40
 # What the checks of each task depend on, besides the limits.
-_CHECKED = {"control", "aa", "arms", "tasks", "trees", "platform", "path_patterns", "task_selection"}
+_CHECKED = {"control", "aa", "arms", "tasks", "trees", "platform", "path_patterns", "projects", "task_selection"}
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,9 @@ def amending_context(files: ProtocolFiles, request: AmendmentRequest, progress: 
     objects, chosen = ObjectStore(study), study.settings.sandbox_choice
     sandbox = lock.platform.sandbox if chosen == "auto" else chosen
     image = frozen_image(study, lock, pins.lock_sha256, progress) if sandbox == "docker" else None
-    held = None if request.new_tasks or is_repository(study.repository) else objects.stored_for(pins.lock_sha256)
-    opening = objects.open(held.hash_name) if held else None
+    held = None if request.new_tasks else objects.stored_for(pins.lock_sha256)
+    at_hand = [project for project in study.projects if is_repository(project.repository)]
+    opening = open_repositories(study, at_hand, held.hash_name) if held else None
     with open_context(study, progress, sandbox, image=image, opening=opening) as context:
         yield context
 
@@ -104,19 +106,24 @@ def _redraft(
     protocol = files.read_protocol(pins.defaults)
     used = {arm.agent.split()[0] for arm in lock.arms.values() if arm.agent}
     pins = pins.model_copy(update={"builtins": load_builtins() | {name: pins.builtins[name] for name in used}})
-    pins = pin(context, protocol, with_frozen_folders(study, pins)).with_source(files.read_source())
     kept = {task.id: task for task in locked_tasks(study, lock)} if platform == lock.platform else {}
+    # A project that the protocol now excludes needs none of its revisions.
+    wanted = {project.id for project in protocol.projects_of(study)}
+    kept = {name: task for name, task in kept.items() if task.project in wanted}
+    pins = with_frozen_folders(study, pins).with_source(files.read_source())
+    pins = pin(context, protocol, study.projects_with(task.project for task in kept.values()), pins)
     experiment = Experiment(study, protocol, pins, list(kept.values()))
     now = experiment.lock_again(lock, platform, ArmTrees(experiment, context.repository).seals())
     reworded = (name for name in kept if now.tasks[name].statement != lock.tasks[name].statement)
     refuse_unfair_edits(context, [kept[name] for name in reworded])
     if not new_tasks and _checked(now) == _checked(lock):
         # Checking again could only drop a task by chance.
-        return Frozen.draft(new, experiment, with_funnel(experiment.lock(platform, lock.trees, lock.checks), store))
+        same = experiment.lock(platform, lock.trees, lock.checks)
+        return Frozen.draft(new, experiment, with_funnel(same, experiment))
 
     def chosen() -> list[Task]:
         if new_tasks or now.task_selection != lock.task_selection:
-            return [kept.get(task.id, task) for task in select_tasks(store, protocol)]
+            return [kept.get(task.id, task) for task in select_tasks(study, protocol)]
         known = {*lock.tasks, *lock.checks.left_out} - kept.keys()
         tasks = [task for task in store.accepted() if task.id in known]
         lost = lost_among(tasks, context.repository)
@@ -125,13 +132,14 @@ def _redraft(
     if new_tasks:
         drop_lost(context)
     others = [task for task in chosen() if task.id not in kept]
-    if context.repository.has_history or platform != lock.platform:
-        Miner(context, jobs).refresh(others)
-    else:
-        refuse_unfair_edits(context, others)
-    experiment = Experiment(study, protocol, pins, chosen())
+    refuse_unfair_edits(context, others)
+    clones = context.repositories.clones
+    refresh(context, [task for task in others if task.project in clones or platform != lock.platform], jobs)
+    tasks = chosen()
+    pins = pin(context, protocol, study.projects_with(task.project for task in tasks), pins)
+    experiment = Experiment(study, protocol, pins, tasks)
     checked, notes = run_preflight(context, experiment, jobs, is_amendment=True)
-    return Frozen.draft(new, experiment, with_funnel(checked, store), notes)
+    return Frozen.draft(new, experiment, with_funnel(checked, experiment), notes)
 
 
 def _checked(lock: Lock) -> tuple[object, ...]:

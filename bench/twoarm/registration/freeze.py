@@ -1,27 +1,29 @@
 """`twoarm freeze`: picks and checks a protocol's tasks, writes its lock, and discloses the results that came before."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
-from twoarm.core.errors import Refused, TwoarmError
+from twoarm.core.errors import BadInput, Refused, TwoarmError
 from twoarm.core.storage import write_durably
 from twoarm.core.work import Progress, exclusively
-from twoarm.mining.miner import Miner
+from twoarm.mining.miner import refresh
 from twoarm.mining.records import drop_lost
+from twoarm.mining.screens import refuse_unfair_edits
 from twoarm.protocol.experiment import Experiment
 from twoarm.protocol.files import ProtocolFiles, frozen_protocols
 from twoarm.protocol.frozen import Frozen, open_frozen, read_frozen
 from twoarm.protocol.lock import Amendment, Lock, lock_hash
 from twoarm.protocol.pins import Pins
 from twoarm.protocol.schema import Protocol
-from twoarm.protocol.trees import ArmTrees
+from twoarm.protocol.trees import ArmTrees, layer_advice
 from twoarm.registration.document import registration
 from twoarm.registration.preflight import check_runners, run_preflight
 from twoarm.study.context import StudyContext, open_context
 from twoarm.study.init import InitChoices
 from twoarm.study.objects import ObjectStore
+from twoarm.study.study import Project, Study
 from twoarm.study.tasks import Task, TaskStore
 from twoarm.trials.past_runs import with_disclosures
 
@@ -65,13 +67,17 @@ def _freeze_anew(
 
 def draft(context: StudyContext, files: ProtocolFiles, jobs: int) -> Frozen:
     """The protocol as it would be frozen now. It brings the tasks up to date, and writes no lock."""
-    protocol, store = files.read_protocol(), TaskStore(files.study)
-    pins = pin(context, protocol, Pins().with_source(files.read_source()))
+    study, protocol = files.study, files.read_protocol()
+    fitting = (task.project for task in _named_or_accepted(study, protocol) if not _why_not(study, task, protocol))
+    projects = study.projects_with(fitting) or protocol.projects_of(study)
+    pins = pin(context, protocol, projects, Pins().with_source(files.read_source()))
     drop_lost(context)
-    Miner(context, jobs).refresh(select_tasks(store, protocol))
-    experiment = Experiment(files.study, protocol, pins, select_tasks(store, protocol))
+    tasks = select_tasks(study, protocol)
+    refuse_unfair_edits(context, tasks)
+    refresh(context, tasks, jobs)
+    experiment = Experiment(study, protocol, pins, select_tasks(study, protocol))
     lock, notes = run_preflight(context, experiment, jobs, is_amendment=False)
-    return Frozen.draft(files, experiment, with_funnel(lock, store), notes)
+    return Frozen.draft(files, experiment, with_funnel(lock, experiment), notes)
 
 
 def write_lock(context: StudyContext, drafted: Frozen, amendment: Amendment | None = None) -> Frozen:
@@ -87,27 +93,33 @@ def write_lock(context: StudyContext, drafted: Frozen, amendment: Amendment | No
     return replace(open_frozen(files), notes=drafted.notes)
 
 
-def pin(context: StudyContext, protocol: Protocol, earlier: Pins | None = None) -> Pins:
-    """The `earlier` pins, with a commit for each further revision. It also checks all that does not depend on tasks."""
-    revisions = [
-        each.source for arm in protocol.arms.values() if (each := arm.layer) and each.kind == "from" and each.source
-    ]
-    earlier = earlier or Pins()
-    commits = {name: earlier.commits.get(name) or context.repository.commit(name) for name in revisions}
-    pins = earlier.model_copy(update={"commits": commits})
-    ArmTrees(Experiment(context.study, protocol, pins, []), context.repository)
+def pin(context: StudyContext, protocol: Protocol, projects: Sequence[Project], earlier: Pins | None = None) -> Pins:
+    """The `earlier` pins, with the commit of each further revision in these projects.
+
+    It also checks all that does not depend on tasks.
+    """
+    study, arms = context.study, [arm for arm in protocol.arms.values() if arm.layer]
+    for name in (*(protocol.projects or ()), *(name for arm in arms for name in arm.layer_by_project)):
+        study.project_named(name)
+    pins = (earlier or Pins()).model_copy(update={"project_names": {each.id: each.name for each in study.projects}})
+    for project in projects:
+        layers = (arm.layer_in(project.name) for arm in arms)
+        revisions = [layer.source for layer in layers if layer.kind == "from" and layer.source]
+        clone = context.repositories.of(project.id)
+        try:
+            commits = {name: pins.commit_of(project.id, name) or clone.commit(name) for name in revisions}
+        except BadInput as error:
+            raise BadInput(f"{error}{layer_advice(project)}") from error
+        pins = pins.with_commits(project.id, commits)
+    ArmTrees(Experiment(study, protocol, pins, [], projects), context.repository)
     return pins
 
 
-def select_tasks(store: TaskStore, protocol: Protocol) -> list[Task]:
+def select_tasks(study: Study, protocol: Protocol) -> list[Task]:
     """The accepted tasks that the protocol names, or that fit it."""
-    tasks = store.accepted()
-    if protocol.tasks:
-        candidates = store.all()
-        tasks = list({(task := store.find(name, candidates)).id: task for name in protocol.tasks}.values())
-    elif not tasks:
+    if not (tasks := _named_or_accepted(study, protocol)):
         raise Refused("This study has no accepted task. Run `twoarm mine`; `twoarm tasks` shows what was dropped.")
-    reasons = {task.id: reason for task in tasks if (reason := _why_not(task, protocol))}
+    reasons = {task.id: reason for task in tasks if (reason := _why_not(study, task, protocol))}
     if reasons and (protocol.tasks or len(reasons) == len(tasks)):
         task_id, reason = next(iter(reasons.items()))
         scope = "The protocol names a task that it cannot use" if protocol.tasks else "No task fits the protocol"
@@ -115,9 +127,19 @@ def select_tasks(store: TaskStore, protocol: Protocol) -> list[Task]:
     return [task for task in tasks if task.id not in reasons]
 
 
-def _why_not(task: Task, protocol: Protocol) -> str | None:
+def _named_or_accepted(study: Study, protocol: Protocol) -> list[Task]:
+    store = TaskStore(study)
+    if not protocol.tasks:
+        return store.accepted()
+    candidates = store.all()
+    return list({(task := store.find(name, candidates)).id: task for name in protocol.tasks}.values())
+
+
+def _why_not(study: Study, task: Task, protocol: Protocol) -> str | None:
     if task.status != "accepted":
         return f"was not accepted ({task.reason})"
+    if (project := study.project(task.project)) not in protocol.projects_of(study):
+        return f"is of the project `{project.name}`, which `projects` excludes"
     if protocol.merged_after and task.merged_at.date() <= protocol.merged_after:
         return f"was merged on {task.merged_at.date()}, which `merged_after` excludes"
     if protocol.statements == "issue" and not task.is_from_issue:
@@ -127,14 +149,17 @@ def _why_not(task: Task, protocol: Protocol) -> str | None:
 
 def _unused_tasks(frozen: Frozen) -> list[Task]:
     """The tasks that the protocol would take, had they been mined before the freeze."""
-    known, protocol = {*frozen.lock.tasks, *frozen.lock.checks.left_out}, frozen.experiment.protocol
-    accepted = [] if protocol.tasks else TaskStore(frozen.files.study).accepted()
-    return [task for task in accepted if task.id not in known and not _why_not(task, protocol)]
+    study, protocol = frozen.files.study, frozen.experiment.protocol
+    known = {*frozen.lock.tasks, *frozen.lock.checks.left_out}
+    accepted = [] if protocol.tasks else TaskStore(study).accepted()
+    return [task for task in accepted if task.id not in known and not _why_not(study, task, protocol)]
 
 
-def with_funnel(lock: Lock, store: TaskStore) -> Lock:
-    """The lock, with a count of what became of the study's candidates."""
-    return lock.model_copy(update={"funnel": dict(Counter(task.reason or task.status for task in store.all()))})
+def with_funnel(lock: Lock, experiment: Experiment) -> Lock:
+    """The lock, with a count of what became of the candidates in the projects that it may take tasks from."""
+    projects = {project.id for project in experiment.protocol.projects_of(experiment.study)}
+    outcomes = (task.reason or task.status for task in TaskStore(experiment.study).all() if task.project in projects)
+    return lock.model_copy(update={"funnel": dict(Counter(outcomes))})
 
 
 def refuse_orphans(files: ProtocolFiles) -> None:

@@ -13,8 +13,9 @@ from twoarm.layer.arms import layer_at, layer_in_folder
 from twoarm.layer.kinds import Kind
 from twoarm.layer.parts import Layer, Part, Refinement
 from twoarm.protocol.files import ProtocolFiles
-from twoarm.repository.git import open_repository
-from twoarm.study.study import BuiltInPatterns
+from twoarm.protocol.schema import LayerChoice
+from twoarm.study.repositories import open_repositories
+from twoarm.study.study import BuiltInPatterns, Project
 
 By = Literal["kind", "file", "section"]
 MOST_ARMS = 30
@@ -37,28 +38,23 @@ class LeftOutPart:
 
 
 def write_leave_one_out(
-    source: ProtocolFiles, target: ProtocolFiles, by: By, level: int, sham: bool
+    source: ProtocolFiles, target: ProtocolFiles, by: By, level: int, sham: bool, project_name: str | None = None
 ) -> list[LeftOutPart]:
     """Writes `target`, with the layer and all other settings of the source's first arm that has a layer."""
     protocol, study = source.read_protocol(), source.study
     if target.source.exists():
         raise Refused(f"{target.source} exists. Give the new protocol another name with --name.")
-    name = next((name for name, arm in protocol.arms.items() if arm.layer and arm.layer.kind != "remove"), None)
-    if not name or not (choice := protocol.arms[name].layer):
-        raise BadInput(f"No arm of `{source.name}` has a layer to take parts from.")
-    with open_repository(study.repository) as repository:
-        if choice.kind == "dir":
-            files = repository.store(layer_in_folder(study.root / (choice.source or "")))
-        else:
-            files = layer_at(
-                repository, repository.commit(choice.source or "HEAD"), study.path_rules(BuiltInPatterns()).layer
-            )
-        layer = Layer(repository, files)
+    names = [project_name] if project_name else protocol.projects or [each.name for each in study.projects]
+    projects = list(map(study.project_named, names))
+    layered = (name for name, arm in protocol.arms.items() if arm.layer and arm.layer_in(names[0]).kind != "remove")
+    if not (name := next(layered, None)):
+        raise BadInput(f"No arm of `{source.name}` has a layer to take parts from{projects[0].in_words}.")
     arm = protocol.arms[name]
     own = Refinement(arm.keep, arm.remove, arm.sham)
-    kept = layer.kept(own)
-    real = kept - layer.matching(own.sham)
-    left_out = _named(layer, [part for part in _parts(layer, by, level) if layer.matching([part]) & real], kept)
+    left_out, *others = (_parts_of(_layer_of(each, arm.layer_in(each.name)), own, by, level) for each in projects)
+    # An arm that lacks a part which a project never had would equal the control there, and cost it all its tasks.
+    if any({each.part for each in other} != {each.part for each in left_out} for other in others):
+        raise Refused(f"By {by}, the projects' layers have different parts. Choose one project with --project NAME.")
     if not 2 <= len(left_out) <= MOST_ARMS:
         raise Refused(
             f"By {by}, that layer has {len(left_out)} parts, and this takes 2 to {MOST_ARMS}. "
@@ -70,6 +66,8 @@ def write_leave_one_out(
     whole = rest | _written(own)
     arms = {each.arm: rest | _written(_without(own, each.part, sham)) for each in left_out}
     settings = {key: value for key, value in _filled(written).items() if key != "sequential"}
+    if project_name:
+        settings["projects"] = [project_name]
     hypothesis = f"Taking any one {by} out of the instruction layer changes the result."
     text = yaml.safe_dump(
         settings | {"hypothesis": hypothesis, "control": _CONTROL, "arms": {_CONTROL: whole, **arms}},
@@ -80,6 +78,23 @@ def write_leave_one_out(
     )
     write_durably(target.source, re.sub(r"(?m)(?<=[: ] )'([\d.]+|true|false)'(?=[,}\]]|$)", r"\1", text).encode())
     return left_out
+
+
+def _layer_of(project: Project, choice: LayerChoice) -> Layer:
+    with open_repositories(project.study, [project]) as repositories:
+        repository, patterns = repositories.of(project.id), project.path_rules(BuiltInPatterns()).layer
+        if choice.kind == "remove":
+            return Layer(repository, {})
+        if choice.kind == "dir":
+            return Layer(repository, repository.store(layer_in_folder(project.study.root / (choice.source or ""))))
+        return Layer(repository, layer_at(repository, repository.commit(choice.source or "HEAD"), patterns))
+
+
+def _parts_of(layer: Layer, own: Refinement, by: By, level: int) -> list[LeftOutPart]:
+    """The parts that the source arm keeps as they are, each with its arm."""
+    kept = layer.kept(own)
+    real = kept - layer.matching(own.sham)
+    return _named(layer, [part for part in _parts(layer, by, level) if layer.matching([part]) & real], kept)
 
 
 def _filled(written: dict[str, Any]) -> dict[str, Any]:

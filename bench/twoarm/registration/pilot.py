@@ -61,8 +61,16 @@ def disagreement(pilot: PastRun) -> tuple[int, int]:
 
 def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Preflight]:
     study, lock = whole.files.study, whole.lock
-    # Not in the run's own order, or a pilot would preview the first look of a sequential design.
-    chosen = sorted(sorted(lock.tasks, key=lambda task: (task not in used, study.seal("pilot", task)))[:count])
+
+    def order(task: str) -> tuple[bool, str]:
+        # Not the run's own, or a pilot would preview the first look of a sequential design.
+        return task not in used, study.seal("pilot", task)
+
+    # The projects take turns, so that each one's toolchain and layer are tried.
+    turns = {
+        task: turn for tasks in lock.tasks_by_project.values() for turn, task in enumerate(sorted(tasks, key=order))
+    }
+    chosen = sorted(sorted(lock.tasks, key=lambda task: (turns[task], order(task)))[:count])
     checks = Preflight(
         left_out={},
         controls={task: lock.checks.controls[task] for task in chosen},

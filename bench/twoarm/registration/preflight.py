@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -24,6 +24,7 @@ from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Exit
 from twoarm.study.context import StudyContext
+from twoarm.study.study import Project
 from twoarm.toolchains.reports import function_of
 from twoarm.trials.score import TaskScorer
 
@@ -57,9 +58,10 @@ def run_preflight(
     """The lock for the tasks that can be used, and notes for the user."""
     trees = ArmTrees(experiment, context.repository)
     trees.refuse_unmatched_parts()
-    idle = trees.unmatched_patterns()
-    if "layer.add" in idle and not is_amendment:  # a study that is half run can always go on
-        _refuse_misspelt_layer(context.repository, idle["layer.add"])
+    idle = {project: trees.unmatched_patterns(project) for project in experiment.projects}
+    for project, patterns in idle.items():
+        if "layer.add" in patterns and not is_amendment:  # a study that is half run can always go on
+            _refuse_misspelt_layer(context.repositories.of(project.id), project, patterns["layer.add"])
     seals = trees.seals()
     results = _check_tasks(context, experiment, trees, jobs)
     used = [result for result in results if not result.left_out]
@@ -68,6 +70,7 @@ def run_preflight(
         *(f"Left out {result.task}: {result.detail}." for result in results if result.left_out),
         *_notes_on_layer(context.repository, experiment, idle, guidance),
         *_notes_on_equal_arms(used),
+        *_notes_on_idle_projects(experiment, used),
     ]
     for arm in experiment.arms.values():
         if arm.stop_check and not arm.is_aa:
@@ -85,38 +88,43 @@ def run_preflight(
 def check_runners(context: StudyContext, experiment: Experiment) -> None:
     """Installs each runner and refuses one that cannot be used, since a frozen runner cannot be mended."""
     environments = [instance.environment for instance in experiment.instances.values()]
+    of_each_project = [experiment.instances_in(project)[0].environment for project in experiment.projects]
     resources = experiment.protocol.limits.resources
     for runner in {arm.runner.name: arm.runner for arm in experiment.arms.values()}.values():
         if runner.package:
             context.progress.note(f"Installing {(runner.builtin or runner).name}, unless it is in the cache.")
-        with open_agent_box(context.environments, environments[0], runner, {}, "", resources) as agent:
-            agent.check()
+        for environment in of_each_project:
+            with open_agent_box(context.environments, environment, runner, {}, "", resources) as agent:
+                agent.check()
         for environment in environments:
             mounts_without_copies(context.environments, environment, runner)
 
 
-def _refuse_misspelt_layer(repository: Repository, patterns: list[str]) -> None:
+def _refuse_misspelt_layer(repository: Repository, project: Project, patterns: list[str]) -> None:
     """A guide that is newer than every task is in no control, so one at HEAD is no mistake."""
     if misspelt := unmatched(patterns, repository.tree(repository.commit("HEAD"))):
         raise BadInput(
-            f"`{misspelt[0]}` under `layer.add` in study.yaml matches no file, so the control would keep what it was "
-            "meant to name. Correct it, or take it out."
+            f"`{misspelt[0]}` under `layer.add` in study.yaml matches no file{project.in_words}, so the control would "
+            "keep what it was meant to name. Correct it, or take it out."
         )
 
 
 def _notes_on_layer(
-    repository: Repository, experiment: Experiment, idle: dict[str, list[str]], guidance: list[str]
+    repository: Repository, experiment: Experiment, idle: Mapping[Project, dict[str, list[str]]], guidance: list[str]
 ) -> Iterator[str]:
-    for key, patterns in idle.items():
-        for pattern in patterns:
-            yield f"`{pattern}` under `{key}` in study.yaml matches no file of any task or layer."
+    vendored: set[str] = set()
+    for project, by_key in idle.items():
+        for key, patterns in by_key.items():
+            for pattern in patterns:
+                yield f"`{pattern}` under `{key}` in study.yaml matches no file of any task or layer{project.in_words}."
+        newest = experiment.instances_in(project)[0]
+        vendored.update(vendored_guidance(repository, newest.base_in(repository), newest.project_rules.layer))
     if guidance:
         yield (
             f"The layer links to guidance that the control keeps: {', '.join(guidance[:5])}. If that is part of what "
             "you are testing, list it under `layer.add` in study.yaml, and amend the protocol if it is frozen."
         )
-    base = next(iter(experiment.instances.values())).base_in(repository)
-    if vendored := vendored_guidance(repository, base, experiment.rules.layer):
+    if vendored:
         yield (
             f"Every arm keeps what belongs to a vendored dependency: {', '.join(sorted(vendored)[:5])}. If that is "
             "the project's own, list it under `layer.add` in study.yaml."
@@ -130,6 +138,13 @@ def _notes_on_equal_arms(used: Sequence[_TaskResult]) -> Iterator[str]:
                 f"The arms `{one}` and `{other}` have the same tree, runner, model and prompt on every task. Unless "
                 "that is meant, mend or drop one: it costs trials and power, and what differs between the two is noise."
             )
+
+
+def _notes_on_idle_projects(experiment: Experiment, used: Sequence[_TaskResult]) -> Iterator[str]:
+    protocol, with_tasks = experiment.protocol, {experiment.instances[result.task].task.project for result in used}
+    for project in () if protocol.tasks else protocol.projects_of(experiment.study):
+        if project.id not in with_tasks:
+            yield f"The project `{project.name}` has no task in this protocol, so the result will say nothing of it."
 
 
 def _check_tasks(context: StudyContext, experiment: Experiment, trees: ArmTrees, jobs: int) -> list[_TaskResult]:
@@ -161,10 +176,10 @@ class _TaskCheck:
     def __init__(self, context: StudyContext, experiment: Experiment, trees: ArmTrees, instance: TaskInstance) -> None:
         self._context, self._repository = context, context.repository
         self._experiment, self._protocol, self._instance = experiment, experiment.protocol, instance
-        self._rules = instance.validation.path_rules(experiment.rules)
+        self._rules = instance.rules
         self._base = instance.base_in(self._repository)
         self._reference = self._repository.apply(self._base, instance.reference_patch)
-        self._trees = {name: trees.of(self._base, name) for name in experiment.arms}
+        self._trees = {name: trees.of(instance, name) for name in experiment.arms}
 
     def run(self) -> _TaskResult:
         task, arms, control = self._instance.task.id, self._experiment.arms, self._protocol.control
@@ -207,10 +222,11 @@ class _TaskCheck:
 
     def _postdates_fix(self, arm: Arm) -> bool:
         """Whether the arm's layer may be newer than the fix. A folder has no date, so it counts as written today."""
-        tree = self._trees[arm.name]
-        if not arm.layer.source or tree.layer == tree.base_layer:
+        task = self._instance.task
+        tree, given = self._trees[arm.name], arm.layers[task.project]
+        if not given.choice.source or tree.layer == tree.base_layer:
             return False
-        return not (arm.layer_commit and self._repository.is_ancestor(arm.layer_commit, self._instance.task.base))
+        return not (given.commit and self._context.repositories.of(task.project).is_ancestor(given.commit, task.base))
 
     def _quoted_answer(self, layer: Tree) -> str | None:
         """A line of the fix, or a hidden test's name, that the layer has and the base does not."""
@@ -229,10 +245,7 @@ class _TaskCheck:
         return min(quotes.values(), default=None)
 
     def _scorer(self, base: Tree, reference: Tree) -> TaskScorer:
-        experiment = self._experiment
-        return TaskScorer(
-            self._context.environments, self._instance, experiment.rules, self._protocol.limits, base, reference
-        )
+        return TaskScorer(self._context.environments, self._instance, self._protocol.limits, base, reference)
 
     def _controls(self) -> tuple[Controls, str | None]:
         checked, limits = self._instance.validation, self._protocol.limits
@@ -319,7 +332,7 @@ class _StopCheckTryout:
         return instance.validation.dependencies.model_dump_json(), named
 
     def _files(self, instance: TaskInstance) -> Tree:
-        return self._trees.of(instance.base_in(self._context.repository), self._arm.name).files
+        return self._trees.of(instance, self._arm.name).files
 
     def _run(self, instance: TaskInstance, seconds: float) -> Exit:
         environments, resources = self._context.environments, self._limits.resources

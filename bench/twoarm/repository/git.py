@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -40,14 +40,14 @@ class GitError(Unfinished):
 def open_repository(path: Path, stored: Path | None = None) -> Iterator["Repository"]:
     """Opens the user's repository, with the further objects in the folder `stored`."""
     with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
-        yield Repository(path, Path(scratch), stored)
+        yield Repository(path, Path(scratch), [stored] if stored else [])
 
 
 @contextmanager
-def open_objects(stored: Path, hash_name: str) -> Iterator["Repository"]:
-    """Opens a folder of objects by itself, with no history."""
+def open_objects(folders: Sequence[Path], hash_name: str) -> Iterator["Repository"]:
+    """Opens folders of objects by themselves. Only ids resolve in them."""
     with tempfile.TemporaryDirectory(dir=own_folder()) as scratch:
-        yield _StoredObjects(stored, hash_name, Path(scratch))
+        yield _ObjectsAlone(folders, hash_name, Path(scratch))
 
 
 def as_user(directory: Path, *arguments: str, variables: Mapping[str, str] = {}) -> "subprocess.CompletedProcess[str]":
@@ -74,9 +74,7 @@ class _Contents(NamedTuple):
 class Repository:
     """Reads commits, trees and files, and makes and applies patches. What it writes goes to a scratch folder."""
 
-    has_history = True
-
-    def __init__(self, path: Path, scratch: Path, stored: Path | None = None) -> None:
+    def __init__(self, path: Path, scratch: Path, further: Sequence[Path] = ()) -> None:
         found = as_user(path, "rev-parse", "--show-object-format", "--git-common-dir", "--show-prefix")
         if found.returncode:
             raise BadInput(
@@ -105,7 +103,7 @@ class Repository:
         self.git("init", "--quiet", "--bare", "--template=", f"--object-format={self.hash_name}")
         with (scratch / "config").open("a") as config:
             config.write(_SCRATCH_SETTINGS)
-        folders = [stored.resolve(), *self.object_folders] if stored and stored.is_dir() else self.object_folders
+        self._folders = folders = [*(each.resolve() for each in further if each.is_dir()), *self.object_folders]
         (scratch / "objects/info/alternates").write_bytes(b"".join(bytes(folder) + b"\n" for folder in folders))
         if (self.git_folder / "shallow").exists():
             shutil.copy(self.git_folder / "shallow", scratch)
@@ -127,8 +125,9 @@ class Repository:
 
     def _error(self, message: str) -> GitError:
         # Many partial clones have all that is needed, so one is not refused until something is missing.
-        if any((self.git_folder / "objects/pack").glob("*.promisor")):
-            message += f"\n{self.path} is a partial clone, which may lack old files. Clone it without --filter."
+        for folder in self._folders:
+            if any(folder.glob("pack/*.promisor")):
+                message += f"\n{folder.parent} is a partial clone, which may lack old files. Clone it without --filter."
         return GitError(message)
 
     def commit(self, revision: str) -> str:
@@ -304,14 +303,12 @@ class Repository:
             yield variables
 
 
-class _StoredObjects(Repository):
-    """A folder of objects by itself. It has no history, and no name resolves in it."""
+class _ObjectsAlone(Repository):
+    """Folders of objects by themselves, with no branch or tag."""
 
-    has_history = False
-
-    def __init__(self, stored: Path, hash_name: str, scratch: Path) -> None:
+    def __init__(self, folders: Sequence[Path], hash_name: str, scratch: Path) -> None:
         as_user(scratch, "init", "--quiet", "--bare", "--template=", f"--object-format={hash_name}", "empty")
-        super().__init__(scratch / "empty", scratch, stored)
+        super().__init__(scratch / "empty", scratch, folders)
 
     def commit(self, revision: str) -> str:
         raise BadInput(f"`{revision}` can only be looked up in the repository. Correct `repository` in study.yaml.")

@@ -1,5 +1,6 @@
 """A study on disk.
 
-`study` has its settings and folders, and `init` makes them. `tasks` and `objects` are its stores of tasks and of frozen
-trees. `context` opens its repository and sandbox for a long command.
+`study` has its settings, projects and folders. `init` makes them, and `add` gives it a further project. `tasks` and
+`objects` are its stores of tasks and of frozen trees. `repositories` opens its projects' clones, and `context` opens
+those and the sandbox for a long command.
 """

@@ -1,4 +1,4 @@
-"""The repository and sandbox that a study's long commands work with."""
+"""The repositories and sandbox that a study's long commands work with."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 
 from twoarm.core.errors import BadInput
 from twoarm.core.work import Progress
-from twoarm.repository.git import Repository, open_repository
+from twoarm.repository.git import Repository
 from twoarm.sandbox.choice import Choice, open_sandbox
 from twoarm.sandbox.clean import sweep
 from twoarm.sandbox.interface import Sandbox
-from twoarm.study.init import restore_clone
-from twoarm.study.objects import ObjectStore
-from twoarm.study.study import Study
+from twoarm.study.repositories import Repositories, open_repositories
+from twoarm.study.study import Project, Study
 from twoarm.toolchains.manager import Environments
 
 if TYPE_CHECKING:
@@ -24,18 +23,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StudyContext:
-    """A study with its repository, sandbox and environments open."""
+    """A study with its repositories, sandbox and environments open."""
 
     study: Study
-    repository: Repository
+    repositories: Repositories
     sandbox: Sandbox
     environments: Environments
     progress: Progress
     cluster: "Cluster | None"  # which then does all the work that needs a sandbox
 
+    @property
+    def repository(self) -> Repository:
+        """Where trees and files are read by id. Names and history need the context `of` a project."""
+        return self.environments.repository
+
+    def of(self, project: Project) -> "ProjectContext":
+        environments = Environments(self.sandbox, self.repositories.of(project.id))
+        return ProjectContext(
+            self.study, self.repositories, self.sandbox, environments, self.progress, self.cluster, project
+        )
+
     def jobs(self, asked: int | None, default: int) -> int:
         """How many jobs to run: as asked, else a cluster's threads, else the default."""
         return asked or (sum(self.cluster.threads.values()) if self.cluster else default)
+
+
+@dataclass(frozen=True)
+class ProjectContext(StudyContext):
+    """The context for work on one project's history. Its `repository` is that project's clone."""
+
+    project: Project
 
 
 @contextmanager
@@ -45,26 +62,20 @@ def open_context(
     choice: Choice | None = None,
     scheduler: str | None = None,
     image: str | Path | None = None,
-    opening: AbstractContextManager[Repository] | None = None,
+    opening: AbstractContextManager[Repositories] | None = None,
 ) -> Iterator[StudyContext]:
-    """Opens a study for work, by default with the sandbox, image and repository that study.yaml names."""
+    """Opens a study for work, by default with the sandbox, image and repositories that study.yaml names."""
     image = image or study.image
-    with opening or open_history(study) as repository:
-        private = [study.root, study.repository, repository.git_folder, Path(__file__).parents[1]]
+    with opening or open_repositories(study, study.projects) as repositories:
+        private = [study.root, *(project.repository for project in study.projects), Path(__file__).parents[1]]
+        private += [each.git_folder for each in repositories.clones.values()]
         sandbox = open_sandbox(choice or study.settings.sandbox_choice, image, private, progress)
         sweep([sandbox.store])
         if missing := sandbox.system.missing_tools:
             progress.note(f"The sandbox lacks {' and '.join(missing)}. That handicaps an arm whose layer asks for it.")
-        with _connect(scheduler, image, repository, sandbox) if scheduler else nullcontext() as cluster:
-            yield StudyContext(study, repository, sandbox, Environments(sandbox, repository), progress, cluster)
-
-
-def open_history(study: Study) -> AbstractContextManager[Repository]:
-    """The user's repository, together with the study's objects, which it may have lost."""
-    restore_clone(study)
-    objects = ObjectStore(study)
-    objects.check()
-    return open_repository(study.repository, objects.folder)
+        objects = repositories.objects
+        with _connect(scheduler, image, objects, sandbox) if scheduler else nullcontext() as cluster:
+            yield StudyContext(study, repositories, sandbox, Environments(sandbox, objects), progress, cluster)
 
 
 def _connect(

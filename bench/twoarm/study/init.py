@@ -19,12 +19,12 @@ from twoarm.repository.git import as_user, open_repository
 from twoarm.repository.patterns import PathSet
 from twoarm.sandbox.choice import Choice
 from twoarm.scoring.outcomes import OUTCOMES
+from twoarm.study.repositories import clone, clone_name
 from twoarm.study.study import FOLDERS, SALT_FILE, SETTINGS_FILE, Study
 from twoarm.toolchains.registry import TOOLCHAINS, detect
 
 PROTOCOL = "ablation"
 _URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
-_CLONE = "repository.git"
 _PRIVATE = "# A study is as private as its repository. To publish a result, use `twoarm export --public`."
 _AS_THEY_ARE = "-text -ident -filter -working-tree-encoding"
 
@@ -49,28 +49,55 @@ class NewStudy:
     written: list[Path]
 
 
-def create_study(root: Path, source: str, choices: InitChoices) -> NewStudy:
-    """Starts a study of a repository. It writes only the files that are missing, so a second run loses nothing."""
-    address = without_credentials(source) if _URL.match(source) else None
-    path = _clone(root / _CLONE, source) if address else Path(source).expanduser().resolve()
+@dataclass(frozen=True)
+class FoundProject:
+    """What a repository, or a folder in one, shows of a project."""
+
+    repository: Path
+    address: str | None  # if it was cloned
+    folder: str
+    toolchain: str
+    layer: list[str]
+    hash_name: str
+
+    def place_from(self, root: Path) -> str:
+        """The repository as study.yaml names it: relative if one is inside the other, since they move together."""
+        path, root = self.repository, root.resolve()
+        return os.path.relpath(path, root) if path.is_relative_to(root) or root.is_relative_to(path) else str(path)
+
+
+def address_in(source: str) -> str | None:
+    """The address without its credentials, or None if the source is a path."""
+    return without_credentials(source) if _URL.match(source) else None
+
+
+def find_project(source: str, clone_to: Path, layer_from: str | None = None) -> FoundProject:
+    """Looks at a path, or at an address once it is cloned."""
+    address = address_in(source)
+    path = clone(clone_to, source) if address else Path(source).expanduser().resolve()
     # A folder inside a repository names a project there.
     folder = as_user(path, "rev-parse", "--show-prefix").stdout.rstrip("/\n")
     path = path.parents[folder.count("/")] if folder else path
     with open_repository(path) as repository:
         head = repository.tree(repository.commit("HEAD"))
-        layer_commit = repository.commit(choices.layer_from or "HEAD")
+        layer_commit = repository.commit(layer_from or "HEAD")
         layer = list(find_layer(repository, repository.tree(layer_commit), PathSet(DEFAULT_PATTERNS)))
         toolchain = detect(repository, head, folder)
     if not any(is_inside(name, folder) for name in head):
         raise BadInput(f"{address or source} lies in the git repository {path}, which has no files there.")
-    if choices.layer_from and not layer:
-        raise BadInput(f"The repository has no instruction layer at `{choices.layer_from}`. Name a commit with one.")
-    if (root / SETTINGS_FILE).exists() and Study(root).repository.resolve() != path:
-        raise Refused(f"{root / SETTINGS_FILE} is a study of another repository. Use a new folder.")
+    if layer_from and not layer:
+        raise BadInput(f"The repository has no instruction layer at `{layer_from}`. Name a commit with one.")
+    return FoundProject(path, address, folder, toolchain, layer, repository.hash_name)
 
-    # Relative if one is inside the other, since the two then move together.
-    are_nested = path.is_relative_to(root.resolve()) or root.resolve().is_relative_to(path)
-    place = os.path.relpath(path, root.resolve()) if are_nested else str(path)
+
+def create_study(root: Path, source: str, choices: InitChoices) -> NewStudy:
+    """Starts a study of a repository. It writes only the files that are missing, so a second run loses nothing."""
+    found = find_project(source, root / clone_name(None), choices.layer_from)
+    if (root / SETTINGS_FILE).exists() and Study(root).projects[0].repository.resolve() != found.repository:
+        raise Refused(
+            f"{root / SETTINGS_FILE} is a study of another repository. Use a new folder, or `twoarm add` to study both."
+        )
+    layer, address, toolchain = found.layer, found.address, found.toolchain
     if layer:
         advice = "Most fixes are older than a team's layer, so this arm puts the same layer on every task."
     else:
@@ -78,19 +105,19 @@ def create_study(root: Path, source: str, choices: InitChoices) -> NewStudy:
     texts = {
         root / SETTINGS_FILE: _template(
             "study.yaml",
-            repository=_quoted(place),
-            cloned_from=f"cloned_from: {_quoted(address)}  # again, wherever the study lacks it\n" if address else "",
+            repository=yaml_text(found.place_from(root)),
+            cloned_from=f"cloned_from: {yaml_text(address)}  # again, wherever the study lacks it\n" if address else "",
             toolchain=toolchain,
-            folder=_quoted(folder or "."),
+            folder=yaml_text(found.folder or "."),
             toolchain_settings=TOOLCHAINS[toolchain].settings_template,
             sandbox=choices.sandbox,
-            image=_quoted(choices.image) if choices.image else "null",
+            image=yaml_text(choices.image) if choices.image else "null",
         ),
         root / "protocols" / f"{PROTOCOL}.yaml": _template(
             "protocol.yaml",
-            runner=_quoted(choices.runner),
-            model=_quoted(choices.model) if choices.model else "null",
-            layer=f"{{from: {_quoted(choices.layer_from or 'HEAD')}}}" if layer else "{dir: layer}",
+            runner=yaml_text(choices.runner),
+            model=yaml_text(choices.model) if choices.model else "null",
+            layer=f"{{from: {yaml_text(choices.layer_from or 'HEAD')}}}" if layer else "{dir: layer}",
             layer_advice=advice,
             other_outcomes=", ".join(name for name in OUTCOMES if name != "resolved"),
         ),
@@ -128,7 +155,8 @@ def protect_from_git(root: Path, folders: Iterable[str], is_new: bool = False) -
             *(f"!/{name}" for name in (".gitignore", ".gitattributes", SETTINGS_FILE, SALT_FILE)),
             *parents,
             *(f"!/{_pattern(folder)}/**" for folder in own),
-            f"/{_CLONE}/",
+            f"/{clone_name(None)}/",
+            f"/{clone_name('*')}/",
             ".busy",
         ],
         root / ".gitattributes": ["/protocols/** -text", *(f"/{_pattern(each)}/** {_AS_THEY_ARE}" for each in own)],
@@ -153,61 +181,11 @@ def _pattern(folder: Path) -> str:
     return re.sub(r"[ \t\n\r*\[\\]", "?", str(folder))
 
 
-def restore_clone(study: Study) -> None:
-    """Puts back the clone, or the clone's empty folders, which a committed study comes without."""
-    if study.settings.cloned_from and not study.repository.exists():
-        _clone(study.repository, study.settings.cloned_from)
-    elif study.settings.repository == _CLONE and study.repository.is_dir():
-        _put_back_folders(study.repository)
-
-
-def _put_back_folders(clone: Path) -> None:
-    (clone / "refs").mkdir(exist_ok=True)
-
-
-def _clone(target: Path, url: str) -> Path:
-    address, target = without_credentials(url), target.resolve()
-    origin = ("config", "--file", str(target / "config"), "remote.origin.url")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if target.exists():
-        if without_credentials(as_user(target.parent, *origin).stdout.strip()) != address:
-            raise Refused(f"{target} is a clone of another repository. Use a new folder.")
-        as_user(target.parent, *origin, address)  # an earlier release kept the credentials
-        _put_back_folders(target)
-        return target
-    # Git records the address that it is given, and not what it has rewritten that to.
-    rewriting = [f"--config-env=url.{url}.insteadOf=TWOARM_ADDRESS"] if url != address else []
-    arguments = (*rewriting, "clone", "--bare", "--", address, target.name)
-    cloned = as_user(target.parent, *arguments, variables={"TWOARM_ADDRESS": address})
-    if cloned.returncode:
-        raise BadInput(
-            f"The repository could not be cloned: {without_credentials(cloned.stderr.strip())}\n"
-            "If it needs a token, give `twoarm init` the address with the token in it, which is not stored."
-        )
-    return target
-
-
-def _quoted(text: str) -> str:
+def yaml_text(text: str) -> str:
+    """The text as a YAML value."""
     is_plain = re.fullmatch(r"[\w/.][\w/.:@-]*\w|\.", text) and text != "null"
     return text if is_plain else json.dumps(text, ensure_ascii=False)
 
 
 def _template(name: str, **values: str) -> str:
     return Template(files(__package__).joinpath("templates", name).read_text("utf-8")).substitute(values)
-
-
-def find_repository(root: Path, named: Path | None) -> tuple[Path, Study | None]:
-    """The repository named, else the study's, else the one around `root`. The study comes if it is of that one."""
-    study = Study(root) if (root / SETTINGS_FILE).is_file() else None
-    if named:
-        path = named.expanduser()
-        if not path.is_dir():
-            raise BadInput(f"{named} is not a folder. Name the top folder of a git clone.")
-        return path, study if study and study.repository.resolve() == path.resolve() else None
-    if study:
-        restore_clone(study)
-        return study.repository, study
-    found = as_user(root, "rev-parse", "--show-cdup")
-    if found.returncode:
-        raise BadInput(f"{root.resolve()} is neither a study nor in a git repository ({found.stderr.strip()}).")
-    return root / found.stdout.strip(), None

@@ -40,7 +40,7 @@ class ObjectStore:
     def open(self, hash_name: str) -> AbstractContextManager[Repository]:
         """A repository with nothing but the stored objects."""
         self.check()
-        return open_objects(self.folder, hash_name)
+        return open_objects([self.folder], hash_name)
 
     def check(self) -> None:
         """Raises if a pack or its index is missing or damaged. Each ends with the digest of its content."""

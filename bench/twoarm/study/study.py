@@ -1,8 +1,9 @@
-"""A study: its settings in study.yaml, and where everything in it lives."""
+"""A study: its settings in study.yaml, its projects, and where everything in it lives."""
 
 import hashlib
 import hmac
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
@@ -26,6 +27,24 @@ SETTINGS_FILE = "study.yaml"
 SALT_FILE = "study.salt"
 FOLDERS = ("tasks", "runners", "protocols", "results", "analysis")
 NAME = re.compile(r"\w[\w.-]{0,63}")
+FIRST_PROJECT = "p0"  # the id of the project that `init` made. What is stored of it does not name it
+
+
+def _checked_name(name: str) -> str:
+    # Names become folder names and spreadsheet cells.
+    if not NAME.fullmatch(name):
+        raise ValueError("a name has up to 64 letters, digits and `_ . -`, and starts with a letter or digit")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_checked_name)]
+
+
+def default_name(repository: str, folder: str) -> str:
+    """The name for a project that was given none: its folder's, or else that of its repository's path or address."""
+    last = re.split(r"[/:]", (folder or repository).rstrip("/").removesuffix(".git").rstrip("/"))[-1]
+    found = NAME.search(re.sub(r"[^\w.-]+", "-", last))
+    return found[0] if found else "project"
 
 
 class PathChoice(Settings):
@@ -60,22 +79,16 @@ class ValidationSettings(Settings):
         return Resources(memory=self.memory, disk=DISK)
 
 
-class StudySettings(EnvironmentSettings):
-    version: FormatVersion = 1
-    """The version of this file's format."""
+class ProjectEntry(EnvironmentSettings):
+    """A project as study.yaml describes it."""
+
     repository: str
     """The folder of the git repository, absolute or relative to the study."""
     cloned_from: str | None = None
-    """The address that `init` cloned, without any token. A study that lacks the clone makes it again."""
+    """The address that `init` or `add` cloned, without any token. A study that lacks the clone makes it again."""
     github: Annotated[str, AfterValidator(checked_setting)] = "auto"
     """Where pull requests and issues come from: `auto` for the git remote, `OWNER/NAME`, `https://HOST/OWNER/NAME`, or
     `off`."""
-    sandbox: Choice = "auto"
-    """What isolates agents, tests and builds. `auto` takes bubblewrap where it works, and Docker otherwise."""
-    image: str = Field(default_factory=default_image)
-    """Docker's base image. By default it is `$TWOARM_IMAGE`, or else `python:3.12-bookworm`."""
-    dockerfile: str | None = None
-    """A Dockerfile in the study to build in place of `image`. It needs the Docker sandbox."""
     layer: PathChoice = PathChoice()
     """Changes which paths count as the instruction layer."""
     tests: PathChoice = PathChoice()
@@ -84,6 +97,23 @@ class StudySettings(EnvironmentSettings):
     """Which changes become candidates for tasks."""
     validation: ValidationSettings = ValidationSettings()
     """How each candidate's tests are tried before it is accepted."""
+
+
+class StudySettings(ProjectEntry):
+    version: FormatVersion = 1
+    """The version of this file's format."""
+    sandbox: Choice = "auto"
+    """What isolates agents, tests and builds. `auto` takes bubblewrap where it works, and Docker otherwise."""
+    image: str = Field(default_factory=default_image)
+    """Docker's base image. By default it is `$TWOARM_IMAGE`, or else `python:3.12-bookworm`."""
+    dockerfile: str | None = None
+    """A Dockerfile in the study to build in place of `image`. It needs the Docker sandbox."""
+    name: Name | None = None
+    """The name of the first project, which the keys at the top of the file describe. By default it is the name of its
+    folder or repository."""
+    projects: dict[Name, ProjectEntry] = Field(default_factory=dict)
+    """Further projects, by name, as `twoarm add` writes them. Each has its own settings, and takes none from the first.
+    Its tasks are tied to its name."""
 
     @model_validator(mode="after")
     def _dockerfile_is_used(self) -> Self:
@@ -103,8 +133,40 @@ class BuiltInPatterns(Record):
     tests: tuple[str, ...] = TEST_PATTERNS
 
 
+class Project:
+    """One repository, or one folder of it, with its toolchain and settings."""
+
+    def __init__(self, study: "Study", name: str, settings: ProjectEntry) -> None:
+        self.study, self.name, self.settings = study, name, settings
+        self.is_first = settings is study.settings
+        self.repository = study.root / Path(settings.repository).expanduser()
+
+    @cached_property
+    def id(self) -> str:
+        """The opaque id by which everything stored knows it."""
+        return FIRST_PROJECT if self.is_first else f"p{self.study.seal('project', self.name)[:10]}"
+
+    @property
+    def notes(self) -> Path:
+        """The folder for what mining keeps beside the tasks: dropped candidates, and what trackers have said."""
+        return self.study.tasks if self.is_first else self.study.tasks / self.id
+
+    @property
+    def in_words(self) -> str:
+        """The words that place a message in this project. A study of one project needs none."""
+        return f" in the project `{self.name}`" if len(self.study.projects) > 1 else ""
+
+    def path_rules(self, built_in: BuiltInPatterns) -> PathRules:
+        """The built-in patterns with the project's corrections."""
+        layer, tests = self.settings.layer, self.settings.tests
+        return PathRules(
+            Patterns(include=(*built_in.layer, *layer.add), exempt=layer.exempt),
+            Patterns(include=(*built_in.tests, *tests.add), exempt=tests.exempt),
+        )
+
+
 class Study:
-    """A study's folder, with its settings."""
+    """A study's folder, with its settings and projects."""
 
     def __init__(self, root: Path) -> None:
         if not (root / SETTINGS_FILE).is_file():
@@ -113,22 +175,34 @@ class Study:
                 "or name one with `twoarm -C STUDY`."
             )
         self.root = root
-        self.settings = read_settings(root / SETTINGS_FILE, StudySettings)
-        self.repository = root / Path(self.settings.repository).expanduser()
+        self.settings = settings = read_settings(root / SETTINGS_FILE, StudySettings)
         self.tasks, self.runners, self.protocols, self.results, self.analysis = (root / n for n in FOLDERS)
+        place = settings.cloned_from or str((root / Path(settings.repository).expanduser()).resolve())
+        first = settings.name or default_name(place, settings.folder)
+        if first in settings.projects:
+            raise BadInput(f"{root / SETTINGS_FILE} has two projects named `{first}`. Give the first another `name`.")
+        self.projects = [Project(self, name, entry) for name, entry in {first: settings, **settings.projects}.items()]
 
     @property
     def image(self) -> str | Path:
         """Docker's base image: a name, or a Dockerfile."""
         return self.root / self.settings.dockerfile if self.settings.dockerfile else self.settings.image
 
-    def path_rules(self, built_in: BuiltInPatterns) -> PathRules:
-        """The built-in patterns with the study's corrections."""
-        layer, tests = self.settings.layer, self.settings.tests
-        return PathRules(
-            Patterns(include=(*built_in.layer, *layer.add), exempt=layer.exempt),
-            Patterns(include=(*built_in.tests, *tests.add), exempt=tests.exempt),
-        )
+    def project(self, project_id: str) -> Project:
+        """The project with this id."""
+        return next(project for project in self.projects if project.id == project_id)
+
+    def projects_with(self, ids: Iterable[str]) -> list[Project]:
+        """The projects with these ids, in the order of study.yaml."""
+        wanted = set(ids)
+        return [project for project in self.projects if project.id in wanted]
+
+    def project_named(self, name: str) -> Project:
+        for project in self.projects:
+            if project.name == name:
+                return project
+        names = ", ".join(project.name for project in self.projects)
+        raise BadInput(f"This study has no project `{name}`. Its projects are: {names}.")
 
     def seal(self, *values: object) -> str:
         """A digest that can be published: without the salt, nobody can test a guess against it."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field
 
@@ -12,14 +12,16 @@ from twoarm.core.files import pack, unpack
 from twoarm.core.storage import Record, sha256, write_durably
 from twoarm.sandbox.interface import Platform
 from twoarm.scoring.paths import PathRules
-from twoarm.study.study import Study, ValidationSettings
+from twoarm.study.study import FIRST_PROJECT, Project, Study, ValidationSettings
 from twoarm.toolchains.environment import Dependencies, Environment
 
 MAX_STATEMENT_BYTES = 100_000
 
 Status = Literal["accepted", "rejected", "error"]
 StatementSource = Literal["issue", "tracker", "imported", "pull_request", "commit"]
+ProjectId = Annotated[str, Field(exclude_if=lambda project: project == FIRST_PROJECT)]
 _EDITED = "statement_edited"
+_DROPPED = "dropped.json"
 
 
 class StatementFile:
@@ -136,6 +138,7 @@ class Task(Record):
 
     format: Literal[1] = 1
     id: str
+    project: ProjectId = FIRST_PROJECT
     instance_id: str | None = None  # of an imported task, whose `commit` is empty
     commit: str
     base: str
@@ -179,34 +182,40 @@ class _Lock(Record):
 
 
 class TaskStore:
-    """The files of tasks/. Anything may read them, and only `mining.records` writes."""
+    """The files of tasks/. Anything may read them, and only `mining.records` writes.
+
+    The tasks of a project that was taken out of study.yaml stay on disk, and are not listed.
+    """
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._dropped = study.tasks / "dropped.json"
 
-    def id_of(self, commit: str) -> str:
-        """The id of the task for a commit or an imported instance."""
+    def id_of(self, project: Project, commit: str) -> str:
+        """The id of a project's task for a commit or an imported instance. Projects may share commits."""
+        parts = (commit,) if project.is_first else (commit, project.id)
         # Opaque, since locks are published. The letter keeps spreadsheets from reading a number.
-        return f"t{self._study.seal('task', commit)[:10]}"
+        return f"t{self._study.seal('task', *parts)[:10]}"
 
     def folder(self, task_id: str) -> Path:
         return self._study.tasks / task_id
 
     def validated(self) -> list[Task]:
         """The tasks that have a task.json, whatever their outcome, newest first."""
-        return _newest_first(map(self._load, self._study.tasks.glob("*/task.json")))
+        tasks, projects = map(self._load, self._study.tasks.glob("*/task.json")), {p.id for p in self._study.projects}
+        return _newest_first(task for task in tasks if task.project in projects)
 
     def accepted(self) -> list[Task]:
         return [task for task in self.validated() if task.status == "accepted"]
 
-    def dropped(self) -> DroppedList:
-        return DroppedList.load(self._dropped) if self._dropped.exists() else DroppedList()
+    def dropped(self, project: Project) -> DroppedList:
+        path = project.notes / _DROPPED
+        return DroppedList.load(path) if path.exists() else DroppedList()
 
     def all(self) -> list[Task]:
         """Every candidate, newest first."""
         edited = self.edited()
-        dropped = [_marked(task, True) if task.id in edited else task for task in self.dropped().candidates]
+        listed = (task for project in self._study.projects for task in self.dropped(project).candidates)
+        dropped = [_marked(task, True) if task.id in edited else task for task in listed]
         return _newest_first({task.id: task for task in [*dropped, *self.validated()]}.values())
 
     def frozen(self) -> set[str]:
@@ -220,9 +229,8 @@ class TaskStore:
 
     def state(self) -> list[tuple[str, int, int]]:
         """A value that differs once a task or a statement has been written or removed."""
-        paths = [
-            path for name in ("dropped.json", "*/task.json", "*/statement.md") for path in self._study.tasks.glob(name)
-        ]
+        names = (_DROPPED, f"*/{_DROPPED}", "*/task.json", "*/statement.md")
+        paths = [path for name in names for path in self._study.tasks.glob(name)]
         return [(f"{p.parent.name}/{p.name}", p.stat().st_size, p.stat().st_mtime_ns) for p in sorted(paths)]
 
     def find(self, name: str, among: Iterable[Task]) -> Task:
@@ -232,14 +240,17 @@ class TaskStore:
             for task in among
             if name in (task.id, task.instance_id) or (len(name) >= 4 and task.commit.startswith(name))
         ]
+        if len({task.commit for task in found}) == 1:  # each project of a repository has a candidate for it
+            own = [task for task in found if task.reason not in ("outside_folder", "duplicate")]
+            found = [task for task in found if task.status == "accepted"] or own or found
         if len(found) != 1:
             problem = "More than one task matches" if found else "No task has the id or commit"
             raise BadInput(f"{problem} `{name}`. `twoarm tasks` lists them.")
         return found[0]
 
-    def save_dropped(self, tasks: Iterable[Task], statements: Mapping[str, str]) -> None:
+    def save_dropped(self, project: Project, tasks: Iterable[Task], statements: Mapping[str, str]) -> None:
         listed = DroppedList(candidates=tuple(_newest_first(tasks)), statements=statements)
-        write_durably(self._dropped, listed.model_dump_json().encode())
+        write_durably(project.notes / _DROPPED, listed.model_dump_json().encode())
 
     def save(self, task: Task, statement: str, patch: bytes, log: str) -> None:
         """Writes a task's whole folder."""
@@ -321,4 +332,4 @@ def _marked(task: Task, is_edited: bool) -> Task:
 
 
 def _newest_first(tasks: Iterable[Task]) -> list[Task]:
-    return sorted(tasks, key=lambda task: (task.merged_at, task.commit), reverse=True)
+    return sorted(tasks, key=lambda task: (task.merged_at, task.commit, task.project), reverse=True)

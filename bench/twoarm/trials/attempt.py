@@ -41,7 +41,6 @@ class Attempt:
     def of(cls, context: StudyContext, frozen: Frozen, trees: ArmTrees, trial: Trial, number: int) -> "Attempt":
         experiment = frozen.experiment
         instance, arm = experiment.instances[trial.task], experiment.arms[trial.arm]
-        base = instance.base_in(context.repository)
         return cls(
             trial=trial,
             number=number,
@@ -50,10 +49,10 @@ class Attempt:
             arm=arm,
             prompt=fill(arm.steps[0].prompt, instance.statement),
             wording=experiment.pins.prompt,
-            rules=instance.validation.path_rules(experiment.rules),
-            base=base,
-            tree=trees.of(base, trial.arm),
-            other_layers=trees.replacements(),
+            rules=instance.rules,
+            base=instance.base_in(context.repository),
+            tree=trees.of(instance, trial.arm),
+            other_layers=trees.replacements(instance.task.project),
             environments=context.environments,
             artifacts=Artifacts.of(frozen, trial, number),
         )

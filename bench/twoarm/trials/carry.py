@@ -19,7 +19,7 @@ _NOT_FOR_AGENTS: dict[str, Any] = {
     **dict.fromkeys(RECORDED, True),
     **dict.fromkeys(["hypothesis", "control", "alpha", "margin", "aa", "primary", "power", "sequential"], True),
     **dict.fromkeys(["repeats", "seed", "task_selection", "checks", "registered_checks", "prices", "retries"], True),
-    **dict.fromkeys(["arms", "tasks", "trees", "environments"], True),  # compared for each trial
+    **dict.fromkeys(["arms", "tasks", "trees", "environments", "projects", "path_patterns"], True),  # for each trial
     "limits": {"spend", "test_seconds"},
 }
 _NOT_FOR_AGENTS_IN_A_TASK = {
@@ -84,7 +84,9 @@ class Carry:
     def _is_unaffected(self, task: str, arm: str) -> bool:
         def conditions(lock: Lock) -> tuple[object, ...]:
             of_task = lock.tasks[task].model_dump(exclude=_NOT_FOR_AGENTS_IN_A_TASK)
-            return of_task, lock.arms[arm].model_dump(exclude={"runner"}), lock.trees[task][arm]
+            of_arm = lock.arms[arm].model_dump(exclude={"runner", "layer", "layer_source"})
+            project = lock.project_of(task)
+            return of_task, of_arm, project.path_patterns, project.layers[arm], lock.trees[task][arm]
 
         is_kept = task in self._after.tasks and arm in self._after.arms
         return is_kept and conditions(self._before) == conditions(self._after)

@@ -202,10 +202,11 @@ def checked_content(lock: Lock, stopped: AgentStopped) -> str:
     Each part is named, so that a field which a later release adds to the lock leaves old receipts good.
     """
     task, limits, platform = lock.tasks[stopped.trial.task], lock.limits, lock.platform
+    patterns = lock.project_of(stopped.trial.task).path_patterns
     return digest(
         stopped.artifacts[PATCH],
         (task.base, task.reference, task.hidden_tests, task.project_build, task.environment),
-        (lock.trees[stopped.trial.task][stopped.trial.arm], lock.path_patterns, lock.rules["scoring"]),
+        (lock.trees[stopped.trial.task][stopped.trial.arm], patterns, lock.rules["scoring"]),
         (platform.sandbox, platform.system, platform.architecture, platform.image),
         (limits.test_seconds, limits.memory, limits.cpus, limits.processes, limits.output, limits.disk),
     )

@@ -15,7 +15,6 @@ from twoarm.layer.arms import arm_tree
 from twoarm.protocol.experiment import Arm, TaskInstance, gateway_config
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.prompt import BuiltInPrompt, fill
-from twoarm.scoring.paths import PathRules, Patterns
 from twoarm.trials.agent import Ending, run_agent, saved_ending
 from twoarm.trials.artifacts import Artifacts, Write
 from twoarm.trials.attempt import Attempt
@@ -30,7 +29,6 @@ class _Order:
     trial: Trial
     number: int
     lock: Lock  # with this task alone
-    patterns: tuple[Patterns, Patterns]
     wording: BuiltInPrompt
     instance: Shared[TaskInstance]
     arm: Shared[Arm]
@@ -82,7 +80,6 @@ class RemoteSteps:
             trial=attempt.trial,
             number=attempt.number,
             lock=_for_tasks(attempt.lock, [attempt.trial.task]),
-            patterns=attempt.rules.patterns,
             wording=attempt.wording,
             instance=share(attempt.instance),
             arm=share(attempt.arm),
@@ -137,7 +134,7 @@ class _RemoteRunState(RunState):
 
 
 def _attempt(worker: Worker, order: _Order) -> Attempt:
-    repository, rules = worker.environments.repository, PathRules(*order.patterns)
+    repository = worker.environments.repository
     instance, arm = worker.fetch(order.instance), worker.fetch(order.arm)
     base, layer = instance.base_in(repository), repository.store(worker.fetch(order.layer))
     worker.environments.check(instance.environment)  # a worker's cache outlasts any one run
@@ -149,9 +146,9 @@ def _attempt(worker: Worker, order: _Order) -> Attempt:
         arm=arm,
         prompt=fill(arm.steps[0].prompt, instance.statement),
         wording=order.wording,
-        rules=instance.validation.path_rules(rules),
+        rules=instance.rules,
         base=base,
-        tree=arm_tree(repository, base, layer, rules.layer),
+        tree=arm_tree(repository, base, layer, instance.project_rules.layer),
         environments=worker.environments,
         artifacts=_RemoteArtifacts(worker),
     )

@@ -7,7 +7,6 @@ from twoarm.protocol.experiment import TaskInstance
 from twoarm.protocol.schema import Limits
 from twoarm.repository.trees import Changes, Tree
 from twoarm.scoring.hidden_tests import HiddenTests
-from twoarm.scoring.paths import PathRules
 from twoarm.scoring.verdict import Verdict, decisive_tests, judge
 from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.test_run import TestRun
@@ -23,14 +22,13 @@ class TaskScorer:
         self,
         environments: Environments,
         instance: TaskInstance,
-        rules: PathRules,
         limits: Limits,
         base: Tree,
         reference: Tree,
     ) -> None:
         checked = instance.validation
         self._tests = HiddenTests(
-            environments, instance.environment, checked.path_rules(rules), base, reference, checked.test_files
+            environments, instance.environment, instance.rules, base, reference, checked.test_files
         )
         self._resources = limits.resources
         self._seconds = min(limits.test_seconds, checked.hang_seconds or limits.test_seconds)
@@ -98,6 +96,4 @@ def reference_passes(attempt: Attempt) -> bool:
 
 
 def _scorer(attempt: Attempt) -> TaskScorer:
-    return TaskScorer(
-        attempt.environments, attempt.instance, attempt.rules, attempt.limits, attempt.base, attempt.reference
-    )
+    return TaskScorer(attempt.environments, attempt.instance, attempt.limits, attempt.base, attempt.reference)

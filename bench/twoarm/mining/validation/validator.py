@@ -20,8 +20,8 @@ from twoarm.repository.trees import Tree, changes_between
 from twoarm.sandbox.interface import SandboxError
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.scoring.paths import PathRules
-from twoarm.study.context import StudyContext
-from twoarm.study.study import BuiltInPatterns, StudySettings
+from twoarm.study.context import ProjectContext
+from twoarm.study.study import BuiltInPatterns, ProjectEntry
 from twoarm.toolchains.environment import BuildRequest, Environment
 from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.manager import Environments
@@ -47,7 +47,7 @@ class ValidationRequest:
     statement: str
     overruled: frozenset[str]
     toolchain: str
-    settings: StudySettings
+    settings: ProjectEntry
     rules: PathRules
 
 
@@ -63,14 +63,14 @@ class Grading:
 
 
 class Validator:
-    """Validates candidates under a study's settings, here or on its cluster."""
+    """Validates candidates under a project's settings, here or on the study's cluster."""
 
-    def __init__(self, context: StudyContext) -> None:
+    def __init__(self, context: ProjectContext) -> None:
         self._context = context
         self._repository = repository = context.repository
-        self._settings = settings = context.study.settings
+        self._settings = settings = context.project.settings
         self._toolchain = toolchain_for(repository, settings)
-        self._rules = context.study.path_rules(BuiltInPatterns())
+        self._rules = context.project.path_rules(BuiltInPatterns())
         platform = context.sandbox.system.platform
         building = settings.model_dump(include=set(EnvironmentSettings.model_fields) - {"toolchain"})
         submodules = [folder.relative_to(repository.git_folder) for folder in repository.object_folders]
@@ -102,7 +102,8 @@ class Validator:
             return _validate(self._context.environments, request, log)
         # Nothing here is paid for, so a lost worker's candidate simply goes to another.
         again = Retrying(retry=retry_if_exception_type(SandboxError), stop=stop_after_attempt(3), reraise=True)
-        result, lines = again(lambda: cluster.call(_validate_on_worker, request=request))
+        services = {"nearest_tag": self._repository.nearest_tag}
+        result, lines = again(lambda: cluster.call(_validate_on_worker, services, request=request))
         log += lines
         if isinstance(result, Exception):
             raise result
