@@ -33,6 +33,7 @@ SLOWEST = [
         "mining/test_validation.py",
         "toolchains/test_python_environments.py",
         "study/test_frozen_stands_alone.py",
+        "trials/test_checks.py",
         "trials/test_run.py",
         "trials/test_finer_arms.py",
         "cli/test_install.py",

@@ -58,6 +58,26 @@ OWN_SUB_AGENT = {
 }
 SUB_AGENTS = {"codex": 1, "claude-code": 2, "gemini-cli": 2, "opencode": 1, "mini-swe-agent": 0}
 
+# Each agent opens the first skill in its own way. It only mentions the second, and the linter.
+OPENS_SKILL = {
+    "claude-code": ("Skill", {"skill": "audit"}),
+    "gemini-cli": ("activate_skill", {"name": "audit"}),
+    "opencode": ("skill", {"name": "audit"}),
+}
+MENTIONS = "echo ruff check; ls .agents/skills/unread/SKILL.md # ruff check"
+SKILLS = {
+    f"{folder}/skills/{name}/SKILL.md": f'---\nname: {name}\ndescription: Helps\n---\nTo {name}, read <all> of "it".\n'
+    for folder in (".agents", ".claude")
+    for name in ("audit", "unread")
+}
+CHECKS = {
+    "tested": {"ran": "pytest -q"},
+    "linted": {"ran": "ruff check"},
+    "listed": {"ran": "^ls "},
+    "audited": {"skill": "audit"},
+    "read": {"skill": "unread"},
+}
+
 
 def helper(name, model):
     return f"---\nname: {name}\ndescription: Helps\nmodel: {model}\n---\nHelp.\n"
@@ -149,8 +169,17 @@ def run_study(origin, folder, name, layer, delegations, fault=lambda request: No
 )
 def ran(request, mined, tmp_path_factory):
     name, kind = request.param
-    layer = {"AGENTS.md": GUIDE, "CLAUDE.md": GUIDE, "GEMINI.md": GUIDE, **hostile_settings()}
-    return run_study(mined(kind), tmp_path_factory.mktemp("agents"), name, layer, DELEGATIONS[name], effort="low")
+    layer = {"AGENTS.md": GUIDE, "CLAUDE.md": GUIDE, "GEMINI.md": GUIDE, **hostile_settings(), **SKILLS}
+    calls = [*DELEGATIONS[name], OPENS_SKILL.get(name, "cat .agents/skills/audit/SKILL.md"), MENTIONS]
+    return run_study(mined(kind), tmp_path_factory.mktemp("agents"), name, layer, calls, effort="low", checks=CHECKS)
+
+
+def test_checks_see_the_commands_that_it_ran_and_the_skills_that_it_opened(ran):
+    passed = {arm: {name: row[f"check_{name}"] for name in CHECKS} for arm, row in ran.rows.items()}
+    assert passed == {
+        "with": {"tested": "1", "linted": "0", "listed": "1", "audited": "1", "read": "0"},
+        "without": {"tested": "1", "linted": "0", "listed": "0", "audited": "0", "read": "0"},
+    }
 
 
 def test_it_fixes_the_bug_through_its_own_tool_calls(ran):

@@ -9,6 +9,7 @@ from twoarm.core.errors import BadInput, Refused
 from twoarm.core.storage import write_durably
 from twoarm.core.text import counted
 from twoarm.layer.inventory.measure import AT_START, Inventory, LayerMeter, meter_for
+from twoarm.layer.inventory.proposals import Proposal, as_yaml, proposed_checks
 from twoarm.layer.inventory.ratchet import (
     TRAILER,
     RatchetResult,
@@ -44,6 +45,7 @@ def layer_command(terminal: Terminal, root: Path, options: LayerOptions) -> None
             terminal.note(f"This measures the last commit. Not committed, so not counted: {', '.join(changed[:5])}.")
         if not terminal.as_json:
             _show_inventory(terminal, inventory)
+        document |= _propose(terminal, proposed_checks(meter.snapshot(repository.tree(inventory.commit))))
         if plot:
             document |= _plot_history(terminal, meter, inventory.commit, plot)
         result = check_ratchet(meter, inventory, baseline) if baseline else None
@@ -62,6 +64,16 @@ def layer_command(terminal: Terminal, root: Path, options: LayerOptions) -> None
 
 def _each_once(lists: Iterable[Sequence[str] | None]) -> list[str]:
     return list(dict.fromkeys(pattern for patterns in lists for pattern in patterns or ()))
+
+
+def _propose(terminal: Terminal, proposals: dict[str, Proposal]) -> Document:
+    if proposals and not terminal.as_json:
+        terminal.say("\nChecks for the layer's rules. Paste those that you want into a protocol.", "bold")
+        terminal.say(as_yaml(proposals))
+    return {
+        "checks": {name: proposal.settings for name, proposal in proposals.items()},
+        "check_sources": {name: {"file": each.file, "line": each.line} for name, each in proposals.items()},
+    }
 
 
 def _plot_history(terminal: Terminal, meter: LayerMeter, commit: str, plot: Path) -> Document:

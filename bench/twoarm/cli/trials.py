@@ -57,6 +57,11 @@ def run_trials(
         terminal.say(
             f"{count} could not be checked: {reason}. Their folders in {frozen.files.results} say more.", "yellow"
         )
+    answers = (answer for state in settled for name in lock.registered_checks if (answer := state.check(name)))
+    empty = Counter((answer.check, answer.reason) for answer in answers if answer.passed is None)
+    for (name, why), count in empty.items():
+        advice = "Once that is mended, `run --rescore` fills it in."
+        terminal.say(f"The check `{name}` is empty in {counted(count, 'trial')}: {why}. {advice}", "yellow")
     differing = sum(state.is_disputed for state in settled)
     if rescore:
         terminal.say(f"Scoring again gave another verdict for {counted(differing, 'trial')}. The first verdict stands.")
@@ -65,6 +70,7 @@ def run_trials(
         "trials": len(required.trials),
         "sequential": decision and decision.model_dump(),
         "missing": missing.total(),
+        "empty_checks": empty.total(),
         "pending": len(required.pending),
         "rescore_differs": differing,
         "scripted": scripted,

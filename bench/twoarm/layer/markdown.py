@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count
+from itertools import count, pairwise
 from typing import Literal
 
 import yaml
@@ -107,10 +107,7 @@ def _fragments(text: str) -> Iterator[Fragment]:
     front, body = _split_front_matter(text)
     for block in _PARSER.parse(body):
         line = front.count("\n") + (block.map[0] if block.map else 0) + 1
-        if block.type in ("fence", "code_block") and block.info.strip().lower() in _SHELL_OR_PLAIN:
-            first = line + 1 if block.type == "fence" else line
-            for number, code in enumerate(block.content.split("\n"), start=first):
-                yield Fragment("block", code, number)
+        yield from _command_lines(block, line)
         is_label = False
         for token in block.children or ():
             if token.type in ("softbreak", "hardbreak"):
@@ -121,6 +118,29 @@ def _fragments(text: str) -> Iterator[Fragment]:
                     yield Fragment("link", str(target), line)
             elif token.type in ("text", "code_inline") and not is_label:
                 yield Fragment("text" if token.type == "text" else "code", token.content, line)
+
+
+def body_of(text: str) -> str:
+    """A file's text without its front matter."""
+    return _split_front_matter(text)[1]
+
+
+def passages(text: str) -> Iterator[Fragment]:
+    """Each paragraph and list item as it is written, on one line, and each line of a block of commands."""
+    front, body = _split_front_matter(text)
+    for before, block in pairwise(_BLOCKS.parse(body)):
+        line = front.count("\n") + (block.map[0] if block.map else 0) + 1
+        if before.type == "paragraph_open":
+            yield Fragment("text", " ".join(block.content.split()), line)
+        else:
+            yield from _command_lines(block, line)
+
+
+def _command_lines(block: Token, line: int) -> Iterator[Fragment]:
+    if block.type in ("fence", "code_block") and block.info.strip().lower() in _SHELL_OR_PLAIN:
+        first = line + 1 if block.type == "fence" else line
+        for number, code in enumerate(block.content.split("\n"), start=first):
+            yield Fragment("block", code, number)
 
 
 def imports(text: str) -> list[tuple[str, int]]:

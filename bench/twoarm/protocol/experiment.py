@@ -317,6 +317,15 @@ def gateway_config(arm: Arm, lock: Lock) -> GatewayConfig | None:
     return GatewayConfig(upstream, models, lock.prices, lock.limits.tokens, lock.retries) if upstream else None
 
 
+def runners_with_keys(arms: Sequence[Arm], checks: Sequence[Check], lock: Lock) -> list[Runner]:
+    """The runners of these arms and checks. Raises if one lacks its key."""
+    for arm in arms:
+        gateway_config(arm, lock)
+    for check in checks:
+        check.gateway_config(lock)
+    return [*(arm.runner for arm in arms), *(check.runner for check in checks if check.runner)]
+
+
 def _load_arms(study: Study, protocol: Protocol, pins: Pins, projects: Sequence[str]) -> dict[str, Arm]:
     load = cache(
         partial(

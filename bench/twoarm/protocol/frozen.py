@@ -83,7 +83,7 @@ class Frozen:
         useful = [commit for task, side in sides for commit in _with_submodules(repository, task, side)]
         folders = {layer.choice.source: layer.files for _, layer in layers if layer.choice.source and layer.files}
         protect_from_git(study.root, folders)
-        folders |= {f"runners/{arm.runner.settings.files}": arm.runner.files for arm in arms if arm.runner.files}
+        folders |= {f"runners/{each.settings.files}": each.files for each in self.experiment.runners if each.files}
         ObjectStore(study).add(self.sha256, repository, needed, [*layer_commits, *useful], folders)
 
     def check_against(self, context: StudyContext, tasks: Iterable[str] | None = None) -> ArmTrees:

@@ -34,6 +34,7 @@ _LONGEST_REASON = 2000
 _MOST_CHANGES = 40
 # What the checks of each task depend on, besides the limits.
 _CHECKED = {"control", "aa", "arms", "tasks", "trees", "platform", "path_patterns", "projects", "task_selection"}
+_CHECKED |= {"registered_checks"}
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ def _redraft(
     """The amended draft. Revisions, agents in use and defaults stay pinned, and later tasks come only on request."""
     study, store, platform = files.study, TaskStore(files.study), context.sandbox.system.platform
     protocol = files.read_protocol(pins.defaults)
-    used = {arm.agent.split()[0] for arm in lock.arms.values() if arm.agent}
+    agents = [*(arm.agent for arm in lock.arms.values()), *(check.agent for check in lock.registered_checks.values())]
+    used = {agent.split()[0] for agent in agents if agent}
     pins = pins.model_copy(update={"builtins": load_builtins() | {name: pins.builtins[name] for name in used}})
     kept = {task.id: task for task in locked_tasks(study, lock)} if platform == lock.platform else {}
     # A project that the protocol now excludes needs none of its revisions.
@@ -143,7 +145,9 @@ def _redraft(
 
 
 def _checked(lock: Lock) -> tuple[object, ...]:
-    return lock.model_dump(include=_CHECKED), lock.limits.model_dump(exclude={"spend"})
+    # A check that comes to decide has to be shown fair to every arm.
+    deciding = lock.registered_checks.keys() & {lock.primary}
+    return lock.model_dump(include=_CHECKED), lock.limits.model_dump(exclude={"spend"}), deciding
 
 
 def amendment_of(parent: PastRun, lock: Lock, reason: str, rescores_all: bool) -> Amendment:

@@ -76,6 +76,7 @@ def _cut_down(whole: Frozen, count: int, used: set[str]) -> tuple[Experiment, Pr
         controls={task: lock.checks.controls[task] for task in chosen},
         layer_postdates_fix=tuple(task for task in lock.checks.layer_postdates_fix if task in chosen),
         kept_guidance=lock.checks.kept_guidance,
+        tried={name: {t: tried[t] for t in chosen if t in tried} for name, tried in lock.checks.tried.items()},
     )
     protocol = whole.experiment.protocol.model_copy(update={"sequential": False})
     instances = whole.experiment.instances

@@ -1,4 +1,4 @@
-"""What `freeze` tries before it locks anything: the layer's patterns, each task, each stop check and each runner."""
+"""What `freeze` tries before it locks anything: the layer's patterns, each task, each check and each runner."""
 
 import posixpath
 import re
@@ -19,6 +19,7 @@ from twoarm.protocol.experiment import Arm, Experiment, TaskInstance
 from twoarm.protocol.lock import Controls, LeftOut, Lock, Preflight
 from twoarm.protocol.schema import StopCheck
 from twoarm.protocol.trees import ArmTrees
+from twoarm.registration.check_tryouts import CheckTryouts
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import unmatched
 from twoarm.repository.trees import Tree, changes_between, with_changes
@@ -72,15 +73,19 @@ def run_preflight(
         *_notes_on_equal_arms(used),
         *_notes_on_idle_projects(experiment, used),
     ]
+    instances = [experiment.instances[result.task] for result in used]
     for arm in experiment.arms.values():
         if arm.stop_check and not arm.is_aa:
             tryout = _StopCheckTryout(context, experiment, trees, arm, arm.stop_check)
-            notes += tryout.notes([experiment.instances[result.task] for result in used], jobs)
+            notes += tryout.notes(instances, jobs)
+    tried, on_checks = CheckTryouts(context, experiment, trees, instances).run(jobs)
+    notes += on_checks
     found = Preflight(
         left_out={result.task: result.left_out for result in results if result.left_out},
         controls={result.task: result.controls for result in results if result.controls},
         layer_postdates_fix=tuple(result.task for result in results if result.layer_postdates_fix),
         kept_guidance=len(guidance),
+        tried=tried,
     )
     return experiment.lock(context.sandbox.system.platform, seals, found), notes
 
@@ -90,7 +95,7 @@ def check_runners(context: StudyContext, experiment: Experiment) -> None:
     environments = [instance.environment for instance in experiment.instances.values()]
     of_each_project = [experiment.instances_in(project)[0].environment for project in experiment.projects]
     resources = experiment.protocol.limits.resources
-    for runner in {arm.runner.name: arm.runner for arm in experiment.arms.values()}.values():
+    for runner in experiment.runners:
         if runner.package:
             context.progress.note(f"Installing {(runner.builtin or runner).name}, unless it is in the cache.")
         for environment in of_each_project:

@@ -215,7 +215,7 @@ def _check_artifacts(past: PastRun, study: Study | None) -> CheckResult:
         return CheckResult(past.paths.name, "artifacts", "not_checked", "Patches and test logs are private.")
     count = 0
     for trial, state in past.ledger.trials.items():
-        for record in filter(None, (*state.faults, state.agent, *state.scores)):
+        for record in filter(None, (*state.faults, state.agent, *state.scores, *state.checks)):
             artifacts = Artifacts(study, past.paths.results / trial.folder(record.attempt))
             for name in record.artifacts:
                 artifacts.read(name, record.artifacts)

@@ -121,6 +121,11 @@ class Exit:
         return self.status == 0
 
     @property
+    def was_disturbed(self) -> bool:
+        """Whether it was paused or starved of a processor, which can trip a time-out of its own."""
+        return not self.limit and (self.paused_seconds > 0 or self.waited_seconds > max(1, self.seconds))
+
+    @property
     def output(self) -> str:
         return (self.stdout + self.stderr).decode(errors="replace")
 

@@ -52,9 +52,7 @@ class Verdict:
     @property
     def was_disturbed(self) -> bool:
         """Whether it lost while paused or starved of a processor, which can trip a test's own time-out."""
-        if not self.lost_in or (ended := self.lost_in.exit).limit:
-            return False
-        return ended.paused_seconds > 0 or ended.waited_seconds > max(1, ended.seconds)
+        return bool(self.lost_in and self.lost_in.exit.was_disturbed)
 
     @property
     def is_flaky(self) -> bool:

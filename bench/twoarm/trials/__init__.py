@@ -8,6 +8,7 @@ One trial goes through these files, in this order:
     capture.py   its work becomes a patch
     measure.py   its claim, its patch's size and its model calls are read
     score.py     the hidden tests decide, and a loss waits for the reference fix to pass
+    checks/      the protocol's checks are answered
 
 blame.py says which endings are not the agent's fault. ledger.py stores events.py's records, and artifacts.py the files.
 """

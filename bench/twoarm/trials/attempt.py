@@ -1,9 +1,11 @@
 """One attempt at one trial, with all that its steps need."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from twoarm.agents.gateway.dialect import Item
 from twoarm.layer.arms import ArmTree
 from twoarm.protocol.experiment import Arm, TaskInstance
 from twoarm.protocol.frozen import Frozen
@@ -16,7 +18,7 @@ from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.scoring.paths import PathRules
 from twoarm.study.context import StudyContext
 from twoarm.toolchains.manager import Environments
-from twoarm.trials.artifacts import PATCH, Artifacts
+from twoarm.trials.artifacts import PATCH, TRANSCRIPT, Artifacts
 from twoarm.trials.events import Trial
 
 
@@ -76,6 +78,9 @@ class Attempt:
             patched = self.repository.apply(self.tree.files, self.artifacts.read(PATCH, seals))
             self._changes[seals[PATCH]] = changes_between(self.tree.files, patched)
         return self._changes[seals[PATCH]]
+
+    def saved_transcript(self, seals: Mapping[str, str]) -> list[Item]:
+        return [Item(**json.loads(line)) for line in self.artifacts.read(TRANSCRIPT, seals).splitlines()]
 
     def without_layer(self, changes: Changes) -> Changes:
         return {

@@ -62,6 +62,9 @@ class TrialState:
         tries = [each for each in self.checks if each.check == name and each.is_final]
         return next((each for each in tries if each.passed is not None), tries[-1] if tries else None)
 
+    def has_answer(self, name: str) -> bool:
+        return any(each.check == name and each.passed is not None for each in self.checks)
+
     @property
     def has_verdict(self) -> bool:
         return any(score.resolved is not None for score in self.scores)

@@ -1,7 +1,5 @@
 """Measures an agent's saved work: its claim, its patch, and what its model calls show."""
 
-import json
-
 from twoarm.agents.gateway.dialect import Item
 from twoarm.agents.gateway.usage import Call, ModelUse, parse_calls
 from twoarm.agents.transcripts.evidence import FILE_NAME, Evidence, gather
@@ -11,7 +9,7 @@ from twoarm.repository.trees import Changes, changes_between
 from twoarm.scoring.claim import Claim, read_claim
 from twoarm.scoring.patch_size import changed_lines, is_out_of_scope
 from twoarm.trials.agent import ENDING, Ending
-from twoarm.trials.artifacts import CALLS, FINAL_MESSAGE, TRANSCRIPT
+from twoarm.trials.artifacts import CALLS, FINAL_MESSAGE
 from twoarm.trials.attempt import Attempt
 from twoarm.trials.events import AgentStopped
 
@@ -24,7 +22,7 @@ def measure(attempt: Attempt, ending: Ending) -> AgentStopped:
     use = evidence = None
     if CALLS in seals:
         calls = parse_calls(artifacts.read(CALLS, seals), artifacts.folder / CALLS)
-        transcript = [Item(**json.loads(line)) for line in artifacts.read(TRANSCRIPT, seals).splitlines()]
+        transcript = attempt.saved_transcript(seals)
         use, evidence = ModelUse.of(calls), _evidence(attempt, transcript, calls)
         seals |= artifacts.save({FILE_NAME: evidence.to_json()})
     return AgentStopped(

@@ -1,4 +1,4 @@
-"""Runs an attempt's agent, or its scoring, on a cluster. The same steps run there as here."""
+"""Runs an attempt's agent, its scoring or a check on a cluster. The same steps run there as here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -10,14 +10,19 @@ from twoarm.agents.launch import runner_mounts
 from twoarm.cluster.coordinator import Cluster, WorkerLost
 from twoarm.cluster.worker import Shared, Worker
 from twoarm.core.files import File
+from twoarm.core.storage import write_durably
 from twoarm.core.work import Cancelled
 from twoarm.layer.arms import arm_tree
-from twoarm.protocol.experiment import Arm, TaskInstance, gateway_config
-from twoarm.protocol.lock import Lock
+from twoarm.protocol.experiment import Arm, Check, TaskInstance, gateway_config, runners_with_keys
+from twoarm.protocol.lock import Controls, Lock
 from twoarm.protocol.prompt import BuiltInPrompt, fill
+from twoarm.repository.trees import Tree
 from twoarm.trials.agent import Ending, run_agent, saved_ending
 from twoarm.trials.artifacts import Artifacts, Write
 from twoarm.trials.attempt import Attempt
+from twoarm.trials.checks.ask import ask
+from twoarm.trials.checks.change import Answer
+from twoarm.trials.checks.checker import answer_in_sandbox
 from twoarm.trials.events import AgentStopped, Scored, Trial
 from twoarm.trials.score import reference_passes, score
 
@@ -33,6 +38,7 @@ class _Order:
     instance: Shared[TaskInstance]
     arm: Shared[Arm]
     layer: Shared[list[File]]
+    other_layers: Shared[Sequence[Tree]]  # only their paths are used there
 
 
 class RemoteSteps:
@@ -41,21 +47,18 @@ class RemoteSteps:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def prepare(self, arms: Sequence[Arm], instances: Iterable[TaskInstance], lock: Lock) -> None:
+    def prepare(
+        self, arms: Sequence[Arm], checks: Sequence[Check], instances: Iterable[TaskInstance], lock: Lock
+    ) -> None:
         """Every worker shows that it has the keys and the agents before anything is spent."""
-        shared = [self._cluster.share(arm) for arm in arms]
+        share = self._cluster.share
+        shared = {"arms": [share(arm) for arm in arms], "checks": [share(check) for check in checks]}
         for worker in self._cluster.threads:
             with suppress(WorkerLost):
-                self._cluster.call(_prepare, worker=worker, arms=shared, lock=_for_tasks(lock, []))
+                self._cluster.call(_prepare, None, worker, **shared, lock=_for_tasks(lock, []))
 
     def run_agent(self, attempt: Attempt, run_state: RunState, write: Write, check_runner: bool) -> Ending:
-        services: dict[str, Callable[..., object]] = {
-            "save": lambda contents: attempt.artifacts.save(contents, write),
-            "append": attempt.artifacts.append,
-            "charge": run_state.charge,
-            "halt": lambda: (run_state.halt, run_state.dead_key),
-            "refuse_key": run_state.refuse_key,
-        }
+        services = _paid_services(attempt, run_state, write)
         try:
             return self._cluster.call(_run_agent, services, order=self._order(attempt), check_runner=check_runner)
         except WorkerLost:
@@ -66,6 +69,16 @@ class RemoteSteps:
     def score(self, attempt: Attempt, stopped: AgentStopped, number: int) -> Scored:
         services: dict[str, Callable[..., object]] = {"save": attempt.artifacts.save, "read": attempt.artifacts.read}
         return self._cluster.call(_score, services, order=self._order(attempt), stopped=stopped, number=number)
+
+    def answer_in_sandbox(
+        self, attempt: Attempt, stopped: AgentStopped, check: Check, at_freeze: Controls | None
+    ) -> Answer:
+        services, order = {"read": attempt.artifacts.read}, self._order(attempt)
+        return self._cluster.call(_answer, services, order=order, stopped=stopped, check=check, at_freeze=at_freeze)
+
+    def ask(self, attempt: Attempt, check: Check, prompt: str, prefix: str, run_state: RunState) -> None:
+        services, shared = _paid_services(attempt, run_state, write_durably), self._cluster.share(check)
+        self._cluster.call(_ask, services, order=self._order(attempt), check=shared, prompt=prompt, prefix=prefix)
 
     def reference_passes(self, attempt: Attempt) -> bool:
         return self._cluster.call(_reference_passes, order=self._order(attempt))
@@ -84,7 +97,19 @@ class RemoteSteps:
             instance=share(attempt.instance),
             arm=share(attempt.arm),
             layer=share(layer),
+            other_layers=share(attempt.other_layers),
         )
+
+
+def _paid_services(attempt: Attempt, run_state: RunState, write: Write) -> dict[str, Callable[..., object]]:
+    """What a worker asks of the coordinator while it calls a model."""
+    return {
+        "save": lambda contents: attempt.artifacts.save(contents, write),
+        "append": attempt.artifacts.append,
+        "charge": run_state.charge,
+        "halt": lambda: (run_state.halt, run_state.dead_key),
+        "refuse_key": run_state.refuse_key,
+    }
 
 
 def _for_tasks(lock: Lock, tasks: Sequence[str]) -> Lock:
@@ -149,15 +174,15 @@ def _attempt(worker: Worker, order: _Order) -> Attempt:
         rules=instance.rules,
         base=base,
         tree=arm_tree(repository, base, layer, instance.project_rules.layer),
+        other_layers=worker.fetch(order.other_layers),
         environments=worker.environments,
         artifacts=_RemoteArtifacts(worker),
     )
 
 
-def _prepare(worker: Worker, arms: Sequence[Shared[Arm]], lock: Lock) -> None:
-    for arm in map(worker.fetch, arms):
-        gateway_config(arm, lock)
-        worker.environments.check_volumes(partial(runner_mounts, worker.environments.sandbox, arm.runner))
+def _prepare(worker: Worker, arms: Sequence[Shared[Arm]], checks: Sequence[Shared[Check]], lock: Lock) -> None:
+    for runner in runners_with_keys([*map(worker.fetch, arms)], [*map(worker.fetch, checks)], lock):
+        worker.environments.check_volumes(partial(runner_mounts, worker.environments.sandbox, runner))
 
 
 def _run_agent(worker: Worker, order: _Order, check_runner: bool) -> Ending:
@@ -169,6 +194,14 @@ def _run_agent(worker: Worker, order: _Order, check_runner: bool) -> Ending:
 
 def _score(worker: Worker, order: _Order, stopped: AgentStopped, number: int) -> Scored:
     return score(_attempt(worker, order), stopped, number)
+
+
+def _answer(worker: Worker, order: _Order, stopped: AgentStopped, check: Check, at_freeze: Controls | None) -> Answer:
+    return answer_in_sandbox(_attempt(worker, order), stopped, check, at_freeze)
+
+
+def _ask(worker: Worker, order: _Order, check: Shared[Check], prompt: str, prefix: str) -> None:
+    ask(_attempt(worker, order), worker.fetch(check), prompt, prefix, _RemoteRunState(worker))
 
 
 def _reference_passes(worker: Worker, order: _Order) -> bool:

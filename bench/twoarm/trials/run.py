@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 
 import psutil
@@ -31,7 +32,7 @@ def run_pending(context: StudyContext, frozen: Frozen, jobs: int) -> Ledger:
 
 
 def rescore_saved(context: StudyContext, frozen: Frozen, jobs: int) -> Ledger:
-    """Scores every saved patch again, and calls no agent. Each new record is added beside the old ones."""
+    """Scores every saved patch again, and tries each empty check. Each new record is added beside the old ones."""
     with exclusively(frozen.files.results, f"running `{frozen.files.name}`"):
         return _Run(context, frozen, jobs, is_rescoring=True).rescore()
 
@@ -75,7 +76,7 @@ class _Run:
         if saved := [trial for trial, state in self._ledger.trials.items() if state.agent]:
             self._prepare(saved)
             self._context.progress.start("Scoring again", len(saved))
-            self._advance([trial for trial in saved if self._ledger.trials[trial].scores])
+            self._advance([trial for trial in saved if self._ledger.trials[trial].scores], again=True)
             self._settle(saved)
         return self._ledger
 
@@ -91,9 +92,9 @@ class _Run:
             self._advance(sorted(unrun, key=lambda trial: len(states[trial].faults)))
             pause = min(max(2 * pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
-    def _advance(self, trials: Sequence[Trial]) -> None:
-        progress = self._context.progress
-        in_parallel(self._executor.advance, trials, lambda: self._executor.jobs, lambda news: progress.advance(*news))
+    def _advance(self, trials: Sequence[Trial], again: bool = False) -> None:
+        progress, advance = self._context.progress, partial(self._executor.advance, again=again)
+        in_parallel(advance, trials, lambda: self._executor.jobs, lambda news: progress.advance(*news))
 
     def _prepare(self, pending: Sequence[Trial]) -> None:
         experiment, context = self._frozen.experiment, self._context
@@ -102,7 +103,9 @@ class _Run:
         instances = {
             self._frozen.lock.tasks[trial.task].environment: experiment.instances[trial.task] for trial in pending
         }
-        self._executor.prepare(arms, instances.values())
+        states = [self._ledger.trials[trial] for trial in pending]
+        checks = [check for name, check in experiment.checks.items() if not all(s.has_answer(name) for s in states)]
+        self._executor.prepare(arms, checks, instances.values())
         system = context.sandbox.system
         self._ledger.append(
             RunBegan(

@@ -1,4 +1,4 @@
-"""One trial from start to end: run the agent, measure its work, score it. Each step is written to the ledger."""
+"""One trial from start to end: run the agent, measure, score and check its work. Each step is written to the ledger."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -11,9 +11,9 @@ from twoarm.agents.gateway.usage import ModelUse, parse_calls
 from twoarm.agents.launch import runner_mounts
 from twoarm.core.errors import Unfinished
 from twoarm.core.work import Result, raise_if_cancelled
-from twoarm.protocol.experiment import Arm, TaskInstance, gateway_config
+from twoarm.protocol.experiment import Arm, Check, TaskInstance, gateway_config, runners_with_keys
 from twoarm.protocol.frozen import Frozen
-from twoarm.protocol.lock import Lock
+from twoarm.protocol.lock import Controls, Lock
 from twoarm.protocol.trees import ArmTrees
 from twoarm.sandbox.interface import OutOfMemory, SandboxError
 from twoarm.study.context import StudyContext
@@ -22,6 +22,9 @@ from twoarm.trials.agent import ENDING, Ending, run_agent, saved_ending
 from twoarm.trials.artifacts import CALLS, Artifacts, Write, reserved
 from twoarm.trials.attempt import Attempt
 from twoarm.trials.blame import AttemptFault, FaultWatch, RepeatedFaults, ScoringWatch, fault_of, is_general
+from twoarm.trials.checks.ask import ask
+from twoarm.trials.checks.change import Answer
+from twoarm.trials.checks.checker import CheckTry, answer_in_sandbox
 from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Incident, Scored, Trial
 from twoarm.trials.ledger import Ledger, checked_content
 from twoarm.trials.measure import measure
@@ -47,28 +50,35 @@ class TrialExecutor:
         self._rebuilds = context.environments.rebuilds
         self._lock = threading.Lock()
 
-    def prepare(self, arms: Sequence[Arm], instances: Iterable[TaskInstance]) -> None:
+    def prepare(self, arms: Sequence[Arm], checks: Sequence[Check], instances: Iterable[TaskInstance]) -> None:
         """Tries, before anything is spent, whatever could fail for every trial."""
-        self._steps.prepare(arms, instances, self._frozen.lock)
+        self._steps.prepare(arms, checks, instances, self._frozen.lock)
 
-    def advance(self, trial: Trial) -> tuple[str, int]:
-        """Runs the trial's next attempt, or scores its saved one. Returns the news, and 1 if it is now settled."""
+    def advance(self, trial: Trial, again: bool = False) -> tuple[str, int]:
+        """Runs the trial's next attempt, or goes on with its saved one. Returns the news, and 1 if it is now settled.
+
+        With `again`, it scores a trial that has a score, and tries the checks that were left empty.
+        """
         state, label = self._ledger.trials[trial], f"{trial.task} {trial.arm}"
         attempt = self._attempt(trial, state.agent.attempt if state.agent else state.attempts)
         self._record_rebuilds()
         try:
             stopped = self._as_measured_now(attempt, state.agent) if state.agent else self._run_agent(attempt)
-            scored = self._score(attempt, stopped)
+            scored = state.score if state.score and not again else self._score(attempt, stopped)
         except AttemptFault as fault:
             is_settled = state.is_settled(self._frozen.lock)
             return f"{label}: {'missing' if is_settled else 'to be tried again'}. {str(fault)[:200]}", is_settled
         finally:
             self._record_rebuilds()
-        if scored.resolved is not None:
-            self._scoring_faults.passed()
-        elif not state.scores and self._will_score_again(attempt, scored):
-            return f"{label}: to be scored again ({scored.reason})", 0
-        self._ledger.append(scored)
+        if scored is not state.score:
+            if scored.resolved is not None:
+                self._scoring_faults.passed()
+            elif not state.scores and self._will_score_again(attempt, scored):
+                return f"{label}: to be scored again ({scored.reason})", 0
+            self._ledger.append(scored)
+        self._check(attempt, stopped, again)
+        if not state.is_settled(self._frozen.lock):
+            return f"{label}: a check is to be tried again", 0
         outcome = {True: "resolved", False: "unresolved", None: f"missing ({scored.reason})"}[scored.resolved]
         return f"{label}: {outcome}, stop: {stopped.stop}", 1
 
@@ -120,6 +130,37 @@ class TrialExecutor:
                 not_passed=None,
                 artifacts=seals,
             )
+
+    def _check(self, attempt: Attempt, stopped: AgentStopped, again: bool) -> None:
+        """Tries each check that is open. Those that cost nothing come first, since the run's money may be gone."""
+        state = self._ledger.trials[attempt.trial]
+        for check in sorted(self._frozen.experiment.checks.values(), key=lambda check: check.is_paid):
+            if not (state.has_answer(check.name) if again else state.check(check.name)):
+                this_try = CheckTry(
+                    attempt=attempt,
+                    stopped=stopped,
+                    check=check,
+                    earlier=[each for each in state.checks if each.check == check.name],
+                    run_state=self._run_state,
+                    seal=self._context.study.seal,
+                    in_sandbox=partial(self._answer_in_sandbox, attempt, stopped, check),
+                    ask=partial(self._ask, attempt, check),
+                )
+                self._ledger.append(this_try.record())
+
+    def _answer_in_sandbox(
+        self, attempt: Attempt, stopped: AgentStopped, check: Check, at_freeze: Controls | None
+    ) -> Answer:
+        step = partial(self._steps.answer_in_sandbox, attempt, stopped, check, at_freeze)
+        answer = self._on_a_working_sandbox(attempt, step)
+        if answer.passed is None:
+            self._steps.repair_environment(attempt)
+        return answer
+
+    def _ask(self, attempt: Attempt, check: Check, prompt: str, prefix: str) -> None:
+        if check.is_paid:
+            self._raise_if_halted()
+        self._on_a_working_sandbox(attempt, partial(self._steps.ask, attempt, check, prompt, prefix, self._run_state))
 
     def _will_score_again(self, attempt: Attempt, scored: Scored) -> bool:
         """Deals with a scoring that gave no verdict."""
@@ -205,17 +246,20 @@ class _LocalSteps:
 
     score = staticmethod(score)
     reference_passes = staticmethod(reference_passes)
+    answer_in_sandbox = staticmethod(answer_in_sandbox)
+    ask = staticmethod(ask)
 
     def __init__(self, environments: Environments) -> None:
         self._environments = environments
 
-    def prepare(self, arms: Sequence[Arm], instances: Iterable[TaskInstance], lock: Lock) -> None:
-        for arm in arms:
-            gateway_config(arm, lock)
+    def prepare(
+        self, arms: Sequence[Arm], checks: Sequence[Check], instances: Iterable[TaskInstance], lock: Lock
+    ) -> None:
+        runners = runners_with_keys(arms, checks, lock)
         for instance in instances:
             self._environments.check(instance.environment)
-        for arm in arms:
-            self._environments.check_volumes(partial(runner_mounts, self._environments.sandbox, arm.runner))
+        for runner in runners:
+            self._environments.check_volumes(partial(runner_mounts, self._environments.sandbox, runner))
 
     def run_agent(self, attempt: Attempt, run_state: RunState, write: Write, check_runner: bool) -> Ending:
         return run_agent(attempt, gateway_config(attempt.arm, attempt.lock), run_state, write, check_runner)

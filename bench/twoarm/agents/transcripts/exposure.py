@@ -128,7 +128,7 @@ class Exposure:
 
         `elsewhere` picks the lines that the repository also has outside the layer. Reading those proves nothing.
         """
-        told = [(item.role, _with_unescaped(item.text)) for item in transcript if item.role not in _MODELS_OWN]
+        told = [(item.role, with_unescaped(item.text)) for item in transcript if item.role not in _MODELS_OWN]
         matches = [self._marks_in(text) for _, text in told]
         read = [found for (role, _), found in zip(told, matches, strict=True) if role == "tool_result"]
         common = elsewhere({mark for found in read for marks in found.values() for mark in marks})
@@ -168,7 +168,7 @@ class Exposure:
         }
 
 
-def _with_unescaped(text: str) -> str:
+def with_unescaped(text: str) -> str:
     """The text and its unescaped form, since a tool's output often comes as a JSON string inside it."""
     if "\\n" not in text:
         return text

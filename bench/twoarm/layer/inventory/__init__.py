@@ -2,5 +2,5 @@
 
 Start at `measure`, which takes the inventory of one commit. It reads a `snapshot`, and asks `startup` what each agent
 loads and `references` which cited paths are gone. `timeline` and `timeline_plot` follow the figures through history,
-and `ratchet` holds them to a baseline.
+and `ratchet` holds them to a baseline. `proposals` turns the layer's rules into checks.
 """

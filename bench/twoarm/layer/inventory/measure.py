@@ -65,10 +65,12 @@ class LayerMeter:
         self.paths_read: set[str] = set()  # by the latest inventory
         self._contents: dict[str, bytes] = {}
 
+    def snapshot(self, tree: Tree) -> Snapshot:
+        return Snapshot(self.repository, tree, self.patterns, self._contents)
+
     def inventory(self, commit: str, tree: Tree | None = None) -> Inventory:
         """The inventory of a commit. Giving its tree saves a call to git."""
-        tree = self.repository.tree(commit) if tree is None else tree
-        snapshot = Snapshot(self.repository, tree, self.patterns, self._contents)
+        snapshot = self.snapshot(self.repository.tree(commit) if tree is None else tree)
         kinds = layer_kinds(self.repository, snapshot.layer)
         names: dict[str, list[str]] = {}
         for path in snapshot.layer:

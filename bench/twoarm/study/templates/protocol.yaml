@@ -20,6 +20,7 @@ arms:
 # effort: null        # reasoning effort, such as high; by default, the runner's own
 # prices: {}          # for a million tokens, such as {MODEL: {input: 3, cached: 0.3, output: 15}}
 #                     # for long calls, add to a model `above: {200k: {input: 6, cached: 0.6, output: 22.5}}`
+# checks: {}          # such as {changelog: {changed: CHANGELOG.md}}; `twoarm layer` proposes some
 # repeats: 1
 # seed: 0             # orders the trials
 # alpha: 0.05
