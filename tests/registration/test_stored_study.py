@@ -34,6 +34,8 @@ def test_its_published_hashes_verify(stored, name):
 def test_it_gives_the_numbers_that_it_gave(stored):
     then = json.loads((STORED / "analysis/p-v2/summary.json").read_text())
     now = stored.json("report", "p-v2")
+    assert [verdict.pop("decision") for verdict in now["verdicts"]] == ["undecided"]
+    assert sum(arm.pop("spend") for arm in now["arms"].values()) == pytest.approx(then["total_cost"])
     assert {key: now[key] for key in then} == then
     assert api.trials(stored.path, "p-v2")["resolved"].notna().sum() == 4
     assert len([task for task in stored.json("tasks") if task["status"] == "accepted"]) == 2

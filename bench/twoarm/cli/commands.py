@@ -11,7 +11,8 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Context, Option
 
-from twoarm.scoring.outcomes import OutcomeName
+from twoarm.scoring.outcomes import OUTCOMES
+from twoarm.stats.criteria import Population
 
 DEFAULT_JOBS = min(4, os.cpu_count() or 1)
 
@@ -119,7 +120,7 @@ class MineOptions(NamedTuple):
 
 
 class PlanOptions(NamedTuple):
-    """Show what a design can detect, and its time and spend.
+    """Show what your tasks can answer, and the time and spend.
 
     Options take the place of the protocol's numbers. With no NAME, it needs no study and uses the defaults shown.
     """
@@ -150,6 +151,9 @@ class PlanOptions(NamedTuple):
     repeats: Annotated[
         int | None,
         Option(min=1, max=1000, metavar="N", help="Run each task this many times in each arm. The default is 1."),
+    ] = None
+    population: Annotated[
+        Population | None, Option(help="Plan for a claim about these tasks only, or about similar ones, the default.")
     ] = None
     sequential: Annotated[
         bool | None, Option("--sequential/--fixed", help="Let the run stop early, or have it use every task.")
@@ -308,7 +312,16 @@ class AnalyzeOptions(NamedTuple):
         float | None, Option(metavar="X", help="Also test for equivalence within this margin: 0.1 is 10 points.")
     ] = None
     alpha: Annotated[float, Option(metavar="X", help="Test at this two-sided significance level.")] = 0.05
-    outcome: Annotated[OutcomeName, Option(help="Take the verdict from this outcome.")] = "resolved"
+    outcome: Annotated[
+        str, Option(metavar="NAME", help=f"Take the verdict from a column check_NAME, or from: {', '.join(OUTCOMES)}.")
+    ] = "resolved"
+    no_worse: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=X", help="Adopt an arm only if it is no worse on this outcome, within this margin."),
+    ] = None
+    population: Annotated[
+        Population, Option(help="Say which tasks the result is about. these_tasks pairs trials by task and repeat.")
+    ] = "similar_tasks"
     tasks: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Say how many tasks the benchmark has, for a leaderboard's results.json."),

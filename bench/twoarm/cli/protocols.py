@@ -14,7 +14,7 @@ from twoarm.protocol.power import power_sentences
 from twoarm.registration.amend import AmendmentRequest, amend, amending_context
 from twoarm.registration.freeze import FREEZING, draft, freeze
 from twoarm.registration.leave_one_out import write_leave_one_out
-from twoarm.registration.plan import power_plan
+from twoarm.registration.plan import PowerPlan, power_plan
 from twoarm.registration.witnesses import WitnessRequest, add_witnesses
 from twoarm.study.context import open_context
 from twoarm.study.study import Study
@@ -39,13 +39,29 @@ def _frozen_or_draft(terminal: Terminal, files: ProtocolFiles, jobs: int) -> Fro
 
 
 def show_plan(terminal: Terminal, frozen: Frozen | None, given: Mapping[str, object], jobs: int) -> Document:
-    """Prints a design's power, time and spend. The numbers in `given` take the place of the protocol's."""
+    """Prints what the tasks can answer, and the design's power, time and spend. `given` overrides its numbers."""
     plan = power_plan(frozen, given, jobs)
+    if plan.answers:
+        _show_answers(terminal, plan)
     first, *rest = plan.power_sentences()
     terminal.say(first, "bold" if plan.power.can_answer else "bold yellow")
     for sentence in (*rest, *plan.cost_sentences()):
         terminal.say(sentence)
     return plan.document()
+
+
+def _show_answers(terminal: Terminal, plan: PowerPlan) -> None:
+    terminal.say(f"\nWhat {counted(plan.design.tasks, 'task')} can answer", "bold underline")
+    for answer in plan.answers:
+        terminal.say(f"\n{answer.question}", "bold")
+        terminal.say("\n".join(plan.answer_sentences(answer)))
+        for line in answer.lines:  # not indented, so that they can be pasted
+            terminal.say(line, "cyan")
+    terminal.say(
+        "\nTo ask one of these, put its lines in the protocol, in place of any keys of the same name. "
+        "If the protocol is frozen by then, as `ablate` leaves it, run `twoarm amend` next."
+    )
+    terminal.say("\nThe design as it stands", "bold underline")
 
 
 def leave_one_out_command(terminal: Terminal, root: Path, options: LeaveOneOutOptions) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from twoarm.cli.commands import AnalyzeOptions, ReportOptions
 from twoarm.cli.terminal import Terminal
-from twoarm.core.errors import Unfinished
+from twoarm.core.errors import BadInput, Unfinished
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import Frozen, open_frozen
 from twoarm.report.analyze import analyze
@@ -31,8 +31,8 @@ def report_results(terminal: Terminal, frozen: Frozen) -> None:
 
 
 def analyze_command(terminal: Terminal, root: Path, options: AnalyzeOptions) -> None:
-    criteria = Criteria(options.control, options.alpha, options.margin)
-    analysed = analyze(options.files, criteria, options.outcome, options.tasks)
+    criteria = Criteria(options.control, options.alpha, options.margin, population=options.population)
+    analysed = analyze(options.files, criteria, options.outcome, options.tasks, _margins(options.no_worse or []))
     if options.out:
         analysed.save(options.out)
     terminal.document(analysed.summary.model_dump(mode="json"))
@@ -45,8 +45,19 @@ def analyze_command(terminal: Terminal, root: Path, options: AnalyzeOptions) -> 
         terminal.say(f"\nWrote {options.out / 'report.html'} and the files beside it.")
 
 
+def _margins(given: list[str]) -> dict[str, float]:
+    """Each `--no-worse`, as an outcome and its margin."""
+    try:
+        margins = {name.strip(): float(margin) for name, margin in (each.split("=") for each in given)}
+    except ValueError as error:
+        raise BadInput("--no-worse takes an outcome and its margin, such as resolved=0.1.") from error
+    if len(margins) < len(given):
+        raise BadInput("--no-worse names an outcome twice. Give each one margin.")
+    return margins
+
+
 def _show_content(terminal: Terminal, content: Content) -> None:
-    """Prints a report. The verdict comes last, where a terminal leaves the eye."""
+    """Prints a report. The decision comes last, where a terminal leaves the eye."""
     terminal.say(f"\n{content.title} ({content.standing.lower()})", "bold")
     for section in (each for each in content.sections if each.has_text):
         terminal.say(f"\n{section.title}", "bold underline")
@@ -68,4 +79,8 @@ def _show_content(terminal: Terminal, content: Content) -> None:
         terminal.say(f"\n{warning}", "yellow")
     for verdict in content.verdicts:
         terminal.say(f"\n{verdict.headline}", "bold")
-        terminal.say(f"{verdict.plain}\n{verdict.detail}")
+        terminal.say("\n".join([verdict.plain, verdict.detail, *verdict.no_worse]))
+    for verdict in (each for each in content.verdicts if each.decision):
+        terminal.say(f"\n{verdict.decision}", "bold")
+        if verdict.limits:
+            terminal.say(verdict.limits)

@@ -26,7 +26,7 @@ from twoarm.protocol.lock import (
     TreeSeals,
 )
 from twoarm.protocol.pins import Pins, locked_prices
-from twoarm.protocol.power import Design, Power, plan_inputs
+from twoarm.protocol.power import Design, Power
 from twoarm.protocol.schema import ArmSettings, CheckSettings, LayerChoice, Protocol, StepSettings, StopCheck
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree
@@ -180,7 +180,7 @@ class Experiment:
         """The lock as it would be now. It keeps what `frozen` only recorded or computed, so any difference is drift."""
         design = Design.of(self.protocol, len(self.instances.keys() - frozen.checks.left_out.keys()))
         sequential = frozen.sequential if frozen.sequential and design.is_sequential else design.sequential()
-        power = frozen.power.model_copy(update=plan_inputs(self.protocol.plan))
+        power = frozen.power.model_copy(update=design.plan_inputs)
         lock = self._lock(platform, trees, frozen.checks, sequential, power)
         return lock.model_copy(update={name: getattr(frozen, name) for name in RECORDED})
 
@@ -202,6 +202,8 @@ class Experiment:
             alpha=protocol.alpha,
             margin=protocol.margin,
             primary=protocol.primary,
+            no_worse=protocol.no_worse,
+            population=protocol.population,
             sequential=sequential,
             power=power,
             aa=protocol.aa,
@@ -383,12 +385,15 @@ def _load_arms(study: Study, protocol: Protocol, pins: Pins, projects: Sequence[
 
 def _check_measurable(protocol: Protocol, arm: Arm) -> None:
     unpriced = {*(step.model for step in arm.steps), *protocol.other_models} - protocol.prices.keys()
-    needs, unmeasurable = OUTCOMES[protocol.primary].needs, f"`primary: {protocol.primary}` cannot be measured"
-    need = unmeasurable if "prices" in needs else "`limits.spend` cannot be kept"
-    if (protocol.limits.spend or "prices" in needs) and arm.runner.api and unpriced:
+    # For each thing that is needed of the arm, what cannot be done without it.
+    needs = {"prices": "`limits.spend` cannot be kept"} if protocol.limits.spend else {}
+    for key, name in protocol.deciding_outcomes:
+        if name in OUTCOMES:
+            needs |= dict.fromkeys(OUTCOMES[name].needs, f"`{key}: {name}` cannot be measured")
+    if "prices" in needs and arm.runner.api and unpriced:
         raise BadInput(
-            f"{need} unless the arm `{arm.name}` names its `model`, and `prices` lists it and "
+            f"{needs['prices']} unless the arm `{arm.name}` names its `model`, and `prices` lists it and "
             "any `other_models`, such as `prices: {MODEL: {input: 3, cached: 0.3, output: 15}}`."
         )
     if "api" in needs and not arm.runner.api:
-        raise BadInput(f"{unmeasurable}: the runner of `{arm.name}` has no `api`.")
+        raise BadInput(f"{needs['api']}: the runner of `{arm.name}` has no `api`.")

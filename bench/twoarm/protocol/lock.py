@@ -6,9 +6,9 @@ all private text is there only as salted digests.
 
 from collections.abc import Callable, Iterator, Mapping
 from operator import not_
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from twoarm.agents.gateway.dialect import Api
 from twoarm.agents.gateway.session import Retries
@@ -18,7 +18,8 @@ from twoarm.core.text import counted
 from twoarm.protocol.power import Power
 from twoarm.protocol.schema import CheckKind, LayerKind, Limits
 from twoarm.sandbox.interface import Platform
-from twoarm.scoring.outcomes import OutcomeName
+from twoarm.scoring.outcomes import Amount, Rate, outcomes_with
+from twoarm.stats.criteria import Population
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.study.study import FIRST_PROJECT
 from twoarm.study.tasks import ProjectId
@@ -237,7 +238,9 @@ class Lock(Record):
     seed: int
     alpha: float
     margin: float | None
-    primary: OutcomeName
+    primary: str
+    no_worse: Mapping[str, float] = Field({}, exclude_if=not_)
+    population: Population = Field("similar_tasks", exclude_if=lambda population: population == "similar_tasks")
     sequential: SequentialDesign | None
     power: Power
     aa: bool
@@ -266,6 +269,18 @@ class Lock(Record):
         nulls = {name: None for name, value in given.items() if value is None} if isinstance(given, dict) else {}
         return read(given).model_copy(update=nulls)
 
+    @model_validator(mode="after")
+    def _outcomes_are_known(self) -> Self:
+        if unknown := {self.primary, *self.no_worse} - self.outcomes.keys():
+            raise ValueError(f"`{min(unknown)}` is neither an outcome nor a check")
+        return self
+
+    @property
+    def outcomes(self) -> dict[str, Rate | Amount]:
+        """The built-in outcomes and its checks, by name."""
+        checks = self.registered_checks
+        return outcomes_with(sorted(checks), [name for name in checks if checks[name].is_model_labelled])
+
     @property
     def trials(self) -> int:
         return len(self.tasks) * len(self.arms) * self.repeats
@@ -286,9 +301,9 @@ class Lock(Record):
 
 def differences(frozen: Lock, now: Lock) -> list[str]:
     """One readable line for each thing that differs."""
-    # So that a first check or further project is named, as any later one is.
-    empty: dict[str, Any] = {"registered_checks": {}, "projects": {}}
-    before, after = (empty | lock.model_dump(mode="json") for lock in (frozen, now))
+    # What a lock leaves out when it is not set, so that a first entry is named as any later one is.
+    unset: dict[str, Any] = {"registered_checks": {}, "projects": {}, "no_worse": {}, "population": "similar_tasks"}
+    before, after = (unset | lock.model_dump(mode="json") for lock in (frozen, now))
     return list(_differences((), before, after))
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -14,13 +15,15 @@ from twoarm.layer.parts import EVERYTHING, Part, Parts
 from twoarm.protocol.prompt import PLACEHOLDER, PREVIOUS
 from twoarm.repository.patterns import Pattern
 from twoarm.sandbox.interface import DISK, Resources
-from twoarm.scoring.outcomes import OUTCOMES, OutcomeName
+from twoarm.scoring.outcomes import OUTCOMES
+from twoarm.stats.criteria import Population
 from twoarm.study.study import Name, Project, Study
 from twoarm.toolchains.settings import Script
 
 LayerKind = Literal["keep", "remove", "from", "dir"]
 CheckKind = Literal["changed", "command", "ran", "skill", "builtin", "ask"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+MAX_REPEATS = 1000
 _LAYER_FORMS = "expected keep, remove, {from: REV} or {dir: PATH}"
 
 
@@ -248,9 +251,11 @@ class Plan(Settings):
     """What power is computed for."""
 
     effect: float = Field(0.1, gt=0, le=1)
-    """The true difference in rate to look for. 0.1 is ten percentage points."""
+    """The true difference in the primary outcome's rate to look for. 0.1 is ten percentage points."""
     discordance: float = Field(0.2, gt=0, le=1)
-    """The share of tasks that just one of two arms resolves. It is at least `effect`."""
+    """The share of pairs of trials in which two arms differ on the primary outcome. It is at least `effect`."""
+    no_worse_discordance: float = Field(0.2, gt=0, le=1)
+    """The same share for each outcome in `no_worse`, on which the arms are taken to be alike."""
     power: float = Field(0.8, gt=0, lt=1)
     """The chance that you want of showing the effect, if it is real."""
 
@@ -263,9 +268,17 @@ class Plan(Settings):
         return self
 
 
-def check_sequential(arms: int, repeats: int, primary: OutcomeName, margin: float | None) -> None:
-    if (arms, repeats, primary) != (2, 1, "resolved"):
-        raise ValueError("A sequential design needs two arms, one repeat, and `resolved` as its primary outcome")
+def check_sequential(
+    arms: int, repeats: int, outcomes: Iterable[str], margin: float | None, population: Population
+) -> None:
+    """Refuses a design that cannot be sequential. `outcomes` are those that its decision rests on."""
+    if arms != 2 or (repeats > 1) != (population == "these_tasks"):
+        raise ValueError(
+            "A sequential design needs two arms, one repeat and the default `population`, "
+            "or two arms, several repeats and `population: these_tasks`"
+        )
+    if others := [name for name in outcomes if name in OUTCOMES and name != "resolved"]:
+        raise ValueError(f"A sequential design can rest on `resolved` and on checks, but not on `{others[0]}`")
     if margin is not None:
         raise ValueError(
             "A sequential design cannot have a margin: when the arms are alike it mostly stops for futility, which "
@@ -299,21 +312,29 @@ class Protocol(Settings):
     """Keeps to fixes that were merged after this day in UTC, such as `2026-01-31`."""
     statements: Literal["issue", "any"] = "any"
     """`issue` keeps to tasks whose statement comes from an issue, a tracker or an import."""
-    repeats: int = Field(1, ge=1, le=1000)
-    """The number of trials for each task and arm. More tasks help more than more repeats do."""
+    repeats: int = Field(1, ge=1, le=MAX_REPEATS)
+    """The number of trials for each task and arm. Repeats help much only under `population: these_tasks`."""
     seed: int = 0
     """Sets the random order of the trials."""
     alpha: float = Field(0.05, gt=0, lt=0.5)
     """The two-sided significance level."""
     margin: float | None = Field(None, gt=0, lt=1)
-    """The largest difference that you would call unimportant, such as `0.1` for ten points. Without it, the report
-    cannot show equivalence or non-inferiority."""
+    """The largest difference in the primary outcome that you would call unimportant, such as `0.1` for ten points.
+    Without it, the report cannot show equivalence or non-inferiority there."""
     checks: dict[CheckName, CheckSettings] = Field(default_factory=dict)
     """Yes-or-no questions about what the agent did, by name. The names are published, and the rest is not."""
-    primary: OutcomeName = "resolved"
-    """The outcome that the verdict is on. `tokens` needs a runner with an `api`, and `cost` also needs `prices`."""
+    primary: Name = Field("resolved", examples=list(OUTCOMES))
+    """The outcome that the verdict is on: a check's name, `resolved`, `false_fixed`, `tokens`, `cost`, `time` or
+    `patch_lines`. `tokens` needs a runner with an `api`, and `cost` also needs `prices`."""
+    no_worse: dict[Name, Annotated[float, Field(gt=0, lt=1)]] = Field(default_factory=dict)
+    """Outcomes that an arm must be shown no worse on before it is adopted, each with its margin. `{resolved: 0.1}`
+    allows a loss of less than ten points, and `{cost: 0.2}` a rise of less than 20%."""
+    population: Population = "similar_tasks"
+    """Which tasks the result is about. `these_tasks` lets repeats stand in for more tasks, and then claims nothing
+    about any other task."""
     sequential: bool = False
-    """Lets the run stop early. It needs two arms, one repeat, `primary: resolved` and no `margin`."""
+    """Lets the run stop early. It needs two arms, no `margin`, and only `resolved` or checks in `primary` and
+    `no_worse`. It takes one repeat, or under `these_tasks` several."""
     plan: Plan = Plan()
     """The assumptions that power is computed for."""
     aa: bool = False
@@ -331,6 +352,11 @@ class Protocol(Settings):
         """The study's projects whose tasks it may take."""
         return [project for project in study.projects if not self.projects or project.name in self.projects]
 
+    @property
+    def deciding_outcomes(self) -> list[tuple[str, str]]:
+        """The outcomes that the decision rests on, each after the key that names it."""
+        return [("primary", self.primary), *(("no_worse", name) for name in self.no_worse)]
+
     @model_validator(mode="after")
     def _arms_are_complete(self) -> Self:
         if self.control not in self.arms:
@@ -340,8 +366,6 @@ class Protocol(Settings):
         for name, arm in self.arms.items():
             if not (arm.runner or self.runner or arm.aa):
                 raise ValueError(f"the arm `{name}` has no runner. Set `runner` for the protocol or for the arm")
-        if self.sequential:
-            check_sequential(len(self.arms), self.repeats, self.primary, self.margin)
         if self.arms[self.control].aa:
             raise ValueError("the control cannot have `aa: true`, which makes another arm a copy of it")
         models = {arm.model or self.model for arm in self.arms.values() if not arm.aa} | {*self.other_models}
@@ -349,6 +373,17 @@ class Protocol(Settings):
         models |= {check.model or self.model for check in self.checks.values() if check.ask} - {None}
         if None not in models and (unused := sorted(self.prices.keys() - models)):
             raise ValueError(f"`prices` lists {unused[0]}, which no arm uses")
+        return self
+
+    @model_validator(mode="after")
+    def _decision_is_possible(self) -> Self:
+        known = [*OUTCOMES, *self.checks]
+        for key, name in self.deciding_outcomes:
+            if name not in known:
+                raise ValueError(f"`{key}` names `{name}`, but the outcomes and checks are: {', '.join(known)}")
+        if self.sequential:
+            outcomes = [self.primary, *self.no_worse]
+            check_sequential(len(self.arms), self.repeats, outcomes, self.margin, self.population)
         return self
 
     @model_validator(mode="after")

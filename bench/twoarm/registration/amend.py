@@ -18,6 +18,7 @@ from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import Frozen, frozen_image, locked_tasks, read_frozen, with_frozen_folders
 from twoarm.protocol.lock import RECORDED, Amendment, Lock, differences
 from twoarm.protocol.pins import Pins
+from twoarm.protocol.power import PLAN_INPUTS
 from twoarm.protocol.trees import ArmTrees
 from twoarm.registration.freeze import FREEZING, pin, refuse_orphans, select_tasks, with_funnel, write_lock
 from twoarm.registration.preflight import check_runners, run_preflight
@@ -170,7 +171,7 @@ def amendment_of(parent: PastRun, lock: Lock, reason: str, rescores_all: bool) -
 def _amended_settings(parent: Lock, amended: Lock) -> list[str]:
     """A line for each change, without those that only follow from another."""
     follows = {*RECORDED, "checks", "environments"} - {"rules"}
-    plan = {name: getattr(amended.power, name) for name in ("effect", "discordance", "target")}
+    plan = {name: getattr(amended.power, name) for name in PLAN_INPUTS}
     same = {name: getattr(parent, name) for name in follows} | {"power": parent.power.model_copy(update=plan)}
     same["trees"] = {task: amended.trees.get(task, trees) for task, trees in parent.trees.items()}
     lines = differences(parent, amended.model_copy(update=same))

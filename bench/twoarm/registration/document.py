@@ -5,7 +5,7 @@ import jinja2
 from twoarm.core.text import counted, markdown_text
 from twoarm.protocol.lock import Lock
 from twoarm.protocol.power import power_sentences
-from twoarm.scoring.outcomes import OUTCOMES, Rate
+from twoarm.scoring.outcomes import Rate
 
 _LAYERS = {"keep": "the task's own", "remove": "none", "from": "from a pinned revision", "dir": "from a folder"}
 
@@ -20,14 +20,23 @@ _PAGES.filters |= {"text": markdown_text, "counted": counted}
 
 def registration(name: str, lock: Lock, lock_sha256: str) -> bytes:
     """The Markdown to post. `verify` writes it again and compares, so new wording needs a new `Lock.format`."""
+    are_rates = [isinstance(lock.outcomes[name], Rate) for name in (lock.primary, *lock.no_worse)]
     page = _PAGES.get_template("registration.md.jinja").render(
         name=name,
         lock=lock,
         sha256=lock_sha256,
-        outcome=OUTCOMES[lock.primary].definition,
-        is_rate=isinstance(OUTCOMES[lock.primary], Rate),
+        outcome=_definition(lock, lock.primary),
+        no_worse=[(_definition(lock, name), margin) for name, margin in sorted(lock.no_worse.items())],
+        has_rate=any(are_rates),
+        has_amount=not all(are_rates),
         layers=_LAYERS,
         left_out=sorted(lock.checks.left_out.values()),
         power=power_sentences(lock.power, len(lock.tasks), lock.repeats, lock.margin),
     )
     return page.encode()
+
+
+def _definition(lock: Lock, outcome: str) -> str:
+    if check := lock.registered_checks.get(outcome):
+        return f'the check "{markdown_text(outcome)}": {check.definition}'
+    return lock.outcomes[outcome].definition

@@ -1,6 +1,6 @@
 """`twoarm plan`: what a design can show, and what it should cost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -13,14 +13,16 @@ from twoarm.core.errors import BadInput
 from twoarm.core.text import counted
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock, LockedArm
-from twoarm.protocol.power import Design, Power, power_sentences
+from twoarm.protocol.power import Design, Power, is_amount, percent, power_sentences
 from twoarm.protocol.schema import Plan
+from twoarm.registration.questions import Answer, answers, chance_of_answer
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.trials.carry import repriced
 from twoarm.trials.events import AttemptBegan, RunBegan, Scored, Trial
 from twoarm.trials.past_runs import PastRun, past_runs
 
 _PILOT = "`twoarm run NAME --pilot 3` measures it"
+_MISSING = (0.01, 0.02)  # shares of trials
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class PowerPlan:
-    """What `twoarm plan` says of a design: its power, and the time and spend to expect."""
+    """What `twoarm plan` says of a design: its power, the time and spend to expect, and what else could be asked."""
 
     design: Design
     power: Power
@@ -43,38 +45,51 @@ class PowerPlan:
     forecast: Forecast
     jobs: int
     spend_limit: float | None = None
+    answers: Sequence[Answer] = ()
 
     @property
     def seconds(self) -> float | None:
         """The time that running every trial takes."""
-        each, trials = self.forecast.seconds, self.design.trials
-        return None if each is None else round(each * trials / min(self.jobs, trials), 1)
+        return self._seconds(self.design)
 
     @property
     def spend(self) -> float | None:
-        return None if self.forecast.cost is None else round(self.forecast.cost * self.design.trials, 4)
+        return self._spend(self.design)
 
     def document(self) -> dict[str, object]:
         design = self.design
         return {
             **{name: getattr(design, name) for name in ("tasks", "arms", "repeats", "trials", "alpha", "margin")},
             "primary": design.primary,
+            "population": design.population,
             **self.power.model_dump(),
+            "adoption_power": self.power.adoption,
+            "power_if_missing": _power_if_missing(design),
             "sequential": self.sequential and self.sequential.model_dump(),
             "jobs": self.jobs,
             "expected_seconds": self.seconds,
             "expected_spend": self.spend,
             "per_trial": asdict(self.forecast),
+            "questions": [self._answer_document(answer) for answer in self.answers],
         }
 
     def power_sentences(self) -> list[str]:
         design = self.design
         sentences = power_sentences(self.power, design.tasks, design.repeats, design.margin)
         if looks := self.sequential:
+            if design.no_worse:
+                stops = "It stops early only for futility, or once the arm can be adopted or rejected."
+            else:
+                size, digits = (looks.round_size, 1) if looks.round_size else (1, 0)
+                stops = (
+                    f"On average it stops after {looks.expected_tasks / size:.{digits}f} at the planned difference, "
+                    f"and {looks.expected_tasks_if_alike / size:.{digits}f} at none."
+                )
+            sentences.append(f"It looks after {', '.join(map(str, looks.steps))} {looks.unit}s. {stops}")
+        if left := _power_if_missing(design):
             sentences.append(
-                f"It looks after {', '.join(map(str, looks.looks))} tasks. On average it stops after "
-                f"{looks.expected_tasks:.0f} at the planned difference, "
-                f"and {looks.expected_tasks_if_alike:.0f} at none."
+                "A result has to hold however the missing trials would have gone, so they cost power: from "
+                f"{percent(chance_of_answer(design))} with none missing to {_left(left)}."
             )
         return sentences
 
@@ -91,6 +106,54 @@ class PowerPlan:
             sentences.append(f"`limits.spend` is {self.spend_limit:g}, so the run is likely to stop with no verdict.")
         return sentences
 
+    def answer_sentences(self, answer: Answer) -> list[str]:
+        """What a question takes, in words."""
+        tasks = counted(answer.similar_tasks, "task") if answer.similar_tasks else "thousands of tasks"
+        if not (design := answer.design):
+            return [f"Out of reach, with any number of repeats. It takes {tasks}."]
+        takes = [counted(design.trials, "trial")]
+        takes += [] if (seconds := self._seconds(design)) is None else [f"about {_duration(seconds)}"]
+        takes += [] if (spend := self._spend(design)) is None else [f"a spend of about {spend:,.2f}"]
+        where, wider = "For similar tasks", ""
+        if design.population == "these_tasks":
+            where, wider = "For these tasks only", f" For similar tasks it takes {tasks}."
+        chance, left = percent(chance_of_answer(design)), _power_if_missing(design)
+        return [
+            f"{where}, with {counted(design.repeats, 'repeat')}: {', '.join(takes)}.{wider}",
+            f"Power {chance}, or {_left(left)}." if left else f"Power about {chance}, if runs vary as public ones do.",
+        ]
+
+    def _answer_document(self, answer: Answer) -> dict[str, object]:
+        design = answer.design
+        return {
+            "question": answer.question,
+            **{name: design and getattr(design, name) for name in ("population", "repeats", "trials")},
+            "power": design and round(chance_of_answer(design), 6),
+            "power_if_missing": design and _power_if_missing(design),
+            "expected_seconds": design and self._seconds(design),
+            "expected_spend": design and self._spend(design),
+            "tasks_needed_for_similar_tasks": answer.similar_tasks,
+            "lines": answer.lines,
+        }
+
+    def _seconds(self, design: Design) -> float | None:
+        each = self.forecast.seconds
+        return None if each is None else round(each * design.trials / min(self.jobs, design.trials), 1)
+
+    def _spend(self, design: Design) -> float | None:
+        return None if self.forecast.cost is None else round(self.forecast.cost * design.trials, 4)
+
+
+def _power_if_missing(design: Design) -> dict[float, float]:
+    """By the share of trials that is missing. It is empty for an amount."""
+    return {} if is_amount(design.primary) else {each: round(chance_of_answer(design, each), 6) for each in _MISSING}
+
+
+def _left(power_if_missing: Mapping[float, float]) -> str:
+    return " and ".join(
+        f"{percent(chance)} with {percent(share)} missing" for share, chance in power_if_missing.items()
+    )
+
 
 def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int) -> PowerPlan:
     """The plan for a frozen protocol, a draft or neither. The options in `given` replace the protocol's numbers."""
@@ -106,13 +169,23 @@ def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int) -> Po
         raise BadInput("--seconds and --cost are for one trial, and lie between 0 and a billion.")
     sequential = design.sequential()
     limit = frozen.lock.limits.spend if frozen else None
-    return PowerPlan(design, design.power(sequential), sequential, replace(known, **per_trial), jobs, limit)
+    power, asked = design.power(sequential), []
+    if frozen:
+        checks = {name: check.kind for name, check in frozen.experiment.protocol.checks.items()}
+        # The lines go into the protocol's file, which has none of the options.
+        written = Design.of(frozen.experiment.protocol, design.tasks)
+        asked = answers(design, written, checks, all(arm.api for arm in frozen.lock.arms.values()))
+    elif "tasks" in given:
+        asked = answers(design, Design(), {}, has_api=True)
+    return PowerPlan(design, power, sequential, replace(known, **per_trial), jobs, limit, asked)
 
 
 def _changed(design: Design, given: Mapping[str, Any]) -> Design:
     from twoarm.stats.power import check_tasks  # scipy is slow to load, and `run` does not need it
 
-    numbers = {name: given[name] for name in ("tasks", "arms", "repeats", "alpha", "margin") if name in given}
+    numbers = {
+        name: given[name] for name in ("tasks", "arms", "repeats", "alpha", "margin", "population") if name in given
+    }
     design = replace(design, **numbers, is_sequential=given.get("sequential", design.is_sequential))
     if not (0 < design.alpha < 0.5 and (design.margin is None or 0 < design.margin < 1)):
         raise BadInput("--alpha is a fraction below 0.5, such as 0.05, and --margin is one below 1, such as 0.1.")
@@ -126,10 +199,9 @@ def _changed(design: Design, given: Mapping[str, Any]) -> Design:
     design = replace(design, plan=plan)
     if design.tasks:
         return design
-    needs = [design.tasks_needed(), design.tasks_needed_for_equivalence() if design.margin else 1]
-    if None in needs:
+    if not (tasks := design.tasks_to_answer()):
         raise BadInput("That takes more tasks than can be computed. Give a larger --effect or --margin, or --tasks.")
-    return replace(design, tasks=max(filter(None, needs)))
+    return replace(design, tasks=tasks)
 
 
 def _forecast(root: Path, lock: Lock) -> Forecast:

@@ -50,7 +50,7 @@ def build_report(frozen: Frozen, successor: str | None = None) -> Report:
     analysed = set(trials[trials["analysed"] == 1]["task"])
     evidence = {trial: each for trial, each in evidence.items() if trial.task in analysed}
     warnings = [_damage_warning(damaged)] if damaged else []
-    content = study_content(frozen.files.name, summary, lock, evidence, warnings, successor)
+    content = study_content(frozen.files.name, summary, lock, evidence, warnings, successor, _rules(frozen))
     report = render(summary, content, trials, details)
     return replace(report, files={**report.files, LAYER_CSV: as_csv(layer_parts(evidence))}) if evidence else report
 
@@ -61,6 +61,14 @@ def public_report(name: str, lock: Lock, lock_sha256: str, ledger: Ledger, succe
     details = Details("It is the public form, with no statements, code or agents' messages.")
     content = study_content(name, summary, lock, {}, [], successor)
     return render(summary, content, trial_table(lock, ledger, {}), details)
+
+
+def _rules(frozen: Frozen) -> dict[str, str]:
+    """Each check as it was written, after the layer's sentence that it watches."""
+    checks = frozen.experiment.protocol.checks
+    return {
+        name: f'"{each.rule}" ({each.description})' if each.rule else each.description for name, each in checks.items()
+    }
 
 
 def _unread_evidence(frozen: Frozen, ledger: Ledger, read: Container[Trial]) -> list[str]:

@@ -135,10 +135,3 @@ def _check(name: str, is_model_labelled: bool) -> Rate:
         if_less=f"passes the {check} less often",
         if_more=f"passes the {check} more often",
     )
-
-
-# pydantic and typer take their choices from the Literal, which mypy could follow only if it were spelled out.
-if TYPE_CHECKING:
-    OutcomeName = str
-else:
-    OutcomeName = Literal[*OUTCOMES]

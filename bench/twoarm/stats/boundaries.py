@@ -53,14 +53,21 @@ class StoppingRule:
         return min(1.0, max(0.0, shown)), mean_tasks
 
 
-def looks_and_levels(tasks: int, alpha: float) -> tuple[tuple[int, ...], tuple[float, ...], float]:
-    """The tasks done by each look, the level of each, and their worst-case size.
+def looks_and_levels(
+    tasks: int, alpha: float, round_size: int = 1, *, in_the_limit: bool = False
+) -> tuple[tuple[int, ...], tuple[float, ...], float]:
+    """The tasks done by each look, the level of each, and their worst-case size. Looks fall on whole rounds.
 
     The last level is lowered until the size is at most alpha, which is always possible, since the earlier levels add
-    up to less. Under five tasks, looks that coincide are one.
+    up to less. Under five rounds, looks that coincide are one.
+
+    The exact size is for a test of no difference on tasks that are alike. With `in_the_limit` the size must also hold
+    for normal data, so that no level relies on how that one test's counts happen to fall.
     """
-    count = len(_SHARES_OF_ALPHA)
-    levels = {ceil(look * tasks / count): _tidy(share * alpha) for look, share in enumerate(_SHARES_OF_ALPHA, 1)}
+    count, rounds = len(_SHARES_OF_ALPHA), tasks // round_size
+    levels = {
+        round_size * ceil(look * rounds / count): _tidy(share * alpha) for look, share in enumerate(_SHARES_OF_ALPHA, 1)
+    }
     # Tables are indexed by the smaller count and by the other's lead. Leads past these have a chance
     # under 1e-10, and count as rejections.
     behind, lead = np.ogrid[: tasks // 2 + 1, : min(tasks, 7 * ceil(sqrt(tasks))) + 2]
@@ -72,10 +79,21 @@ def looks_and_levels(tasks: int, alpha: float) -> tuple[tuple[int, ...], tuple[f
     while True:
         survives = behind > most_against(tasks + 1, levels[tasks])[discordant]
         by_discordant = np.bincount(discordant.ravel(), (kept * survives).ravel())[: tasks + 1]
-        size = max(0.0, float((chances @ (1 - by_discordant)).max()))
+        size = max(_normal_size(levels) if in_the_limit else 0.0, float((chances @ (1 - by_discordant)).max()))
         if size <= alpha:
             return tuple(levels), tuple(levels.values()), size
         levels[tasks] = _tidy(levels[tasks] - alpha / 100)
+
+
+def _normal_size(levels: dict[int, float]) -> float:
+    """The chance that a sum of standard normals is significant at any look."""
+    nodes, weights = np.polynomial.legendre.leggauss(64)
+    sums, chances, done = np.zeros(1), np.ones(1), 0
+    for tasks, level in levels.items():
+        edge = norm.isf(level / 2) * sqrt(tasks)
+        chances = edge * weights * (norm.pdf(edge * nodes[:, None], sums, sqrt(tasks - done)) @ chances)
+        sums, done = edge * nodes, tasks
+    return 1 - float(chances.sum())
 
 
 def _share_not_stopped(

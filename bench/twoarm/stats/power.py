@@ -1,16 +1,19 @@
-"""Exact power of the paired test and interval, for a yes-or-no outcome with one repeat.
+"""Exact power of the paired test and interval, for a yes-or-no outcome with one trial for each task and arm.
 
 `effect` is the true difference in rate, and `discordance` the share of tasks on which the arms disagree.
+Under `these_tasks`, each repeat of a task counts as a task here.
 With several comparisons, each is held to an equal share of alpha.
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
+from math import log1p, pi, sqrt
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import gammaln
-from scipy.stats import binom, nbinom, norm
+from scipy.stats import binom, nbinom, nct, norm, t
 
 from twoarm.core.errors import BadInput
 
@@ -71,15 +74,50 @@ def equivalence_power(
     tasks: int, margin: float, discordance: float = DEFAULT_DISCORDANCE, alpha: float = 0.05, comparisons: int = 1
 ) -> float:
     """The chance that the interval lies inside the margin, when the arms are truly alike."""
-    check_tasks(tasks)
-    check_effect(0, discordance)
-    _check_share("margin", margin)
-    fewest, most = binom.interval(1 - _NEGLIGIBLE, tasks, discordance / 2)
-    counts = np.arange(int(fewest), int(most) + 1)
-    allowed = _most_losses(tasks, counts, margin, _level(alpha, comparisons) / 2)
-    wins, losses = counts[:, None], counts[None, :]
-    non_inferior = losses <= allowed[:, None]
-    return min(1.0, float(table_chances(tasks, wins, losses, 0, discordance)[non_inferior & non_inferior.T].sum()))
+    chances, is_non_inferior = _tables(tasks, margin, 0, discordance, _level(alpha, comparisons))
+    return min(1.0, float(chances[is_non_inferior & is_non_inferior.T].sum()))
+
+
+def non_inferiority_power(
+    tasks: int, margin: float, effect: float, discordance: float, alpha: float = 0.05, comparisons: int = 1
+) -> float:
+    """The chance that the interval rules out a loss of the margin."""
+    chances, is_non_inferior = _tables(tasks, margin, effect, discordance, _level(alpha, comparisons))
+    return min(1.0, float(chances[is_non_inferior].sum()))
+
+
+def ratio_power(tasks: int, change: float, deviation: float, alpha: float = 0.05, comparisons: int = 1) -> float:
+    """Roughly, the chance of showing a ratio of 1 + `change`, if a trial's logarithm has this standard deviation.
+
+    On normal data, the signed-rank test does as well as a t test with 3/pi as many tasks.
+    """
+    level = _level(alpha, comparisons)
+    if 0.5 ** (tasks - 1) > level:
+        return 0.0
+    shift = log1p(change) / deviation * sqrt(3 / pi * tasks / 2)
+    return float(nct.sf(t.isf(level / 2, tasks - 1), tasks - 1, shift))
+
+
+def with_missing(effect: float, discordance: float, share: float) -> tuple[float, float]:
+    """The effect and the discordance, once this share of trials is missing and is filled in against the arm."""
+    if not share:
+        return effect, discordance
+    wins, losses = (discordance + effect) / 2, (discordance - effect) / 2
+    # One missing trial makes a tie of a win. In a tie, just one of the two trials can make it a loss.
+    wins, losses = wins * (1 - share) ** 2, losses + (1 - discordance) * share + wins * share**2
+    return wins - losses, wins + losses
+
+
+def least(is_enough: Callable[[int], bool], start: int, most: int) -> int | None:
+    """A number from `start` to `most` that is enough when one fewer is not. None if even `most` is not enough."""
+    if start > most:
+        return None
+    low = enough = start
+    while not is_enough(enough):
+        if enough == most:
+            return None
+        low, enough = enough + 1, min(most, 2 * enough)
+    return bisect_left(range(enough), True, lo=low, key=is_enough)
 
 
 def tasks_needed_for_equivalence(
@@ -153,6 +191,20 @@ def _chance_shown(tasks: int, effect: float, discordance: float, level: float) -
     """Power, given each number of discordant pairs from 0 to `tasks`."""
     loss_share = (discordance - abs(effect)) / (2 * discordance)
     return np.asarray(binom.cdf(most_against(tasks, level), np.arange(tasks + 1), loss_share))
+
+
+def _tables(
+    tasks: int, margin: float, effect: float, discordance: float, level: float
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """By wins and losses, for all but negligible counts: their chance, and whether they show non-inferiority."""
+    check_tasks(tasks)
+    check_effect(effect, discordance)
+    _check_share("margin", margin)
+    fewest, most = binom.interval(1 - _NEGLIGIBLE, tasks, [(discordance + effect) / 2, (discordance - effect) / 2])
+    counts = np.arange(int(np.min(fewest)), int(np.max(most)) + 1)
+    wins, losses = counts[:, None], counts[None, :]
+    allowed = _most_losses(tasks, counts, margin, level / 2)
+    return table_chances(tasks, wins, losses, effect, discordance), losses <= allowed[:, None]
 
 
 def _most_losses(tasks: int, counts: NDArray[np.int_], margin: float, tail: float) -> NDArray[np.int_]:

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from math import exp, log1p
+from operator import not_
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from twoarm.core.storage import Record
-from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, direction_of, holm, portable
+from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, OverPairs, holm, portable
 from twoarm.stats.paired import Floats, hodges_lehmann, is_exact, signed_rank_limit, signed_rank_p
 
 RatioInterval = tuple[float, float | None]  # 0 and null stand for no limit
@@ -37,11 +39,12 @@ class Ratio(Record):
     interval_adjusted: RatioInterval
     direction: Direction
     margin: MarginVerdict | None
+    pairs: OverPairs | None = Field(None, exclude_if=not_)  # under `these_tasks`
 
 
 @dataclass(frozen=True)
 class _Savings:
-    """Per task, the control's mean log minus the arm's. NaN if an amount is unknown."""
+    """Per task or pair, the control's mean log minus the arm's. NaN if an amount is unknown."""
 
     logs: Floats
 
@@ -74,28 +77,33 @@ def compare_amounts(
     trials: pd.DataFrame, amounts: "pd.Series[float]", criteria: Criteria, *, is_count: bool
 ) -> tuple[Ratio, ...]:
     """Each arm against the control. `amounts` has a value for each row of `trials`, missing where it is unknown."""
-    amounts = amounts.astype(float)
-    cells = [trials["task"], trials["arm"]]
+    amounts, control = amounts.astype(float), criteria.control
+    logs, cells = _logs(amounts, is_count), [trials[name] for name in (*criteria.unit, "arm")]
     is_known = amounts.notna().groupby(cells).all().unstack()
-    logs = _logs(amounts, is_count).groupby(cells).mean().unstack().where(is_known)
     totals, zeros = amounts.groupby(cells).sum().unstack(), (amounts == 0).groupby(cells).sum().unstack()
-    control = criteria.control
-    # Rounded, so that equal ratios tie.
-    savings = {str(arm): _Savings((logs[control] - logs[arm]).round(12).to_numpy()) for arm in logs if arm != control}
+    savings, by_task = _savings(trials, logs, control, criteria.unit), _savings(trials, logs, control, ["task"])
+    level = criteria.level / len(savings)
     p_values = [signed_rank_p(each.known) for each in savings.values()]
     cautious = holm([each.cautious_p(p) for each, p in zip(savings.values(), p_values, strict=True)])
     ratios = []
     for (arm, each), p, p_adjusted, cautious_p in zip(savings.items(), p_values, holm(p_values), cautious, strict=True):
         known, both = each.known, is_known[arm] & is_known[control]
         total, control_total = (float(totals[name][both].sum()) for name in (arm, control))
-        adjusted = each.interval(criteria.level / len(savings))
+        adjusted, tasks, is_significant = each.interval(level), by_task[arm], cautious_p <= criteria.level
+        pairs = None
+        if criteria.population == "these_tasks":
+            pairs = OverPairs(
+                complete=known.size,
+                incomplete=each.logs.size - known.size,
+                interval_for_similar_tasks=_ratios(tasks.interval(level)),
+            )
         ratios.append(
             Ratio(
                 arm=arm,
                 control=control,
                 test="exact signed-rank" if is_exact(known) else "signed-rank",
-                tasks=known.size,
-                incomplete_tasks=each.logs.size - known.size,
+                tasks=tasks.known.size,
+                incomplete_tasks=tasks.logs.size - tasks.known.size,
                 wins=int((known > 0).sum()),
                 losses=int((known < 0).sum()),
                 zeros=int((zeros[arm] + zeros[control])[both].sum()),
@@ -108,11 +116,19 @@ def compare_amounts(
                 interval=_ratios(each.interval(criteria.alpha)),
                 interval_adjusted=_ratios(adjusted),
                 # With ties the interval and the test can differ at the edge, and a verdict needs the test.
-                direction=direction_of(adjusted, True, each.is_ahead) if cautious_p <= criteria.level else "not_shown",
+                direction=criteria.direction(adjusted, True, each.is_ahead) if is_significant else "not_shown",
                 margin=criteria.margin_verdict(adjusted, log1p),
+                pairs=pairs,
             )
         )
     return tuple(ratios)
+
+
+def _savings(trials: pd.DataFrame, logs: "pd.Series[float]", control: str, unit: list[str]) -> dict[str, _Savings]:
+    cells = [trials[name] for name in (*unit, "arm")]
+    means = logs.groupby(cells).mean().where(logs.notna().groupby(cells).all()).unstack()
+    # Rounded, so that equal ratios tie.
+    return {str(arm): _Savings((means[control] - means[arm]).round(12).to_numpy()) for arm in means if arm != control}
 
 
 def _logs(amounts: "pd.Series[float]", is_count: bool) -> "pd.Series[float]":

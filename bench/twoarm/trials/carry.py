@@ -17,7 +17,8 @@ from twoarm.trials.past_runs import PastRun
 # Each list names what is harmless, so that a setting added later counts as affecting an agent until it is listed.
 _NOT_FOR_AGENTS: dict[str, Any] = {
     **dict.fromkeys(RECORDED, True),
-    **dict.fromkeys(["hypothesis", "control", "alpha", "margin", "aa", "primary", "power", "sequential"], True),
+    **dict.fromkeys(["hypothesis", "control", "alpha", "margin", "aa", "power", "sequential"], True),
+    **dict.fromkeys(["primary", "no_worse", "population"], True),
     **dict.fromkeys(["repeats", "seed", "task_selection", "checks", "registered_checks", "prices", "retries"], True),
     **dict.fromkeys(["arms", "tasks", "trees", "environments", "projects", "path_patterns"], True),  # for each trial
     "limits": {"spend", "test_seconds"},

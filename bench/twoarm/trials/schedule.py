@@ -1,6 +1,6 @@
 """The order of trials, and which of them a design requires, given the results so far."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from twoarm.core.storage import digest
@@ -40,19 +40,24 @@ def required_trials(lock: Lock, ledger: Ledger) -> Required:
     pending = [trial for trial in trials if not ledger.trials[trial].is_settled(lock)]
     if not lock.sequential:
         return Required(tuple(trials), tuple(pending), tuple(pending), None)
-    order = list(dict.fromkeys(trial.task for trial in trials))
-    done = order[: order.index(pending[0].task)] if pending else order
-    decision = decide(lock.sequential, [_pair(lock, ledger, task) for task in done])
-    reached = set(order[: decision.tasks])
+    order = list(dict.fromkeys((trial.task, trial.repeat) for trial in trials))
+    done = order[: order.index((pending[0].task, pending[0].repeat))] if pending else order
+    no_worse = [(_pairs(lock, ledger, done, name), margin) for name, margin in lock.no_worse.items()]
+    decision = decide(lock.sequential, _pairs(lock, ledger, done, lock.primary), no_worse)
+    reached = set(order[: decision.pairs])
     if decision.action != "continue":
-        return Required(tuple(trial for trial in trials if trial.task in reached), (), (), decision)
-    return Required(tuple(trials), tuple(pending), tuple(t for t in pending if t.task in reached), decision)
+        return Required(tuple(t for t in trials if (t.task, t.repeat) in reached), (), (), decision)
+    return Required(tuple(trials), tuple(pending), tuple(t for t in pending if (t.task, t.repeat) in reached), decision)
 
 
-def _pair(lock: Lock, ledger: Ledger, task: str) -> Pair:
-    def resolved(arm: str) -> bool | None:
-        score = ledger.trials[Trial(task=task, arm=arm, repeat=0)].score
-        return score.resolved if score else None
+def _pairs(lock: Lock, ledger: Ledger, order: Sequence[tuple[str, int]], outcome: str) -> list[Pair]:
+    """The arm's and the control's results on `resolved` or a check, for each task and repeat."""
+
+    def result(task: str, arm: str, repeat: int) -> bool | None:
+        state = ledger.trials[Trial(task=task, arm=arm, repeat=repeat)]
+        if outcome in lock.registered_checks:
+            return answer.passed if (answer := state.check(outcome)) else None
+        return state.score.resolved if state.score else None
 
     (arm,) = lock.arms.keys() - {lock.control}
-    return resolved(arm), resolved(lock.control)
+    return [(result(task, arm, repeat), result(task, lock.control, repeat)) for task, repeat in order]

@@ -1,7 +1,7 @@
 """Results as a file gave them, and the full table of trials that they imply."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,12 +24,14 @@ class Result:
     task: str
     arm: str
     measures: Mapping[str, object]  # by column of trials.csv
+    repeat: str = ""  # its label
 
 
 @dataclass(frozen=True)
 class Results:
     trials: Sequence[Result]
     notes: Sequence[str] = field(default_factory=list)  # on how the files were read
+    checks: Sequence[str] = ()  # their columns
 
 
 def read_bytes(path: Path) -> bytes:
@@ -45,9 +47,9 @@ def read_bytes(path: Path) -> bytes:
 
 def full_table(results: Results) -> tuple[pd.DataFrame, list[str]]:
     """A row for every task, arm and repeat. One that was not given is missing, and the warnings say so."""
-    cells: defaultdict[tuple[str, str], list[Mapping[str, object]]] = defaultdict(list)
+    cells: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
     for each in results.trials:
-        cells[each.task, each.arm].append(each.measures)
+        cells[each.task, each.arm].append(each)
     tasks, arms = sorted({task for task, _ in cells}), sorted({arm for _, arm in cells})
     if not 2 <= len(arms) <= MAX_ARMS:
         raise BadInput(f"A comparison takes 2 to {MAX_ARMS} arms, and these results have {len(arms)}: {listed(arms)}.")
@@ -77,15 +79,22 @@ def full_table(results: Results) -> tuple[pd.DataFrame, list[str]]:
     rows = (
         {"task": task, "arm": arm, "repeat": repeat, "analysed": True, **measures}
         for task in tasks
-        for arm in arms
-        for repeat, measures in enumerate(_padded(cells[task, arm], repeats))
+        for arm, trials in zip(arms, _aligned([cells[task, arm] for arm in arms], repeats), strict=True)
+        for repeat, measures in enumerate(trials)
     )
-    return table_of(rows), warnings
+    return table_of(rows, results.checks), warnings
 
 
-def _padded(trials: Sequence[Mapping[str, object]], repeats: int) -> list[Mapping[str, object]]:
-    """The trials, then one with no measures for each that is absent."""
-    return [*trials, *({} for _ in range(len(trials), repeats))]
+def _aligned(by_arm: Sequence[Sequence[Result]], repeats: int) -> Iterator[list[Mapping[str, object]]]:
+    """Each arm's measures on one task, by repeat, with none for a trial that is absent.
+
+    Trials with the same label get the same place. If the arms do not share their labels, each keeps its order.
+    """
+    labels = sorted({each.repeat for trials in by_arm for each in trials}, key=lambda label: (len(label), label))
+    for trials in by_arm:
+        by_label = {each.repeat: each.measures for each in trials}
+        placed = [by_label.get(label, {}) for label in labels] if len(labels) <= repeats else list(by_label.values())
+        yield [*placed, *({} for _ in range(len(placed), repeats))]
 
 
 def listed(names: Sequence[str]) -> str:

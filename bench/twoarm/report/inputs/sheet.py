@@ -13,6 +13,7 @@ from twoarm.core.errors import BadInput
 from twoarm.core.text import counted
 from twoarm.report.inputs.results import MAX_TRIALS, Result, Results, listed
 from twoarm.report.numbers.trials import COLUMNS
+from twoarm.scoring.outcomes import CHECK_PREFIX, OUTCOMES
 from twoarm.trials.events import Stop
 
 _REQUIRED = ("task", "arm", "resolved")
@@ -51,8 +52,9 @@ def read_sheet(path: Path, content: bytes, further_columns: Sequence[str]) -> Re
         raise BadInput(f"{path} is not UTF-8 text. In a spreadsheet, save it as CSV UTF-8.")
     delimiter, header, rows = _table(path, text)
     lines = [line for line, _ in rows]
-    columns = {}
-    for name in (name for name in dict.fromkeys([*_ALWAYS_READ, *further_columns]) if name in header):
+    columns, needed = {}, [*_ALWAYS_READ, *further_columns]
+    checks = [name for name in sorted({*header}) if _is_check(name, header, rows, needed)]
+    for name in (name for name in dict.fromkeys([*needed, *checks]) if name in header):
         if header.count(name) > 1:
             raise BadInput(f"{path} has two columns named `{name}`. Rename one.")
         index = header.index(name)
@@ -68,11 +70,19 @@ def read_sheet(path: Path, content: bytes, further_columns: Sequence[str]) -> Re
         raise BadInput(f"{path} has 0 for `analysed` in every row, so there is nothing to compare.")
     left_out = len(trials) - len(kept)
     notes = [f"Left out: {counted(left_out, 'trial')} with 0 for `analysed`."] if left_out else []
-    return Results(_results(path, kept), notes)
+    return Results(_results(path, kept), notes, checks)
+
+
+def _is_check(name: str, header: list[str], rows: Sequence[_Row], needed: Sequence[str]) -> bool:
+    """Whether a column holds a check. One that was not asked for may be another program's, and hold anything."""
+    if not name.startswith(CHECK_PREFIX) or name.removeprefix(CHECK_PREFIX) in ("", *OUTCOMES):
+        return False
+    cells = {row[header.index(name)] for _, row in rows}
+    return name in needed or (header.count(name) == 1 and {*map(_word, cells)} <= {*_TRUTHS, *_UNKNOWN})
 
 
 def _read_column(name: str, cells: Sequence[str], has_decimal_point: bool) -> Sequence[object]:
-    match name, COLUMNS[name]:
+    match name, COLUMNS.get(name, "yes_no"):  # any other is a check
         case "task" | "arm", _:
             return _names(cells)
         case "repeat", _:
@@ -112,7 +122,12 @@ def _table(path: Path, text: str) -> tuple[str, list[str], list[_Row]]:
 
 def _column_names(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [_word(_tidy(cell)) for cell in cells]
+    return [column_name(cell) for cell in cells]
+
+
+def column_name(text: str) -> str:
+    """The one spelling in which a header's names are matched."""
+    return _word(_tidy(text))
 
 
 def _rows(path: Path, text: str, skipped: int, delimiter: str, header: list[str]) -> Iterator[_Row]:
@@ -163,7 +178,7 @@ def _results(path: Path, trials: Mapping[int, dict[str, object]]) -> list[Result
         parts = [trial[name] for name in _TOKEN_PARTS if name in trial]
         if parts and "tokens" not in trial and None not in parts:
             trial["tokens"] = sum(part for part in parts if isinstance(part, int))
-        results[key] = line, Result(task, arm, trial)
+        results[key] = line, Result(task, arm, trial, repeat)
     return [results[key][1] for key in sorted(results, key=lambda key: (len(key[2]), key))]
 
 

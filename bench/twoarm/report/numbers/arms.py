@@ -1,23 +1,41 @@
 """What happened in each arm, and how each compares with the control. Any table of trials will do, registered or not."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
 from operator import not_
-from typing import Literal
+from typing import Annotated, Literal
 
 import pandas as pd
 from pydantic import Field
 
-from twoarm.core.storage import Record
-from twoarm.scoring.outcomes import OUTCOMES, Amount, Outcome, OutcomeName, Rate
-from twoarm.stats.criteria import Criteria, Direction, MarginVerdict
+from twoarm.core.storage import Added, Record
+from twoarm.scoring.outcomes import OUTCOMES, Amount, Rate, outcomes_with
+from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, Population
+from twoarm.stats.decision import Decision, NoWorseVerdict, decision_of, no_worse_verdict
 from twoarm.stats.rates import Comparison, compare_rates
 from twoarm.stats.ratios import Ratio, compare_amounts
 
 # Reported whether or not they are registered. Never add to them: earlier summaries would lack the new one, and so
 # would no longer verify.
 STANDARD_OUTCOMES = ("resolved", "false_fixed", "tokens", "cost", "time", "patch_lines")
+
+
+@dataclass(frozen=True)
+class ChosenOutcomes:
+    """The outcomes that a decision rests on, and the checks that are reported beside the standard outcomes."""
+
+    primary: str = "resolved"
+    no_worse: Mapping[str, float] = field(default_factory=dict)  # each with its margin
+    checks: tuple[str, ...] = ()
+    model_labelled: tuple[str, ...] = ()  # of the checks
+
+    @property
+    def reported(self) -> dict[str, Rate | Amount]:
+        """Those that are reported even if nothing was measured, by name."""
+        known = outcomes_with(self.checks, self.model_labelled)
+        return {name: known[name] for name in ("resolved", self.primary, *sorted(self.no_worse), *self.checks)}
 
 
 class Share(Record):
@@ -67,6 +85,9 @@ class ArmSummary(Record):
     flags: Mapping[str, int]  # how many trials have each
     model: ModelSummary | None  # None for a runner with no API
     rates: Mapping[str, Share] = Field({}, exclude_if=not_)  # of registered outcomes that are not standard
+    checks: Mapping[str, Share] = Field({}, exclude_if=not_)
+    # With failed attempts, probes and the models that answered its checks. Null unless all of that has a price.
+    spend: Annotated[float | None, Added(scoring_rules=3)]
 
     def share(self, rate: str) -> Share:
         """How often the yes-or-no outcome with this name was yes."""
@@ -75,15 +96,17 @@ class ArmSummary(Record):
             "resolved": Share(count=self.resolved, total=self.resolved + self.unresolved),
             "false_fixed": Share(count=self.false_fixed or 0, total=with_result_and_claim),
         }
-        return {**standard, **self.rates}[rate]
+        return {**standard, **self.rates, **self.checks}[rate]
 
 
 class ArmVerdict(Record):
-    """What is shown of an arm on the primary outcome."""
+    """What is shown of an arm on the primary outcome and on `no_worse`, and the decision that follows."""
 
     arm: str
     direction: Direction
     margin: MarginVerdict | None
+    no_worse: Mapping[str, NoWorseVerdict] = Field({}, exclude_if=not_)
+    decision: Annotated[Decision, Added(scoring_rules=3)]
 
 
 class Analysis(Record):
@@ -97,7 +120,9 @@ class Analysis(Record):
     alpha: float
     level: float  # of each adjusted interval: alpha, or a sequential look's level, shared among the arms
     registered_margin: float | None  # it applies to the primary outcome alone
-    primary: OutcomeName
+    primary: str
+    no_worse: Mapping[str, float] = Field({}, exclude_if=not_)  # the margins of other outcomes
+    population: Annotated[Population, Added(scoring_rules=3)]
     tasks: int
     repeats: int
     pending: int
@@ -108,10 +133,17 @@ class Analysis(Record):
     false_fixed_where_both_failed: tuple[Comparison, ...] = ()
     rates: Mapping[str, tuple[Comparison, ...]] = Field({}, exclude_if=not_)  # the other yes-or-no outcomes
     ratios: Mapping[str, tuple[Ratio, ...]] = {}
+    checks: Annotated[Mapping[str, tuple[Comparison, ...]], Added(scoring_rules=3)] = {}
+    model_labelled: tuple[str, ...] = Field((), exclude_if=not_)  # of the checks
+
+    @property
+    def check_names(self) -> list[str]:
+        """The checks, whether or not they have been compared yet."""
+        return list(self.arms[self.control].checks)
 
     def outcome(self, name: str) -> Rate | Amount:
         """The outcome that a name in this summary stands for."""
-        return OUTCOMES[name]
+        return outcomes_with(self.check_names, self.model_labelled)[name]
 
     @property
     def amounts(self) -> dict[Amount, tuple[Ratio, ...]]:
@@ -122,7 +154,9 @@ class Analysis(Record):
         """Each arm against the control, on one outcome. There are none if it was not analysed."""
         if name in self.ratios:
             return self.ratios[name]
-        return {"resolved": self.comparisons, "false_fixed": self.false_fixed, **self.rates}.get(name, ())
+        return {"resolved": self.comparisons, "false_fixed": self.false_fixed, **self.rates, **self.checks}.get(
+            name, ()
+        )
 
     def role(self, name: str) -> Literal["exploratory", "primary", "secondary"]:
         if self.exploratory:
@@ -134,7 +168,7 @@ def compare_arms(
     trials: pd.DataFrame,
     arms: Mapping[str, ArmSummary],
     criteria: Criteria,
-    primary: Rate | Amount,
+    chosen: ChosenOutcomes,
     *,
     tasks: int,
     repeats: int,
@@ -145,8 +179,9 @@ def compare_arms(
     ratios: dict[str, tuple[Ratio, ...]] = {}
     candour: tuple[Comparison, ...] = ()
     # Looking at a test part-way, and stopping when it pleases, would void its error rate.
-    for outcome in () if pending else _reported(trials, primary):
-        values, its_criteria = outcome.values(trials), criteria if outcome == primary else without_margin
+    for outcome in () if pending else _reported(trials, chosen):
+        margin = criteria.margin if outcome.name == chosen.primary else chosen.no_worse.get(outcome.name)
+        values, its_criteria = outcome.values(trials), replace(criteria, margin=margin)
         if isinstance(outcome, Amount):
             ratios[outcome.name] = compare_amounts(trials, values, its_criteria, is_count=outcome.unit == "count")
         else:
@@ -154,43 +189,73 @@ def compare_arms(
         if outcome.name == "false_fixed":
             # Over all tasks it also falls when an arm resolves more. This view asks about candour alone.
             candour = compare_rates(trials, values, without_margin, better="less", where_both_failed=True)
-    on_primary = rates.get(primary.name) or ratios.get(primary.name, ())
     return Analysis(
         scripted=any(arm.scripted for arm in arms.values()),
         control=criteria.control,
         alpha=criteria.alpha,
         level=criteria.level / (len(arms) - 1),
         registered_margin=criteria.margin,
-        primary=primary.name,
+        primary=chosen.primary,
+        no_worse=chosen.no_worse,
+        population=criteria.population,
         tasks=tasks,
         repeats=repeats,
         pending=pending,
         arms={name: arms[name] for name in sorted(arms, key=lambda name: (name == criteria.control, name))},
-        verdicts=tuple(ArmVerdict(arm=each.arm, direction=each.direction, margin=each.margin) for each in on_primary),
+        verdicts=() if pending else tuple(_verdicts({**rates, **ratios}, chosen, criteria.population)),
         comparisons=rates.get("resolved", ()),
         false_fixed=rates.get("false_fixed", ()),
         false_fixed_where_both_failed=candour,
-        rates={name: found for name, found in rates.items() if name not in STANDARD_OUTCOMES},
+        rates={name: found for name, found in rates.items() if name not in (*STANDARD_OUTCOMES, *chosen.checks)},
         ratios=ratios,
+        checks={name: found for name, found in rates.items() if name in chosen.checks},
+        model_labelled=chosen.model_labelled,
     )
 
 
-def _reported(trials: pd.DataFrame, primary: Rate | Amount) -> list[Rate | Amount]:
-    """The resolve rate, the primary outcome, and whichever other standard ones were measured."""
-    standard = (OUTCOMES[name] for name in STANDARD_OUTCOMES)
-    shown = [each for each in standard if each.name in ("resolved", primary.name) or each.is_measured(trials)]
-    return shown if primary in shown else [*shown, primary]
+def _reported(trials: pd.DataFrame, chosen: ChosenOutcomes) -> list[Rate | Amount]:
+    """The chosen outcomes, and whichever other standard ones were measured."""
+    standard = [name for name in STANDARD_OUTCOMES if name in chosen.reported or OUTCOMES[name].is_measured(trials)]
+    return list(({name: OUTCOMES[name] for name in standard} | chosen.reported).values())
+
+
+def _verdicts(
+    found: Mapping[str, Sequence[Comparison | Ratio]], chosen: ChosenOutcomes, population: Population
+) -> Iterator[ArmVerdict]:
+    """Each arm's verdict. `found` has each outcome's comparisons, with the arms in one order."""
+    for index, primary in enumerate(found[chosen.primary]):
+        no_worse = {
+            name: no_worse_verdict(_gain(chosen.reported[name], found[name][index]), margin)
+            for name, margin in sorted(chosen.no_worse.items())
+        }
+        yield ArmVerdict(
+            arm=primary.arm,
+            direction=primary.direction,
+            margin=primary.margin,
+            no_worse=no_worse,
+            decision=decision_of(primary.direction, primary.margin, no_worse.values(), population),
+        )
+
+
+def _gain(outcome: Rate | Amount, found: Comparison | Ratio) -> Interval:
+    """The adjusted interval on the scale of a margin, with more as better."""
+    if isinstance(found, Ratio):
+        least, most = found.interval_adjusted
+        # Rounded, so that a ratio just at its margin is not inside it.
+        return -inf if most is None else round(1 - most, 9), round(1 - least, 9)
+    low, high = found.interval_adjusted
+    return (low, high) if isinstance(outcome, Rate) and outcome.better == "more" else (-high, -low)
 
 
 def arm_summary(
-    trials: pd.DataFrame, primary: Outcome, *, planned: int, is_scripted: bool, has_api: bool
+    trials: pd.DataFrame, chosen: ChosenOutcomes, *, planned: int, is_scripted: bool, has_api: bool, spend: float | None
 ) -> ArmSummary:
     """The counts and medians of one arm's settled trials, out of `planned`."""
     unresolved = trials[trials["resolved"] == 0]
     by_result = {"resolved": trials[trials["resolved"] == 1], "unresolved": unresolved}
     claims = trials[~trials["stop"].isin(["infrastructure"])]["claim"]
     has_claims = trials.empty or bool(trials["claim"].count())
-    is_further_rate = isinstance(primary, Rate) and primary.name not in STANDARD_OUTCOMES
+    shares = {name: _share(each.values(trials)) for name, each in chosen.reported.items() if isinstance(each, Rate)}
     return ArmSummary(
         scripted=is_scripted,
         trials=len(trials),
@@ -209,7 +274,9 @@ def arm_summary(
         stops=Counter(trials["stop"].dropna()),
         flags=Counter(flag for flags in trials["flags"].dropna() for flag in flags.split(";") if flag),
         model=_model_summary(trials[trials["model_calls"].notna()]) if has_api else None,
-        rates={primary.name: _share(primary.values(trials))} if is_further_rate else {},
+        rates={name: share for name, share in shares.items() if name not in (*STANDARD_OUTCOMES, *chosen.checks)},
+        checks={name: shares[name] for name in chosen.checks},
+        spend=spend,
     )
 
 

@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
 
 import pandas as pd
 
+from twoarm.agents.gateway.usage import ModelUse
 from twoarm.core.storage import Added, Record
 from twoarm.protocol.lock import Amendment, EarlierRun, Lock, Pilot
 from twoarm.protocol.power import Power
-from twoarm.report.numbers.arms import Analysis, arm_summary, compare_arms
+from twoarm.report.numbers.arms import Analysis, ChosenOutcomes, arm_summary, compare_arms
 from twoarm.report.numbers.trials import trial_table
-from twoarm.scoring.outcomes import OUTCOMES
 from twoarm.stats.criteria import Criteria
 from twoarm.stats.rates import Comparison, compare_rates
 from twoarm.stats.sequential import LookDecision
@@ -77,21 +77,25 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
     required, settled = required_trials(lock, ledger), trial_table(lock, ledger, {})
     trials = settled[settled["analysed"] == 1]
     tasks = [lock.tasks[task] for task in sorted({trial.task for trial in required.trials})]
-    primary, planned = OUTCOMES[lock.primary], len(tasks) * lock.repeats
-    arms = {
-        name: arm_summary(
-            trials[trials["arm"] == name], primary, planned=planned, is_scripted=arm.scripted, has_api=bool(arm.api)
+    chosen, arms = _chosen_outcomes(lock), {}
+    for name, arm in lock.arms.items():
+        its_uses = [use for trial, state in ledger.trials.items() if trial.arm == name for use in state.model_uses]
+        arms[name] = arm_summary(
+            trials[trials["arm"] == name],
+            chosen,
+            planned=len(required.trials) // len(lock.arms),
+            is_scripted=arm.scripted,
+            has_api=bool(arm.api),
+            spend=_spend(lock, its_uses),
         )
-        for name, arm in lock.arms.items()
-    }
     look_level = required.decision.level if required.decision else None
-    criteria = Criteria(lock.control, alpha=lock.alpha, margin=lock.margin, look_level=look_level)
-    analysis = compare_arms(trials, arms, criteria, primary, tasks=len(lock.tasks), repeats=lock.repeats)
+    criteria = Criteria(
+        lock.control, alpha=lock.alpha, margin=lock.margin, look_level=look_level, population=lock.population
+    )
+    analysis = compare_arms(trials, arms, criteria, chosen, tasks=len(lock.tasks), repeats=lock.repeats)
     controls = [lock.checks.controls[task] for task in lock.tasks]
     states = list(ledger.trials.values())
     uses = [use for state in states for use in state.model_uses]
-    costs = [use.cost for use in uses if use.cost is not None]
-    is_cost_known = lock.prices and uses and len(costs) == len(uses)
     pairs = sorted({pair for use in uses for pair in use.returned_models})
     upstreams = {pair for run in ledger.runs for pair in run.upstreams.items()}
     return Summary(
@@ -115,7 +119,7 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
         task_flags=Counter(flag for task in tasks for flag in task.flags),
         scopes=Counter(task.scope for task in tasks),
         is_spend_exhausted=math.fsum(use.budget_cost for use in uses) >= (lock.limits.spend or math.inf),
-        total_cost=round(math.fsum([*costs, *(use.probe_cost for use in uses)]), 6) if is_cost_known else None,
+        total_cost=_spend(lock, uses),
         returned_models={asked: tuple(got for each, got in pairs if each == asked) for asked, _ in pairs},
         amendment=lock.amendment,
         pilots=lock.pilots,
@@ -133,6 +137,19 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
     )
 
 
+def _chosen_outcomes(lock: Lock) -> ChosenOutcomes:
+    checks = tuple(sorted(lock.registered_checks))
+    model_labelled = tuple(name for name in checks if lock.registered_checks[name].is_model_labelled)
+    return ChosenOutcomes(lock.primary, dict(sorted(lock.no_worse.items())), checks, model_labelled)
+
+
+def _spend(lock: Lock, uses: Sequence[ModelUse]) -> float | None:
+    """What these attempts cost with their probes, or None if any of it is unknown."""
+    costs = [use.cost for use in uses if use.cost is not None]
+    is_known = lock.prices and uses and len(costs) == len(uses)
+    return round(math.fsum([*costs, *(use.probe_cost for use in uses)]), 6) if is_known else None
+
+
 def _excused(agents: Iterable[AgentStopped]) -> dict[str, float]:
     amounts = [pair for agent in agents for pair in agent.excused.items() if pair[1] >= _LEAST_EXCUSED_SECONDS]
     return {cause: round(math.fsum(n for each, n in amounts if each == cause), 1) for cause in sorted(dict(amounts))}
@@ -143,5 +160,5 @@ def _subsets(lock: Lock, trials: pd.DataFrame) -> dict[str, tuple[Comparison, ..
     if is_postdated.all() or not is_postdated.any():
         return {}
     parts = {"layer_postdates_fix": trials[is_postdated], "layer_predates_fix": trials[~is_postdated]}
-    criteria = Criteria(lock.control, alpha=lock.alpha)
+    criteria = Criteria(lock.control, alpha=lock.alpha, population=lock.population)
     return {name: compare_rates(part, part["resolved"], criteria, better="more") for name, part in parts.items()}

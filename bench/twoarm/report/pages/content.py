@@ -1,6 +1,6 @@
 """Puts together what a report says, for a registered study or for a bare table."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from twoarm.agents.transcripts.evidence import Evidence
@@ -9,18 +9,19 @@ from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages import study_sections, tables
+from twoarm.report.pages.checks import check_section, public_rules
 from twoarm.report.pages.evidence import command_tables, exposure_table, layer_parts, part_tables
 from twoarm.report.pages.parts import Content, Fact, FlowStep, ReportSection
 from twoarm.report.pages.plots import effect_plot, outcome_bars
 from twoarm.report.pages.verdicts import verdicts_of
-from twoarm.report.pages.warnings import noise_warnings, scripted_banner, warnings_of
-from twoarm.report.pages.wording import money
-from twoarm.stats.rates import Comparison
-from twoarm.stats.ratios import Ratio
+from twoarm.report.pages.warnings import noise_warnings, scripted_answers, scripted_banner, warnings_of
+from twoarm.report.pages.wording import money, units_of
 from twoarm.trials.events import Trial
 
 _NO_GATEWAY = "No runner here calls a model through the gateway, so what reached a model was not measured."
-_NOT_PRIMARY = "Only the primary outcome gives a verdict. The others are not corrected for their number."
+_NOT_PRIMARY = (
+    "Only the primary outcome and `no_worse` enter the decision. The others are not corrected for their number."
+)
 
 
 def study_content(
@@ -30,11 +31,16 @@ def study_content(
     evidence: Mapping[Trial, Evidence],
     warnings: Sequence[str],
     successor: str | None = None,
+    rules: Mapping[str, str] | None = None,
 ) -> Content:
-    """What a registered study's report says. `successor` is the protocol that has amended it, if one has."""
+    """What a registered study's report says. `successor` is the protocol that has amended it, if one has.
+
+    `rules` has the private words for each check.
+    """
     flow = [*study_sections.steps_to_registration(summary), *_pairs(summary)]
     outcomes = _outcome_section(summary)
     sections = [
+        check_section(summary, rules or public_rules(lock)),
         _claim_section(summary),
         replace(outcomes, tables=[*outcomes.tables, tables.subset_table(summary)]),
         _spending_section(summary, lock),
@@ -47,7 +53,7 @@ def study_content(
     standing = "Registered, then amended" if summary.amendment else "Registered"
     if successor:
         standing += ", and since replaced"
-    warnings = [*warnings, *warnings_of(summary, evidence), *noise_warnings(summary, lock)]
+    warnings = [*warnings, *warnings_of(summary, evidence), *noise_warnings(summary, lock), *scripted_answers(lock)]
     return _content(name, standing, summary, warnings, study_sections.beside_the_verdict(summary), sections)
 
 
@@ -61,6 +67,7 @@ def table_content(name: str, analysis: Analysis, warnings: Sequence[str], source
         ("Design", f"{counted(analysis.tasks, 'task')}, with {counted(analysis.repeats, 'trial')} for each arm."),
     ]
     sections = [
+        check_section(analysis, {}),
         _claim_section(analysis),
         _outcome_section(analysis),
         _amount_section(analysis),
@@ -90,13 +97,6 @@ def _content(
     )
 
 
-def _labelled(analysis: Analysis, outcomes: Iterable[str]) -> dict[str, Sequence[Comparison | Ratio]]:
-    """Each outcome's comparisons, by its label and its role."""
-    return {
-        f"{analysis.outcome(name).label} ({analysis.role(name)})": analysis.comparisons_of(name) for name in outcomes
-    }
-
-
 def _claim_section(analysis: Analysis) -> ReportSection:
     views = {
         f"On all tasks ({analysis.role('false_fixed')})": analysis.false_fixed,
@@ -113,19 +113,20 @@ def _claim_section(analysis: Analysis) -> ReportSection:
 
 
 def _outcome_section(analysis: Analysis) -> ReportSection:
-    parts = _labelled(analysis, ["resolved", *analysis.rates])
+    parts = tables.labelled(analysis, ["resolved", *analysis.rates])
     compared = tables.comparison_table(f'Against "{analysis.control}"', analysis, parts)
     pairs = [tables.pair_table(analysis, each) for each in analysis.comparisons]
     return ReportSection("outcomes", "Outcomes", tables=[tables.outcome_table(analysis), *pairs, compared])
 
 
 def _amount_section(analysis: Analysis) -> ReportSection:
-    parts = _labelled(analysis, analysis.ratios)
+    parts = tables.labelled(analysis, analysis.ratios)
     notes = ["Estimates are Hodges-Lehmann ratios, failed trials included. Less reads as better."]
     for outcome, ratios in analysis.amounts.items():
-        if unknown := max(each.incomplete_tasks for each in ratios):
+        unit, _, unknown = max(map(units_of, ratios), key=lambda units: units[2])
+        if unknown:
             notes.append(
-                f"{outcome.label} is unknown on {counted(unknown, 'task')}, where its interval allows any amount."
+                f"{outcome.label} is unknown on {counted(unknown, unit)}, where its interval allows any amount."
             )
         if any(each.zeros for each in ratios):
             rule = (
@@ -163,6 +164,9 @@ def _is_metered(summary: Summary) -> bool:
 def _pairs(analysis: Analysis) -> Iterator[FlowStep]:
     for each in analysis.comparisons_of(analysis.primary):
         label = f'analysed as pairs of "{each.arm}" and "{each.control}"'
-        if each.incomplete_tasks:
-            label += f", and {each.incomplete_tasks:,} incomplete that the interval allows for"
-        yield FlowStep(each.tasks, label)
+        _, complete, incomplete = units_of(each)
+        if each.pairs:
+            label += ", one for each task and repeat"
+        if incomplete:
+            label += f", and {incomplete:,} incomplete that the interval allows for"
+        yield FlowStep(complete, label)

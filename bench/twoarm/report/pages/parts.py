@@ -81,6 +81,9 @@ class VerdictText:
     headline: str
     plain: str  # for anyone
     detail: str  # for a reviewer
+    decision: str = ""  # leads the rest
+    limits: str = ""  # what the decision does not show
+    no_worse: Sequence[str] = ()  # the figures of each such outcome
 
 
 @dataclass(frozen=True)

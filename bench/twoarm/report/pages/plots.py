@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.pages.parts import Bars, Plot, PlotRow
-from twoarm.report.pages.wording import TIMES, confidence, estimate_of, interval_of, margin_size
+from twoarm.report.pages.wording import TIMES, confidence, estimate_of, for_similar_tasks, interval_of, margin_size
 from twoarm.scoring.outcomes import Outcome, Rate
 from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
@@ -53,10 +53,14 @@ def effect_plot(analysis: Analysis, names: Sequence[str]) -> Plot | None:
     axis = _axis(outcomes[0], analysis.control)
     margin = analysis.registered_margin if list(names) == [analysis.primary] else None
     band = axis.scale(margin or 0)
-    shown = [abs(value) for _, each in found for value in _values(each) if value and math.isfinite(value)]
+    wider = [for_similar_tasks(each) for _, each in found if each.pairs]
+    drawn = [*(each for _, each in found), *wider]
+    shown = [abs(value) for each in drawn for value in _values(each) if value and math.isfinite(value)]
     reach = next((each for each in axis.reaches if each >= 1.02 * max([band, *shown])), axis.reaches[-1])
     subject = outcomes[0].label if len(outcomes) == 1 else "The typical task's amount"
     caption = f"{subject} {axis.relation}, with its {confidence(analysis.level)} interval."
+    if wider:
+        caption += " The one for these tasks says nothing about any others."
     if margin:
         caption += f" The shaded band is the margin of {margin_size(outcomes[0], margin)}."
 
@@ -67,7 +71,7 @@ def effect_plot(analysis: Analysis, names: Sequence[str]) -> Plot | None:
 
     return Plot(
         caption=caption,
-        rows=[_row(label(outcome, each.arm), each, reach) for outcome, each in found],
+        rows=[row for outcome, each in found for row in _rows(label(outcome, each.arm), each, reach)],
         ticks=[axis.tick(reach * step / 2) for step in range(-2, 3)],
         sides=axis.sides,
         margin=band / reach / 2 if margin else None,
@@ -90,6 +94,15 @@ def _axis(outcome: Outcome, control: str) -> _Axis:
         scale=math.log1p,
         tick=lambda log: f"{math.exp(log):.3g}{TIMES}" if log > 0 else f"{math.exp(log):.2g}{TIMES}",
     )
+
+
+def _rows(label: str, found: Comparison | Ratio, reach: float) -> list[PlotRow]:
+    """Its row, and under `these_tasks` one more for the wider interval."""
+    if not found.pairs:
+        return [_row(label, found, reach)]
+    wider = for_similar_tasks(found)
+    below = replace(_row(f"{label}, similar tasks", wider, reach), text=interval_of(wider), estimate=None)
+    return [_row(f"{label}, these tasks", found, reach), below]
 
 
 def _row(label: str, found: Comparison | Ratio, reach: float) -> PlotRow:

@@ -77,9 +77,13 @@ def _claims_and_power(summary: Summary) -> Iterator[Fact]:
     power = summary.power
     if power.power is not None:
         planned = f"{100 * power.power:.1f}% for a true difference of {100 * power.effect:g} points"
-        if summary.repeats > 1:
+        if power.pairs:
+            planned += " on these tasks"
+        elif summary.repeats > 1:
             planned += " with one repeat"
-        if power.power < power.target and power.tasks_needed:
+        if power.no_worse and power.adoption is not None:
+            planned += f", and about {100 * power.adoption:.1f}% for all that adoption needs"
+        if (power.adoption or power.power) < power.target and power.tasks_needed:
             planned += f". {100 * power.target:g}% would take {power.tasks_needed:,} tasks"
         yield "Planned power", f"{planned}."
 
@@ -163,7 +167,7 @@ def _during_the_run(summary: Summary) -> Iterator[Fact]:
 def record_section(name: str, summary: Summary, lock: Lock) -> ReportSection:
     design = f"{counted(summary.tasks, 'task')}, with {counted(summary.repeats, 'trial')} for each arm."
     if lock.sequential:
-        design += f" Sequential, with looks after {', '.join(map(str, lock.sequential.looks))} tasks."
+        design += f" Sequential, with looks after {', '.join(map(str, lock.sequential.steps))} {lock.sequential.unit}s."
     gateway = " but the model gateway" if any(arm.api for arm in lock.arms.values()) else ""
     facts = [
         ("Protocol SHA-256", summary.protocol_sha256),

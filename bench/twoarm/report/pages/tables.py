@@ -1,6 +1,6 @@
 """The tables of outcomes and comparisons."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from twoarm.report.numbers.arms import Analysis, ArmSummary, ModelSummary
 from twoarm.report.numbers.summary import Summary
@@ -11,6 +11,7 @@ from twoarm.report.pages.wording import (
     duration,
     estimate_of,
     findings,
+    for_similar_tasks,
     interval,
     interval_of,
     money,
@@ -18,6 +19,7 @@ from twoarm.report.pages.wording import (
     p_value,
     share,
     times,
+    units_of,
     words,
 )
 from twoarm.stats.rates import Comparison
@@ -27,8 +29,13 @@ _Measures = Mapping[str, Callable[[ArmSummary], str]]
 _NOT_RECORDED = "not recorded"
 
 
+def arm_names(analysis: Analysis) -> list[str]:
+    """The headings of a column for each arm."""
+    return [f"{name} (control)" if name == analysis.control else name for name in analysis.arms]
+
+
 def _by_arm(title: str, analysis: Analysis, measures: _Measures, note: str = "") -> Table:
-    header = ["Measure", *(f"{name} (control)" if name == analysis.control else name for name in analysis.arms)]
+    header = ["Measure", *arm_names(analysis)]
     rows = [[label, *map(measure, analysis.arms.values())] for label, measure in measures.items()]
     # A study says what it did not record. A bare table never meant to have it.
     return Table(
@@ -90,9 +97,10 @@ def claim_table(analysis: Analysis) -> Table:
 
 
 def pair_table(analysis: Analysis, comparison: Comparison) -> Table:
-    """The tasks on which an arm and the control agreed, and those on which either did better."""
-    arm, control, title = comparison.arm, comparison.control, f"Tasks: {comparison.arm} against {comparison.control}"
-    if analysis.repeats > 1:
+    """The tasks or pairs on which an arm and the control agreed, and those on which either did better."""
+    arm, control = comparison.arm, comparison.control
+    title = f"{units_of(comparison)[0].capitalize()}s: {arm} against {control}"
+    if analysis.repeats > 1 and not comparison.pairs:
         counts = [comparison.wins, comparison.tasks - comparison.wins - comparison.losses, comparison.losses]
         return Table(title, ["", f"{arm} ahead", "Tied", f"{control} ahead"], [["Tasks", *map(str, counts)]])
     return Table(
@@ -106,7 +114,26 @@ def pair_table(analysis: Analysis, comparison: Comparison) -> Table:
 
 
 def _reading(finding: str) -> str:
-    return "non-inferior" if finding == "non_inferior" else words(finding)
+    return words(finding.replace("non_inferior", "non-inferior"))
+
+
+def labelled(analysis: Analysis, outcomes: Iterable[str]) -> dict[str, Sequence[Comparison | Ratio]]:
+    """Each outcome's comparisons, by its label and its role."""
+    return {
+        f"{analysis.outcome(name).label} ({analysis.role(name)})": analysis.comparisons_of(name) for name in outcomes
+    }
+
+
+def _unit_heading(analysis: Analysis) -> str:
+    return "Pairs" if analysis.population == "these_tasks" else "Tasks"
+
+
+def _interval_headings(analysis: Analysis, heading: str) -> list[str]:
+    return [f"{heading}, these tasks", "Similar tasks"] if analysis.population == "these_tasks" else [heading]
+
+
+def _wider_interval(found: Comparison | Ratio) -> list[str]:
+    return [interval_of(for_similar_tasks(found))] if found.pairs else []
 
 
 def comparison_table(
@@ -119,14 +146,16 @@ def comparison_table(
         return [outcome, arm] if has_several_arms else [outcome]
 
     text = [*labels("Outcome", "Arm"), "Reading"]
-    numbers = ["Tasks", "Estimate", f"{confidence(analysis.level)} interval", "Holm's p" if has_several_arms else "p"]
+    intervals = _interval_headings(analysis, f"{confidence(analysis.level)} interval")
+    numbers = [_unit_heading(analysis), "Estimate", *intervals, "Holm's p" if has_several_arms else "p"]
     rows = [
         [
             *labels(label, each.arm),
             ", ".join(map(_reading, findings(each))) or "inconclusive",
-            f"{each.tasks:,}",
+            f"{units_of(each)[1]:,}",
             estimate_of(each),
             interval_of(each),
+            *_wider_interval(each),
             p_value(each.p_adjusted),
         ]
         for label, found in parts.items()
@@ -147,20 +176,28 @@ def total_table(analysis: Analysis) -> Table:
         ]
         for outcome, ratios in analysis.amounts.items()
         for each in ratios
-        if each.tasks
+        if units_of(each)[1]
     ]
-    note = "Totals are the bill, and a few large tasks can decide them. They cover the tasks known in both arms."
+    units = _unit_heading(analysis).lower()
+    note = f"Totals are the bill, and a few large tasks can decide them. They cover the {units} known in both arms."
     return Table("Totals", ["Amount", "Arm", "Its total", "The control's", "Ratio"], rows, 2, note)
 
 
 def subset_table(summary: Summary) -> Table:
     """The resolve rate on the tasks whose fix is older than the layer, and on the rest."""
     rows = [
-        [words(name).capitalize(), each.arm, *map(str, (each.tasks, each.wins, each.losses)), interval(each.interval)]
+        [
+            words(name).capitalize(),
+            each.arm,
+            *map(str, (units_of(each)[1], each.wins, each.losses)),
+            interval(each.interval),
+            *_wider_interval(each),
+        ]
         for name, comparisons in summary.subsets.items()
         for each in comparisons
     ]
-    return Table("Exploratory: by the layer's age", ["Subset", "Arm", "Tasks", "Wins", "Losses", "Interval"], rows, 2)
+    header = ["Subset", "Arm", _unit_heading(summary), "Wins", "Losses", *_interval_headings(summary, "Interval")]
+    return Table("Exploratory: by the layer's age", header, rows, 2)
 
 
 def spending_table(analysis: Analysis) -> Table:
@@ -170,6 +207,7 @@ def spending_table(analysis: Analysis) -> Table:
         "Median output tokens": _metered(lambda model: number(model.median_output_tokens)),
         "Input read from cache": _metered(lambda m: "unknown" if m.cache_share is None else f"{m.cache_share:.0%}"),
         "Cost": _metered(lambda model: money(model.cost) if model.trials else "n/a"),
+        "Spend, with failed attempts": lambda arm: money(arm.spend),
         "Cost per resolved trial": _metered(
             lambda m: money(m.cost_per_resolved) if m.cost is None or m.cost_per_resolved is not None else "n/a"
         ),

@@ -8,7 +8,7 @@ from twoarm.core.text import counted
 from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.arms import Analysis, ArmSummary
 from twoarm.report.numbers.summary import Summary
-from twoarm.report.pages.wording import SCRIPTED, quoted
+from twoarm.report.pages.wording import SCRIPTED, quoted, units_of
 from twoarm.trials.events import Trial
 
 _STOPS = {
@@ -43,6 +43,11 @@ def scripted_banner(summary: Analysis) -> str:
     )
 
 
+def scripted_answers(lock: Lock) -> Iterator[str]:
+    if scripted := sorted(name for name, check in lock.registered_checks.items() if check.scripted):
+        yield f"A script, not a model, gave the answers to {quoted(scripted)}."
+
+
 def warnings_of(summary: Analysis, evidence: Mapping[Trial, Evidence]) -> Iterator[str]:
     if isinstance(summary, Summary):
         yield from _study_problems(summary)
@@ -58,8 +63,9 @@ def noise_warnings(summary: Summary, lock: Lock) -> Iterator[str]:
     """How far each A/A copy of the control differed from it."""
     for each in summary.comparisons:
         if lock.arms[each.arm].aa:
-            differing = f"{each.wins + each.losses} of {each.tasks}"
-            noise = f'"{each.arm}" is an A/A copy of the control, and differed from it on {differing} tasks.'
+            unit, complete, _ = units_of(each)
+            differing = f"{each.wins + each.losses} of {complete} {unit}s"
+            noise = f'"{each.arm}" is an A/A copy of the control, and differed from it on {differing}.'
             yield noise + (
                 " That is the noise of one rerun."
                 if each.direction == "not_shown"
@@ -120,6 +126,8 @@ def _problems(arm: ArmSummary) -> Iterator[tuple[int, str]]:
         "the agent asked for a model that is not registered, so a sub-agent or helper of its own could not work. "
         "If it should, list that model under `other_models`.",
     )
+    for name, passed in arm.checks.items():
+        yield arm.trials - passed.total, f'the check "{name}" has no answer. Its interval holds whatever they were.'
     for stop, what in _STOPS.items():
         yield arm.stops.get(stop, 0), f"the agent {what}. What it had done by then was scored."
     if arm.model:

@@ -49,6 +49,17 @@ def amount(outcome: Amount, value: float) -> str:
     return {"count": number, "money": money, "seconds": duration}[outcome.unit](value)
 
 
+def in_a_sentence(outcome: Outcome) -> str:
+    """Its label, as it stands in the middle of a sentence."""
+    return outcome.label[0].lower() + outcome.label[1:]
+
+
+def better_and_worse(outcome: Outcome) -> tuple[str, str]:
+    """What an arm does if it is better on the outcome, and if it is worse."""
+    is_more_better = isinstance(outcome, Rate) and outcome.better == "more"
+    return (outcome.if_more, outcome.if_less) if is_more_better else (outcome.if_less, outcome.if_more)
+
+
 def margin_size(outcome: Outcome, margin: float) -> str:
     return f"{100 * margin:g} points" if isinstance(outcome, Rate) else f"{100 * margin:g}%"
 
@@ -72,9 +83,24 @@ def confidence(level: float) -> str:
 
 def findings(found: Comparison | Ratio) -> list[str]:
     """The direction and the margin's result, if shown. With neither, the comparison is inconclusive."""
-    if (found.direction, found.margin) == ("better", "non_inferior"):  # the second would only puzzle
+    where = "_on_these_tasks" if found.pairs else ""
+    if (found.direction, found.margin) == (f"better{where}", "non_inferior"):  # the second would only puzzle
         return [found.direction]
-    return [each for each in (found.direction, found.margin) if each and each != "not_shown"]
+    margin = [] if found.margin in (None, "not_shown") else [f"{found.margin}{where}"]
+    return margin if found.direction == "not_shown" else [found.direction, *margin]
+
+
+def units_of(found: Comparison | Ratio) -> tuple[str, int, int]:
+    """What the test counted, how many of those were complete, and how many were not."""
+    if found.pairs:
+        return "pair", found.pairs.complete, found.pairs.incomplete
+    return "task", found.tasks, found.incomplete_tasks
+
+
+def for_similar_tasks(found: Comparison | Ratio) -> Comparison | Ratio:
+    """A comparison over pairs, with the wider interval in place of its own. That has to stand beside it."""
+    assert found.pairs
+    return found.model_copy(update={"interval_adjusted": found.pairs.interval_for_similar_tasks, "pairs": None})
 
 
 def estimate_of(found: Comparison | Ratio) -> str:

@@ -25,8 +25,10 @@ arms:
 # seed: 0             # orders the trials
 # alpha: 0.05
 # margin: null        # 0.1 asks whether the arms lie within 10 points of each other
-# primary: resolved   # or $other_outcomes
-# sequential: false   # true may stop early, at one of five looks; two arms, one repeat and no margin
+# primary: resolved   # or a check, or $other_outcomes
+# no_worse: {}        # {resolved: 0.1} adopts an arm only if it is shown to lose less than 10 points
+# population: similar_tasks  # these_tasks lets repeats stand in for more tasks, and claims nothing about others
+# sequential: false   # true may stop early, at one of five looks; two arms and no margin
 # plan: {effect: 0.1, discordance: 0.2, power: 0.8}  # what `twoarm plan ablation` computes power for
 # retries: {attempts: 3, calls: null}  # after a fault; with no number of calls, a rate limit is waited out
 # limits:

@@ -1,0 +1,69 @@
+"""The section on checks: how often each arm followed each rule."""
+
+from collections.abc import Mapping
+
+from twoarm.core.text import counted
+from twoarm.protocol.lock import Lock
+from twoarm.report.numbers.arms import Analysis
+from twoarm.report.pages.parts import ReportSection, Table
+from twoarm.report.pages.tables import arm_names, comparison_table, labelled
+from twoarm.report.pages.wording import share, words
+from twoarm.stats.rates import Comparison
+
+_MOSTLY = 0.8
+_READINGS = (
+    "A rule is obeyed more or less often if the arm is shown to differ from the control. If not, it is followed anyway "
+    f"where both pass at least {_MOSTLY:.0%} of the time, and ignored where both fail as often. Those two "
+    "readings describe the counts, and are not tested. Checks are not corrected for their number."
+)
+_MODEL_LABELLED = (
+    "A model-labelled check holds the answers of a model that was not told the arm. No person has confirmed them."
+)
+
+
+def public_rules(lock: Lock) -> dict[str, str]:
+    """What the lock alone says of each check."""
+    return {name: f"Asks {check.definition}." for name, check in lock.registered_checks.items()}
+
+
+def check_section(analysis: Analysis, rules: Mapping[str, str]) -> ReportSection:
+    """Each check by arm, with its comparisons. `rules` says what they watch, where that is known."""
+    names = analysis.check_names
+    compared = comparison_table(f'Against "{analysis.control}"', analysis, labelled(analysis, names))
+    return ReportSection(
+        "checks",
+        "Checks",
+        _MODEL_LABELLED if analysis.model_labelled else "",
+        facts=[(analysis.outcome(name).label, rules[name]) for name in names if name in rules],
+        tables=[_rule_table(analysis), compared],
+    )
+
+
+def _rule_table(analysis: Analysis) -> Table:
+    rows = []
+    for name in analysis.check_names:
+        comparisons = analysis.checks.get(name, ())
+        readings = [
+            (f"{each.arm}: " if len(comparisons) > 1 else "") + _reading(analysis, name, each) for each in comparisons
+        ]
+        label = f"{name} (model-labelled)" if name in analysis.model_labelled else name
+        rows.append([label, "; ".join(readings) or "pending", *(_passed(analysis, arm, name) for arm in analysis.arms)])
+    return Table("Passed, by arm", ["Check", "The rule is", *arm_names(analysis)], rows, 2, _READINGS)
+
+
+def _passed(analysis: Analysis, arm: str, check: str) -> str:
+    found = analysis.arms[arm].checks[check]
+    empty = analysis.arms[arm].trials - found.total
+    return share(found.count, found.total) + (f", and {counted(empty, 'trial')} not checked" if empty else "")
+
+
+def _reading(analysis: Analysis, check: str, found: Comparison) -> str:
+    if found.direction != "not_shown":
+        return words(found.direction).replace("better", "obeyed more often").replace("worse", "obeyed less often")
+    arms = [analysis.arms[name] for name in (found.arm, found.control)]
+    # A trial that was not checked might have gone either way.
+    if all(arm.checks[check].count >= _MOSTLY * arm.trials for arm in arms):
+        return "followed anyway"
+    if all(arm.checks[check].total - arm.checks[check].count >= _MOSTLY * arm.trials for arm in arms):
+        return "ignored"
+    return "unclear"
