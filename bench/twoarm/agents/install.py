@@ -1,9 +1,10 @@
 """Installs an agent's package into a volume. It happens in a box, so the programs suit the box's processor."""
 
 import re
+from operator import not_
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from twoarm.core.errors import BadInput
 from twoarm.core.settings_file import Settings
@@ -12,10 +13,10 @@ from twoarm.sandbox.interface import HOME, Mount, Sandbox
 from twoarm.toolchains.installer import Installer, conda_package, open_installer, tool_python
 from twoarm.toolchains.node.install import npm_certificates, npm_settings, npm_variables
 
-AGENT, NODE = "/opt/agent", "/opt/node"
+AGENT, NODE, _RIPGREP = "/opt/agent", "/opt/node", "/opt/ripgrep"
 _PYTHONS = f"{AGENT}/.python"
 RUNTIMES = (f"{NODE}/", f"{_PYTHONS}/")  # an agent needs their interpreters, and not npm or pip
-_NODE_RELEASE = "22.22.3"
+_NODE_RELEASE, _RIPGREP_RELEASE = "22.22.3", "15.1.0"
 # npm puts a program for each processor in a package of its own. One link hides which that is.
 _NPM_INSTALL = f"""
 PATH={NODE}/bin:$PATH
@@ -45,6 +46,8 @@ class AgentPackage(Settings):
     `$machine` name the processor as npm and uname do."""
     needs_node: bool = False
     """Gives the agent Node.js, as `/opt/node/bin/node`."""
+    needs_ripgrep: bool = Field(False, exclude_if=not_)
+    """Gives the agent ripgrep, as `/opt/ripgrep/bin/rg`."""
 
     @model_validator(mode="after")
     def _names_one_program(self) -> Self:
@@ -58,7 +61,7 @@ class AgentPackage(Settings):
 
 
 def install(sandbox: Sandbox, package: AgentPackage) -> list[Mount]:
-    """The volumes that hold the agent. Neither is put on PATH, so the task's environment stays as it is."""
+    """The volumes that hold the agent. None is put on PATH, so the task's environment stays as it is."""
     system = sandbox.system
     python = tool_python(sandbox)
     volume = f"agent-{digest(package, system.platform, package.pypi and python)[:20]}"
@@ -74,7 +77,10 @@ def install(sandbox: Sandbox, package: AgentPackage) -> list[Mount]:
                 raise BadInput(f"{package.npm or package.pypi} {package.release} has no program {package.program}.")
 
     sandbox.store.ensure(volume, fill)
-    return [Mount(volume, AGENT), *([_node(sandbox)] if package.needs_node else [])]
+    mounts = [Mount(volume, AGENT), *([_node(sandbox)] if package.needs_node else [])]
+    if package.needs_ripgrep:
+        mounts.append(conda_package(sandbox, f"ripgrep=={_RIPGREP_RELEASE}", _RIPGREP, []))
+    return mounts
 
 
 def _from_npm(installer: Installer, package: AgentPackage) -> None:

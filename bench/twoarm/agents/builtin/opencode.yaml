@@ -2,11 +2,14 @@ package:
   npm: opencode-ai
   release: 1.19.5
   program: node_modules/opencode-linux-$cpu/bin/opencode
+  # Its tools for skills and for searching would try to download it.
+  needs_ripgrep: true
 apis: [openai, anthropic]
 efforts: [none, minimal, low, medium, high, xhigh, max]
 drops: [/opencode.json, /opencode.jsonc, /.opencode/]
 launch:
-  command: [/opt/agent/program, run, --format, json, --auto, --title, task, --model, gateway/$model]
+  command: [sh, -c, 'PATH="$$PATH:/opt/ripgrep/bin" exec "$$@"',
+            sh, /opt/agent/program, run, --format, json, --auto, --title, task, --model, gateway/$model]
   variables:
     OPENCODE_DISABLE_MODELS_FETCH: "1"
     OPENCODE_DISABLE_AUTOUPDATE: "1"
