@@ -1,13 +1,19 @@
 """Plans and pilots."""
 
 import pytest
+import yaml
 
 from helpers import StudyFolder
 from made_up import opened
 from twoarm.core.errors import BadInput, Refused
+from twoarm.protocol.power import Design
 from twoarm.protocol.schema import Protocol
 from twoarm.registration.plan import power_plan
+from twoarm.registration.questions import answers
 from twoarm.registration.verify import verify
+
+ARMS = {"a": {"layer": "keep"}, "b": {"layer": "remove"}}
+PROTOCOL = {"hypothesis": "It helps.", "runner": "r", "control": "a", "arms": ARMS}
 
 
 def test_bare_numbers_need_no_study(tmp_path):
@@ -16,6 +22,9 @@ def test_bare_numbers_need_no_study(tmp_path):
     assert [plan[key] for key in ("tasks_needed", "detectable_effect", "can_answer")] == [168, None, False]
     assert 225 < plan["tasks_needed_for_equivalence"] < 245
     assert (plan["expected_spend"], plan["expected_seconds"]) == (60, None)
+    rule, joint, *_ = plan["questions"]
+    assert (rule["population"], rule["trials"], rule["expected_spend"]) == ("similar_tasks", 40, 60)
+    assert (joint["population"], joint["repeats"], joint["expected_spend"]) == ("these_tasks", 9, 540)
 
 
 @pytest.mark.parametrize(
@@ -26,6 +35,9 @@ def test_bare_numbers_need_no_study(tmp_path):
         ({"tasks": 168, "margin": 0.1}, {"can_answer": False}),
         ({"tasks": 50, "repeats": 3, "seconds": 60}, {"can_answer": None, "expected_seconds": 4500}),
         ({"tasks": 5, "repeats": 100}, {"can_answer": False}),
+        ({"tasks": 42, "repeats": 4, "population": "these_tasks"}, {"can_answer": True, "tasks_needed": 42}),
+        ({"tasks": 42, "repeats": 3, "population": "these_tasks"}, {"can_answer": False, "pairs": 126}),
+        ({}, {"power_if_missing": pytest.approx({0.01: 0.68, 0.02: 0.54}, abs=0.01)}),
         (
             {"sequential": True, "effect": 0.2, "discordance": 0.3},
             {"tasks": 63, "power": pytest.approx(0.8024, abs=5e-5)},
@@ -47,6 +59,8 @@ def test_whether_a_design_can_answer(given, expected):
         ({"cost": -1}, "--cost"),
         ({"tasks": 10**9}, "10,000"),
         ({"sequential": True, "arms": 3}, "two arms"),
+        ({"sequential": True, "population": "these_tasks"}, "several repeats"),
+        ({"sequential": True, "population": "these_tasks", "tasks": 40, "repeats": 100}, "3,000 at most"),
         ({"sequential": True, "margin": 0.1}, "cannot have a margin"),
     ],
 )
@@ -56,12 +70,42 @@ def test_impossible_numbers_are_refused(given, message):
 
 
 def test_a_protocol_is_sequential_or_has_a_margin_but_not_both():
-    arms = {"a": {"layer": "keep"}, "b": {"layer": "remove"}}
-    protocol = {"hypothesis": "It helps.", "runner": "r", "control": "a", "arms": arms}
-    assert Protocol(**protocol, sequential=True).sequential
-    assert Protocol(**protocol, margin=0.1).margin
+    assert Protocol(**PROTOCOL, sequential=True).sequential
+    assert Protocol(**PROTOCOL, margin=0.1).margin
     with pytest.raises(ValueError, match="cannot have a margin"):
-        Protocol(**protocol, sequential=True, margin=0.1)
+        Protocol(**PROTOCOL, sequential=True, margin=0.1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"primary": "lint"}, "`primary` names `lint`, but the outcomes and checks are: resolved"),
+        ({"no_worse": {"resolve": 0.1}}, "`no_worse` names `resolve`"),
+        ({"no_worse": {"resolved": 10}}, "less than 1"),
+        ({"no_worse": {"cost": 0.1}, "sequential": True}, "but not on `cost`"),
+    ],
+)
+def test_a_decision_that_cannot_be_made_is_refused(keys, message):
+    with pytest.raises(ValueError, match=message):
+        Protocol(**PROTOCOL, **keys)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"sequential": True},
+        {"checks": {"opened": {"skill": "audit"}, "1": {"changed": "NEWS"}}, "margin": 0.2, "no_worse": {"time": 0.1}},
+    ],
+)
+def test_the_lines_that_plan_prints_make_a_protocol_that_can_answer(keys):
+    protocol = Protocol(**PROTOCOL, **keys)
+    current, checks = Design.of(protocol, 30), {name: check.kind for name, check in protocol.checks.items()}
+    found = answers(current, current, checks, has_api=False)
+    assert [each.design.primary for each in found[:2]] == ["1" if checks else "real_test"] * 2
+    for answer in found:
+        design = Design.of(Protocol(**PROTOCOL | keys | yaml.safe_load("\n".join(answer.lines))), 30)
+        assert design == answer.design
+        assert design.power(None).can_answer is (None if design.primary == "time" else True)
 
 
 def test_a_pilot_is_kept_apart_resumed_extended_and_disclosed(study, origin):

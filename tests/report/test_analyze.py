@@ -241,3 +241,42 @@ def test_swebench_instance_details_bring_their_cost(analysed):
 def test_other_files_are_not_taken_for_swebench_results(analysed, content, message):
     with pytest.raises(BadInput, match=message):
         analysed({"x.json": content, "y.json": {"a": {"resolved": True}}}, "y")
+
+
+@pytest.mark.parametrize(
+    ("wins", "losses", "p", "interval"),
+    [(37, 21, 0.047940, (0.000342, 0.080141)), (52, 19, 0.000112, (0.039578, 0.125993))],
+)
+def test_the_effect_on_these_tasks_matches_the_reference_values(analysed, wins, losses, p, interval):
+    pairs = [(1, 0)] * wins + [(0, 1)] * losses + [(0, 0)] * (400 - wins - losses)
+    rows = [f"t{n // 5},{arm},{n % 5},{pair[arm != 'with']}" for n, pair in enumerate(pairs) for arm in ("with", "no")]
+    summary = analysed("\n".join(["task,arm,repeat,resolved", *rows]), "no", population="these_tasks").summary
+    (found,) = summary.comparisons
+    assert (found.tasks, found.pairs.complete, found.wins, found.losses) == (80, 400, wins, losses)
+    assert (found.p, *found.interval) == pytest.approx((p, *interval), abs=1e-6)
+    assert (found.direction, summary.verdicts[0].decision) == ("better_on_these_tasks", "adopt")
+
+
+def test_pairs_go_by_their_label_when_a_trial_is_absent(analysed):
+    rows = "a,with,2,1 a,without,1,0 a,without,2,1 b,with,x,1 b,with,y,0 b,without,p,1 b,without,q,0"
+    (found,) = analysed(
+        "\n".join(["task,arm,repeat,resolved", *rows.split()]), population="these_tasks"
+    ).summary.comparisons
+    assert (found.wins, found.losses, found.both, found.pairs.incomplete) == (0, 0, 2, 1)
+
+
+def test_a_tables_checks_can_decide(tmp_path):
+    rows = [f"t{task},{arm},1,{int(arm == 'with')},12:30" for task in range(8) for arm in ("with", "without")]
+    (table := tmp_path / "trials.csv").write_text("\n".join(["task,arm,resolved,check_Wrote-Log,check_in", *rows]))
+    folder, command = StudyFolder(tmp_path), ("analyze", table, "--control", "without")
+    summary = folder.json(*command, "--outcome", "Wrote-Log", "--no-worse", "resolved=0.5")
+    assert (list(summary["checks"]), summary["verdicts"][0]["decision"]) == (["wrote_log"], "adopt")
+    assert "such as resolved=0.1" in folder.run(*command, "--no-worse", "resolved", status=2).stderr
+    for primary, no_worse, message in (
+        ("in", {}, "`check_in`: expected 1 or 0"),
+        ("lint", {}, "No outcome is named `lint`"),
+        ("resolved", {"cost": 0.1}, "no values for `cost`"),
+        ("resolved", {"wrote_log": 10}, "--no-worse takes a fraction"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            analyze([table], Criteria("without"), primary, None, no_worse)

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from twoarm.agents.gateway.usage import ModelUse, Usage
 from twoarm.agents.transcripts.evidence import Observed
 from twoarm.trials.artifacts import FINAL_MESSAGE, PATCH, Artifacts
-from twoarm.trials.events import AgentStopped, AttemptBegan, Scored
-from twoarm.trials.ledger import Ledger, Line, checked_content
+from twoarm.trials.events import AgentStopped, AttemptBegan, Checked, Scored
+from twoarm.trials.ledger import Ledger, Line, check_content, checked_content
 from twoarm.trials.schedule import schedule
 
 # Resolved, Falsely said "fixed", Admitted failure, Unreadable failure, Missing. A trial with no letter is pending.
@@ -31,8 +31,8 @@ def enlarged(frozen, tasks, **changes):
     return replace(frozen, lock=lock.model_copy(update=copies | changes), experiment=experiment)
 
 
-def write_ledger(frozen, letters, tokens=lambda trial: 1000, text="+text", has_files=lambda trial: True):
-    """`letters` gives each arm's results, in the registered order."""
+def write_ledger(frozen, letters, tokens=lambda trial: 1000, text="+text", has_files=lambda trial: True, answers=None):
+    """`letters` gives each arm's results, in the registered order, and `answers` a trial's answer to a check."""
     lock, events = frozen.lock, []
     results = {arm: iter(each) for arm, each in letters.items()}
     for trial in schedule(lock.tasks, lock.arms, lock.repeats, lock.seed):
@@ -78,9 +78,16 @@ def write_ledger(frozen, letters, tokens=lambda trial: 1000, text="+text", has_f
             artifacts=artifacts.save({"not-passed.json": failures.encode()}, write),
         )
         events += [AttemptBegan(trial=trial, attempt=0), stopped, score]
+        events += [_checked(lock, stopped, name, answers(trial, name)) for name in lock.registered_checks]
     ledger, at = Ledger(frozen.files.ledger, frozen.sha256), datetime(2020, 1, 1, tzinfo=UTC)
     ledger.begin_with(Line(previous="", at=at, event=event) for event in events)
     return ledger
+
+
+def _checked(lock, stopped, name, passed):
+    content = check_content(lock, stopped, name)
+    rest = {"reason": None, "is_final": True, "model_use": None, "artifacts": {}}
+    return Checked(trial=stopped.trial, attempt=0, check=name, checked=content, passed=passed, **rest)
 
 
 def _write(path, content):

@@ -18,7 +18,7 @@ from twoarm.protocol.schema import Plan
 from twoarm.registration.questions import Answer, answers, chance_of_answer
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.trials.carry import repriced
-from twoarm.trials.events import AttemptBegan, RunBegan, Scored, Trial
+from twoarm.trials.events import AttemptBegan, Checked, RunBegan, Scored, Trial
 from twoarm.trials.past_runs import PastRun, past_runs
 
 _PILOT = "`twoarm run NAME --pilot 3` measures it"
@@ -29,7 +29,7 @@ _MISSING = (0.01, 0.02)  # shares of trials
 class Forecast:
     """The mean time and cost of one trial, over all the arms. Unknown is None."""
 
-    seconds: float | None = None  # set-up and scoring included
+    seconds: float | None = None  # set-up, scoring and checks included
     cost: float | None = None
     measured_trials: int = 0
     sources: tuple[str, ...] = ()
@@ -252,14 +252,16 @@ def _like(arm: LockedArm, measured: list[_Measured]) -> list[_Measured]:
 
 def _measured(past: PastRun) -> Iterator[_Measured]:
     began: dict[Trial, datetime] = {}
+    seconds: dict[Trial, float] = {}
     for line in (line for line in past.ledger.lines if not line.carried):
         match line.event:
             case RunBegan():
                 began.clear()  # a trial that spans two runs also spans the pause between them
             case AttemptBegan(trial=trial):
                 began[trial] = line.at
-            case Scored(trial=trial) if trial in began:
-                yield _Measured(past, trial, max(0.0, (line.at - began.pop(trial)).total_seconds()))
+            case Scored(trial=trial) | Checked(trial=trial) if trial in began:
+                seconds[trial] = max(0.0, (line.at - began[trial]).total_seconds())
+    return (_Measured(past, trial, each) for trial, each in seconds.items())
 
 
 def _duration(seconds: float) -> str:
