@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import brentq
 from scipy.signal import convolve2d
 from scipy.stats import norm, wilcoxon
 
@@ -277,7 +278,9 @@ def test_plans_power_agrees_with_simulation(missing):
 def test_where_the_effect_is_very_uneven_a_high_power_is_understated():
     random = np.random.default_rng(6)
     ease, own = random.normal(size=(2, 40))
-    chances = norm.cdf([0.7 + 2.9 * (0.93 * ease + 0.37 * own), 2.9 * ease])
+    arm, control = 2.9 * (0.93 * ease + 0.37 * own), norm.cdf(2.9 * ease)
+    shift = brentq(lambda shift: np.mean(norm.cdf(arm + shift) - control) - 0.1, -5, 5)
+    chances = np.array([norm.cdf(arm + shift), control])
     shown = is_above(drawn(random, chances, 6000, 5), 0, TAIL).mean()
     assert 0.5 < chance_of_answer(planned([chances])) < shown < chance_of_answer(planned([chances])) + 0.05
 

@@ -4,20 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from twoarm.core.storage import Record
-
 Population = Literal["similar_tasks", "these_tasks"]  # which tasks a claim is about
 Direction = Literal["better", "worse", "better_on_these_tasks", "worse_on_these_tasks", "not_shown"]
 MarginVerdict = Literal["equivalent", "non_inferior", "not_shown"]
 Interval = tuple[float, float]
-
-
-class OverPairs(Record):
-    """What a comparison adds under `these_tasks`, where it counts pairs: two arms' trials of one task and repeat."""
-
-    complete: int  # these, in place of the complete tasks, give the counts, the estimate and `p`
-    incomplete: int
-    interval_for_similar_tasks: tuple[float, float | None]  # the adjusted one, with the task as the unit
 
 
 @dataclass(frozen=True)

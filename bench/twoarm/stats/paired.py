@@ -13,9 +13,19 @@ from scipy.optimize import brentq
 from scipy.stats import norm, rankdata, wilcoxon
 from statsmodels.stats.contingency_tables import mcnemar
 
+from twoarm.core.storage import Record
+
 Floats = NDArray[np.float64]
 _MOST_IN_A_RACE = 100  # its cost grows with the square
 MOST_EXACT = 500  # tasks. The cost grows with the cube, and by here the normal approximation is as good
+
+
+class OverPairs(Record):
+    """What a comparison adds under `these_tasks`, where it counts pairs: two arms' trials of one task and repeat."""
+
+    complete: int  # these, in place of the complete tasks, give the counts, the estimate and `p`
+    incomplete: int
+    interval_for_similar_tasks: tuple[float, float | None]  # the adjusted one, with the task as the unit
 
 
 def sign_flip_p(differences: Sequence[int]) -> float:

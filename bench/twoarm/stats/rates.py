@@ -8,8 +8,8 @@ import pandas as pd
 from pydantic import Field
 
 from twoarm.core.storage import Record
-from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, OverPairs, holm, portable
-from twoarm.stats.paired import lower_limit, sign_flip_p, upper_limit
+from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, holm, portable
+from twoarm.stats.paired import OverPairs, lower_limit, sign_flip_p, upper_limit
 
 
 class Comparison(Record):

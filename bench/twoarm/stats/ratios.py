@@ -10,8 +10,8 @@ import pandas as pd
 from pydantic import Field
 
 from twoarm.core.storage import Record
-from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, OverPairs, holm, portable
-from twoarm.stats.paired import Floats, hodges_lehmann, is_exact, signed_rank_limit, signed_rank_p
+from twoarm.stats.criteria import Criteria, Direction, Interval, MarginVerdict, holm, portable
+from twoarm.stats.paired import Floats, OverPairs, hodges_lehmann, is_exact, signed_rank_limit, signed_rank_p
 
 RatioInterval = tuple[float, float | None]  # 0 and null stand for no limit
 _UNKNOWN = 1e4  # a log ratio beyond any real one, even when averaged with a real one
