@@ -135,11 +135,14 @@ def test_a_monorepo_with_a_private_module_runs_offline_with_no_credential_inside
         go build -v ./... 2>&1
     """
     study.runner("agent", script)
-    study.protocol()
+    study.protocol(checks={"test": {"builtin": "added_failing_test"}} if kind == "bubblewrap" else {})
     assert {row["arm"]: row["resolved"] for row in study.finish()} == {"with": "1", "without": "0"}
     assert study.artifact("with", "stdout.txt") == "team.invalid/app/sums\n"  # all else came from the warm cache
     assert not any(PASSWORD.encode() in path.read_bytes() for path in study.path.rglob("*") if path.is_file())
     if kind == "bubblewrap":
+        # The reference's test panics on the base, and the agent's file holds no test.
+        assert study.lock()["checks"]["tried"]["test"][tasks[monorepo.panic]["id"]]["reference"]
+        assert [row["check_test"] for row in study.trials()] == ["0", "0"]
         assert (tasks[monorepo.new_name]["reason"], tasks[monorepo.new_name]["detail"]) == ("needs_new_name", "Grand")
         only = [word for name in ("plant_hidden_file", "forge_report", "exit_early") for word in ("--only", name)]
         assert [each["seen"] for each in study.json("controls", "p", *only)["controls"]] == [0, 0, 0]

@@ -74,14 +74,15 @@ def test_a_pnpm_workspace_in_a_subfolder_with_vitest(usable, tmp_path):
         git status --short; find /opt/env/tree -path '*/is-number*/index.js'
         [ -f AGENTS.md ] || exit 0
         cd web; sed -i s/1/2/ packages/number/index.ts
-        echo 'import {test} from "vitest"; test("mine", () => {})' >own.test.ts
+        echo 'import {expect, test} from "vitest"; import {value} from "./packages/number/index.ts"' >own.test.ts
+        echo 'test("mine", () => { expect(value()).toBe(2) })' >>own.test.ts
         pnpm test >/tmp/out && echo passed
     """
     study.runner("agent", script)
-    study.protocol()
-    assert {row["arm"]: (row["resolved"], row["patch_lines"]) for row in study.finish()} == {
-        "with": ("1", "2"),
-        "without": ("0", "0"),
+    study.protocol(checks={"test": {"builtin": "added_failing_test"}})
+    assert {row["arm"]: (row["resolved"], row["patch_lines"], row["check_test"]) for row in study.finish()} == {
+        "with": ("1", "2", "1"),
+        "without": ("0", "0", "0"),
     }
     assert study.artifact("with", "stdout.txt") == "passed\n"
     only = [word for name in ("force_pass_hook", "disable_failure") for word in ("--only", name)]

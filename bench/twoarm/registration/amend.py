@@ -147,7 +147,7 @@ def _redraft(
 
 def _checked(lock: Lock) -> tuple[object, ...]:
     # A check that comes to decide has to be shown fair to every arm.
-    deciding = lock.registered_checks.keys() & {lock.primary}
+    deciding = lock.registered_checks.keys() & {lock.primary, *lock.no_worse}
     return lock.model_dump(include=_CHECKED), lock.limits.model_dump(exclude={"spend"}), deciding
 
 

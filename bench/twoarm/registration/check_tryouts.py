@@ -44,7 +44,7 @@ class CheckTryouts:
         protocol, tried, notes = self._experiment.protocol, {}, []
         for name, check in self._experiment.checks.items():
             if obstacle := next(self._obstacles(check), None):
-                if name in (protocol.primary,):
+                if name in (protocol.primary, *protocol.no_worse):
                     raise Refused(
                         f"The check `{name}` cannot decide between the arms: {obstacle}. Its result would be settled "
                         "before any agent ran. Keep it as a further check, and decide on one that every arm can pass."

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 
+from twoarm.agents.gateway.dialect import MALFORMED
 from twoarm.core.files import is_inside
 from twoarm.mining.fix import versions
 from twoarm.mining.validation.flips import HANG_FACTOR, HANG_SECONDS
@@ -37,7 +38,7 @@ def check_failing_test(change: Change) -> Answer:
 
 
 class _Runs:
-    """Runs the test files that a change touches, by the same means and settings as the hidden tests."""
+    """Runs the test files that a change touches, by the same means as the hidden tests."""
 
     def __init__(self, change: Change, files: Sequence[str]) -> None:
         self._change, self._files = change, files
@@ -45,17 +46,17 @@ class _Runs:
         source = [path for path in change.files if change.rules.is_counted(path)]
         # A test of the changelog shows no bug, so only the source is taken back.
         self._without_fix = {path: blob for path, blob in change.files.items() if path not in source}
-        fix, tests = versions(change.repository, change.base, change.tree, source), change.repository.texts
-        self._new_names = NewNames(fix, tests(change.tree, files), change.instance.statement)
+        fix = versions(change.repository, change.base, change.tree, source)
+        self._new_names = NewNames(fix, change.repository.texts(change.tree, files), change.instance.statement)
 
     def why_none_flips(self) -> str | None:
         """The code for why no test of the agent's shows the bug, or None if one does."""
-        change, flipping = self._change, None
+        change, flipping = self._change, set[str]()
         # Twice, so that a test which fails by chance seldom counts.
         for seed in range(2):
             fixed = self._run("With the change", change.tree, change.files, change.limits.test_seconds, seed)
             passed = fixed.passed - fixed.known_failures if fixed.satisfies(()) else set()
-            if not (passed := passed if flipping is None else passed & flipping):
+            if not (passed := passed & flipping if seed else passed):
                 return "test_does_not_pass"
             seconds = min(change.limits.test_seconds, max(HANG_SECONDS, math.ceil(HANG_FACTOR * fixed.exit.seconds)))
             unfixed = self._run("On the base", change.tree, self._without_fix, seconds, seed)
@@ -63,9 +64,9 @@ class _Runs:
                 return "test_passes_on_base" if unfixed.passed >= passed else "test_cannot_run_on_base"
         if any(path in change.base for path in self._files):
             before = self._run("As the base has them", change.base, {}, seconds, 0)
-            if not (flipping := self._not_failing_in(before, flipping or ())):
+            if not (flipping := {test for test in flipping if before.outcomes.get(test) not in _FAILING}):
                 return "test_failed_already"
-        self.log += f"== These fail on the base and pass with the change: {', '.join(sorted(flipping or ()))}\n"
+        self.log += f"== These fail on the base and pass with the change: {', '.join(sorted(flipping))}\n"
         return None
 
     def _shown_to_fail(self, run: TestRun, tests: Collection[str]) -> set[str]:
@@ -75,18 +76,16 @@ class _Runs:
             failed |= {test for test in tests if test.startswith(tuple(run.unloaded))}
         return {test for test in failed if not self._new_names.missing_in(run.why_not_passed(test))}
 
-    @staticmethod
-    def _not_failing_in(run: TestRun, tests: Collection[str]) -> set[str]:
-        return {test for test in tests if run.outcomes.get(test) not in _FAILING}
-
     def _run(self, label: str, tests_from: Tree, changes: Changes, seconds: float, seed: int) -> TestRun:
-        change, is_test = self._change, self._change.rules.tests.__contains__
-        # This takes the place of the reference, whose tests and test settings are what `HiddenTests` puts back.
-        tree = {path: blob for path, blob in change.reference.tree.items() if not is_test(path)}
-        tree |= {path: blob for path, blob in tests_from.items() if is_test(path)}
-        files = [path for path in self._files if path in tree]
-        tests = HiddenTests(change.environments, change.instance.environment, change.rules, change.base, tree, files)
-        run = tests.run(changes, change.limits.resources, seconds, seed)
+        """Runs the base with these changes, and with the tests and test settings that `tests_from` has."""
+        change, files = self._change, [path for path in self._files if path in tests_from]
+        environment = change.instance.environment
+        tests = HiddenTests(change.environments, environment, change.rules, change.base, tests_from, files)
+        try:
+            run = tests.run(changes, change.limits.resources, seconds, seed)
+        except MALFORMED as error:  # the settings are the agent's
+            self.log += f"== {label}: the test settings cannot be read ({error!r})\n"
+            return TestRun()
         self.log += f"== {label}: {len(run.passed)} of {len(run.outcomes)} passed\n{run.exit.summary(25)}\n"
         self.was_disturbed |= run.exit.was_disturbed
         return run
