@@ -213,7 +213,8 @@ def test_a_crash_after_the_score_loses_nothing_and_pays_for_nothing_again(ran, t
 def test_an_amendment_answers_a_new_or_changed_check_from_the_saved_work(ran, tmp_path):
     study, calls = ran.study.copy(tmp_path / "study"), len(ran.server.requests)
     checks = {"focused": CHECKS["focused"], "changelog": {"changed": "notes.txt"}, "edited": {"ran": "^sed"}}
-    study.protocol(**ran.settings, checks=checks)
+    prices = {**PRICES, "judge": PRICES["m"] | {"input": 3000}}
+    study.protocol(**ran.settings | {"prices": prices}, checks=checks)
     assert "check changelog: content changed" in study.run("run", "p", status=1).stderr
     assert "check edited was added" in study.run("amend", "p", "--reason", "Other rules").stdout
     for step in ("run", "report", "verify"):
@@ -222,6 +223,8 @@ def test_an_amendment_answers_a_new_or_changed_check_from_the_saved_work(ran, tm
     assert (rows["obeys"], rows["fakes"]) == (["0", "1", "1"], ["1", "1", "0"])
     assert len(ran.server.requests) == calls
     assert sum(event["kind"] == "score" for event in study.events("p-v2")) == len(SCRIPTS)
+    asked = [event["model_use"]["cost"] for event in study.events("p-v2") if event.get("check") == "focused"]
+    assert asked == [0.3] * len(SCRIPTS)
 
 
 def test_a_provider_that_fails_leaves_a_check_empty_and_a_change_that_derails_the_model_loses(mined_study, tmp_path):
@@ -254,11 +257,12 @@ def test_asking_stops_at_the_spend_limit_and_a_pilot_asks_too(mined_study, tmp_p
         study.protocol(checks=checks, prices=PRICES, limits={"spend": 0.05})
         assert "limits.spend" in study.run("run", "p", "--pilot", 1, "--jobs", 1, status=3).stderr
         assert len(server.requests) == 1
-        study.protocol(checks=checks, prices=PRICES, limits={"spend": 1})
-        study.run("run", "p", "--pilot", 1)
+        # With another limit for tests, the first answer is not carried. It is read from its files, at the new price.
+        prices = {"m": PRICES["m"] | {"input": 3000}}
+        study.protocol(checks=checks, prices=prices, limits={"spend": 1, "test_seconds": 60})
+        assert "`focused` passed in 2 of them" in study.run("run", "p", "--pilot", 1).stdout
         assert len(server.requests) == 2
-    events = study.events("p/pilots/2")
-    assert [event["passed"] for event in events if event["kind"] == "check"] == [True, True]
+    assert [event["model_use"]["cost"] for event in study.events("p/pilots/2") if "check" in event] == [0.3, 0.3]
 
 
 @pytest.mark.parametrize(

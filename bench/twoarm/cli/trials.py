@@ -1,6 +1,7 @@
 """`run` and `controls`, which run trials."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from twoarm.core.errors import BadInput, Refused
 from twoarm.core.text import counted
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import Frozen, open_frozen
+from twoarm.protocol.lock import Lock
 from twoarm.registration.freeze import draft
 from twoarm.registration.pilot import disagreement, run_pilot
 from twoarm.study.context import open_context
 from twoarm.study.study import Study
+from twoarm.trials.ledger import TrialState
 from twoarm.trials.run import jobs_that_fit, rescore_saved, run_pending
 from twoarm.trials.schedule import required_trials
 
@@ -57,11 +60,9 @@ def run_trials(
         terminal.say(
             f"{count} could not be checked: {reason}. Their folders in {frozen.files.results} say more.", "yellow"
         )
-    answers = (answer for state in settled for name in lock.registered_checks if (answer := state.check(name)))
-    empty = Counter((answer.check, answer.reason) for answer in answers if answer.passed is None)
-    for (name, why), count in empty.items():
-        advice = "Once that is mended, `run --rescore` fills it in."
-        terminal.say(f"The check `{name}` is empty in {counted(count, 'trial')}: {why}. {advice}", "yellow")
+    empty = _say_empty_checks(terminal, lock, settled)
+    if empty:
+        terminal.say("Once the cause is mended, `run --rescore` tries empty checks again.")
     differing = sum(state.is_disputed for state in settled)
     if rescore:
         terminal.say(f"Scoring again gave another verdict for {counted(differing, 'trial')}. The first verdict stands.")
@@ -70,11 +71,20 @@ def run_trials(
         "trials": len(required.trials),
         "sequential": decision and decision.model_dump(),
         "missing": missing.total(),
-        "empty_checks": empty.total(),
+        "empty_checks": empty,
         "pending": len(required.pending),
         "rescore_differs": differing,
         "scripted": scripted,
     }
+
+
+def _say_empty_checks(terminal: Terminal, lock: Lock, states: Iterable[TrialState]) -> int:
+    """Names the checks that could not be answered, and returns how many answers are lacking."""
+    answers = (answer for state in states for name in lock.registered_checks if (answer := state.check(name)))
+    empty = Counter((answer.check, answer.reason) for answer in answers if answer.passed is None)
+    for (name, why), count in empty.items():
+        terminal.say(f"The check `{name}` is empty in {counted(count, 'trial')}: {why}.", "yellow")
+    return empty.total()
 
 
 def _run_pilot(
@@ -91,6 +101,11 @@ def _run_pilot(
         f"Pilot {pilot.paths.pilot} is done{_SCRIPTED if scripted else ''}: {lock.trials} trials on "
         f"{counted(len(lock.tasks), 'task')}, {missing} of them missing. They are in {pilot.paths.results}."
     )
+    states = pilot.ledger.trials.values()
+    for name in lock.registered_checks:
+        passed = sum(bool(answer.passed) for state in states if (answer := state.check(name)))
+        terminal.say(f"The check `{name}` passed in {passed} of them.")
+    _say_empty_checks(terminal, lock, states)
     terminal.say("They enter no verdict, and the registration will disclose them.")
     terminal.say(f"An arm and the control disagreed in {discordant} of {counted(pairs, 'pair')}.\n")
     return {

@@ -189,7 +189,6 @@ class Exchange:
             if self._was_read and not usage:
                 written = sum(len(item.text) for item in items)
                 estimate = Usage(input=len(request.body) // _BYTES_PER_TOKEN, output=written // _BYTES_PER_TOKEN)
-            budgeted, price = usage or estimate or Usage(), session.config.prices.get(request.model)
             self._longest_silence = self.silence
             self.call = Call(
                 outcome=outcome,
@@ -201,11 +200,9 @@ class Exchange:
                 usage=usage,
                 estimate=estimate,
                 is_whole=self.is_answered,
-                cost=price.of(budgeted) if price and (usage or (estimate and outcome != "answered")) else None,
-                budget_tokens=budgeted.total,
-                budget_cost=price.of(budgeted) if price else 0,
+                budget_tokens=(usage or estimate or Usage()).total,
                 is_probe=not self.caller,
-            )
+            ).priced(session.config.prices.get(request.model))
             if not request.is_free:
                 told = request.inputs if self._was_read and self.caller else ()
                 session.record(self.call, told, items if outcome == "answered" and self.caller else ())

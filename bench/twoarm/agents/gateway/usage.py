@@ -115,6 +115,12 @@ class Call(Record):
     budget_tokens: int = 0
     budget_cost: float = 0
 
+    def priced(self, price: Price | None) -> "Call":
+        """The call with its costs. An estimate counts against a budget, but is not taken for an answer's cost."""
+        amount = price.of(self.usage or self.estimate or Usage()) if price else 0
+        is_known = price and (self.usage or (self.estimate and self.outcome != "answered"))
+        return self.model_copy(update={"cost": amount if is_known else None, "budget_cost": float(amount)})
+
     def to_line(self) -> bytes:
         return json.dumps(self.model_dump(mode="json")).encode() + b"\n"
 

@@ -118,5 +118,7 @@ class CheckTry:
         return path.read_text(errors="replace") if path.exists() else None
 
     def _calls(self, prefix: str) -> list[Call]:
-        log = self.attempt.artifacts.folder / (prefix + CALLS)
-        return parse_calls(log.read_bytes(), log) if log.exists() else []
+        """The saved calls at this lock's prices, since they may be from before an amendment."""
+        log, prices = self.attempt.artifacts.folder / (prefix + CALLS), self.attempt.lock.prices
+        calls = parse_calls(log.read_bytes(), log) if log.exists() else []
+        return [call.priced(prices.get(call.model or "")) for call in calls]
