@@ -24,7 +24,7 @@ def trials(study: str | os.PathLike[str], name: str) -> pd.DataFrame:
     """A row for each finished trial, with the columns of trials.csv. What is unknown is `pd.NA`."""
     frozen = _open(study, name)
     ledger = open_ledger(frozen)
-    return trial_table(frozen.lock, ledger, read_evidence(frozen, ledger))
+    return trial_table(frozen.lock, ledger, read_evidence(frozen, ledger), frozen.experiment.pins.project_names)
 
 
 def summary(study: str | os.PathLike[str], name: str) -> dict[str, Any]:

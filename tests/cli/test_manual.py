@@ -16,7 +16,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from doc_examples import DOCS, run_examples
-from helpers import StudyFolder
+from helpers import StudyFolder, calc_repo
 from twoarm import api
 from twoarm.cli.main import app
 from twoarm.mining.reasons import REASONS, SCREEN_FLAGS, VALIDATION_FLAGS
@@ -70,6 +70,15 @@ def test_the_guide_to_protocols_pilots_runs_and_amends(first, tmp_path):
     run_examples("protocols.md", "Designing, registering and running", study.path)
     summary = api.summary(study.path, "ablation-v2")
     assert (len(summary["pilots"]), summary["amendment"]["carried"], summary["amendment"]["rescored"]) == (1, 4, 4)
+
+
+def test_the_guide_to_projects_pools_two(first, tmp_path):
+    other = calc_repo(tmp_path / "other", {"AGENTS.md": "Be careful.\n"})
+    other.bug_and_fix("other")
+    study = first[0].copy(tmp_path / "study")
+    *_, report = run_examples("projects.md", "Several projects", study.path, {"OTHER": str(other.path)})
+    assert "these 2 projects only" in " ".join(report.stdout.split())
+    assert {row["project"] for row in study.trials("pooled")} == {"private-repo", "web"}
 
 
 def test_the_guide_to_results_verifies_a_study_and_its_bundle(first):

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 from distributed import LocalCluster
 
-from helpers import StudyFolder, wait_until, write
+from helpers import Repo, StudyFolder, wait_until, write
 from model_server import KEY, ModelServer
+from shell_projects import add_project, shell_fix
 from small_agent import AGENT, FIX, PRICES, has_layer
 
 NO_KEY = {"TEST_MODEL_KEY": ""}
@@ -52,6 +53,20 @@ def test_mining_on_workers_gives_the_same_tasks(origin, cluster, tmp_path):
     for expected in (origin.old, origin.new):
         assert {**tasks[expected["commit"]], "id": ""} == {**expected, "id": ""}
     assert "Tests with the fix" in study.run("tasks", origin.new["commit"]).stdout
+
+
+def test_workers_mine_and_run_a_further_project(study, cluster, tmp_path):
+    repo = Repo(tmp_path / "other")
+    repo.commit("Start", {"AGENTS.md": "Its own layer\n"})
+    shell_fix(repo, "other")
+    add_project(study, repo.path, "other")
+    study.run("mine", "--project", "other", *cluster.option)
+    study.runner("agent", "grep -q 'Its own' AGENTS.md && sed -i s/1/2/ other_value.sh")
+    study.protocol(projects=["other"])
+    study.run("freeze", "p")
+    study.run("run", "p", *cluster.option)
+    study.run("report", "p")
+    assert {row["arm"]: row["resolved"] for row in study.trials()} == {"with": "1", "without": "0"}
 
 
 def freeze(study, server, **settings):

@@ -18,6 +18,7 @@ import pytest
 
 from helpers import Repo, StudyFolder, write
 from model_server import ModelServer
+from shell_projects import SHELL_TESTS
 
 MIXES = int(os.environ.get("TWOARM_TEST_MIXES", 4))
 AGENT_SECONDS = 3
@@ -74,8 +75,7 @@ def frozen(usable, tmp_path_factory):
     for name in CLEAN:
         test = f"""echo "<testcase name='{name}'>$(grep -q 2 {name}.txt || echo '<failure/>')</testcase>" """
         repo.commit(f"Fix the value of {name}", {f"{name}.txt": "2", f"tests/test_{name}.sh": test})
-    command = "{ echo '<testsuite>'; for test; do sh $test; done; echo '</testsuite>'; } >out.xml"
-    study = StudyFolder.of(repo, root / "study", custom={"test": command, "reports": ["out.xml"]})
+    study = StudyFolder.of(repo, root / "study", custom=SHELL_TESTS)
     tasks = study.mined()
     assert Counter(task["status"] for task in tasks.values())["accepted"] == len(CLEAN), tasks
     study.conducts = {task["id"]: task["title"].split()[-1] for task in tasks.values()}

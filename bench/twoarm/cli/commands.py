@@ -246,7 +246,7 @@ class RejectOptions(NamedTuple):
 
 
 class ImportOptions(NamedTuple):
-    """Validate SWE-bench instances of the study's projects as tasks."""
+    """Validate SWE-bench instances of your projects as tasks."""
 
     file: Annotated[Path, Argument(metavar="FILE", help="SWE-bench instances, as JSON or JSON Lines.")]
     jobs: Jobs = DEFAULT_JOBS

@@ -17,9 +17,9 @@ from twoarm.core.errors import Refused
 
 @dataclass(frozen=True)
 class Added:
-    """Marks a key that summary.json gained after its first release, as in `Annotated[int, Added(scoring_rules=3)]`.
+    """Marks a key or column that reports gained after the first release: `Annotated[int, Added(scoring_rules=3)]`.
 
-    Only the summary of a lock with earlier scoring rules may lack it. They date the lock, and its hash covers them.
+    Only the report of a lock with earlier scoring rules may lack it. They date the lock, and its hash covers them.
     """
 
     scoring_rules: int

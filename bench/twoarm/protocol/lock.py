@@ -291,6 +291,10 @@ class Lock(Record):
         projects = sorted({task.project for task in self.tasks.values()})
         return {each: [name for name, task in self.tasks.items() if task.project == each] for each in projects}
 
+    def layer_kinds(self, arm: str) -> list[LayerKind]:
+        """The kinds of layer that an arm gives to the projects."""
+        return sorted({self.project_of(tasks[0]).layers[arm].kind for tasks in self.tasks_by_project.values()})
+
     def project_of(self, task: str) -> LockedProject:
         """A task's project. The first project's parts lie in `path_patterns` and `arms`."""
         if project := self.projects.get(self.tasks[task].project):

@@ -29,7 +29,7 @@ def registration(name: str, lock: Lock, lock_sha256: str) -> bytes:
         no_worse=[(_definition(lock, name), margin) for name, margin in sorted(lock.no_worse.items())],
         has_rate=any(are_rates),
         has_amount=not all(are_rates),
-        layers=_LAYERS,
+        layers={arm: " or ".join(_LAYERS[kind] for kind in lock.layer_kinds(arm)) for arm in lock.arms},
         left_out=sorted(lock.checks.left_out.values()),
         power=power_sentences(lock.power, len(lock.tasks), lock.repeats, lock.margin),
     )

@@ -124,7 +124,20 @@ def select_tasks(study: Study, protocol: Protocol) -> list[Task]:
         task_id, reason = next(iter(reasons.items()))
         scope = "The protocol names a task that it cannot use" if protocol.tasks else "No task fits the protocol"
         raise Refused(f"{scope}: {task_id} {reason}.")
-    return [task for task in tasks if task.id not in reasons]
+    tasks = [task for task in tasks if task.id not in reasons]
+    _refuse_twins(tasks)
+    return tasks
+
+
+def _refuse_twins(tasks: Sequence[Task]) -> None:
+    """Mining keeps these apart, but cannot see the tasks of a project while study.yaml lacks it."""
+    first: dict[str, str] = {}
+    for task in tasks:
+        if task.commit and "overruled" not in task.flags and first.setdefault(task.commit, task.id) != task.id:
+            raise Refused(
+                f"{first[task.commit]} and {task.id} are one commit in two projects, which would count twice. "
+                "Drop one with `twoarm tasks reject`."
+            )
 
 
 def _named_or_accepted(study: Study, protocol: Protocol) -> list[Task]:

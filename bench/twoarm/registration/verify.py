@@ -27,6 +27,7 @@ from twoarm.registration.document import registration
 from twoarm.registration.timestamp import read_timestamp
 from twoarm.registration.witnesses import read_witnesses
 from twoarm.report.numbers.arms import Analysis
+from twoarm.report.numbers.trials import ADDED_COLUMNS
 from twoarm.report.pages.render import Report
 from twoarm.report.write import MADE_WITH, MadeWith, build_report, public_report
 from twoarm.study.objects import ObjectStore
@@ -41,7 +42,7 @@ from twoarm.trials.schedule import required_trials
 MANIFEST = "bundle.json"
 _SUMMARY = "summary.json"
 _TEXT_FILES = {_SUMMARY, "trials.csv", "report.md"}  # no drawing library has a part in them
-_PRIVATE_COLUMNS = ("layer_files_seen", "flagged_commands")
+_PRIVATE_COLUMNS = ("layer_files_seen", "flagged_commands", "project")
 _BUNDLES_SUCCESSOR_SINCE = 3  # the scoring rules of the first release to put an amending lock in the bundle
 
 
@@ -305,14 +306,14 @@ def check_report(
     remedy = f"If the run has gone on since, or the file was edited, `twoarm report {name}` writes a study's again."
     stored = {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
     differing = [file for file in report.files if stored.get(file) != report.files[file]]
-    found = []
+    found, scoring_rules = [], past.lock.rules["scoring"]
     for file in differing:
         if file not in stored:
             found.append(_Difference(f"{folder / file} is missing.", breaks_format=True))
         elif file == _SUMMARY:
-            found += _summary_differences(folder / file, stored[file], report.summary, past.lock.rules["scoring"])
+            found += _summary_differences(folder / file, stored[file], report.summary, scoring_rules)
         elif file.endswith(".csv"):
-            found += _table_differences(folder / file, stored[file], report.files[file], unknown_columns)
+            found += _table_differences(folder / file, stored[file], report.files[file], unknown_columns, scoring_rules)
     is_same_rules = past.lock.rules["analysis"] == current_rules()["analysis"]
     for each in found:
         if is_same_rules or each.breaks_format:
@@ -387,14 +388,21 @@ def _shown(value: object) -> str:
     return words.get(type(value)) or json.dumps(value)[:80]
 
 
-def _table_differences(path: Path, stored: bytes, expected: bytes, unknown: Collection[str]) -> list[_Difference]:
-    def rows(content: bytes) -> list[list[str]]:
+def _table_differences(
+    path: Path, stored: bytes, expected: bytes, unknown: Collection[str], scoring_rules: int
+) -> list[_Difference]:
+    def rows(content: bytes, without: Collection[str] = ()) -> list[list[str]]:
         with suppress(csv.Error, ValueError):
             header, *body = csv.reader(io.StringIO(content.decode(), newline=""))
-            return [header, *([c for name, c in zip(header, row, strict=True) if name not in unknown] for row in body)]
+            cells = (
+                [c for name, c in zip(header, row, strict=True) if name not in {*unknown, *without}] for row in body
+            )
+            return [[name for name in header if name not in without], *cells]
         return []
 
-    given, due = rows(stored), rows(expected)
+    given = rows(stored)
+    later = {name for name, added in ADDED_COLUMNS.items() if added.scoring_rules > scoring_rules}
+    due = rows(expected, without=later.difference(*given[:1]))
     if given and given == due:
         return []
     is_other_shape = not given or (given[0], len(given)) != (due[0], len(due))

@@ -43,14 +43,14 @@ def write_report(frozen: Frozen) -> Report:
 def build_report(frozen: Frozen, successor: str | None = None) -> Report:
     """A study's report, with its private text. It writes nothing, and the same study always gives the same bytes."""
     lock, ledger = frozen.lock, open_ledger(frozen)
-    evidence = read_evidence(frozen, ledger)
-    summary, trials = summarise(lock, frozen.sha256, ledger), trial_table(lock, ledger, evidence)
+    evidence, names = read_evidence(frozen, ledger), frozen.experiment.pins.project_names
+    summary, trials = summarise(lock, frozen.sha256, ledger), trial_table(lock, ledger, evidence, names)
     details = read_details(frozen, ledger, trials)
     damaged = list(dict.fromkeys([*details.damaged, *_unread_evidence(frozen, ledger, evidence)]))
     analysed = set(trials[trials["analysed"] == 1]["task"])
     evidence = {trial: each for trial, each in evidence.items() if trial.task in analysed}
     warnings = [_damage_warning(damaged)] if damaged else []
-    content = study_content(frozen.files.name, summary, lock, evidence, warnings, successor, _rules(frozen))
+    content = study_content(frozen.files.name, summary, lock, evidence, warnings, successor, _rules(frozen), names)
     report = render(summary, content, trials, details)
     return replace(report, files={**report.files, LAYER_CSV: as_csv(layer_parts(evidence))}) if evidence else report
 

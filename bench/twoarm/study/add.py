@@ -9,12 +9,13 @@ from typing import cast
 
 import yaml
 
-from twoarm.core.errors import BadInput, Refused
+from twoarm.core.cache import remove_tree
+from twoarm.core.errors import BadInput, Refused, TwoarmError
 from twoarm.core.settings_file import read_settings
 from twoarm.core.storage import write_durably
 from twoarm.repository.git import as_user
 from twoarm.study.init import FoundProject, address_in, find_project, protect_from_git, yaml_text
-from twoarm.study.repositories import clone_name
+from twoarm.study.repositories import clone, clone_name
 from twoarm.study.study import NAME, SETTINGS_FILE, Project, Study, StudySettings, default_name
 from twoarm.toolchains.registry import TOOLCHAINS
 
@@ -30,7 +31,19 @@ def add_project(study: Study, source: str, name: str | None) -> AddedProject:
     """Adds a repository, or a folder in one, unless the study has it already."""
     if name is not None and not NAME.fullmatch(name):
         raise BadInput(f"`{name}` cannot name a project. Use up to 64 letters, digits and `_ . -`.")
-    found = find_project(source, _place_for_clone(study, address_in(source), name))
+    if not (address := address_in(source)):
+        return _add(study, find_project(source), name)
+    place = _place_for_clone(study, address, name)
+    is_new_clone = not place.exists()
+    try:
+        return _add(study, find_project(str(clone(place, source)), address), name)
+    except TwoarmError:
+        if is_new_clone:  # or it would stand in the way of another address under this name
+            remove_tree(place)
+        raise
+
+
+def _add(study: Study, found: FoundProject, name: str | None) -> AddedProject:
     if same := next((project for project in study.projects if _is_same(project, found)), None):
         if name not in (None, same.name):
             raise Refused(f"The study has that project already, as `{same.name}`. Its fixes would count twice.")
@@ -47,12 +60,10 @@ def add_project(study: Study, source: str, name: str | None) -> AddedProject:
     return AddedProject(Study(study.root).project_named(name), found.layer, is_new=True)
 
 
-def _place_for_clone(study: Study, address: str | None, name: str | None) -> Path:
+def _place_for_clone(study: Study, address: str, name: str | None) -> Path:
     """Projects with one address share a clone. A name that is taken shows here, before the wait for a new one."""
-    if not address:
-        return study.root
-    known = next((project.repository for project in study.projects if project.settings.cloned_from == address), None)
-    return known or study.root / clone_name(_free_name(study, name or default_name(address, "")))
+    known = (project.repository for project in study.projects if project.settings.cloned_from == address)
+    return next(known, None) or study.root / clone_name(_free_name(study, name or default_name(address, "")))
 
 
 def _is_same(project: Project, found: FoundProject) -> bool:

@@ -71,10 +71,9 @@ def address_in(source: str) -> str | None:
     return without_credentials(source) if _URL.match(source) else None
 
 
-def find_project(source: str, clone_to: Path, layer_from: str | None = None) -> FoundProject:
-    """Looks at a path, or at an address once it is cloned."""
-    address = address_in(source)
-    path = clone(clone_to, source) if address else Path(source).expanduser().resolve()
+def find_project(source: str, address: str | None = None, layer_from: str | None = None) -> FoundProject:
+    """The project at a path, which may hold a clone of `address`."""
+    path = Path(source).expanduser().resolve()
     # A folder inside a repository names a project there.
     folder = as_user(path, "rev-parse", "--show-prefix").stdout.rstrip("/\n")
     path = path.parents[folder.count("/")] if folder else path
@@ -92,12 +91,14 @@ def find_project(source: str, clone_to: Path, layer_from: str | None = None) -> 
 
 def create_study(root: Path, source: str, choices: InitChoices) -> NewStudy:
     """Starts a study of a repository. It writes only the files that are missing, so a second run loses nothing."""
-    found = find_project(source, root / clone_name(None), choices.layer_from)
+    address = address_in(source)
+    path = str(clone(root / clone_name(None), source)) if address else source
+    found = find_project(path, address, choices.layer_from)
     if (root / SETTINGS_FILE).exists() and Study(root).projects[0].repository.resolve() != found.repository:
         raise Refused(
             f"{root / SETTINGS_FILE} is a study of another repository. Use a new folder, or `twoarm add` to study both."
         )
-    layer, address, toolchain = found.layer, found.address, found.toolchain
+    layer, toolchain = found.layer, found.toolchain
     if layer:
         advice = "Most fixes are older than a team's layer, so this arm puts the same layer on every task."
     else:

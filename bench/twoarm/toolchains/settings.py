@@ -46,7 +46,7 @@ class ProjectSettings(Settings):
     toolchain: str = "auto"
     """How the project is built and tested. `auto` picks the toolchain that has the most test files."""
     folder: Annotated[str, AfterValidator(_checked_folder)] = ""
-    """Keeps the study to one project of a large repository, such as `services/api`."""
+    """Keeps the project to one folder of a large repository, such as `services/api`."""
 
     def section(self, model: type[SectionT]) -> SectionT:
         """A toolchain's own section of study.yaml. The registry adds a field for each."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
+from twoarm.core.errors import BadInput
 from twoarm.core.files import is_inside
 from twoarm.mining.candidate import Candidate
 from twoarm.mining.file_roles import FileRoles, sorted_by_use
@@ -69,7 +70,10 @@ class Validator:
         self._context = context
         self._repository = repository = context.repository
         self._settings = settings = context.project.settings
-        self._toolchain = toolchain_for(repository, settings)
+        try:
+            self._toolchain = toolchain_for(repository, settings)
+        except BadInput as error:
+            raise BadInput(f"Tasks cannot be validated{context.project.in_words}. {error}") from error
         self._rules = context.project.path_rules(BuiltInPatterns())
         platform = context.sandbox.system.platform
         building = settings.model_dump(include=set(EnvironmentSettings.model_fields) - {"toolchain"})

@@ -3,9 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from operator import not_
 from typing import Annotated
 
 import pandas as pd
+from pydantic import Field
 
 from twoarm.agents.gateway.usage import ModelUse
 from twoarm.core.storage import Added, Record
@@ -15,6 +18,7 @@ from twoarm.report.numbers.arms import Analysis, ChosenOutcomes, arm_summary, co
 from twoarm.report.numbers.trials import trial_table
 from twoarm.stats.criteria import Criteria
 from twoarm.stats.rates import Comparison, compare_rates
+from twoarm.stats.ratios import Ratio
 from twoarm.stats.sequential import LookDecision
 from twoarm.trials.events import AgentStopped
 from twoarm.trials.ledger import Ledger
@@ -70,6 +74,9 @@ class Summary(Analysis):
     changed_upstreams: tuple[str, ...]  # arms
     # Exploratory: resolve rate on the tasks whose fix is older than the layer, and on the rest.
     subsets: Mapping[str, tuple[Comparison, ...]]
+    # Exploratory: resolve rate by the project's id. With several, the decision's other outcomes too, by name.
+    by_project: Annotated[Mapping[str, tuple[Comparison, ...]], Added(scoring_rules=3)]
+    outcomes_by_project: Mapping[str, Mapping[str, tuple[Comparison | Ratio, ...]]] = Field({}, exclude_if=not_)
 
 
 def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
@@ -92,12 +99,18 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
     criteria = Criteria(
         lock.control, alpha=lock.alpha, margin=lock.margin, look_level=look_level, population=lock.population
     )
-    analysis = compare_arms(trials, arms, criteria, chosen, tasks=len(lock.tasks), repeats=lock.repeats)
+    compare = partial(
+        compare_arms, arms=arms, criteria=criteria, chosen=chosen, tasks=len(lock.tasks), repeats=lock.repeats
+    )
+    analysis = compare(trials)
     controls = [lock.checks.controls[task] for task in lock.tasks]
     states = list(ledger.trials.values())
     uses = [use for state in states for use in state.model_uses]
     pairs = sorted({pair for use in uses for pair in use.returned_models})
     upstreams = {pair for run in ledger.runs for pair in run.upstreams.items()}
+    parts = {} if analysis.pending else {str(project): part for project, part in trials.groupby("project")}
+    projects = {project: compare(part) if len(parts) > 1 else analysis for project, part in parts.items()}
+    deciding = [name for name in (chosen.primary, *chosen.no_worse) if name != "resolved" and len(projects) > 1]
     return Summary(
         **dict(analysis) | {"protocol_sha256": lock_sha256, "exploratory": False},
         ledger_head=ledger.head,
@@ -134,6 +147,10 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
         releases=tuple(dict.fromkeys(run.twoarm for run in ledger.runs)),
         changed_upstreams=tuple(sorted(arm for arm, n in Counter(arm for arm, _ in upstreams).items() if n > 1)),
         subsets={} if analysis.pending else _subsets(lock, trials),
+        by_project={project: each.comparisons for project, each in projects.items()},
+        outcomes_by_project={
+            name: {project: each.comparisons_of(name) for project, each in projects.items()} for name in deciding
+        },
     )
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from twoarm.agents.transcripts.evidence import FILE_NAME, Evidence
 from twoarm.core.errors import Refused
+from twoarm.core.storage import Added
 from twoarm.core.text import printable
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock
@@ -48,7 +49,9 @@ COLUMNS: dict[str, Literal["text", "yes_no", "count", "real"]] = {
     "layer_files_seen": "text",
     "returned_models": "text",
     "flagged_commands": "text",
+    "project": "text",
 }
+ADDED_COLUMNS = {"project": Added(scoring_rules=3)}
 _DTYPES = {"text": "string", "yes_no": "Int64", "count": "Int64", "real": "Float64"}
 # Some spreadsheets split a row at `;` whatever its quoting, so a formula may not follow one either.
 _FORMULA_START = r"(^|;)(?=\s*[=+\-@])"
@@ -65,8 +68,11 @@ def read_evidence(frozen: Frozen, ledger: Ledger) -> dict[Trial, Evidence]:
     return dict(sorted(evidence.items(), key=lambda item: (item[0].arm, item[0].task, item[0].repeat)))
 
 
-def trial_table(lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence]) -> pd.DataFrame:
-    """A row for each settled trial. What is unknown is missing, never 0."""
+def trial_table(
+    lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence], project_names: Mapping[str, str] = {}
+) -> pd.DataFrame:
+    """A row for each settled trial. What is unknown is missing, never 0. A project with no name given has its id."""
+    projects = {name: project_names.get(task.project, task.project) for name, task in lock.tasks.items()}
     postdated, required = set(lock.checks.layer_postdates_fix), set(required_trials(lock, ledger).trials)
     trials = [Trial(task=t, arm=a, repeat=r) for t in lock.tasks for a in lock.arms for r in range(lock.repeats)]
     checks = {f"check_{name}": name for name in sorted(lock.registered_checks)}
@@ -76,6 +82,7 @@ def trial_table(lock: Lock, ledger: Ledger, evidence: Mapping[Trial, Evidence]) 
             **_measures(state, evidence.get(trial), trial.task in postdated),
             "scripted": lock.arms[trial.arm].scripted,
             "analysed": trial in required,
+            "project": projects[trial.task],
             **{column: answer.passed for column, name in checks.items() if (answer := state.check(name))},
         }
         for trial in trials

@@ -13,6 +13,7 @@ from twoarm.report.pages.checks import check_section, public_rules
 from twoarm.report.pages.evidence import command_tables, exposure_table, layer_parts, part_tables
 from twoarm.report.pages.parts import Content, Fact, FlowStep, ReportSection
 from twoarm.report.pages.plots import effect_plot, outcome_bars
+from twoarm.report.pages.projects import project_facts, project_section, project_warnings
 from twoarm.report.pages.verdicts import verdicts_of
 from twoarm.report.pages.warnings import noise_warnings, scripted_answers, scripted_banner, warnings_of
 from twoarm.report.pages.wording import money, units_of
@@ -32,10 +33,11 @@ def study_content(
     warnings: Sequence[str],
     successor: str | None = None,
     rules: Mapping[str, str] | None = None,
+    project_names: Mapping[str, str] = {},
 ) -> Content:
     """What a registered study's report says. `successor` is the protocol that has amended it, if one has.
 
-    `rules` has the private words for each check.
+    `rules` has the private words for each check, and `project_names` those for each project.
     """
     flow = [*study_sections.steps_to_registration(summary), *_pairs(summary)]
     outcomes = _outcome_section(summary)
@@ -43,6 +45,7 @@ def study_content(
         check_section(summary, rules or public_rules(lock)),
         _claim_section(summary),
         replace(outcomes, tables=[*outcomes.tables, tables.subset_table(summary)]),
+        project_section(summary, lock, project_names),
         _spending_section(summary, lock),
         ReportSection("flow", "From candidates to pairs", steps=flow),
         study_sections.control_section(summary),
@@ -54,7 +57,9 @@ def study_content(
     if successor:
         standing += ", and since replaced"
     warnings = [*warnings, *warnings_of(summary, evidence), *noise_warnings(summary, lock), *scripted_answers(lock)]
-    return _content(name, standing, summary, warnings, study_sections.beside_the_verdict(summary), sections)
+    warnings += project_warnings(summary, project_names)
+    beside = [*study_sections.beside_the_verdict(summary), *project_facts(lock)]
+    return _content(name, standing, summary, warnings, beside, sections)
 
 
 def table_content(name: str, analysis: Analysis, warnings: Sequence[str], sources: Sequence[Fact]) -> Content:

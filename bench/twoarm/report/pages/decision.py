@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from twoarm.core.text import counted
 from twoarm.report.numbers.arms import Analysis, ArmVerdict
+from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.wording import better_and_worse, in_a_sentence, margin_size
+from twoarm.scoring.outcomes import Amount, Outcome
 
 _DECISIONS = {
     "adopt": 'Adopt "{}"',
@@ -36,8 +37,12 @@ def scope_of(analysis: Analysis) -> str:
     """The tasks that a decision is about."""
     found = analysis.comparisons[0]
     tasks = found.tasks + found.incomplete_tasks
-    these = "this task" if tasks == 1 else f"these {counted(tasks, 'task')}"
-    return f"on {these} only" if analysis.population == "these_tasks" else f"on tasks like {these}"
+    projects = len(analysis.by_project) if isinstance(analysis, Summary) else 1
+    if analysis.population == "these_tasks":
+        these = "this task" if tasks == 1 else f"these {tasks} tasks"
+        return f"on {these} of {projects} projects only" if projects > 1 else f"on {these} only"
+    alike = "on tasks like this one" if tasks == 1 else f"on tasks like these {tasks}"
+    return f"{alike}, in these {projects} projects only" if projects > 1 else alike
 
 
 def _on_primary(analysis: Analysis, verdict: ArmVerdict) -> Iterator[_Claim]:
@@ -52,7 +57,7 @@ def _on_primary(analysis: Analysis, verdict: ArmVerdict) -> Iterator[_Claim]:
         yield True, claim
     if verdict.margin == "equivalent":
         margin = margin_size(primary, analysis.registered_margin or 0)
-        yield True, f"it is within {margin} of {control} in {in_a_sentence(primary)}"
+        yield True, f"it is within {margin} of {control} in {_measure(primary)}"
 
 
 def _on_no_worse(analysis: Analysis, verdict: ArmVerdict) -> Iterator[_Claim]:
@@ -60,9 +65,14 @@ def _on_no_worse(analysis: Analysis, verdict: ArmVerdict) -> Iterator[_Claim]:
         outcome = analysis.outcome(name)
         worse = f'{margin_size(outcome, analysis.no_worse[name])} worse than "{analysis.control}"'
         if found == "fails":
-            yield True, f"in {in_a_sentence(outcome)} it is more than {worse}"
+            yield True, f"in {_measure(outcome)} it is more than {worse}"
         else:
-            yield found == "holds", f"in {in_a_sentence(outcome)} it is less than {worse}, if at all"
+            yield found == "holds", f"in {_measure(outcome)} it is less than {worse}, if at all"
+
+
+def _measure(outcome: Outcome) -> str:
+    # A ratio is the typical task's, and a few large ones can make the total another.
+    return f"typical {in_a_sentence(outcome)}" if isinstance(outcome, Amount) else in_a_sentence(outcome)
 
 
 def _on_resolving(analysis: Analysis, verdict: ArmVerdict) -> Iterator[str]:

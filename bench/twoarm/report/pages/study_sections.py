@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from twoarm.core.text import counted
-from twoarm.protocol.lock import Lock, LockedArm
+from twoarm.protocol.lock import Lock
 from twoarm.protocol.power import power_sentences
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.parts import Fact, FlowStep, ReportSection
@@ -40,7 +40,7 @@ _INCIDENTS = {
     "jobs_lowered": "The machine ran out of memory, and the run went on with fewer jobs",
     "run_stopped": "The run stopped on repeated faults",
 }
-_LAYERS = {"keep": "its base's layer", "remove": "no layer", "from": "one revision's layer", "dir": "a folder's layer"}
+LAYERS = {"keep": "its base's layer", "remove": "no layer", "from": "one revision's layer", "dir": "a folder's layer"}
 
 
 def beside_the_verdict(summary: Summary) -> list[Fact]:
@@ -174,7 +174,7 @@ def record_section(name: str, summary: Summary, lock: Lock) -> ReportSection:
         ("Ledger's head", summary.ledger_head),
         ("Design", design),
         ("Power, as registered", " ".join(power_sentences(lock.power, summary.tasks, lock.repeats, lock.margin))),
-        *((f"Arm {arm}", _described(lock.arms[arm])) for arm in summary.arms),
+        *((f"Arm {arm}", _described(lock, arm)) for arm in summary.arms),
         ("Sandbox", f"{lock.platform}, with no network{gateway}"),
     ]
     return ReportSection(
@@ -182,8 +182,7 @@ def record_section(name: str, summary: Summary, lock: Lock) -> ReportSection:
     )
 
 
-def _described(arm: LockedArm) -> str:
+def _described(lock: Lock, name: str) -> str:
+    arm, layers = lock.arms[name], " or ".join(LAYERS[kind] for kind in lock.layer_kinds(name))
     parts = {"runner": arm.agent or arm.runner, "model": arm.model, "effort": arm.effort}
-    return "; ".join(
-        [_LAYERS[arm.layer], *arm.particulars, *(f"{name} {value}" for name, value in parts.items() if value)]
-    )
+    return "; ".join([layers, *arm.particulars, *(f"{name} {value}" for name, value in parts.items() if value)])

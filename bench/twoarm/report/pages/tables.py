@@ -137,15 +137,19 @@ def _wider_interval(found: Comparison | Ratio) -> list[str]:
 
 
 def comparison_table(
-    title: str, analysis: Analysis, parts: Mapping[str, Sequence[Comparison | Ratio]], note: str = ""
+    title: str,
+    analysis: Analysis,
+    parts: Mapping[str, Sequence[Comparison | Ratio]],
+    note: str = "",
+    heading: str = "Outcome",
 ) -> Table:
-    """A row for each comparison. `parts` has them by the label of their outcome."""
+    """A row for each comparison. `parts` has them by their label, which goes under `heading`."""
     has_several_arms = len(analysis.arms) > 2
 
     def labels(outcome: str, arm: str) -> list[str]:
         return [outcome, arm] if has_several_arms else [outcome]
 
-    text = [*labels("Outcome", "Arm"), "Reading"]
+    text = [*labels(heading, "Arm"), "Reading"]
     intervals = _interval_headings(analysis, f"{confidence(analysis.level)} interval")
     numbers = [_unit_heading(analysis), "Estimate", *intervals, "Holm's p" if has_several_arms else "p"]
     rows = [

@@ -16,6 +16,7 @@ arms:
 
 # Every setting below is optional. The values shown are the defaults.
 # tasks: null         # a list of ids; by default, all accepted tasks
+# projects: null      # a list of names; by default, all of the study's
 # merged_after: null  # such as 2026-01-31
 # effort: null        # reasoning effort, such as high; by default, the runner's own
 # prices: {}          # for a million tokens, such as {MODEL: {input: 3, cached: 0.3, output: 15}}
