@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -24,6 +25,7 @@ from twoarm.report.write import build_report, public_report
 from twoarm.stats.criteria import Criteria
 from twoarm.stats.sequential import sequential_design
 from twoarm.study.study import Study
+from twoarm.trials.schedule import schedule
 
 HOSTILE = """PRIVATE </script><!-- <img src=x onerror="document.title='ran'"><script>document.title='ran'</script>"""
 
@@ -47,6 +49,22 @@ def scripted(real):
 def said(frozen, ledger):
     summary = summarise(frozen.lock, frozen.sha256, ledger)
     return summary, study_content("p", summary, frozen.lock, {}, [])
+
+
+def test_each_project_is_compared_alone_and_a_harm_that_pooling_hides_is_named(scripted):
+    lock = scripted(16, "", "")[0].lock
+    order = list(dict.fromkeys(trial.task for trial in schedule(lock.tasks, lock.arms, 1, lock.seed)))
+    moved = {task: lock.tasks[task].model_copy(update={"project": "p1"}) for task in order[8:]}
+    costly = {"tokens": lambda trial: 2000 if trial.arm == "with" and trial.task in moved else 1000}
+    frozen, ledger = scripted(16, "R" * 8 + "F" * 8, "F" * 8 + "R" * 8, costly, no_worse={"cost": 0.1})
+    split = {"tasks": {**lock.tasks, **moved}, "projects": {"p1": lock.project_of(order[0])}}
+    summary, content = said(replace(frozen, lock=frozen.lock.model_copy(update=split)), ledger)
+    assert summary.comparisons[0].difference == 0
+    assert {name: each.difference for name, (each,) in summary.by_project.items()} == {"p0": 1, "p1": -1}
+    assert [each.ratio for (each,) in summary.outcomes_by_project["cost"].values()] == pytest.approx([1, 2])
+    (warning,) = [each for each in content.warnings if "resolve rate" in each]
+    assert warning.startswith('In the project p1 alone, "with" did significantly worse')
+    assert "in these 2 projects only" in content.verdicts[0].decision
 
 
 def test_the_registered_outcome_gives_the_verdict_and_takes_the_margin(scripted):
