@@ -69,6 +69,12 @@ DRIFTS = {
         root / "protocols/p.yaml", "limits:", "plan: {effect: 0.2}\nlimits:"
     ),
     "sequential was added": lambda root, task: edit(root / "protocols/p.yaml", "limits:", "sequential: true\nlimits:"),
+    "population was similar_tasks and is now these_tasks": lambda root, task: edit(
+        root / "protocols/p.yaml", "limits:", "population: these_tasks\nlimits:"
+    ),
+    "no_worse time was not set and is now 0.2": lambda root, task: edit(
+        root / "protocols/p.yaml", "limits:", "no_worse: {time: 0.2}\nlimits:"
+    ),
     "arm with: prompt changed": lambda root, task: edit(root / "protocols/p.yaml", "OF-THE-PROMPT", "X"),
     "`merged_after`": lambda root, task: edit(
         root / "protocols/p.yaml", "limits:", "merged_after: 2020-01-01\nlimits:"

@@ -142,6 +142,8 @@ BOTH = {"with", "without"}
 # A place in the lock: its new value, the arms whose agents it could affect, and those whose verdicts.
 CHANGES = {
     **dict.fromkeys(["alpha", "margin", "limits.spend"], (0.01, set(), set())),
+    "no_worse": ({"time": 0.2}, set(), set()),
+    "population": ("these_tasks", set(), set()),
     **dict.fromkeys(["seed", "repeats", "retries.attempts", "rules.analysis"], (7, set(), set())),
     **dict.fromkeys(["hypothesis", "arms.with.runner"], ("other", set(), set())),
     **dict.fromkeys(["limits.test_seconds", "rules.scoring"], (7, set(), BOTH)),

@@ -25,6 +25,7 @@ def test_tasks_on_which_the_arms_are_equal_are_left_out_and_listed(study, origin
         ({"tasks": ["t0000"]}, 2, "No task has the id"),
         ({"sequential": True, "repeats": 2}, 2, "two arms, one repeat"),
         ({"primary": "tokens"}, 2, "has no `api`"),
+        ({"no_worse": {"tokens": 0.2}}, 2, "`no_worse: tokens` cannot be measured"),
         ({"runner": "absent"}, 2, "no runner named `absent`"),
         ({"runner": "unstartable"}, 2, "which the sandbox does not have"),
     ],

@@ -107,7 +107,8 @@ def _run_pilot(
         terminal.say(f"The check `{name}` passed in {passed} of them.")
     _say_empty_checks(terminal, lock, states)
     terminal.say("They enter no verdict, and the registration will disclose them.")
-    terminal.say(f"An arm and the control disagreed in {discordant} of {counted(pairs, 'pair')}.\n")
+    on_check = f' on the check "{lock.primary}"' if lock.primary in lock.registered_checks else ""
+    terminal.say(f"An arm and the control disagreed{on_check} in {discordant} of {counted(pairs, 'pair')}.\n")
     return {
         "pilot": pilot.paths.pilot,
         "tasks": list(lock.tasks),

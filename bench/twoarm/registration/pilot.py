@@ -14,6 +14,7 @@ from twoarm.trials.carry import Carry
 from twoarm.trials.ledger import Ledger
 from twoarm.trials.past_runs import PastRun
 from twoarm.trials.run import run_pending
+from twoarm.trials.schedule import answer_of
 
 
 def run_pilot(
@@ -51,9 +52,9 @@ def run_pilot(
 
 
 def disagreement(pilot: PastRun) -> tuple[int, int]:
-    """In how many pairs of an arm and the control just one resolved its task, and how many pairs there are."""
-    scores = {(t.task, t.repeat, t.arm): s.score.resolved for t, s in pilot.ledger.trials.items() if s.score}
-    control = pilot.lock.control
+    """In how many pairs an arm and the control differed, on the primary check or else in resolving, and of how many."""
+    lock, control = pilot.lock, pilot.lock.control
+    scores = {(t.task, t.repeat, t.arm): answer_of(lock, s, lock.primary) for t, s in pilot.ledger.trials.items()}
     pairs = [(scores[key], scores.get((*key[:2], control))) for key in scores if key[2] != control]
     known = [pair for pair in pairs if None not in pair]
     return sum(first != second for first, second in known), len(known)

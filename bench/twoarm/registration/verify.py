@@ -329,7 +329,7 @@ def check_report(
     same = {file for file in report.files if file not in differing or file == _SUMMARY or file.endswith(".csv")}
     yield CheckResult(name, "report", "ok", f"Computed again, and the same: {', '.join(sorted(same))}.")
     if unchecked := sorted(stored.keys() - same - {MADE_WITH}):
-        verdict = " ".join(each.headline for each in report.content.verdicts)
+        verdict = " ".join(f"{each.headline} {each.decision}".strip() for each in report.content.verdicts)
         detail = f"Do not rely on {', '.join(unchecked)}, which this twoarm does not write so. Its verdict: {verdict}"
         yield CheckResult(name, "pages", "not_checked", detail)
 

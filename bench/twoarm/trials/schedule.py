@@ -7,7 +7,7 @@ from twoarm.core.storage import digest
 from twoarm.protocol.lock import Lock
 from twoarm.stats.sequential import LookDecision, Pair, decide
 from twoarm.trials.events import Trial
-from twoarm.trials.ledger import Ledger
+from twoarm.trials.ledger import Ledger, TrialState
 
 
 def schedule(tasks: Collection[str], arms: Collection[str], repeats: int, seed: int) -> list[Trial]:
@@ -50,14 +50,18 @@ def required_trials(lock: Lock, ledger: Ledger) -> Required:
     return Required(tuple(trials), tuple(pending), tuple(t for t in pending if (t.task, t.repeat) in reached), decision)
 
 
+def answer_of(lock: Lock, state: TrialState, outcome: str) -> bool | None:
+    """Whether a trial passed the check with this name. For any other outcome, whether it is resolved."""
+    if outcome in lock.registered_checks:
+        return answer.passed if (answer := state.check(outcome)) else None
+    return state.score.resolved if state.score else None
+
+
 def _pairs(lock: Lock, ledger: Ledger, order: Sequence[tuple[str, int]], outcome: str) -> list[Pair]:
     """The arm's and the control's results on `resolved` or a check, for each task and repeat."""
 
     def result(task: str, arm: str, repeat: int) -> bool | None:
-        state = ledger.trials[Trial(task=task, arm=arm, repeat=repeat)]
-        if outcome in lock.registered_checks:
-            return answer.passed if (answer := state.check(outcome)) else None
-        return state.score.resolved if state.score else None
+        return answer_of(lock, ledger.trials[Trial(task=task, arm=arm, repeat=repeat)], outcome)
 
     (arm,) = lock.arms.keys() - {lock.control}
     return [(result(task, arm, repeat), result(task, lock.control, repeat)) for task, repeat in order]

@@ -58,6 +58,8 @@ def effect_plot(analysis: Analysis, names: Sequence[str]) -> Plot | None:
     shown = [abs(value) for each in drawn for value in _values(each) if value and math.isfinite(value)]
     reach = next((each for each in axis.reaches if each >= 1.02 * max([band, *shown])), axis.reaches[-1])
     subject = outcomes[0].label if len(outcomes) == 1 else "The typical task's amount"
+    if outcomes[0].name in analysis.checks:
+        subject += ": its rate"
     caption = f"{subject} {axis.relation}, with its {confidence(analysis.level)} interval."
     if wider:
         caption += " The one for these tasks says nothing about any others."

@@ -126,8 +126,6 @@ def _problems(arm: ArmSummary) -> Iterator[tuple[int, str]]:
         "the agent asked for a model that is not registered, so a sub-agent or helper of its own could not work. "
         "If it should, list that model under `other_models`.",
     )
-    for name, passed in arm.checks.items():
-        yield arm.trials - passed.total, f'the check "{name}" has no answer. Its interval holds whatever they were.'
     for stop, what in _STOPS.items():
         yield arm.stops.get(stop, 0), f"the agent {what}. What it had done by then was scored."
     if arm.model:
