@@ -1,6 +1,7 @@
 """The commands as a user meets them."""
 
 import contextlib
+import json
 import os
 import pty
 import shutil
@@ -54,7 +55,9 @@ def test_ablate_waits_for_the_hash_to_be_posted_then_finishes(origin, study, tmp
     new = StudyFolder(tmp_path / "new")
     new.runner("agent", (study.path / "runners/agent/agent.sh").read_text())
     command = ("ablate", origin.repo.path, "--runner", "agent", "--limit", 2, "--layer-from", "main")
-    waiting = new.json(*command, status=1)
+    asked = new.run(*command, "--json", status=1)
+    waiting = json.loads(asked.stdout)
+    assert asked.stderr.index("What 2 tasks can answer") < asked.stderr.index("no_worse: {resolved: 0.1}")
     assert not new.events("ablation")
     summary = new.json(*command, "--yes")
     assert summary["protocol_sha256"] == waiting["sha256"]
