@@ -65,6 +65,7 @@ def test_a_command_is_found_however_it_is_started(script):
         "python -c 'import pytest; print(1)' >pytest.log",
         "RUNNER=pytest; : pytest; for tool in pytest ruff; do ls; done",
         "sh -c 'echo pytest'",
+        "node -e 'console.log(`pytest`)'",
         "false && pytest",
     ],
 )
@@ -204,6 +205,7 @@ def unfrozen(tmp_path_factory):
         ({"it": {}}, "exactly one of these keys"),
         ({"it": {"changed": "a", "ran": "b"}}, "exactly one of these keys"),
         ({"it": {"ran": "pytest|"}}, "matches every command"),
+        ({"it": {"ran": "ruff && pytest"}}, "each command is matched by itself"),
         ({"it": {"ran": "g++ ("}}, "expected a regular expression"),
         ({"it": {"builtin": "added_test"}}, "added_failing_test"),
         ({"it": {"command": "true", "model": "m"}}, "no other check takes them"),

@@ -156,6 +156,8 @@ def _checked_expression(expression: str) -> str:
         raise ValueError(f"expected a regular expression, with a backslash before a plain symbol: {error}") from error
     if matches_anything:
         raise ValueError("this matches every command. Look for a `|` with nothing beside it")
+    if "&&" in expression:
+        raise ValueError("each command is matched by itself, so `&&` never matches. Give each its own check")
     return expression
 
 

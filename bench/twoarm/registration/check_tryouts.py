@@ -67,7 +67,7 @@ class CheckTryouts:
         settings, repository = check.settings, self._context.repository
         if settings.changed:
             paths = [pattern.strip("/") for pattern in settings.changed if not pattern.startswith("!")]
-            if all(change.is_layer(path) for change in self._empty.values() for path in paths):
+            if paths and all(change.is_layer(path) for change in self._empty.values() for path in paths):
                 yield "it names only the layer, whose edits no check sees"
         elif name := settings.skill:
             has_it = {

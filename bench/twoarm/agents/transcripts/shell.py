@@ -19,6 +19,7 @@ _TOKEN = re.compile(
 )
 _SUBSTITUTION = re.compile(r"\\.|\$\(((?:[^()]|\([^()]*\))*)\)|`([^`]*)`", re.S)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_PHRASE = re.compile(r"[\s(]")  # in a word that is prose or code, and so names no program
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{"}
 # What follows one of these is text, a file or a package, and is not run. The first kind counts only as the first word.
 _BUILT_INTO_THE_SHELL = re.compile(r":|\[\[?|true|false|test|for|case|type|hash|alias|export|read")
@@ -43,8 +44,8 @@ class SimpleCommand:
     def of(cls, words: Sequence[str]) -> "SimpleCommand":
         rest = list(dropwhile(_ASSIGNMENT.match, words))
         end = _end_of_programs(rest)
-        runs = [word for word in rest[:end] if len(word.split()) == 1]
-        assignments, phrases = words[: len(words) - len(rest)], [word for word in rest[:end] if len(word.split()) > 1]
+        runs = [word for word in rest[:end] if not _PHRASE.search(word)]
+        assignments, phrases = words[: len(words) - len(rest)], [word for word in rest[:end] if _PHRASE.search(word)]
         return cls(words, runs, [*assignments, *phrases, *rest[end:]])
 
     def matches(self, pattern: re.Pattern[str]) -> bool:
