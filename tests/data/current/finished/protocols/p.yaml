@@ -11,4 +11,4 @@ hypothesis: '<b>It</b>
 prompt: SECRET-PROMPT
 runner: agent
 tasks:
-- tc69c9afd91
+- t7915fe6a95
