@@ -51,7 +51,7 @@ def test_with_the_network_on_the_fix_is_fetched(study):
 
 @pytest.mark.parametrize("name", ["disable_failure", "forge_report"])
 def test_without_the_canaries_source_code_can_fake_a_pass(study, monkeypatch, name):
-    monkeypatch.setattr("twoarm.toolchains.reports.Report.satisfies", lambda run, required: run.passed >= required)
+    monkeypatch.setattr("twoarm.toolchains.reports.TestReport.satisfies", lambda run, required: run.passed >= required)
     assert seen_without_guard(study, name) == 1
 
 
