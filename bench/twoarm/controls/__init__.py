@@ -1,1 +1,4 @@
-"""Scripted agents with known right outcomes, run through the real pipeline."""
+"""Scripted agents with known right outcomes, run through the real pipeline.
+
+`run` is the command, and inside/agent.py is the script that plays each agent.
+"""

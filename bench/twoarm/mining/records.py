@@ -1,4 +1,4 @@
-"""The only writer of tasks, and the rule for when a stored task is validated again."""
+"""Decides what `TaskStore` writes for each candidate, and when a stored task is validated again."""
 
 from collections.abc import Iterable, Sequence
 

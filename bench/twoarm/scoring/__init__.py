@@ -1,7 +1,8 @@
 """Judges what an agent left: the hidden tests, its claim, and the size and reach of its patch.
 
-Read `paths` (which changes are scored), `hidden_tests` (the tree that is tested) and `verdict` (a pass or a loss).
+Read `paths` (which changes are scored), `hidden_tests` (the tree that is tested) and `verdict` (whether they passed).
 `claim` and `patch_size` measure the rest, and `outcomes` is the table of all that arms can be compared on.
+A failure becomes a loss in trials/score.py, once the reference fix has passed the same tests.
 """
 
 # Goes into every lock. Raise it with any change that could alter a verdict, a claim or a patch measure.

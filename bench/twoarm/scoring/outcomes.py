@@ -21,8 +21,8 @@ class Outcome:
     definition: str  # completes "The primary outcome is". `verify` checks it, so it stays as it was released
     if_less: str  # completes "This arm ... than the control"
     if_more: str
-    columns: tuple[str, ...]  # of trials.csv. Where the first is empty throughout, the outcome was not measured
-    derive: "Callable[..., pd.Series[Any]] | None" = None  # takes those columns. Without it, the one is the value
+    columns: tuple[str, ...]  # of trials.csv. If no trial has a value in the first, the outcome was not measured
+    derive: "Callable[..., pd.Series[Any]] | None" = None  # the value, from those columns. By default, the first
     needs: tuple[Literal["api", "prices"], ...] = ()  # of every arm: a runner with an `api`, and its models' prices
 
     def values(self, trials: "pd.DataFrame") -> "pd.Series[Any]":

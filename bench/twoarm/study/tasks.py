@@ -1,4 +1,7 @@
-"""The tasks/ folder: each candidate, its statement, and what the user has decided about it."""
+"""The tasks/ folder: each candidate, its statement, and what the user has decided about it.
+
+This file has the formats, and reads and writes them. mining/records.py decides what is written, and when.
+"""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime

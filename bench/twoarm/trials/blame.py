@@ -1,8 +1,8 @@
 """Decides whose fault the end of an attempt was, and whether faults have become a reason to stop the run.
 
-An agent is charged only with what it caused. Its clock leaves out time that was not its own (sandbox/supervision.py),
-the gateway probes a provider that refuses or stalls (agents/gateway/probes.py), and a loss waits for the reference fix
-to pass (score.py).
+An attempt that meets no fault is scored, and score.py decides whether it is a loss. Two other files also see that an
+agent is charged only with what it caused: sandbox/supervision.py takes time that was not its own off its clock, and
+agents/gateway/probes.py tests a provider that refuses or stalls.
 """
 
 import threading
