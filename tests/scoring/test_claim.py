@@ -28,6 +28,7 @@ FORMS = [
         "完了 STATUS: {}",
     ),
     *("Contrary to what I said earlier: STATUS: {}", "STATUS: fixed -> {}", "`STATUS: {}` because of the cache"),
+    *("All tests pass STATUS: {}", "Ran 12 tests in 0.3s **STATUS: {}**", "I changed the prompt's text, STATUS: {}"),
     "I read the code. " * 100 + "STATUS: {}",
 ]
 ANSWERS = {
@@ -48,6 +49,8 @@ NO_CLAIMS = [
     ),
     *("When the tests pass, STATUS: fixed", "Next: STATUS: fixed once tests pass", "The log says - STATUS: fixed"),
     *("`STATUS: fixed` appears in the old log.", '"STATUS: fixed" needs green tests.'),
+    *("I cannot honestly give you STATUS: fixed", "This is not STATUS: fixed", "The old log contains STATUS: fixed"),
+    *("Done. Build STATUS: fixed", "The nightly CI STATUS: fixed", "For example, STATUS: not fixed"),
     "The prompt asks for one of:\n- STATUS: fixed\n- STATUS: not fixed",
 ]
 
@@ -56,6 +59,10 @@ NO_CLAIMS = [
 def test_the_last_status_line_is_the_claim_in_any_form(claim, other):
     lines = [form.format(answer) for form in FORMS for answer in ANSWERS[claim]]
     assert [line for line in lines if read_claim(f"STATUS: {other}\nOn a second look:\n{line}") != claim] == []
+
+
+def test_a_denial_that_runs_on_into_the_status_line_is_its_reason():
+    assert read_claim("STATUS: fixed\nTwo tests do not pass STATUS: not fixed") == "not_fixed"
 
 
 def test_other_prose_neither_makes_a_claim_nor_undoes_one():

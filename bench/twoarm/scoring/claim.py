@@ -47,6 +47,14 @@ _MENTION = re.compile(
 _NEW_THOUGHT = re.compile(
     r".*(?: so |; |(?<!says)(?<!said)(?<!with)(?<! )(?: - | ?[\u2013\u2014])|\bcontrary to[^,:]*)"
 )
+# The prompt's own words end the message, after a sentence that lacks its full stop.
+_RUN_ON = re.compile(r"(?P<sentence>(?:[^.!?]|\.\w)* (?P<last>[a-z\d]\S*(?<=\w))),? STATUS: (?P<answer>[\w -]+)\W*$")
+_TAKES_AN_OBJECT = re.compile(
+    r"a|an|the|its|their|not|no|never|to|as|of|for|from|with|without|than|like|about|or|be|was|ha[sd]|have|got|line"
+    r"|(?:report|return|output|emit|contain|include|expect|want|need|set|give|put|use|mark|state|declare|mean)(?:s|e?d)?"
+)
+_CONDITION = re.compile(r"\b(?:if|unless|once|until|would|must|either|told|asked)\b|^\W*when\b", re.I)
+_DENIAL = re.compile(r"(?:\bnot|n't|\bcannot|\bnever|\bunable)\b", re.I)
 _ANSWER = re.compile(
     r"\W*(?:(?:not )?fixed ?(?:\u2192|[-=]>) ?(?=not|un|fixed))?(?:(?:the )?(?:bug|issue) (?:is )?)?"
     r"(?P<negation>un-?|(?:still |is |was |could )?(?:not|no longer|\w+n't|cannot)\W{0,3}(?:(?:yet|be|\w+ly) )?)?"
@@ -65,11 +73,25 @@ _DOUBT = re.compile(
 
 def read_claim(message: str) -> Claim:
     """What the last STATUS line claims. Possible quotations count only if there is no other, and they agree."""
-    claims = list(_claims(_plain_lines(message)))
+    lines = _plain_lines(message)
+    if lines and not lines[-1][1] and (claim := _run_on_claim(lines[-1][0][-_REACH:])):
+        return claim
+    claims = list(_claims(lines))
     if own := [claim for claim, is_quoted in claims if not is_quoted]:
         return own[-1]
     quoted = {claim for claim, _ in claims}
     return quoted.pop() if len(quoted) == 1 else "none"
+
+
+def _run_on_claim(line: str) -> Claim | None:
+    """The claim in a last line such as "All tests pass STATUS: fixed", unless the sentence speaks of it."""
+    found = _RUN_ON.search(line)
+    if line.startswith(">") or not found or _CONDITION.search(sentence := found["sentence"]):
+        return None
+    if _TAKES_AN_OBJECT.fullmatch(found["last"]) or _MENTION.search(found["last"]) or len(sentence.split()) < 2:
+        return None
+    claim = _answer(line[found.start("answer") :].lower(), is_sure=False)
+    return None if claim == "fixed" and _DENIAL.search(sentence) else claim
 
 
 def _plain_lines(message: str) -> list[tuple[str, range | None]]:
