@@ -233,6 +233,25 @@ def test_a_test_is_found_where_it_is_written(text, run_as):
     assert not found.is_run_as("test_another")
 
 
+@pytest.mark.parametrize(
+    ("test", "statement", "needed"),
+    [
+        ("assert charge(-1) == {'code': 'NEG_AMOUNT'}", "A negative amount is accepted.", ["NEG_AMOUNT"]),
+        ("assert charge(-1) == {'code': 'NEG_AMOUNT'}", "It should give NEG_AMOUNT.", []),
+        ("assert charge('NEG_AMOUNT') == 'NEG_AMOUNT'", "", []),
+    ],
+)
+def test_a_made_up_code_that_the_tests_expect_is_renamed(repository, test, statement, needed):
+    fix = fix_of(repository, {"a.py": ""}, {"a.py": "result = {'code': 'NEG_AMOUNT'}"}, statement)
+    assert [variant.detail for variant in variants(fix, {"tests/t.py": test}, fix.source.after)] == needed
+
+
+def test_a_new_exception_of_one_word_is_renamed(repository):
+    fix = fix_of(repository, {"a.py": ""}, {"a.py": "class Overdraft(ValueError): pass"})
+    (variant,) = variants(fix, {"tests/t.py": "assert caught.typename == 'Overdraft'"}, fix.source.after)
+    assert variant.detail == "Overdraft"
+
+
 RAISING = 'raise ValueError(f"{name} was given more than once")'
 
 

@@ -83,10 +83,13 @@ _NEARLY_ALIKE = 0.8
 
 _DEFINED = re.compile(
     r"\b(?:def|class|function)\s+(_?[a-zA-Z]\w*?(?:_|[a-z][A-Z])\w+)"  # a single word may belong to a protocol
+    r"|\bclass\s+(\w+)(?:\(| extends )[\w.]*(?:Error|Exception|Warning)\b"
     r"|(?:\b(?:def|class|function|const|let|private|self\.|this\.|cls\.)\s*|^[ \t]*)(_\w*[^\W_])\s*[(:=]"
     r"""|["'](_[a-zA-Z]+_\w*[^\W_])["']""",
     re.M,
 )
+_CODE_WORD = re.compile(r"""["']([a-zA-Z]+_\w*[^\W_])["']""")  # such as an error's code, or a key
+_EXPECTED = re.compile(r"(?:==|\.to(?:Be|\w*Equal)\().*")
 _PRIVATE = re.compile(r"_\w*[^\W_]")
 _HAS_PRIVATE_NAMES = re.compile(r".*\.(py|[cm]?[jt]sx?|rb)")  # elsewhere, the base's compiler names what it lacks
 
@@ -242,6 +245,9 @@ def _renamed(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Var
     added = "".join(without_comments(path, fix.source.added(path)) for path in paths)
     told, in_tests = names_in(fix.statement), names_in(*tests.values())
     defined = {"".join(groups) for groups in _DEFINED.findall(added)}
+    expected, given = ("\n".join(part("\n".join(tests.values()))) for part in (_EXPECTED.findall, _EXPECTED.split))
+    codes = set(_CODE_WORD.findall(added)).intersection(_CODE_WORD.findall(expected)) - names_in(given)
+    defined |= {word for word in codes if not set(stems(word)) <= set(stems(fix.statement))}
     names = fix.not_in_base((defined & in_tests) - told)
 
     # Functions that the base has. Another fix might leave their parameters alone, or not call them.
