@@ -99,6 +99,10 @@ def test_waiting_out_a_rate_limit_is_not_the_agents_time(study, server):
     server.fault = lambda request: (429, {}, {"retry-after": "5"}) if request.number == 0 else None
     freeze(study, limits={"agent_seconds": 4})
     assert set(results(study, "resolved", "stop", "attempts").values()) == {("1", "finished", "1")}
+    waits = sorted(event["excused"].get("provider", 0) for event in study.events() if event["kind"] == "agent")
+    assert waits[0] == 0 < 4.9 < waits[1]
+    summary = json.loads((study.path / "analysis/p/summary.json").read_text())
+    assert summary["excused_seconds"]["provider"] == pytest.approx(waits[1], abs=0.5)
 
 
 def test_a_timeout_is_the_agents_unless_the_provider_was_silent(study, server):
