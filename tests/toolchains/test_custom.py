@@ -108,6 +108,28 @@ def test_products_that_the_project_does_not_ignore_are_made_again(usable, tmp_pa
     assert {row["arm"]: row["resolved"] for row in study.finish()} == {"with": "1", "without": "0"}
 
 
+def test_lint_is_refused_and_a_loss_that_may_be_unfair_is_flagged(usable, tmp_path):
+    repo = Repo(tmp_path / "repo")
+    check = "echo \"<testsuite><testcase name='a'>$([ $(make -s) = {} ] || echo '<failure/>')</testcase></testsuite>\""
+    files = {"Makefile": "all:;sh calc.sh\n", "AGENTS.md": "x", "calc.sh": "echo 1\n"}
+    repo.commit("Start", {**files, "tests/check": check.format(1)})
+    fix = repo.commit("Fix the value, which should be two", {"calc.sh": "echo 2\n", "tests/check": check.format(2)})
+    study, test = StudyFolder.of(repo, tmp_path / "study"), "sh tests/check >$TWOARM_REPORTS/out.xml"
+    study.configure(toolchain="custom", custom={"test": f"! grep ' $' calc.sh && {test}"})
+    study.run("mine", status=3)
+    assert "Take lint and format checks out" in study.run("tasks", fix).stdout
+    study.configure(custom={"test": f"{test} && ! grep TODO calc.sh"})
+    study.mined()
+    agent = "if [ -f AGENTS.md ]; then echo 'echo 2 # TODO' >calc.sh; else echo 'all:;echo 2' >Makefile; fi"
+    study.runner("agent", agent)
+    study.protocol()
+    results = {row["arm"]: (row["resolved"], row["flags"]) for row in study.finish()}
+    assert results == {"with": ("0", "command_failed"), "without": ("0", "build_change_untested")}
+    report = (study.path / "analysis/p/report.md").read_text()
+    assert "may be a right fix" in report
+    assert "a build error is a fair loss" in report
+
+
 @pytest.mark.skipif(not os.path.exists("/usr/bin/javac"), reason="This system has no Java compiler.")
 def test_the_systems_java_runs_under_bubblewrap(usable):
     script = "cd /tmp; echo 'class A { public static void main(String[] a) {} }' >A.java; javac A.java && java A"

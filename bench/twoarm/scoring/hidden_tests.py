@@ -62,6 +62,17 @@ class HiddenTests:
         used = reached(code.keys() - new, lambda path: imports.of(path, code[path]) & new)
         return {path: changes[path] for path in used & new}
 
+    def untested(self, changes: Changes) -> list[str]:
+        """The changed files of the build, which are put back, or whose products are still the base's."""
+        tree, toolchain = self.request(changes).tree, self._environments.toolchain_of(self._environment)
+        return [
+            path
+            for path in sorted(filter(self._rules.is_counted, changes))
+            if tree.get(path) != changes[path]
+            or posixpath.basename(path) in toolchain.read_by_build
+            or self._environment.may_be_compiled_from(path)
+        ]
+
     def paths_put_back(self) -> set[str]:
         """The paths that are tested as the reference has them, whatever a change does to them."""
         toolchain = self._environments.toolchain_of(self._environment)

@@ -21,6 +21,7 @@ JOB = "/opt/job"
 REPORTS = f"{JOB}/reports"
 RUNTIME = "/opt/runtime"
 UNTRACKED = ".git/info/exclude"
+_COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
 # Git's pathspecs for the files that a checkout converts. One list cannot say both.
 CONVERTED_FILES = ((":(attr:eol=crlf)", ":(attr:ident)"), (".", ":(exclude,attr:!working-tree-encoding)"))
 # Turns a folder of blobs into a checkout of a new repository, whose one commit says nothing about the task or the arm.
@@ -85,6 +86,10 @@ class Environment:
     generated: Sequence[File] = ()  # what the build adds to the workspace, such as _version.py
     manifests: Sequence[File] = ()  # the files that pin the dependencies. No agent sees this copy
     flags: Sequence[str] = ()  # for the task, when it has just been built
+
+    def may_be_compiled_from(self, path: str) -> bool:
+        """Whether it holds a library that a change to this file would make stale."""
+        return path.endswith(_COMPILED) and any(f.path.endswith(".so") for f in [*self.generated, *self.installed])
 
     @property
     def untracked(self) -> File:

@@ -110,6 +110,7 @@ class Toolchain(ABC):
     # Patterns, as in .gitignore: what is hidden and put back, and which of that no import can make source.
     test_patterns: ClassVar[Sequence[str]] = ()
     loaded_by_name: ClassVar[Sequence[str]] = ()
+    read_by_build: ClassVar[Sequence[str]] = ()  # names of files that take effect only when the environment is built
     extensions: ClassVar[Mapping[str, ImportSyntax]] = {}  # of its source files, without the dot
     # Loads what the tests and their tools load, and runs no test. It shows whether they need a copy of the project.
     load_command: ClassVar[str] = "true"

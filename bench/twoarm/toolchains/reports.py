@@ -61,6 +61,11 @@ class TestReport:
         places = {*self.stray_failures, *map(_status_of, failed)}
         return places | {_STATUS} if places else places
 
+    @property
+    def only_command_failed(self) -> bool:
+        """Whether a command that writes JUnit XML failed, and its report does not say why."""
+        return _STATUS in self.stray_failures
+
     def why_not_passed(self, test: str) -> str:
         unloaded = (message for place, message in self.unloaded.items() if test.startswith(place))
         return self.messages.get(test) or self.outcomes.get(test) or next(unloaded, "It did not run.")

@@ -102,6 +102,7 @@ class Scored(Record):
     reason: str | None
     not_passed: int | None  # of the required tests
     flaky: bool = False  # its runs of the tests disagreed
+    flags: tuple[str, ...] = Field(default=(), exclude_if=lambda flags: not flags)  # why a loss is in doubt
     artifacts: Mapping[str, str]
 
 

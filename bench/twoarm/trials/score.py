@@ -42,6 +42,11 @@ class TaskScorer:
     def judge(self, changes: Changes) -> Verdict:
         return judge(lambda: self._run(changes), self._required, self._decisive)
 
+    def doubts(self, changes: Changes, lost_in: TestRun) -> tuple[str, ...]:
+        """The flags of a loss that may not be the fault of the change."""
+        flags = {"build_change_untested": self._tests.untested(changes), "command_failed": lost_in.only_command_failed}
+        return tuple(flag for flag, applies in flags.items() if applies)
+
     def _run(self, changes: Changes) -> TestRun:
         run = self._tests.run(changes, self._resources, self._seconds)
         if run.stray_failures and run.satisfies(self._decisive):
@@ -88,6 +93,7 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
         reason=reason,
         not_passed=None if resolved is None else len(verdict.not_passed),
         flaky=verdict.is_flaky,
+        flags=scorer.doubts(changes, verdict.lost_in) if verdict.lost_in and resolved is False else (),
         artifacts=attempt.artifacts.save(logs),
     )
 

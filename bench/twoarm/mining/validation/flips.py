@@ -14,6 +14,7 @@ from twoarm.repository.trees import Changes
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.study import ValidationSettings
 from twoarm.toolchains.reports import TestOutcome
+from twoarm.toolchains.test_files import CODE
 from twoarm.toolchains.test_run import TestRun
 
 # Tests count as hung after this long, or after this many times what they take with the fix.
@@ -56,13 +57,14 @@ class FlipFinder:
         self._flips = Flips()
         self._patience = settings.test_seconds
         self.passed_with_fix: set[str] = set()
+        self._strays_with_fix: set[str] = set()
 
     def find(self, variants: Iterable[Variant]) -> Flips:
         """The fair and stable tests. Raises `Dropped` unless one of the reported bug flips."""
         flips = self._flips
         self._log.append("== A runner's own counts and status may include canaries, which twoarm adds and which fail.")
         first = self._with_fix(0)
-        self.passed_with_fix = first.passed
+        self.passed_with_fix, self._strays_with_fix = first.passed, first.stray_places
         self._patience = min(self._patience, max(HANG_SECONDS, math.ceil(HANG_FACTOR * first.exit.seconds)))
         roles = self._roles(first, 0)
         unfair = self._unfair(variants, roles) if _flipping(roles) and not self._allows_new_names else {}
@@ -92,6 +94,14 @@ class FlipFinder:
         if marked := self._bug.marked_in_base(flips.fail_to_pass):
             self._flag("tests_in_base", "Tests that the base has, marked as skipped or failing", marked)
         return flips
+
+    def require_no_lint(self) -> None:
+        """Raises `Dropped` if the test command fails on the fix once that is untidy, though no test does."""
+        untidy = {path: f"{text} \n\n\n" for path, text in self._fix.source.after.items() if CODE.fullmatch(path)}
+        run = self._with_other_fix("with the fix, and blank lines after it", self._fix.edited(untidy))
+        if not run.exit.limit and (not run.outcomes or run.stray_failures.keys() - self._strays_with_fix):
+            advice = "The command fails if a file ends in blank lines. Take lint and format checks out of `custom.test`"
+            raise Dropped("tests_cannot_run", f"{advice}, since they would favour an arm.\n{run.exit.summary()}")
 
     def _flag(self, flag: str, meaning: str, evidence: Iterable[str]) -> None:
         self._log.append(f"== {meaning}: {', '.join(sorted(evidence)[:20])}")

@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from twoarm.cluster.worker import Worker
 
 _VERSION = 3  # raise it when validation changes, so that tasks are validated again
-_COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
 _MAY_NEED_REBUILD = ("tests_cannot_run", "fails_with_fix", "no_test_flips")
 
 
@@ -165,8 +164,7 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     test_files = widened(chosen, files.modules, settings.validation.scope, source, root)
     subject = BuildRequest(request.base, request.submodules, base, reference, request.date, root)
     environment = toolchain.build(subject, settings, log)
-    is_compiled = any(file.path.endswith(".so") for file in [*environment.generated, *environment.installed])
-    if is_compiled and any(path.endswith(_COMPILED) for path in source):
+    if any(map(environment.may_be_compiled_from, source)):
         raise Dropped("needs_rebuild")
 
     def hidden_tests(environment: Environment, rules: PathRules) -> HiddenTests:
@@ -189,6 +187,8 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
             if again.run(again.reference_fix, *limits).passed - finder.passed_with_fix:
                 raise Dropped("needs_rebuild") from dropped
         raise
+    if environment.dependencies.custom:
+        finder.require_no_lint()
     if files.doubtful:
         as_source = files.rules.corrected([*files.shipped, *files.doubtful], set(files.support) - set(files.doubtful))
         run = hidden_tests(environment, as_source).run({}, *limits)

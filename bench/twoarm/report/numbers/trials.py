@@ -101,6 +101,7 @@ def _measures(state: TrialState, evidence: Evidence | None, is_postdated: bool) 
     if not (agent and score):
         return {"claim": "none", "stop": "infrastructure", "reason": state.why_missing, "attempts": state.attempts}
     applies = {"rescore_differs": state.is_disputed, "flaky_test": score.flaky, "layer_postdates_fix": is_postdated}
+    applies |= dict.fromkeys(score.flags, True)
     return {
         "resolved": score.resolved,
         "claim": agent.claim,

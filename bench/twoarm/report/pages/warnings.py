@@ -26,6 +26,10 @@ _READING_PROBLEMS = {
     "work_set_aside": "the agent left changes in a stash or an abandoned commit. They were saved, and not scored.",
     "ignored_source": "a new file that looks like source was not scored, since the project ignores it. "
     "The trial's work.json names it.",
+    "build_change_untested": "the patch lost, and it changed build files, packaging or compiled code, which scoring "
+    "puts back or does not build again. Read it, since it may be a right fix.",
+    "command_failed": "the patch lost because `custom.test` failed, though it reported no failed test. Read the "
+    "trial's tests.log: a build error is a fair loss, but lint or a coverage floor is not.",
     "patch_limit": "files were left out of the patch to keep within `limits.patch`.",
     "git_unreadable": "the agent's repository could not be searched to the end, so work outside the workspace's "
     "files may have been missed.",

@@ -93,6 +93,7 @@ class Python(Toolchain):
     source_paths = r"\.py$"
     loaded_by_name = (*_READ_BY_PYTEST.split(), *_READ_BY_PYTHON.split())
     test_patterns = ("test_*.py", "*_test.py", "tests.py", *loaded_by_name)
+    read_by_build = _DECLARES_BUILD
     extensions: ClassVar = {"py": "dotted", "pyi": "dotted"}
     load_command = "python -m pytest --collect-only -q"
     cheats = staticmethod(python_cheats)
