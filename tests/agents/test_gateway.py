@@ -356,10 +356,57 @@ def test_a_refusal_is_the_agents_only_while_a_request_that_worked_still_does(con
     assert link.session.run_state.spent == use.budget_cost == 107 + use.probe_cost == 107 + 109
 
 
-@pytest.mark.parametrize("refusals", [1, 3])
+@pytest.mark.parametrize(
+    "refusals",
+    [
+        [BUDGET],
+        [BUDGET] * 3,
+        [(401, {"error": "The keys' database is down"})],
+        [(403, {}), (404, {})],
+        [(200, {"choices": [{"message": {}, "finish_reason": "error", "error": {"code": 502}}]})],
+    ],
+)
 def test_a_refusal_that_passes_by_itself_never_reaches_the_agent(connect, refusals):
-    with connect(fault=at(None, *[BUDGET] * refusals)) as link:
-        assert [link.ask().status_code for _ in range(2)] == [200, 200]
+    with connect("chat", fault=at(None, *refusals)) as link:
+        assert [FINAL in link.ask().json()["choices"][0]["message"]["content"] for _ in range(2)] == [True, True]
+
+
+def about(text):
+    return {"url": "/v1/messages", "json": {**CALLS["messages"][2], "system": text}}
+
+
+def test_a_rejection_that_asks_for_a_wait_is_waited_out_though_a_smaller_request_would_pass(connect):
+    refusals = [(400, {"message": "Too many tokens"}, {"retry-after": "0.1"})] * 2
+    with connect(fault=lambda request: ("large" in request.text and refusals and refusals.pop()) or None) as link:
+        link.ask()
+        assert link.client.post(**about("large")).status_code == 200
+
+
+@pytest.mark.parametrize("refusal", [(403, {"error": "Flagged"}), (200, {"type": "error", "error": {"code": 400}})])
+def test_a_bad_request_is_the_agents_under_any_status_that_blames_it(connect, refusal):
+    with connect(config={"retries": Retries(calls=2)}, fault=lambda r: refusal if "bad" in r.text else None) as link:
+        link.ask()
+        assert link.client.post(**about("bad")).json() == refusal[1]
+        assert blame(link, CRASHED) == "agent"
+
+
+@pytest.mark.parametrize(("probe", "cause"), [(None, "agent"), (BUDGET, "provider")])
+def test_a_refusal_in_mid_answer_needs_a_probe_too(connect, probe, cause):
+    begun = {"type": "content_block_start", "index": 0, "content_block": {"type": "text"}}
+    events = [begun, {"type": "error", "error": {"type": "invalid_request_error"}}]
+    with connect(fault=at(None, events, probe)) as link:
+        link.ask(), link.ask(stream=True)
+        assert blame(link, CRASHED) == cause
+
+
+@pytest.mark.parametrize(("runner", "cause"), [("same", "agent"), ("another", "runner")])
+def test_a_rejected_first_call_is_the_agents_if_its_runner_has_had_answers(connect, runner, cause):
+    run_state = RunState(None, 0)
+    with connect(run_state=run_state, config={"runner": "same"}) as link:
+        link.ask()
+    with connect(run_state=run_state, config={"runner": runner}, fault=at(OWN, None, OWN)) as link:
+        link.ask()
+        assert (blame(link, CRASHED), bool(link.session.own_errors)) == (cause, cause == "agent")
 
 
 @pytest.mark.parametrize("refusal", [BUDGET, (400, {"error": "Over the context window of your team's plan"})])
@@ -393,6 +440,39 @@ def test_an_agent_that_gives_up_on_a_silent_provider_is_not_to_blame(connect, pa
         with pytest.raises(httpx.ReadTimeout):
             link.ask(timeout=patience)
         assert blame(link, CRASHED) == cause
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_an_agent_that_leaves_a_thinking_model_gets_no_free_time_and_no_second_chance(connect, times):
+    with connect(fault=slow(lambda request: 1.6 * ("hard" in request.text))) as link:
+        link.ask()
+        for _ in range(times):
+            with pytest.raises(httpx.ReadTimeout):
+                link.client.post(**about("hard"), timeout=1.2)
+        assert link.gateway.excused_seconds() > 1
+        if times > 1:
+            wait_until(lambda: link.gateway.excused_seconds() < 0.5)
+        assert blame(link, CRASHED) == "agent"
+        assert (link.gateway.reclaimed_seconds > 1) == (times == 1)
+
+
+def test_keep_alives_do_not_hide_a_stall(connect):
+    def events():
+        for _ in range(12):
+            yield {"type": "ping"}
+            time.sleep(0.2)
+        yield {"type": "message_stop"}
+
+    with connect(fault=at(None, events())) as link:
+        link.ask(), link.ask(stream=True)
+        assert blame(link, TIMED_OUT, limit=3) == "provider"
+
+
+def test_stalls_of_the_same_length_do_not_pass_for_a_slow_model(connect):
+    with connect(fault=slow(lambda request: 2 * (request.number in (1, 2)))) as link, ThreadPoolExecutor() as pool:
+        link.ask()
+        wait([pool.submit(link.ask) for _ in range(2)])
+        assert blame(link, TIMED_OUT, limit=10) == "provider"
 
 
 def test_a_call_that_the_agent_gave_up_on_is_off_its_clock_paid_for_and_not_sent_again(connect):

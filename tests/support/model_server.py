@@ -7,6 +7,7 @@ import json
 import re
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -88,7 +89,7 @@ class Handler(BaseHTTPRequestHandler):
         if request.refusal:
             error = {"type": "invalid_request_error", "status": "INVALID_ARGUMENT", "message": request.refusal}
             return self.reply(400, {"type": "error", "error": error})
-        whole, events = (None, fault) if isinstance(fault, list) else self.answer(request)
+        whole, events = (None, fault) if isinstance(fault, list | Iterator) else self.answer(request)
         if not (body.get("stream") or "stream" in self.path):
             return self.reply(200, whole)
         self.send_response(200)

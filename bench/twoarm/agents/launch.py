@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twoarm.agents.final_message import final_message
 from twoarm.agents.gateway.dialect import Item
@@ -68,6 +68,7 @@ class AgentBox:
                 gateway.close(result, seconds)
         if not gateway:
             return AgentRun(result, self._final_message(result, []))
+        result = replace(result, seconds=result.seconds + gateway.reclaimed_seconds)
         message = self._final_message(result, gateway.session.transcript)
         return AgentRun(result, message, gateway.unanswered, gateway.is_outage)
 

@@ -214,7 +214,9 @@ def gateway_config(arm: Arm, lock: Lock) -> GatewayConfig | None:
     """What the gateway allows the arm, if its runner calls a model. This reads the key."""
     upstream = arm.runner.upstream()
     models = (*arm.models, *lock.other_models) if all(step.model for step in arm.steps) else ()
-    return GatewayConfig(upstream, models, lock.prices, lock.limits.tokens, lock.retries) if upstream else None
+    if not upstream:
+        return None
+    return GatewayConfig(upstream, models, lock.prices, lock.limits.tokens, lock.retries, arm.runner.digest)
 
 
 def _load_arms(study: Study, protocol: Protocol, pins: Pins) -> dict[str, Arm]:

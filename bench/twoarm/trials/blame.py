@@ -59,7 +59,8 @@ def fault_in(runner: Runner, run: AgentRun, session: Session, first_call: int = 
     # Otherwise a wrong option or model name would be scored as the agent failing every task.
     # A later step may just have run out of tokens or time.
     is_cut_short = first_call and (session.ending == "tokens" or run.exit.limit == "time")
-    if not is_cut_short and not any(call.outcome in ("answered", "overflow") for call in calls):
+    was_served = any(call.outcome in ("answered", "overflow") or call.detail in session.own_errors for call in calls)
+    if not (is_cut_short or was_served):
         for each in calls:
             if each.outcome == "rejected":
                 return AttemptFault("runner", f"{address} rejected the first call: {each.summary}")

@@ -18,6 +18,7 @@ from twoarm.agents.gateway.usage import Call, CallOutcome, Usage
 from twoarm.core import clock
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_CLIENT_ERRORS = set(range(400, 499)) - {408, 409, 425, 429}  # those four ask for another try
 _BYTES_PER_TOKEN = 3  # low, so that an estimate errs towards the budget
 _CATCH_UP_SECONDS = 0.5  # after a pause, in which the agent may have hung up
 
@@ -60,7 +61,7 @@ class Exchange:
 
     @property
     def silence(self) -> float:
-        """The longest time in which nothing came from the provider."""
+        """The longest time in which the provider sent nothing but keep-alives."""
         return max(self._longest_silence, 0 if self.call else clock.now() - self.last_heard)
 
     @property
@@ -75,7 +76,12 @@ class Exchange:
     @property
     def is_refusal(self) -> bool:
         """Whether its error may be about what was sent."""
-        return self.outcome in ("rejected", "overflow") or self._status in (400, 422)
+        return self.outcome in ("rejected", "overflow") or (self.outcome == "dead_key" and self._status in (400, 422))
+
+    @property
+    def is_client_error(self) -> bool:
+        """Whether its status blames the request. A proxy that is being set up anew gives such errors too."""
+        return self.outcome == "fault" and bool(self.error) and self._status in _CLIENT_ERRORS
 
     def carry(self, client: httpx.Client, on_answer: Callable[[], None] = lambda: None) -> None:
         """Passes on an answer, but not an error. `on_answer` comes before the agent can act on the answer."""
@@ -118,10 +124,13 @@ class Exchange:
 
     def _carry_stream(self, response: httpx.Response, content_type: str, on_answer: Callable[[], None]) -> None:
         has_preamble = bool(self.caller and self.caller.is_streaming)  # from an earlier try
-        for raw in _events(self._heard(response.iter_bytes())):
+        for raw in _events(response.iter_bytes()):
             event, was_complete = self._upstream.answer_without_key(raw), self._reply.is_complete
             lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
             data = self._take(b"\n".join(lines))
+            is_keep_alive = not lines or data.get("type") in ("ping", "keepalive")
+            if not is_keep_alive:
+                self._hear()
             if self._reply.error:
                 self._fail(response, content_type, event, json.dumps(self._reply.error))
                 return
@@ -134,7 +143,8 @@ class Exchange:
                 on_answer()
             if caller and not (is_repeated or is_unasked or breaks_client):
                 caller.send_event(content_type, event)
-                self.last_heard = clock.now()  # an agent that is slow to read is no silent provider
+                if not is_keep_alive:
+                    self.last_heard = clock.now()  # an agent that is slow to read is no silent provider
         self._end_stream("the stream ended early")
 
     def _end_stream(self, problem: str) -> None:
@@ -147,8 +157,12 @@ class Exchange:
 
     def _heard(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
-            self._longest_silence, self.last_heard = self.silence, clock.now()
+            if chunk.strip():  # blank lines only keep the connection open
+                self._hear()
             yield chunk
+
+    def _hear(self) -> None:
+        self._longest_silence, self.last_heard = self.silence, clock.now()
 
     def listener(self) -> Caller | None:
         """The caller, if it is still there. If not, the answer is read to its end all the same, for its cost."""
@@ -168,7 +182,8 @@ class Exchange:
         wait = retry_after(response.headers, text)
         self.error = ProviderError(response.status_code, content_type, self._upstream.without_key(content), wait)
         self._was_read = self._reply.has_output
-        self.settle(failure_of(response.status_code, text), text)
+        failure = failure_of(response.status_code, text)
+        self.settle("fault" if wait and failure == "rejected" else failure, text)  # waiting mends no bad request
 
     def _settle_answer(self) -> None:
         self.settle("abandoned" if self.is_unheard else "answered")

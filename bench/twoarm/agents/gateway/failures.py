@@ -18,7 +18,9 @@ _DEAD_KEY = re.compile(
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|prompt is too long|request_too_large|exceeds the maximum number of tokens", re.I
 )
-_AGENTS_OWN = re.compile(r"invalid_(request|prompt|image|argument)|_policy|content_filter", re.I)
+_AGENTS_OWN = re.compile(
+    r'invalid_(request|prompt|image|argument)|_policy|content_filter|"code": ?"?4(00|13|22)\b', re.I
+)
 _RATE_LIMIT = re.compile(
     r'rate.?limit|too.many.requests|overloaded|resource.exhausted|throttl|no.capacity|slow.down|"code": "?429', re.I
 )

@@ -130,6 +130,7 @@ class ChatReply(Reply):
         self.error = event.get("error") or self.error
         self.model = event.get("model") or self.model
         for choice in (event.get("choices") or [])[:1]:
+            self.error = choice.get("error") or self.error  # OpenRouter's place for it
             self.is_complete |= bool(choice.get("finish_reason")) or "message" in choice
             message = choice.get("message") or choice.get("delta") or {}
             self.has_output |= any(value for key, value in message.items() if key != "role")

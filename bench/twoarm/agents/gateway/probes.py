@@ -49,10 +49,27 @@ class Probes:
         most = (exchange.silence - 1) / _RETRIAL_RATIO
         return self._send(exchange.request, most).silence <= most
 
+    def was_thinking(self, exchange: Exchange, longest: float) -> bool:
+        """Whether a call that may still be silent is answered in the end, and takes about as long when sent again."""
+        again = self._send(exchange.request, 0)
+        while not is_cancelled(within=POLL_SECONDS):
+            is_far_quicker = again.silence <= (exchange.silence - 1) / _RETRIAL_RATIO
+            if exchange.call and not is_far_quicker:
+                return exchange.is_answered
+            if (again.call and is_far_quicker) or (not exchange.call and exchange.silence > longest):
+                break
+        return False
+
+    def is_refused_again(self, request: ModelRequest) -> bool:
+        return self._send(request, _PATIENCE_SECONDS).is_refusal
+
     def _send(self, request: ModelRequest, most_silence: float) -> Exchange:
         """Waits until it ends, or is silent for too long, or has plainly been under way for a good while."""
         probe = Exchange(self._session, request, None)
-        self.sent.append(probe)
+        with self._session.lock:
+            if self._client.is_closed:  # the attempt's record is complete
+                return probe
+            self.sent.append(probe)
         threading.Thread(target=probe.carry, args=(self._client,), daemon=True).start()
         while not probe.call and probe.silence <= most_silence and not is_cancelled():
             if clock.now() - probe.started > most_silence + FAULT_PATIENCE:
@@ -80,6 +97,8 @@ class CallWatch:
         self._ended_at = math.inf
         self._session, self._probes = session, probes
         self._probed: dict[Exchange, float] = {}  # when the silence that was probed began
+        self._given_up: dict[Exchange, list[float]] = {}  # silent calls that the agent left, and the time excused
+        self._thought_about: set[bytes] = set()  # requests whose silence was shown to be the model's thinking
         self._slowest: Exchange | None = None
         self._went_on_at = -math.inf  # when the latest try that the provider dealt with began
 
@@ -130,9 +149,30 @@ class CallWatch:
             return
         if clock.resumed_at() > caller.began - _QUEUED_SECONDS:
             self.note(exchange, "paused", "twoarm was paused, and the agent gave up waiting for it")
-        elif silence > max(_LEAST_STALL, 1.5 * usual):
+        elif silence > max(_LEAST_STALL, 1.5 * usual) and exchange.request.body not in self._thought_about:
+            span = self._session.excuse(exchange.started, clock.now())
+            if not exchange.stall:
+                self._given_up[exchange] = span
             self._stalled(exchange, f"no answer for {silence:.0f} seconds, after which the agent gave up")
-            self._session.excuse(exchange.started, clock.now())
+
+    def times_given_up(self, request: ModelRequest) -> int:
+        return sum(each.request.body == request.body for each in list(self._given_up))
+
+    def examine_hang_up(self, exchange: Exchange, limit: float) -> None:
+        """Finds out whether the agent left a model that was only thinking. If so, the time and the end are its own."""
+        request, worked = exchange.request, self._session.worked_before(exchange.request.model)
+        if exchange not in self._given_up or (worked and self._probes.is_provider_silent(worked)):
+            return
+        longest = min(max(limit, _LEAST_PROBED), max(FAULT_PATIENCE, _RETRIAL_RATIO * exchange.silence))
+        if not self._probes.was_thinking(exchange, longest):
+            return
+        with self._session.lock:
+            self._thought_about.add(request.body)
+            for each in [each for each in self._given_up if each.request.body == request.body]:
+                span = self._given_up.pop(each)
+                span[1] = span[0]
+                if self.last and self.last.exchange is each:
+                    self.last = None
 
     def _stalled(self, exchange: Exchange, why: str) -> None:
         exchange.stall = why
@@ -168,7 +208,12 @@ class CallWatch:
             else:
                 self.went_on(exchange)
         slowest = self._slowest
-        if slowest and slowest.silence > limit / 4 and self._was_stall(slowest, silences[1:2]):
+        if not slowest:
+            return
+        # A provider that stalls once often does so again, so silences of about the same length count together.
+        alike = [each for each in (*silences, *(last.silence for last in last_tries)) if each >= slowest.silence / 2]
+        others = [each for each in silences if each not in alike] or silences[1:]
+        if sum(alike) > limit / 4 and self._was_stall(slowest, others):
             self._stalled(slowest, f"no answer for {slowest.silence:.0f} seconds")
 
     def _is_still_silent(self, exchange: Exchange) -> bool:

@@ -1,5 +1,6 @@
 """The gateway for one run of an agent: carries its calls, and waits out the provider's faults."""
 
+import math
 import random
 import socket
 import time
@@ -21,6 +22,7 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.5, 15
 _RATE_LIMIT_PATIENCE, _ANNOUNCED_PATIENCE = 15 * 60, 24 * 3600
 _SHORT_PATIENCE = 3  # an attempt with no answer yet has nothing to lose, and a refusal does not pass by itself
 _DRAIN = 20  # for the counts of calls that are still under way at the end
+_TRIES_BEFORE_A_PROBE = 7  # for an error such as 403 or 404, which takes half a minute
 _MOST_REFUSALS_RECORDED = 1000
 
 
@@ -32,12 +34,12 @@ class Gateway:
         # Known once it is closed.
         self.unanswered: Unanswered | None = None
         self.is_outage = False  # the provider did not answer a probe either
+        self.reclaimed_seconds = 0.0  # taken off the agent's clock, and then shown to be its own
         self._client = new_client()
         self._probes = Probes(session, self._client)
         self._watch = CallWatch(session, self._probes)
         self._faults = 0  # in a row
         self._failing_since: dict[float, float] = {}  # by the patience that each kind of fault gets
-        self._own_errors: set[str] = set()  # those that a probe has shown to be about what the agent sent
         self._refusals = 0
         self._excused_before = session.excused_seconds()
 
@@ -70,12 +72,29 @@ class Gateway:
                 self.unanswered = watch.never_got_past(ending.ok)
             if self.unanswered and self.unanswered.cause != "paused" and self.session.ending in (None, "provider"):
                 self.is_outage = not self._probes.ask_again(self.unanswered.exchange.request).is_answered
-            else:
-                _drain([*tries.values(), *self._probes.sent])
+                if self.is_outage or not self._was_own_doing(self.unanswered, time_limit):
+                    return
+                self.unanswered = None
+            _drain([*tries.values(), *self._probes.sent])
         finally:
-            for exchange in (*tries.values(), *self._probes.sent):
-                exchange.settle("abandoned")
-            self._client.close()
+            with self.session.lock:
+                for exchange in (*tries.values(), *self._probes.sent):
+                    exchange.settle("abandoned")
+                self._client.close()
+
+    def _was_own_doing(self, last: Unanswered, time_limit: float) -> bool:
+        """Whether the agent is to blame after all for a call that got no answer from a provider that works."""
+        session, request = self.session, last.exchange.request
+        if last.cause == "runner":
+            # A runner that other trials get answers with is not set up wrongly.
+            is_sound = (session.config.runner, request.model) in session.run_state.sound_runners
+            if is_own := is_sound and self._probes.is_refused_again(request):
+                session.own_errors.update(call.detail for call in session.calls if call.outcome == "rejected")
+            return is_own
+        excused = session.excused_seconds()
+        self._watch.examine_hang_up(last.exchange, time_limit)
+        self.reclaimed_seconds = max(0, excused - session.excused_seconds())
+        return not self._watch.last
 
     def _answer(self, caller: Caller) -> None:
         session, config, watch = self.session, self.session.config, self._watch
@@ -111,10 +130,16 @@ class Gateway:
                 with session.waiting(exchange.started):
                     if session.config.upstream.renew_key(exchange.sent):
                         continue
+            if exchange.is_refusal and exchange.has_sent_output:  # too late to send it once more
+                with session.waiting(clock.now()):
+                    failed = self._probes.ask_again(request)
+                provider_works = failed.is_answered
             if error and self._goes_to_the_agent(exchange, provider_works):
                 error.pass_on(caller)
                 return
-            if exchange.is_refusal and request.model in session.worked:
+            is_lasting = self._faults + 1 >= min(_TRIES_BEFORE_A_PROBE, session.config.retries.calls or math.inf)
+            is_suspect = exchange.is_refusal or (exchange.is_client_error and is_lasting)
+            if is_suspect and request.model in session.worked and not exchange.has_sent_output:
                 with session.waiting(exchange.started):
                     failed = self._probes.ask_again(request)
                 # The call is sent once more, since the provider may only just have recovered.
@@ -138,6 +163,9 @@ class Gateway:
         if exchange.is_unheard:
             with session.lock:
                 watch.hung_up(caller, exchange, exchange.silence)
+            # Or an agent that keeps leaving a long thought would never run out of time.
+            if watch.is_running and watch.times_given_up(request) > 1:
+                watch.examine_hang_up(exchange, 0)
         has_failed = exchange.outcome not in ("answered", "abandoned")
         return exchange if has_failed and watch.is_running and not caller.has_left else None
 
@@ -152,11 +180,11 @@ class Gateway:
         assert call
         if request.is_free:  # many proxies cannot count tokens
             return call.outcome != "dead_key" and not is_rate_limit(call.status, call.detail)
-        if not exchange.is_refusal:
+        if not (exchange.is_refusal or exchange.is_client_error):
             return False
-        if provider_works or exchange.has_sent_output or call.detail in self._own_errors:
-            self._own_errors.add(call.detail)
-        elif request.model in self.session.worked or call.outcome == "dead_key":
+        if provider_works or call.detail in self.session.own_errors:
+            self.session.own_errors.add(call.detail)
+        elif request.model in self.session.worked or call.outcome in ("dead_key", "fault") or exchange.has_sent_output:
             return False
         elif call.outcome == "rejected":
             # Some agents find out in this way what the provider supports, and go on.
@@ -171,7 +199,7 @@ class Gateway:
         why = failed.call.summary if failed.call else "no answer to a probe"
         self._watch.note(exchange, "provider", why)
         self._faults += 1
-        is_hopeless = failed.outcome == "dead_key" or self._is_hopeless(failed)
+        is_hopeless = self._is_hopeless(failed)
         if is_hopeless and (failed.outcome == "dead_key" or failed.is_refusal):
             refusal = f"{upstream.address} now refuses a request that it answered before"
             session.run_state.refuse_key(f"{upstream.refusal if failed.outcome == 'dead_key' else refusal}: {why}")
@@ -192,11 +220,15 @@ class Gateway:
 
     def _is_hopeless(self, failed: Exchange) -> bool:
         session, asked = self.session, failed.error.retry_after if failed.error else 0
+        if failed.outcome == "dead_key" and not session.worked_before(failed.request.model):
+            return True
         if tries := session.config.retries.calls:
             return self._faults >= tries or asked > _ANNOUNCED_PATIENCE
         # While the provider answers other trials, a rate limit has not stopped us for good.
         restarted_at = 0.0
-        if asked > FAULT_PATIENCE:
+        if failed.outcome == "dead_key":  # a proxy also refuses a good key while it cannot look it up
+            patience = _SHORT_PATIENCE
+        elif asked > FAULT_PATIENCE:
             patience = _ANNOUNCED_PATIENCE
         elif failed.call and is_rate_limit(failed.call.status, failed.call.detail):
             patience, restarted_at = _RATE_LIMIT_PATIENCE, session.last_answered_at(failed.request.model)

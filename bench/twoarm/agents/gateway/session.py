@@ -47,6 +47,7 @@ class RunState:
         self.dead_key: str | None = None  # the message for the user
         self.worked: dict[tuple[str, str], AnsweredRequest] = {}  # by address and model
         self.answered_at: dict[tuple[str, str], float] = {}
+        self.sound_runners: set[tuple[str, str]] = set()  # with the model that has answered each
         self._note, self._noted_at = note, -math.inf
         self._lock = threading.Lock()
 
@@ -79,6 +80,7 @@ class GatewayConfig:
     prices: Mapping[str, Price] = field(default_factory=dict)
     tokens: int | None = None
     retries: Retries = field(default_factory=Retries)
+    runner: str = ""  # its digest
 
 
 class Session:
@@ -91,6 +93,7 @@ class Session:
         self.transcript: list[Item] = []
         self.worked: dict[str, AnsweredRequest] = {}  # by model
         self.silences: list[float] = []  # of the calls that were answered
+        self.own_errors: set[str] = set()  # those that a probe has shown to be about what the agent sent
         self.ending: EndReason | None = None
         self.lock = threading.RLock()
         self._log = log
@@ -131,6 +134,7 @@ class Session:
             if answered.silence <= self.worked.get(model, answered).silence:
                 self.worked[model] = self.run_state.worked[self._source(model)] = answered
             self.run_state.answered_at[self._source(model)] = clock.now()
+            self.run_state.sound_runners.add((self.config.runner, model))
 
     def worked_before(self, model: str) -> AnsweredRequest | None:
         """A request that this model has answered in this attempt, or else in this run."""
@@ -143,16 +147,16 @@ class Session:
     def _source(self, model: str) -> tuple[str, str]:
         return self.config.upstream.address, model
 
-    def excuse(self, start: float, end: float) -> None:
-        """Takes this time off the agent's clock."""
+    def excuse(self, start: float, end: float) -> list[float]:
+        """Takes this time off the agent's clock, and gives the span."""
         with self.lock:
-            self._excused.append([start, end])
+            self._excused.append(span := [start, end])
+        return span
 
     @contextmanager
     def waiting(self, since: float) -> Iterator[None]:
         """Keeps the agent's clock stopped. Or the arm that uses more tokens, and so meets more limits, would lose."""
-        with self.lock:
-            self._excused.append(span := [since, math.inf])
+        span = self.excuse(since, math.inf)
         try:
             yield
         finally:
