@@ -163,7 +163,7 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     root = environments.root_of(request.toolchain, base, settings.folder, chosen, source)
     test_files = widened(chosen, files.modules, settings.validation.scope, source, root)
     subject = BuildRequest(request.base, request.submodules, base, reference, request.date, root)
-    environment = toolchain.build(subject, settings, log)
+    environment = environments.copies.checked(toolchain.build(subject, settings, log), subject)
     if any(map(environment.may_be_compiled_from, source)):
         raise Dropped("needs_rebuild")
 
