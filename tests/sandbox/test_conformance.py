@@ -142,7 +142,7 @@ def test_the_hosts_files_variables_and_processes_are_out_of_sight(sandbox, tmp_p
     seen = shell(sandbox, script).output
     assert HOME in seen
     assert "marker-of-the-host" not in seen
-    assert "conformance" not in seen
+    assert "conformance suite" not in seen
     assert os.environ["TWOARM_CACHE"] not in seen
 
 

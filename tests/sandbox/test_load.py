@@ -143,7 +143,8 @@ def test_a_wait_for_a_processor_during_a_rate_limit_comes_off_the_clock_once(mon
         second += 1
         return second == 10
 
-    monkeypatch.setattr("twoarm.sandbox.supervision.clock.now", lambda: second)
+    clock = SimpleNamespace(now=lambda: second, paused_seconds=lambda: 0, catch_up=lambda seconds: None)
+    monkeypatch.setattr("twoarm.sandbox.supervision.clock", clock)
     link = SimpleNamespace(excused_seconds=lambda: min(second, 6), wants_end=lambda: False)
     cpu = SimpleNamespace(waited=lambda at: min(second, 6) / 2, worked=0)
     supervisor = Supervisor(60, MB, link)

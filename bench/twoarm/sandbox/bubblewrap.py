@@ -13,7 +13,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from io import BufferedReader
 from itertools import pairwise
@@ -22,7 +22,7 @@ from pathlib import Path
 from twoarm.core.cache import cache_folder, own_folder, regain_access, remove_tree, size_of
 from twoarm.core.files import File, FileFilter, everything, read_folder, write_folder
 from twoarm.sandbox import host
-from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, remove_cgroups, watchdog
+from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, kills_for_memory, remove_cgroups, watchdog
 from twoarm.sandbox.installed import TOOLS, system_name
 from twoarm.sandbox.interface import (
     BASE_VARIABLES,
@@ -35,6 +35,7 @@ from twoarm.sandbox.interface import (
     Exit,
     Killed,
     Link,
+    OutOfMemory,
     Platform,
     Resources,
     Sandbox,
@@ -196,7 +197,7 @@ class BubblewrapBox:
     def _run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str], link: Link | None) -> Exit:
         disk = DiskWatch(self._resources.disk, partial(size_of, self._scratch), self._is_disk_full)
         supervisor = Supervisor(seconds, self._resources.output, link)
-        limit = None
+        limit, kills = None, kills_for_memory()
         with ExitStack() as running:
             helper = shlex.join(helper_command(self._launcher.system(), "hand_out_listener.py")) if link else ":"
             # Through a shell, so that a missing program is the command's failure and not bubblewrap's.
@@ -234,6 +235,11 @@ class BubblewrapBox:
             process.wait()
             statuses = [json.loads(line).get("exit-code") for line in status_lines]
         result = supervisor.exit(next((status for status in statuses if status is not None), None), limit)
+        # With no cgroup to ask, we know only that the kernel killed something, somewhere, while the command ran.
+        if not self._launcher.cgroups and kills_for_memory() > kills:
+            if result.status == 128 + signal.SIGKILL:
+                raise OutOfMemory
+            result = replace(result, was_short_of_memory=True)
         if result.status is None and not result.limit:
             if process.returncode < 0:
                 raise Killed(f"bubblewrap was ended from outside, by signal {-process.returncode}.")

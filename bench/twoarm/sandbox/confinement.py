@@ -1,6 +1,5 @@
 """Limits on a bubblewrap box's memory, processes and CPUs: by cgroup if possible, else by a watchdog."""
 
-import math
 import os
 import secrets
 import subprocess
@@ -13,14 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from twoarm.core import clock
 from twoarm.core.cache import own_folder
-from twoarm.sandbox.interface import Limit, OutOfMemory, Resources
+from twoarm.sandbox.interface import Limit, Resources
 from twoarm.sandbox.supervision import CGROUP_FILES, cgroup_counts, cgroup_limit
 
 Exceeded = Callable[[], Limit | None]
 _ROOT = Path("/sys/fs/cgroup")
-_DYING_SECONDS = 2  # the kernel counts a kill before the process has gone
 
 
 @dataclass(frozen=True)
@@ -105,19 +102,10 @@ def watchdog(pid: int, resources: Resources) -> Iterator[Exceeded]:
                 amount += measure(process)
         return amount
 
-    kills, killed_at, alive = _kills_for_memory(), -math.inf, set[psutil.Process]()
-
     def exceeded() -> Limit | None:
-        nonlocal kills, killed_at, alive
         processes = []
         with suppress(psutil.Error):
             processes = psutil.Process(pid).children(recursive=True)
-        if (count := _kills_for_memory()) > kills:
-            kills, killed_at = count, clock.now()
-        # With no cgroup to ask, a kill is taken to have been in this box if one of its processes went just after it.
-        if clock.now() - killed_at < _DYING_SECONDS and (not processes or alive.difference(processes)):
-            raise OutOfMemory
-        alive = set(processes)
         if total(processes, psutil.Process.num_threads) > resources.processes:
             return "processes"
         # RSS is quick to read but counts shared pages many times, so PSS has to confirm it.
@@ -128,7 +116,7 @@ def watchdog(pid: int, resources: Resources) -> Iterator[Exceeded]:
     yield exceeded
 
 
-def _kills_for_memory() -> int:
+def kills_for_memory() -> int:
     """How many processes the kernel has killed since the machine started, because memory ran out."""
     rows = (line.split() for line in Path("/proc/vmstat").read_text().splitlines())
     return sum(int(count) for name, count in rows if name == "oom_kill")

@@ -115,6 +115,7 @@ class Exit:
     seconds: float  # that count against its limit
     paused_seconds: float = 0  # while twoarm was stopped
     waited_seconds: float = 0  # for a processor that others were using
+    was_short_of_memory: bool = False  # the machine was, and may have killed one of its processes
 
     @property
     def ok(self) -> bool:

@@ -51,10 +51,10 @@ class Verdict:
 
     @property
     def was_disturbed(self) -> bool:
-        """Whether it lost while paused or starved of a processor, which can trip a test's own time-out."""
+        """Whether it lost while paused, or short of processors or memory. Any of these can fail a sound test."""
         if not self.lost_in or (ended := self.lost_in.exit).limit:
             return False
-        return ended.paused_seconds > 0 or ended.waited_seconds > max(1, ended.seconds)
+        return ended.paused_seconds > 0 or ended.was_short_of_memory or ended.waited_seconds > max(1, ended.seconds)
 
     @property
     def is_flaky(self) -> bool:
