@@ -316,7 +316,9 @@ def gateway_config(arm: Arm, lock: Lock) -> GatewayConfig | None:
     """What the gateway allows the arm, if its runner calls a model. This reads the key."""
     upstream = arm.runner.upstream()
     models = (*arm.models, *lock.other_models) if all(step.model for step in arm.steps) else ()
-    return GatewayConfig(upstream, models, lock.prices, lock.limits.tokens, lock.retries) if upstream else None
+    if not upstream:
+        return None
+    return GatewayConfig(upstream, models, lock.prices, lock.limits.tokens, lock.retries, arm.runner.digest)
 
 
 def runners_with_keys(arms: Sequence[Arm], checks: Sequence[Check], lock: Lock) -> list[Runner]:

@@ -115,6 +115,7 @@ class Exit:
     seconds: float  # that count against its limit
     paused_seconds: float = 0  # while twoarm was stopped
     waited_seconds: float = 0  # for a processor that others were using
+    was_short_of_memory: bool = False  # the machine was, and may have killed one of its processes
 
     @property
     def ok(self) -> bool:
@@ -123,7 +124,9 @@ class Exit:
     @property
     def was_disturbed(self) -> bool:
         """Whether it was paused or starved of a processor, which can trip a time-out of its own."""
-        return not self.limit and (self.paused_seconds > 0 or self.waited_seconds > max(1, self.seconds))
+        return not self.limit and (
+            self.paused_seconds > 0 or self.was_short_of_memory or self.waited_seconds > max(1, self.seconds)
+        )
 
     @property
     def output(self) -> str:

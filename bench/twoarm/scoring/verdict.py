@@ -51,7 +51,7 @@ class Verdict:
 
     @property
     def was_disturbed(self) -> bool:
-        """Whether it lost while paused or starved of a processor, which can trip a test's own time-out."""
+        """Whether it lost while paused, or short of processors or memory. Any of these can fail a sound test."""
         return bool(self.lost_in and self.lost_in.exit.was_disturbed)
 
     @property

@@ -1,8 +1,8 @@
 """Decides whose fault the end of an attempt was, and whether faults have become a reason to stop the run.
 
-An agent is charged only with what it caused. Its clock leaves out time that was not its own (sandbox/supervision.py),
-the gateway probes a provider that refuses or stalls (agents/gateway/probes.py), and a loss waits for the reference fix
-to pass (score.py).
+An attempt that meets no fault is scored, and score.py decides whether it is a loss. Two other files also see that an
+agent is charged only with what it caused: sandbox/supervision.py takes time that was not its own off its clock, and
+agents/gateway/probes.py tests a provider that refuses or stalls.
 """
 
 import threading
@@ -59,7 +59,8 @@ def fault_in(runner: Runner, run: AgentRun, session: Session, first_call: int = 
     # Otherwise a wrong option or model name would be scored as the agent failing every task.
     # A later step may just have run out of tokens or time.
     is_cut_short = first_call and (session.ending == "tokens" or run.exit.limit == "time")
-    if not is_cut_short and not any(call.outcome in ("answered", "overflow") for call in calls):
+    was_served = any(call.outcome in ("answered", "overflow") or call.detail in session.own_errors for call in calls)
+    if not (is_cut_short or was_served):
         for each in calls:
             if each.outcome == "rejected":
                 return AttemptFault("runner", f"{address} rejected the first call: {each.summary}")
