@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from benchmarks.repositories import project
 from benchmarks.setting import Setting, beside, cost_of, seconds_of, twoarm
-from twoarm.mining.screens import screen_history
+from screening import screen_history
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.bubblewrap import FolderStore
 from twoarm.study.study import Study

@@ -10,8 +10,7 @@ from scipy.stats import binomtest
 from doc_examples import run_examples
 from helpers import Link, Repo, StudyFolder, calc_repo, write
 from twoarm.backtest.commits import CommitRange, replay_gate, summarize_history
-from twoarm.backtest.gates import Scope, SilentRevert
-from twoarm.backtest.lists import read_incidents
+from twoarm.backtest.gates import Scope, SilentRevert, read_incidents
 from twoarm.backtest.results import rate_of
 from twoarm.core.errors import BadInput
 from twoarm.repository.git import open_repository

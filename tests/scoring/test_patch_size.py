@@ -6,7 +6,7 @@ from helpers import Repo
 from twoarm.core.files import File
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import changes_between
-from twoarm.scoring.patch_size import changed_lines, is_out_of_scope
+from twoarm.scoring.paths import changed_lines, is_out_of_scope
 
 
 @pytest.fixture(scope="module")

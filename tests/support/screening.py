@@ -5,7 +5,10 @@ from types import SimpleNamespace
 import yaml
 
 from helpers import write
-from twoarm.mining.screens import screen_history
+from twoarm.core.work import Progress
+from twoarm.mining.history import resolve_range
+from twoarm.mining.screens import HistoryScan
+from twoarm.mining.sources import Sources
 from twoarm.repository.git import open_repository
 from twoarm.study.study import Study
 
@@ -34,3 +37,8 @@ def edit(repo, name, message, source=None):
     """Commits a change to a module and its test."""
     stamp = f"# {repo.date}\n"
     return repo.commit(message, {f"src/calc/{name}.py": source or stamp, f"tests/test_{name}.py": stamp})
+
+
+def screen_history(project, repository, revisions="HEAD"):
+    """All of a range's candidates, newest first. Duplicates pass, since validation decides between them."""
+    return list(HistoryScan(project, repository, Sources(project, Progress()), resolve_range(repository, revisions)))

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from twoarm.backtest.command import CommandGate
 from twoarm.backtest.commits import CommitRange, HistoryBacktest, replay_command, replay_gate, summarize_history
-from twoarm.backtest.gates import Scope, SilentRevert
-from twoarm.backtest.lists import read_incidents
+from twoarm.backtest.gates import Scope, SilentRevert, read_incidents
 from twoarm.backtest.patches import SavedPatches, TrialsBacktest, try_command, try_gate
 from twoarm.backtest.results import FailRate, GateResult
 from twoarm.cli.commands import BacktestOptions

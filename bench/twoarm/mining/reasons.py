@@ -146,7 +146,7 @@ class Stage(Record):
     left: int
 
 
-class Loss(Record):
+class DropCount(Record):
     """How many candidates one reason dropped."""
 
     reason: str
@@ -164,7 +164,7 @@ class Funnel(Record):
     newest_error: str | None  # a task
     reasons: Mapping[str, int]
     funnel: tuple[Stage, ...]
-    losses: tuple[Loss, ...]  # the largest first
+    losses: tuple[DropCount, ...]  # the largest first
     statement_sources: Mapping[str, int]  # of the accepted tasks
     flags: Mapping[str, int]
 
@@ -185,7 +185,7 @@ def funnel_of(tasks: Sequence[Task]) -> Funnel:
         reasons=reasons,
         funnel=tuple(stages),
         losses=tuple(
-            Loss(reason=reason, count=count, meaning=REASONS[reason].meaning, remedy=REASONS[reason].remedy)
+            DropCount(reason=reason, count=count, meaning=REASONS[reason].meaning, remedy=REASONS[reason].remedy)
             for reason, count in reasons.most_common()
         ),
         statement_sources=Counter(task.statement_source for task in accepted),

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from twoarm.core.errors import Refused
 from twoarm.core.files import is_inside
-from twoarm.core.work import Progress
 from twoarm.mining.candidate import Candidate
 from twoarm.mining.diffs import Diff, changed_paths, diff_between, read_diffs
 from twoarm.mining.file_roles import FileRoles
 from twoarm.mining.hindsight import HORIZON, Hindsight
-from twoarm.mining.history import Change, PullRequests, RevisionRange, joined, list_changes, resolve_range
+from twoarm.mining.history import Change, PullRequests, RevisionRange, joined, list_changes
 from twoarm.mining.quotes import Texts, quote_in
 from twoarm.mining.reasons import SOURCE_FLAGS, VALIDATION_SCREENS, Dropped
 from twoarm.mining.sources import Description, Sources
@@ -36,11 +35,6 @@ class _Batch(NamedTuple):
     descriptions: Mapping[str, Description]
     paths: Mapping[str, list[str]]
     diffs: Future[dict[str, Diff]]
-
-
-def screen_history(project: Project, repository: Repository, revisions: str = "HEAD") -> list[Candidate]:
-    """All of a range's candidates, newest first. Duplicates pass, since validation decides between them."""
-    return list(HistoryScan(project, repository, Sources(project, Progress()), resolve_range(repository, revisions)))
 
 
 class HistoryScan:

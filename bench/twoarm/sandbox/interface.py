@@ -123,7 +123,7 @@ class Exit:
 
     @property
     def was_disturbed(self) -> bool:
-        """Whether it was paused or starved of a processor, which can trip a time-out of its own."""
+        """Whether it was paused, or short of processors or memory. Any of these can fail a sound command."""
         return not self.limit and (
             self.paused_seconds > 0 or self.was_short_of_memory or self.waited_seconds > max(1, self.seconds)
         )

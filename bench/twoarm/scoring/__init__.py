@@ -1,7 +1,7 @@
 """Judges what an agent left: the hidden tests, its claim, and the size and reach of its patch.
 
-Read `paths` (which changes are scored), `hidden_tests` (the tree that is tested) and `verdict` (whether they passed).
-`claim` and `patch_size` measure the rest, and `outcomes` is the table of all that arms can be compared on.
+Read `paths` (which changes count), `hidden_tests` (the tree that is tested) and `verdict` (whether they passed).
+`claim` reads the STATUS line, and `outcomes` is the table of all that arms can be compared on.
 A failure becomes a loss in trials/score.py, once the reference fix has passed the same tests.
 """
 

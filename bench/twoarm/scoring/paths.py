@@ -1,10 +1,13 @@
-"""Sorts a repository's paths into layer, tests, documents and the rest."""
+"""Sorts a repository's paths into layer, tests, documents and the rest, and measures a change by those that count."""
 
+import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from twoarm.core.storage import Record
+from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet
+from twoarm.repository.trees import Changes, Tree
 
 _DOCUMENTS = PathSet(
     [
@@ -68,3 +71,19 @@ class PathRules:
     def is_counted(self, path: str) -> bool:
         """Whether it counts towards a patch's size and scope."""
         return self.is_scored(path) and path not in _DOCUMENTS
+
+
+def changed_lines(repository: Repository, tree: Tree, changes: Changes) -> int:
+    """The lines added plus those deleted. A renamed file counts its edits, and a binary file nothing."""
+    rows = repository.diff(tree, changes, "--numstat", "--find-renames").splitlines()
+    return sum(int(count) for row in rows for count in row.split(b"\t")[:2] if count.isdigit())
+
+
+def is_out_of_scope(paths: Iterable[str], reference_paths: Iterable[str]) -> bool:
+    """Whether any path lies outside the reference's folders.
+
+    A folder covers its subfolders, except the top one, which would cover everything.
+    """
+    folders = set(map(posixpath.dirname, reference_paths))
+    prefixes = tuple(f"{folder}/" for folder in folders if folder)
+    return any(posixpath.dirname(path) not in folders and not path.startswith(prefixes) for path in paths)

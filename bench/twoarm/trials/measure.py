@@ -7,7 +7,7 @@ from twoarm.agents.transcripts.exposure import Exposure
 from twoarm.layer.paths import layer_texts
 from twoarm.repository.trees import Changes, changes_between
 from twoarm.scoring.claim import Claim, read_claim
-from twoarm.scoring.patch_size import changed_lines, is_out_of_scope
+from twoarm.scoring.paths import changed_lines, is_out_of_scope
 from twoarm.trials.agent import ENDING, Ending
 from twoarm.trials.artifacts import CALLS, FINAL_MESSAGE
 from twoarm.trials.attempt import Attempt

@@ -1,25 +1,26 @@
 """The Go toolchain: runs `go test` with the flags and variables that the project's `make test` gives it."""
 
 import json
+import os
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile, zip_longest
 from string import Template
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from twoarm.core.files import File, is_inside, pack
+from twoarm.core.files import File, Mode, is_inside, pack
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import sha256
 from twoarm.repository.trees import Changes, Tree, changes_between
-from twoarm.sandbox.interface import WORKSPACE, BoxSpec
+from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount, Sandbox
 from twoarm.toolchains.environment import JOB, REPORTS, RUNTIME, BuildRequest, Dependencies, Environment, TestCommand
 from twoarm.toolchains.go.cheats import go_cheats
 from twoarm.toolchains.go.clashes import clashes_in, renamed
-from twoarm.toolchains.go.makefile import MAKEFILES, as_goflags, make_test_settings
 from twoarm.toolchains.go.volumes import MANIFESTS, VARIABLES, Volumes, choose_version, conda_spec
 from twoarm.toolchains.installer import BuildError, conda_package
 from twoarm.toolchains.interface import (
@@ -33,6 +34,17 @@ from twoarm.toolchains.interface import (
 from twoarm.toolchains.reports import function_of
 from twoarm.toolchains.settings import ProjectSettings
 
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_SECONDS = 120
+# The first run of the tests is the one that counts, so make is ended there.
+_NOTE = f"env -0 >{JOB}/variables; printf '%s\\0' \"$@\" >{JOB}/arguments; kill -KILL 0"
+_STAND_INS = {
+    "go": f'case $1 in env|version) exec {RUNTIME}/bin/go "$@" ;; list) echo ./... ;; test) {_NOTE} ;; esac',
+    "gotestsum": _NOTE,
+}
+# Those that change what is built or how a test behaves. The others choose tests, repeat them or measure them.
+_SWITCHES, _WITH_VALUE = ("race", "short", "trimpath"), ("tags", "ldflags", "gcflags", "p", "parallel")
+_NOT_OWN = re.compile(r".*\W.*|MAKE.*|MFLAGS|(OLD)?PWD|SHLVL|_|PATH|HOME|TMPDIR|GO(PATH|BIN|ROOT|WORK|COVERDIR)")
 _TEMPLATE = """\
 # go:
 #   version: null  # such as 1.24; by default, one that suits each commit's date and go.mod
@@ -67,6 +79,36 @@ func Test_$name(t *${name}testing.T) {
 # The sandbox keeps the time. What vet says differs between releases, and is no test's result.
 _OPTIONS = f"-json -count=1 -vet=off -timeout=0 -overlay={JOB}/overlay.json"
 _AS_TEXT = r"""sed -n -e '/^[^{]/p' -e 's/.*"Output":"\(.*\)\\n".*/\1/p'"""
+
+
+def make_test_settings(
+    sandbox: Sandbox, go: Mount, workspace: Iterable[File], root: str
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables, and the flags by name. Both are empty if `make test` never gets to run any tests."""
+    programs = [File(name, f"#!/bin/sh\n{text}\n".encode(), Mode.EXECUTABLE) for name, text in _STAND_INS.items()]
+    script = f'cd "$0"; env -0 >{JOB}/before; setsid -w make --ignore-errors --keep-going test'
+    with sandbox.open(BoxSpec({WORKSPACE: workspace, JOB: programs}, [go])) as box:
+        box.run(["sh", "-c", script, f"{WORKSPACE}/{root}"], _SECONDS, {"PATH": f"{JOB}:{sandbox.system.path}"})
+        notes = {file.path: os.fsdecode(file.content).split("\0")[:-1] for file in box.read(JOB)}
+    added = dict(line.split("=", 1) for line in sorted({*notes.get("variables", ())} - {*notes.get("before", ())}))
+    words = [*shlex.split(added.pop("GOFLAGS", "")), *notes.get("arguments", ())]
+    own = {name: value for name, value in added.items() if name not in VARIABLES and not _NOT_OWN.fullmatch(name)}
+    return own, _flags(words)
+
+
+def as_goflags(flags: Mapping[str, str]) -> str:
+    """The flags as a value for GOFLAGS, which knows no escapes, only quotes around a whole flag."""
+    words = (f"-{name}={value}" for name, value in flags.items())
+    return " ".join(word if " " not in word else f'"{word}"' if "'" in word else f"'{word}'" for word in words)
+
+
+def _flags(words: Sequence[str]) -> dict[str, str]:
+    flags = {}
+    for word, following in zip_longest(takewhile(lambda word: word != "-args", words), words[1:], fillvalue=""):
+        name, has_value, value = word.lstrip("-").removeprefix("test.").partition("=")
+        if word.startswith("-") and name in (*_SWITCHES, *_WITH_VALUE):
+            flags[name] = value if has_value else "true" if name in _SWITCHES else following
+    return flags
 
 
 class GoSettings(Settings):
