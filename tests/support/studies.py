@@ -87,7 +87,7 @@ def _store():
             finished_study(origin, folder / "finished", authority),
             tied_study(origin, folder / "tied"),
         ]
-        unread = shutil.ignore_patterns("schemas", "ablation.yaml", ".busy")
+        unread = shutil.ignore_patterns("schemas", "ablation.yaml", ".busy", "validation.log")
         shutil.rmtree(STORED, ignore_errors=True)
         for study in studies:
             study.configure(repository="gone")
