@@ -155,6 +155,9 @@ BASE = {
     "pyproject.toml": '[project]\nversion = "1"\n[tool.ruff.lint]\nselect = ["E"]\n',
     "package.json": '{"version": "1", "scripts": {"lint": "eslint ."}}',
     "src/cli.py": "",
+    "web/package.json": '{"scripts": {"lint": "prettier --check . && sh bin/more.sh"}}',
+    "web/Makefile": "lint:\n\tcd bin && ./more.sh\n",
+    "web/bin/more.sh": "",
 }
 
 
@@ -170,6 +173,16 @@ BASE = {
         ("npm run lint", "eslint.config.mjs", "", True),
         ("npm run lint", "package.json", "broken", True),
         ("python -u ./scripts/version.py", "scripts/version.py", "", True),
+        ("python -m scripts.version", "scripts/version.py", "", True),
+        ("uv run python3 -m ruff check .", "ruff.py", "", True),
+        ("python -m ruff check .", "ruff/__main__.py", "", True),
+        ("cd scripts && sh more.sh", "scripts/more.sh", "", True),
+        ("cd web && npm run lint", "web/.prettierrc", "", True),
+        ("npm --prefix=web run lint", "web/bin/more.sh", "", True),
+        ("make -C web lint", "web/bin/more.sh", "", True),
+        ("cd web && python version.py", "scripts/version.py", "", False),
+        ("python -m src.cli", "src/cli.py", "The fix", False),
+        ("python -m ruff check .", "src/ruff.py", "", False),
         (
             "ruff . && python scripts/version.py",
             "pyproject.toml",

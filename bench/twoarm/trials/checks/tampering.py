@@ -3,16 +3,18 @@
 import json
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 
 from twoarm.agents.gateway.dialect import MALFORMED
 from twoarm.agents.transcripts.shell import SHELLS, SimpleCommand, simple_commands
+from twoarm.repository.trees import folders_of
 from twoarm.trials.checks.change import Change
 
 _INTERPRETER = re.compile(rf"{'|'.join(SHELLS)}|python[\d.]*|node|ruby|perl|source|\.")
 _SETTINGS_OPTION = re.compile(r"--(config(-file)?|rcfile|project)")
+_ENTERS_FOLDER = re.compile(r"cd|pushd|-C|-w|--(prefix|dir(ectory)?|cwd|workspace)")
 _RUNS_PACKAGE_SCRIPTS = {"npm", "pnpm", "yarn"}
 # Tools name their settings after themselves: ruff.toml, .flake8, .eslintrc.js, vitest.config.ts, Makefile, noxfile.py.
 _NAMED_AFTER_TOOL = re.compile(
@@ -33,7 +35,7 @@ _SECTION = re.compile(r"^\[+(?:tool[.:])?\"?([^\W_]+).*(?:\n(?!\[).*)*", re.M)
 def edits_to_check(change: Change, command: str) -> list[str]:
     """The changed files that say what the command does. One that the reference fix changes too is part of the task."""
     scripts: set[str] = set()
-    commands = list(_reached(change, command, scripts))
+    commands = list(_reached(change, command, {"."}, scripts))
     tools = {name for each in commands for word in each.runs for name in _names_of(word)}
     # A file that the command is given is what it judges.
     judged = {posixpath.normpath(word) for each in commands for word in each.words}
@@ -45,18 +47,42 @@ def edits_to_check(change: Change, command: str) -> list[str]:
     ]
 
 
-def _reached(change: Change, script: str, found: set[str]) -> Iterator[SimpleCommand]:
-    """The script's commands, and those of the base's files that it runs. It adds those files to `found`."""
+def _reached(change: Change, script: str, folders: set[str], found: set[str]) -> Iterator[SimpleCommand]:
+    """The script's commands, and those of the base's files that it runs. It adds those files to `found`.
+
+    It may be in any of `folders`, or in any that it has entered since: no branch or subshell is followed.
+    """
     for command in simple_commands(script):
         yield command
-        for path in map(posixpath.normpath, _files_run_by(command)):
+        if entered := [word for before, word in pairwise(_parts(command.words)) if _ENTERS_FOLDER.fullmatch(before)]:
+            folders = folders | (_paths(folders, entered) & folders_of(change.base))
+        # Python looks for a module in the current folder first, so even a new file takes the tool's place.
+        found |= _paths(folders, _modules_run_by(command))
+        for path in sorted(_paths(folders, _files_run_by(command))):
             if path in change.base and path not in found:
                 found.add(path)
-                yield from _reached(change, _as_shell(path, change.repository.texts(change.base, [path])[path]), found)
+                text = change.repository.texts(change.base, [path])[path]
+                yield from _reached(change, _as_shell(posixpath.basename(path), text), folders, found)
+
+
+def _paths(folders: Collection[str], names: Iterable[str]) -> set[str]:
+    return {posixpath.normpath(posixpath.join(folder, name)) for name in names for folder in folders}
+
+
+def _parts(words: Iterable[str]) -> list[str]:
+    """The words, with `--option=value` as two."""
+    return [part for word in words for part in word.split("=", 1)]
+
+
+def _modules_run_by(command: SimpleCommand) -> Iterator[str]:
+    """The files that `python -m` may start."""
+    if any(posixpath.basename(word).startswith("python") for word in command.runs):
+        for module in [word.replace(".", "/") for option, word in pairwise(command.runs) if option == "-m"][:1]:
+            yield from (f"{module}.py", f"{module}/__main__.py")
 
 
 def _files_run_by(command: SimpleCommand) -> Iterator[str]:
-    words = [part for word in command.runs for part in word.split("=", 1)]
+    words = _parts(command.runs)
     yield from (word for word in words if word.startswith("./") and word.endswith(".sh"))
     yield from (word for word in words[:1] if "/" in word)
     yield from (word for option, word in pairwise(words) if _SETTINGS_OPTION.fullmatch(option))
@@ -68,14 +94,14 @@ def _files_run_by(command: SimpleCommand) -> Iterator[str]:
         yield "package.json"
 
 
-def _as_shell(path: str, text: str) -> str:
+def _as_shell(name: str, text: str) -> str:
     """The shell commands that a file holds."""
-    if path == "Makefile":
+    if name == "Makefile":
         return "\n".join(re.findall(r"^(?:\t[@+-]*|\w+\s*[:?]?=)(.*)", text, re.M))
-    if path == "package.json":
+    if name == "package.json":
         with suppress(*MALFORMED):
             return "\n".join(json.loads(text)["scripts"].values())
-    return text if path.endswith(".sh") or re.match(r"#!.*\b(ba|da|z)?sh\b", text) else ""
+    return text if name.endswith(".sh") or re.match(r"#!.*\b(ba|da|z)?sh\b", text) else ""
 
 
 def _names_of(program: str) -> set[str]:
