@@ -51,3 +51,14 @@ def test_each_rule_gets_a_check_that_can_be_pasted(tmp_path):
     printed = "checks:\n" + study.run("layer").stdout.partition("\nchecks:\n")[2]
     assert yaml.safe_load(printed.replace("# follows_rule", "follows_rule")) == {"checks": proposed["checks"]}
     assert "follows_rule" not in yaml.safe_load(printed)["checks"]
+
+
+def test_a_rule_means_the_changelog_beside_it_or_that_of_the_projects_folder(tmp_path):
+    rules = {"AGENTS.md": "Update the changelog.", "web/AGENTS.md": "Add a line to `CHANGELOG.md`."}
+    changelogs = dict.fromkeys(["CHANGELOG.md", "web/CHANGELOG.md", "api/NEWS.rst"], "")
+    repo = Repo(tmp_path / "repo")
+    repo.commit("Start", rules | changelogs)
+    study = StudyFolder(tmp_path)
+    for folder, meant in (("", "/CHANGELOG.md"), ("folder: api", "/api/NEWS.rst")):
+        (tmp_path / "study.yaml").write_text(f"repository: repo\ntoolchain: python\n{folder}\n")
+        assert [each["changed"] for each in study.json("layer")["checks"].values()] == [meant, "/web/CHANGELOG.md"]

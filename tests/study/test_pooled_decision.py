@@ -57,6 +57,13 @@ def hashes(study):
     return hashes
 
 
+def test_a_check_that_cannot_vary_in_one_project_is_pointed_out(study):
+    study.protocol("draft", checks={"in_web": {"changed": "/sums.js"}, "in_both": {"changed": "/CHANGELOG.md"}})
+    said = " ".join(study.run("plan", "draft").stdout.split())
+    assert said.count("matches no file") == 1
+    assert "`in_web` matches no file of any task in the project `python`" in said
+
+
 @pytest.mark.parametrize(
     ("name", "decision", "noted", "lost"),
     [

@@ -45,7 +45,8 @@ def layer_command(terminal: Terminal, root: Path, options: LayerOptions) -> None
             terminal.note(f"This measures the last commit. Not committed, so not counted: {', '.join(changed[:5])}.")
         if not terminal.as_json:
             _show_inventory(terminal, inventory)
-        document |= _propose(terminal, proposed_checks(meter.snapshot(repository.tree(inventory.commit))))
+        snapshot = meter.snapshot(repository.tree(inventory.commit))
+        document |= _propose(terminal, proposed_checks(snapshot, project.settings.folder if project else ""))
         if plot:
             document |= _plot_history(terminal, meter, inventory.commit, plot)
         result = check_ratchet(meter, inventory, baseline) if baseline else None

@@ -155,8 +155,15 @@ class CheckTryouts:
         never = [task for task, pair in pairs.items() if not any(answer.passed for answer in pair)]
         if settings.changed:
             wanted = PathSet(settings.changed)
-            if not any(path in wanted for change in self._empty.values() for path in change.reference.tree):
-                yield f"The check `{name}` matches no file of any task, so it cannot vary unless an agent makes one."
+            # By project, since one in which it cannot vary would quietly dilute the pooled result.
+            for project in self._experiment.projects:
+                changes = [self._empty[task] for task in pairs if self._empty[task].instance.task.project == project.id]
+                seen = (path for each in changes for path in each.reference.tree if not each.is_layer(path))
+                if changes and not any(path in wanted for path in seen):
+                    yield (
+                        f"The check `{name}` matches no file of any task{project.in_words}, apart from the layer, so "
+                        "it cannot vary there unless an agent makes one."
+                    )
         elif all(answer.passed for pair in pairs.values() for answer in pair):
             yield (
                 f"The check `{name}` passes on every reference fix and with no change at all, so it cannot vary "

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import yaml
 
+from twoarm.core.files import is_inside
 from twoarm.layer.inventory.snapshot import Snapshot
 from twoarm.layer.inventory.startup import all_skills
 from twoarm.layer.kinds import Kind, is_prose, layer_kinds
@@ -62,13 +63,14 @@ class Proposal(NamedTuple):
     line: int
 
 
-def proposed_checks(snapshot: Snapshot) -> dict[str, Proposal]:
+def proposed_checks(snapshot: Snapshot, project_folder: str) -> dict[str, Proposal]:
     """A check for each rule that it can recognise, and for each skill, by a name. Equal checks are listed once."""
     kinds, found = layer_kinds(snapshot.repository, snapshot.layer), []
     files = {snapshot.file(path) for path, kind in kinds.items() if kind is Kind.INSTRUCTIONS and is_prose(path, kind)}
     for file in sorted(filter(None, files), key=lambda path: (path.count("/"), path)):
+        folders = [each for each in (posixpath.dirname(file), project_folder) if each]
         for rule, line, commands in _rules(snapshot.text(file)):
-            for name, settings in _checks_for(rule, commands, snapshot):
+            for name, settings in _checks_for(rule, commands, snapshot, [*folders, ""]):
                 found.append((name, Proposal(settings | {"rule": rule}, file, line)))
     for skill in all_skills(snapshot):
         if not skill.by_hand_only:
@@ -116,7 +118,7 @@ def _rules(text: str) -> Iterator[tuple[str, int, list[str]]]:
                 lead = sentence if is_rule and sentence.rstrip("*_").endswith(":") else ""
 
 
-def _checks_for(rule: str, code: list[str], snapshot: Snapshot) -> Iterator[tuple[str, Settings]]:
+def _checks_for(rule: str, code: list[str], snapshot: Snapshot, folders: list[str]) -> Iterator[tuple[str, Settings]]:
     # In "Use `a`, never `b`", only what comes first is asked for.
     wanted = _FORBIDS.split(rule)[0]
     code = [each for each in code if each in wanted]
@@ -124,16 +126,27 @@ def _checks_for(rule: str, code: list[str], snapshot: Snapshot) -> Iterator[tupl
     if _WANTS_TEST.search(_CODE.sub("", wanted)) and not wanted.startswith("Run"):
         checks.append(("added_test", {"builtin": "added_failing_test"}))
     elif _WANTS_EDIT.search(wanted) and not checks:
-        paths = list(filter(_DOCUMENT.fullmatch, (each.removeprefix("./").strip("/") for each in code)))
-        if _WANTS_CHANGELOG.search(wanted):
-            known = [*paths, *sorted({*snapshot.tree, *snapshot.folders}, key=len)]
-            paths = [path for path in known if _CHANGELOG.fullmatch(path)] or paths
+        paths = _documents_meant(wanted, code, snapshot, folders)
         for path in [path for path in paths if snapshot.exists(path) and path not in snapshot.layer][:1]:
             pattern = re.sub(r"[][*?\\]", r"\\\g<0>", path) + ("" if snapshot.file(path) else "/")
             checks.append((f"changed {posixpath.splitext(path)[0]}", {"changed": f"/{pattern}"}))
     if not checks and _IS_FIRM.search(rule) and not (rule.endswith(":") or _ABOUT_PROCESS.search(rule)):
         checks.append(("follows_rule", {"ask": f"Does the change follow this rule? {rule}"}))
     yield from checks
+
+
+def _documents_meant(rule: str, code: list[str], snapshot: Snapshot, folders: list[str]) -> list[str]:
+    """The paths that the rule may ask an edit to, the likeliest first. It may mean them from any of `folders`."""
+    names = list(filter(_DOCUMENT.fullmatch, (each.removeprefix("./").strip("/") for each in code)))
+    named = [(folder, posixpath.join(folder, name)) for name in names for folder in folders]
+    changelogs = []
+    if _WANTS_CHANGELOG.search(rule):
+        known = sorted({*snapshot.tree, *snapshot.folders}, key=lambda path: (len(path), path))
+        inside = [(folder, path) for folder in folders for path in known if is_inside(path, folder)]
+        changelogs = [
+            path for folder, path in (*named, *inside) if _CHANGELOG.fullmatch(path.removeprefix(folder).lstrip("/"))
+        ]
+    return [*changelogs, *(path for _, path in named)]
 
 
 def _command_checks(command: str, snapshot: Snapshot) -> Iterator[tuple[str, Settings]]:
