@@ -117,6 +117,20 @@ def test_an_amount_has_to_stay_under_its_margin(scripted, tokens, found):
     assert (summary.ratios["cost"][0].losses, "on similar ones" in content.verdicts[0].no_worse[0]) == (40, True)
 
 
+def test_opening_a_skill_is_not_passed_off_as_its_worth(scripted):
+    checks = DESIGN["registered_checks"] | {"lint": LockedCheck(kind="skill", content="audit")}
+    _, content = said(*scripted(registered_checks=checks))
+    assert 'a gain on "lint" shows only that the skill gets opened' in content.sections[0].tables[1].note
+
+
+def test_a_copy_of_the_control_that_wins_on_the_primary_check_is_called_chance_or_a_fault(scripted):
+    lock, ledger = scripted()
+    copied = lock.arms | {"with": lock.arms["with"].model_copy(update={"aa": True})}
+    _, content = said(lock.model_copy(update={"arms": copied}), ledger)
+    expected = 'on 40 of 40 pairs in the check "log". A significant difference there is chance, or a fault'
+    assert expected in " ".join(content.warnings)
+
+
 def test_a_sequential_run_goes_round_by_round_until_it_can_decide(scripted):
     design = {"repeats": 15, "sequential": sequential_design(8, 0.5, 0.55, rounds=15, has_no_worse=True)}
     lock, ledger = scripted("R" * 50, **design)

@@ -7,7 +7,7 @@ from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.pages.parts import ReportSection, Table
 from twoarm.report.pages.tables import arm_names, comparison_table, labelled
-from twoarm.report.pages.wording import share, words
+from twoarm.report.pages.wording import quoted, share, words
 from twoarm.stats.rates import Comparison
 
 _MOSTLY = 0.8
@@ -21,15 +21,26 @@ _MODEL_LABELLED = (
 )
 
 
+def skill_note(lock: Lock) -> str:
+    """What keeps a reader from taking the use of a skill for its worth."""
+    skills = sorted(name for name, check in lock.registered_checks.items() if check.kind == "skill")
+    if not skills:
+        return ""
+    return (
+        f"An arm that lacks a skill cannot open it. Against such an arm, a gain on {quoted(skills)} shows only that "
+        "the skill gets opened, and not that it helps."
+    )
+
+
 def public_rules(lock: Lock) -> dict[str, str]:
     """What the lock alone says of each check."""
     return {name: f"Asks {check.definition}." for name, check in lock.registered_checks.items()}
 
 
-def check_section(analysis: Analysis, rules: Mapping[str, str]) -> ReportSection:
+def check_section(analysis: Analysis, rules: Mapping[str, str], note: str = "") -> ReportSection:
     """Each check by arm, with its comparisons. `rules` says what they watch, where that is known."""
     names = analysis.check_names
-    compared = comparison_table(f'Against "{analysis.control}"', analysis, labelled(analysis, names))
+    compared = comparison_table(f'Against "{analysis.control}"', analysis, labelled(analysis, names), note)
     return ReportSection(
         "checks",
         "Checks",

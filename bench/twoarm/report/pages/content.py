@@ -9,7 +9,7 @@ from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages import study_sections, tables
-from twoarm.report.pages.checks import check_section, public_rules
+from twoarm.report.pages.checks import check_section, public_rules, skill_note
 from twoarm.report.pages.evidence import command_tables, exposure_table, layer_parts, part_tables
 from twoarm.report.pages.parts import Content, Fact, FlowStep, ReportSection
 from twoarm.report.pages.plots import effect_plot, outcome_bars
@@ -42,7 +42,7 @@ def study_content(
     flow = [*study_sections.steps_to_registration(summary), *_pairs(summary)]
     outcomes = _outcome_section(summary)
     sections = [
-        check_section(summary, rules or public_rules(lock)),
+        check_section(summary, rules or public_rules(lock), skill_note(lock)),
         _claim_section(summary),
         replace(outcomes, tables=[*outcomes.tables, tables.subset_table(summary)]),
         project_section(summary, lock, project_names),

@@ -8,7 +8,7 @@ from twoarm.core.text import counted
 from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.arms import Analysis, ArmSummary
 from twoarm.report.numbers.summary import Summary
-from twoarm.report.pages.wording import SCRIPTED, quoted, units_of
+from twoarm.report.pages.wording import SCRIPTED, in_a_sentence, quoted, units_of
 from twoarm.trials.events import Trial
 
 _STOPS = {
@@ -64,11 +64,14 @@ def warnings_of(summary: Analysis, evidence: Mapping[Trial, Evidence]) -> Iterat
 
 
 def noise_warnings(summary: Summary, lock: Lock) -> Iterator[str]:
-    """How far each A/A copy of the control differed from it."""
-    for each in summary.comparisons:
+    """How far each A/A copy of the control differed from it, in resolving and in a primary check."""
+    on_check = f" in the {in_a_sentence(summary.outcome(summary.primary))}"
+    found = [("", each) for each in summary.comparisons]
+    found += [(on_check, each) for each in summary.checks.get(summary.primary, ())]
+    for where, each in found:
         if lock.arms[each.arm].aa:
             unit, complete, _ = units_of(each)
-            differing = f"{each.wins + each.losses} of {complete} {unit}s"
+            differing = f"{each.wins + each.losses} of {complete} {unit}s{where}"
             noise = f'"{each.arm}" is an A/A copy of the control, and differed from it on {differing}.'
             yield noise + (
                 " That is the noise of one rerun."
