@@ -16,6 +16,7 @@ from scipy.stats import norm, wilcoxon
 
 from twoarm.protocol.power import Design
 from twoarm.protocol.schema import Plan
+from twoarm.registration.plan import power_plan
 from twoarm.registration.questions import chance_of_answer
 from twoarm.report.numbers.arms import ChosenOutcomes, arm_summary, compare_arms
 from twoarm.report.numbers.trials import table_of
@@ -27,6 +28,7 @@ from twoarm.stats.sequential import decide, sequential_design
 
 TAIL, MARGIN = 0.025, 0.3
 HERE = Criteria("control", population="these_tasks")
+UNEVEN = {"effect": 0.1, "discordance": 0.25}
 WIN, LOSS, TIE = (True, False), (False, True), (True, True)
 
 
@@ -283,6 +285,16 @@ def test_where_the_effect_is_very_uneven_a_high_power_is_understated():
     chances = np.array([norm.cdf(arm + shift), control])
     shown = is_above(drawn(random, chances, 6000, 5), 0, TAIL).mean()
     assert 0.5 < chance_of_answer(planned([chances])) < shown < chance_of_answer(planned([chances])) + 0.05
+
+
+@pytest.mark.parametrize(("repeats", "if_even", "if_uneven"), [(5, 0.79, 1), (2, 0.35, 0)])
+def test_effect_and_discordance_do_not_settle_the_power_on_these_tasks(repeats, if_even, if_uneven):
+    chances = np.repeat([[1, 0, 0], [0, 1, 0]], (7, 3, 30), axis=1)
+    shown = is_above(drawn(np.random.default_rng(7), chances, 10, repeats), 0, TAIL, 40 * repeats).mean()
+    plan = power_plan(None, {"tasks": 40, "repeats": repeats, "population": "these_tasks", **UNEVEN}, jobs=1)
+    assert (planned([chances]).plan.model_dump(include={*UNEVEN}), shown) == (UNEVEN, if_uneven)
+    assert plan.power.power == pytest.approx(if_even, abs=0.005)
+    assert "If it is uneven" in " ".join(plan.power_sentences())
 
 
 @pytest.mark.parametrize(("amount", "deviation", "tasks"), [("time", 0.34, 56), ("tokens", 0.49, 60)])

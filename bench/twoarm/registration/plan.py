@@ -23,6 +23,10 @@ from twoarm.trials.past_runs import PastRun, past_runs
 
 _PILOT = "`twoarm run NAME --pilot 3` measures it"
 _MISSING = (0.01, 0.02)  # shares of trials
+_EVEN_EFFECT = (
+    "Power on these tasks takes the effect to be the same on each. If it is uneven, a high power is higher than shown, "
+    "and one near or under 50% can be lower."
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class PowerPlan:
     def power_sentences(self) -> list[str]:
         design = self.design
         sentences = power_sentences(self.power, design.tasks, design.repeats, design.margin)
+        if design.rounds > 1 and self.power.power is not None:
+            sentences.append(_EVEN_EFFECT)
         if looks := self.sequential:
             if design.no_worse:
                 stops = "It stops early only for futility, or once the arm can be adopted or rejected."
