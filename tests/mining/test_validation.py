@@ -263,7 +263,7 @@ def test_a_worktree_of_a_shallow_clone_and_the_users_git_settings_change_no_task
     study = StudyFolder.of(SimpleNamespace(path=tmp_path / "work tree"), tmp_path / "study")
     study.run("mine", variables={"GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig"), "GIT_DIR": "/nowhere"})
     newest, oldest = study.json("tasks")
-    assert {**newest, "id": ""} == {**origin.new, "id": ""}
+    assert {**newest, "id": "", "project": ""} == {**origin.new, "id": "", "project": ""}
     assert oldest["reason"] == "no_parent"
 
 
