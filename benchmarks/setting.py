@@ -57,9 +57,9 @@ def seconds_of(work: Callable[[], object], times: int = 1) -> float:
     return statistics.median(taken)
 
 
-def beside(what: str, seconds: float, baseline: str, baseline_seconds: float, target: str) -> str:
-    ratio = seconds / baseline_seconds
-    return f"{what}: {seconds:.2f} s. {baseline}: {baseline_seconds:.2f} s. Ratio {ratio:.2f}, target {target}."
+def beside(what: str, seconds: float, baseline: str, baseline_seconds: float, target: str | None = None) -> str:
+    ratio, aim = seconds / baseline_seconds, f", target {target}" if target else ""
+    return f"{what}: {seconds:.2f} s. {baseline}: {baseline_seconds:.2f} s. Ratio {ratio:.2f}{aim}."
 
 
 def twoarm(study: Path, *arguments: object, through: Sequence[str] = ()) -> str:

@@ -30,7 +30,7 @@ _REPEATS = 2
 def in_bubblewrap(setting: Setting) -> Iterator[str]:
     study = setting.frozen("bubblewrap", TRIAL_TASKS, _REPEATS)
     before, (seconds, what), after = _bare(setting, study), _run(study, jobs=1), _bare(setting, study)
-    yield beside(what, seconds, "The bare tests", min(before, after), "1.1 or less")
+    yield beside(what, seconds, "The bare tests", min(before, after))
 
 
 def in_docker(setting: Setting) -> Iterator[str]:
@@ -42,7 +42,7 @@ def in_docker(setting: Setting) -> Iterator[str]:
         return _bare(setting, local) + 2 * run
 
     before, (seconds, what), after = baseline(), _run(study, jobs=1), baseline()
-    yield beside(what, seconds, "The bare tests and two bare containers", min(before, after), "1.1 or less")
+    yield beside(what, seconds, "The bare tests and two bare containers", min(before, after))
 
 
 def two_jobs(setting: Setting) -> Iterator[str]:
