@@ -43,6 +43,15 @@ def test_each_summary_is_a_whole_sentence_on_one_line(words):
     assert all(re.fullmatch(r"[A-Z].*[^.]\.", summary) for summary in shown.values())
 
 
+def test_usage_lines_write_arguments_as_the_manual_does():
+    top = typer.main.get_command(app)
+    commands = top.commands | top.commands["tasks"].commands
+    usage = {name: " ".join(each.collect_usage_pieces(typer.Context(each))) for name, each in commands.items()}
+    assert [line for line in usage.values() if re.search("[{}]|None", line)] == []
+    shown = [usage[name].removeprefix("[OPTIONS] ") for name in ("demo", "plan", "analyze", "backtest", "accept")]
+    assert shown == ["DIR", "[NAME]", "FILE...", "[-- COMMAND]", "ID"]
+
+
 def test_every_option_and_argument_is_explained_in_sentences():
     top = typer.main.get_command(app)
     for command in (top, *top.commands.values(), *top.commands["tasks"].commands.values()):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from twoarm.cli.commands import STAGES, Command, CommandGroup
 from twoarm.core.errors import BadInput, TwoarmError, Unfinished
@@ -112,6 +112,14 @@ class _FirstByDefault(TyperGroup):
         return super().parse_args(ctx, args if is_named else [next(iter(self.commands)), *args])
 
 
+class _PlainUsage(TyperCommand):
+    """Writes its arguments as the manual does. typer would put braces around those that are required."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = (each for each in self.params if each.param_type_name == "argument")
+        return ["[OPTIONS]", *(f"{each.metavar}" if each.required else f"[{each.metavar}]" for each in arguments)]
+
+
 def _add_command(parent: typer.Typer, command: Command) -> None:
     def call(*, context: typer.Context, _json: _Json = False, **options: Any) -> None:
         module = import_module(f"twoarm.cli.{command.module}")
@@ -123,7 +131,7 @@ def _add_command(parent: typer.Typer, command: Command) -> None:
     context, as_json, _ = inspect.signature(call).parameters.values()
     call.__signature__ = inspect.Signature([*own, context, as_json])  # type: ignore[attr-defined]
     text = inspect.cleandoc(command.options.__doc__ or "")
-    parent.command(command.name, help=text, short_help=text.partition("\n")[0])(call)
+    parent.command(command.name, cls=_PlainUsage, help=text, short_help=text.partition("\n")[0])(call)
 
 
 def _add_group(parent: typer.Typer, group: CommandGroup) -> None:
