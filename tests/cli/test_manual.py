@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir
+from typing import get_args
 
 import pytest
 import typer
@@ -22,6 +23,7 @@ from twoarm.cli.main import app
 from twoarm.mining.reasons import REASONS, SCREEN_FLAGS, VALIDATION_FLAGS
 from twoarm.protocol.json_schemas import write_schemas
 from twoarm.scoring.claim import read_claim
+from twoarm.trials.events import Cause
 
 ROOT = DOCS.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
@@ -130,6 +132,11 @@ def test_the_reference_has_every_reason_flag_and_column(first):
         code for code in REASONS if REASONS[code].can_overrule
     }
     assert set(first[0].trials("ablation")[0]) <= set(re.findall(r"`(\w+)`", (DOCS / "files.md").read_text()))
+
+
+def test_the_reference_has_exactly_the_faults_of_a_missing_trial():
+    missing = "".join(re.findall(r"(?m)^(.*)\| Missing \|", (DOCS / "codes.md").read_text()))
+    assert sorted(re.findall(r"`(\w+)_fault`", missing)) == sorted(get_args(Cause))
 
 
 def test_the_index_has_every_page_and_command():
