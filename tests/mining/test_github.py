@@ -106,6 +106,19 @@ def test_a_rebase_that_does_not_add_up_gives_no_task(world):
     assert [world.found[commit].reason for commit in (*fix.parts, fix.commit)] == ["unclear_base"] * 2
 
 
+def test_a_pull_request_that_began_to_land_before_the_period_gives_no_task(server, tmp_path):
+    repo = calc_repo(tmp_path / "repo")
+    repo.git("checkout", "-q", "-b", "topic")
+    proposed = [edit(repo, name, f"Repair {name}") for name in "ab"]
+    repo.git("checkout", "-q", "main")
+    first = edit(repo, "a", "Mend a")
+    repo.date += timedelta(days=1)
+    last = edit(repo, "b", "Mend b")
+    server.pull_request(repo, 1, "Mend both", proposed, [first, last])
+    found = screened(bare_study(repo, tmp_path / "study", github=server.address), since=repo.date.date())
+    assert {commit: each.reason for commit, each in found.items()} == {last: "unclear_base"}
+
+
 def test_the_statement_is_the_issue_before_work_began(world):
     task = world.found[world.fixes["merged"].commit]
     assert (task.source, task.text) == ("issue", "Sums break\n\nIt breaks on zero.\n")

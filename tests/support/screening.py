@@ -18,7 +18,7 @@ def bare_study(repo, path, **settings):
     return Study(path)
 
 
-def screened(study, revisions="HEAD"):
+def screened(study, revisions="HEAD", since=None):
     (project,) = study.projects
     with open_repository(project.repository) as repository:
         return {
@@ -29,7 +29,7 @@ def screened(study, revisions="HEAD"):
                 base=each.base,
                 flags=set(each.evidence),
             )
-            for each in screen_history(project, repository, revisions)
+            for each in screen_history(project, repository, revisions, since)
         }
 
 
@@ -39,6 +39,7 @@ def edit(repo, name, message, source=None):
     return repo.commit(message, {f"src/calc/{name}.py": source or stamp, f"tests/test_{name}.py": stamp})
 
 
-def screen_history(project, repository, revisions="HEAD"):
+def screen_history(project, repository, revisions="HEAD", since=None):
     """All of a range's candidates, newest first. Duplicates pass, since validation decides between them."""
-    return list(HistoryScan(project, repository, Sources(project, Progress()), resolve_range(repository, revisions)))
+    span = resolve_range(repository, revisions, since)
+    return list(HistoryScan(project, repository, Sources(project, Progress()), span))

@@ -109,6 +109,10 @@ class MineOptions(NamedTuple):
     rev: Annotated[
         str, Option(metavar="RANGE", help="Mine the history of this revision, or a range such as v1.0..main.")
     ] = "HEAD"
+    since: Annotated[
+        str | None,
+        Option(metavar="DATE", help="Keep to the changes merged on or after this day in UTC, such as 2026-01-31."),
+    ] = None
     project: OnlyProject = None
     limit: Limit = None
     issues: Annotated[

@@ -1,12 +1,14 @@
 """`mine`, `import`, `tasks accept` and `tasks reject`, which decide what the tasks are."""
 
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 from twoarm.cli.commands import DEFAULT_JOBS, AcceptOptions, ImportOptions, MineOptions, RejectOptions
 from twoarm.cli.tasks import show_funnel, show_projects, status_sentence, task_document
 from twoarm.cli.terminal import Terminal
-from twoarm.core.errors import Refused, Unfinished
+from twoarm.core.errors import BadInput, Refused, Unfinished
+from twoarm.core.settings_file import to_date
 from twoarm.core.text import counted
 from twoarm.exchange.imports import import_instances, read_instances
 from twoarm.mining.miner import accept, mine, reject
@@ -19,13 +21,17 @@ from twoarm.study.tasks import Decisions, TaskStore
 
 
 def mine_command(terminal: Terminal, root: Path, options: MineOptions) -> None:
+    try:
+        since = None if options.since is None else to_date(options.since)
+    except ValueError as error:
+        raise BadInput(f"--since: {error}.") from error
     study = Study(root)
     opening = open_repositories(study, [study.project_named(options.project)] if options.project else study.projects)
     with open_context(study, terminal, scheduler=options.scheduler, opening=opening) as context:
         store_earlier_objects(context)
         jobs = context.jobs(options.jobs, DEFAULT_JOBS)
         issues = options.issues or ()
-        funnel = mine_tasks(terminal, context, jobs, rev=options.rev, limit=options.limit, issues=issues)
+        funnel = mine_tasks(terminal, context, jobs, rev=options.rev, since=since, limit=options.limit, issues=issues)
         _conclude(terminal, funnel)
 
 
@@ -35,18 +41,20 @@ def mine_tasks(
     jobs: int,
     *,
     rev: str = "HEAD",
+    since: date | None = None,
     limit: int | None = None,
     issues: Sequence[Path] = (),
 ) -> Funnel:
     """Mines the projects whose clones are open, and prints and returns the funnel of all their candidates."""
     study, projects = context.study, context.repositories.clones.keys()
-    mine(context, study.projects_with(projects), jobs, rev, limit, issues)
+    mine(context, study.projects_with(projects), jobs, rev, limit, issues, since)
     tasks = TaskStore(study).all()
     funnel = funnel_of([task for task in tasks if task.project in projects])
     show_funnel(terminal, funnel)
     show_projects(terminal, study, tasks)
     if limit and funnel.accepted < limit:
-        terminal.say(f"The history ran out before {limit} tasks were accepted.")
+        period = f" since {since}" if since else ""
+        terminal.say(f"The history{period} ran out before {limit} tasks were accepted.")
     return funnel
 
 

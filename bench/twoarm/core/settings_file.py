@@ -1,8 +1,9 @@
-"""Reads the YAML files that users write, with durations and sizes as people type them. Errors name the line."""
+"""Reads the YAML files that users write, with durations, sizes and dates as people type them. Errors name the line."""
 
 import difflib
 import re
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -47,6 +48,20 @@ def to_bytes(text: str) -> int:
     return _scaled(text, _BYTES, "a size such as 512MB or 4GB")
 
 
+def to_date(text: str) -> date:
+    """The day in a text such as 2026-01-31."""
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d", text, re.ASCII):
+        raise ValueError("expected a date as year-month-day, such as 2026-01-31")
+    try:
+        return date.fromisoformat(text)
+    except ValueError as error:
+        raise ValueError(f"{text} is not a day of the calendar, read as year-month-day") from error
+
+
+def _date(value: object) -> object:
+    return to_date(value) if isinstance(value, str) else value
+
+
 def _seconds(value: object) -> int:
     return _scaled(str(value), _SECONDS, "a duration such as 90, 90s, 20m or 1.5h")
 
@@ -72,6 +87,7 @@ def _with_unit(title: str) -> WithJsonSchema:
 Count = Annotated[int, BeforeValidator(_count), Field(ge=1), _with_unit("Count")]
 Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=7 * 24 * 3600), _with_unit("Duration")]
 Bytes = Annotated[int, BeforeValidator(_bytes), Field(le=1024**5), _with_unit("Size")]
+Date = Annotated[date, BeforeValidator(_date)]
 
 
 def _known_version(version: int) -> int:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import NamedTuple
 
 from twoarm.core.errors import BadInput
@@ -72,9 +72,14 @@ class RevisionRange(NamedTuple):
     tip: str
     excluded: str | None
     latest: str  # HEAD, if that comes after the tip
+    since: date | None
+
+    def is_in_period(self, change: Change) -> bool:
+        """Each change goes by its own day in UTC. `git log --since` would stop at the first older one."""
+        return not self.since or change.commit.date.date() >= self.since
 
 
-def resolve_range(repository: Repository, revisions: str) -> RevisionRange:
+def resolve_range(repository: Repository, revisions: str, since: date | None = None) -> RevisionRange:
     """The commits that a revision, or a range `OLD..NEW`, names."""
     if "..." in revisions:
         raise BadInput(f"`{revisions}` has three dots. Give a revision, or a range such as v1.0..main.")
@@ -82,7 +87,8 @@ def resolve_range(repository: Repository, revisions: str) -> RevisionRange:
     tip, head = repository.commit(newest or "HEAD"), as_user(repository.path, "rev-parse", "-q", "--verify", "HEAD")
     latest = head.stdout.strip() or tip
     excluded = repository.commit(oldest or "HEAD") if dots else None
-    return RevisionRange(tip, excluded, latest if latest == tip or repository.is_ancestor(tip, latest) else tip)
+    is_later = latest == tip or repository.is_ancestor(tip, latest)
+    return RevisionRange(tip, excluded, latest if is_later else tip, since)
 
 
 def list_changes(repository: Repository, tip: str, excluded: str | None = None) -> list[Change]:

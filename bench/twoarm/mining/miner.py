@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -15,7 +15,7 @@ from twoarm.core.text import counted
 from twoarm.core.work import Progress, exclusively, in_parallel
 from twoarm.mining.candidate import Candidate
 from twoarm.mining.duplicates import Duplicates
-from twoarm.mining.history import resolve_range
+from twoarm.mining.history import list_changes, resolve_range
 from twoarm.mining.reasons import GUESSES, REASONS, TRANSIENT, WORDING_REASONS, Dropped
 from twoarm.mining.records import TaskRecords, drop_lost, drop_stored
 from twoarm.mining.screens import HistoryScan, screen_stored
@@ -49,12 +49,13 @@ def mine(
     revisions: str = "HEAD",
     limit: int | None = None,
     exports: Sequence[Path] = (),
+    since: date | None = None,
 ) -> None:
     """Mines a range of each project's history, until they have `limit` accepted tasks between them."""
     if exports and len(projects) > 1:
         raise BadInput("An issue's number means something else in each project. With --issues, give --project NAME.")
     study, finished = context.study, context.study.tasks / "finished.json"
-    passes = [_Pass(context.of(project), jobs, revisions) for project in projects]
+    passes = [_Pass(context.of(project), jobs, revisions, since) for project in projects]
 
     def inputs() -> str:
         store = TaskStore(study)
@@ -67,6 +68,7 @@ def mine(
             if exports:
                 each.sources.add_exports(exports)
             each.sources.say_what_is_missing()
+            each.say_if_period_is_empty()
         if finished.exists() and _Finished.load(finished).covers(inputs(), limit):
             return
         finished.unlink(missing_ok=True)
@@ -118,9 +120,9 @@ def refresh(context: StudyContext, tasks: Sequence[Task], jobs: int) -> None:
 class _Pass:
     """One project's part in `mine`: its candidates, newest first, which are screened as they are wanted."""
 
-    def __init__(self, context: ProjectContext, jobs: int, revisions: str) -> None:
+    def __init__(self, context: ProjectContext, jobs: int, revisions: str, since: date | None) -> None:
         self._context, self._jobs, self._miner = context, jobs, Miner(context, jobs)
-        self._span = resolve_range(context.repository, revisions)
+        self._span = resolve_range(context.repository, revisions, since)
         self._waiting: Iterator[Candidate] = iter(())
         self.sources = Sources(context.project, context.progress)
         self.screened: list[Candidate] = []  # new ones that passed, before any validation
@@ -135,6 +137,15 @@ class _Pass:
         """All that it reads, beside the study's tasks."""
         project = self._context.project
         return project.id, self._span, project.settings, self._miner.conditions, self.sources.state()
+
+    def say_if_period_is_empty(self) -> None:
+        context, span = self._context, self._span
+        if not span.since:
+            return
+        changes = list_changes(context.repository, span.tip, span.excluded)
+        if not any(map(span.is_in_period, changes)):
+            newest = f" The newest is from {changes[0].commit.date.date()}." if changes else ""
+            context.progress.note(f"No change{context.project.in_words} was merged on or after {span.since}.{newest}")
 
     def screen(self, is_whole: bool) -> None:
         """Brings the stored tasks up to date. Only if `is_whole` are all other changes screened at once."""

@@ -49,10 +49,12 @@ class HistoryScan:
         roles = FileRoles(repository, repository.tree(span.tip), by_name, project.settings.tests)
         self._rules = by_name.corrected(roles.shipped(), ())
         changes = list_changes(repository, span.tip, span.excluded)
-        self.changes = [change for change in changes if not only_tip or change.commit.id == span.tip]
+        in_range = [change for change in changes if not only_tip or change.commit.id == span.tip]
+        self.changes = list(filter(span.is_in_period, in_range))
         self._wanted = {change.commit.id for change in self.changes}
+        self._too_old = {change.commit.id for change in in_range} - self._wanted
         is_everything = span.latest == span.tip and not span.excluded
-        self._history = changes if is_everything else joined(self.changes, list_changes(repository, span.latest))
+        self._history = changes if is_everything else joined(in_range, list_changes(repository, span.latest))
         self._hindsight = Hindsight(repository, self._history)
         self._pull_requests = PullRequests(sources.github, {change.commit.id: change for change in self._history})
         self._screens = _Screens(project, repository, self._rules, self._hindsight)
@@ -73,8 +75,10 @@ class HistoryScan:
                 yield from self._judge(started.popleft())
 
     def _start(self, changes: Sequence[Change], pool: ThreadPoolExecutor) -> _Batch:
-        wanted = (c.commit.id for c in changes if c.commit.id in self._wanted and not c.joins_branches)
-        self._sources.github.fetch_pull_requests(wanted)
+        wanted = [c for c in changes if c.commit.id in self._wanted and not c.joins_branches]
+        # A pull request may have begun to land before the period, and its base is then in doubt.
+        older_bases = [c.base for c in wanted if c.base in self._too_old]
+        self._sources.github.fetch_pull_requests([*(c.commit.id for c in wanted), *older_bases])
         changes = [self._pull_requests.applied_to(change) for change in changes]
         whole = [change for change in changes if not (change.joins_branches or change.part_of)]
         paths = defaultdict(list, changed_paths(self._repository, whole))

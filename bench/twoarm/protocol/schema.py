@@ -3,14 +3,13 @@
 import difflib
 import re
 from collections.abc import Iterable
-from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from twoarm.agents.gateway.session import Retries
 from twoarm.agents.gateway.usage import Price
-from twoarm.core.settings_file import Bytes, Count, FormatVersion, Seconds, Settings
+from twoarm.core.settings_file import Bytes, Count, Date, FormatVersion, Seconds, Settings
 from twoarm.layer.parts import EVERYTHING, Part, Parts
 from twoarm.protocol.prompt import PLACEHOLDER, PREVIOUS
 from twoarm.repository.patterns import Pattern
@@ -214,12 +213,6 @@ class CheckSettings(Settings):
         return f"{self.kind}: {', '.join(self.changed) or getattr(self, self.kind)}"
 
 
-def _iso_date(value: object) -> object:
-    if isinstance(value, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d", value):
-        raise ValueError("expected a date as year-month-day, such as 2026-01-31")
-    return value
-
-
 class Limits(Settings):
     agent_seconds: Seconds = 1800
     """The agent's time in one trial. When it is up, the agent is stopped and its work is scored."""
@@ -310,7 +303,7 @@ class Protocol(Settings):
     """The tasks to run, by id or commit. By default, all accepted tasks are run."""
     projects: tuple[Name, ...] | None = Field(None, min_length=1)
     """Keeps to the tasks of these projects. By default, those of all projects are pooled."""
-    merged_after: Annotated[date, BeforeValidator(_iso_date)] | None = None
+    merged_after: Date | None = None
     """Keeps to fixes that were merged after this day in UTC, such as `2026-01-31`."""
     statements: Literal["issue", "any"] = "any"
     """`issue` keeps to tasks whose statement comes from an issue, a tracker or an import."""
