@@ -85,6 +85,7 @@ def test_a_terminal_gets_a_progress_bar(study):
     os.close(reader)
     assert "━" in shown.decode()
     assert "2/2" in shown.decode()
+    assert "resolved" not in shown.decode()
 
 
 def test_doctor_proves_isolation(kind, study):

@@ -30,7 +30,7 @@ def listed(*words):
 def test_help_groups_the_commands_by_stage_and_leads_with_a_first_study():
     stages = listed()
     assert list(stages) == ["A first study", "Tasks", "Protocols", "Results", "Layers and gates", "This machine"]
-    assert list(stages["A first study"]) == ["demo", "init", "mine", "plan", "freeze", "run", "report", "ablate"]
+    assert " ".join(stages["A first study"]) == "demo init mine plan freeze run status report ablate"
     assert sorted(name for names in stages.values() for name in names) == sorted(typer.main.get_command(app).commands)
 
 

@@ -196,6 +196,15 @@ class RunOptions(NamedTuple):
     ] = None
 
 
+class StatusOptions(NamedTuple):
+    """Show a run's progress, spend, faults and time left.
+
+    It works from any terminal, never disturbs the run, and shows no outcome.
+    """
+
+    name: ProtocolName
+
+
 class ReportOptions(NamedTuple):
     """Print the verdict, and write the report to analysis/NAME/."""
 
@@ -462,6 +471,7 @@ STAGES: dict[str, list[Command | CommandGroup]] = {
         Command("plan", PlanOptions, "protocols"),
         Command("freeze", FreezeOptions, "protocols"),
         Command("run", RunOptions, "trials"),
+        Command("status", StatusOptions, "trials"),
         Command("report", ReportOptions, "reports"),
         Command("ablate", AblateOptions, "whole_study"),
     ],

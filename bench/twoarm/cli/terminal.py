@@ -2,13 +2,15 @@
 
 import io
 import json
+import math
 import sys
+import time
 from collections.abc import Iterable, Sequence
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
-from rich.progress import Progress as Bar
+from rich.progress import Progress as RichProgress
 from rich.table import Table
 from rich.text import Text
 
@@ -18,6 +20,16 @@ from twoarm.core.work import Progress
 Document = dict[str, object]
 
 _PIPED_WIDTH = 160
+_PIPED_STATUS_SECONDS = 10
+
+
+class _Bar(RichProgress):
+    """A progress bar with lines of text below it."""
+
+    lines: Sequence[str] = ()
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        return [*super().get_renderables(), *map(_text, self.lines)]
 
 
 class Terminal(Progress):
@@ -30,8 +42,9 @@ class Terminal(Progress):
         self._has_document = False
         self._out = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
         self._err = Console(highlight=False, width=None if sys.stderr.isatty() else _PIPED_WIDTH, stderr=True)
-        self._bar: Bar | None = None
+        self._bar: _Bar | None = None
         self._done = self._total = 0
+        self._shown, self._shown_at = "", -math.inf
 
     def say(self, text: str = "", style: str = "") -> None:
         """Prints a line of the result. With --json it goes to stderr."""
@@ -75,7 +88,7 @@ class Terminal(Progress):
         self._done, self._total = done, total
         if self._err.is_terminal:
             columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-            self._bar = Bar(*columns, console=self._err, redirect_stdout=False)
+            self._bar = _Bar(*columns, console=self._err, redirect_stdout=False)
             self._bar.add_task(title, total=total, completed=done)
             self._bar.start()
         else:
@@ -92,8 +105,17 @@ class Terminal(Progress):
     def note(self, message: str) -> None:
         self._err.print(_text(message), soft_wrap=True)
 
+    def show(self, sentences: Sequence[str]) -> None:
+        line, now = " ".join(sentences), time.monotonic()
+        if self._bar:
+            self._bar.lines = sentences
+        elif line != self._shown and now - self._shown_at >= _PIPED_STATUS_SECONDS:
+            self._shown, self._shown_at = line, now
+            self.note(line)
+
     def _end_bar(self) -> None:
         if self._bar:
+            self._bar.lines = ()
             self._bar.stop()
             self._bar = None
 

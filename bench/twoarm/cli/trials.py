@@ -1,11 +1,12 @@
-"""`run` and `controls`, which run trials."""
+"""`run` and `controls`, which run trials, and `status`, which watches them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from twoarm.cli.commands import DEFAULT_JOBS, ControlsOptions, RunOptions
+from twoarm.cli.commands import DEFAULT_JOBS, ControlsOptions, RunOptions, StatusOptions
 from twoarm.cli.protocols import show_plan
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.controls.run import choose_controls, run_controls
@@ -19,10 +20,12 @@ from twoarm.registration.pilot import disagreement, run_pilot
 from twoarm.study.context import open_context
 from twoarm.study.study import Study
 from twoarm.trials.ledger import TrialState
+from twoarm.trials.past_runs import PastRun
 from twoarm.trials.run import jobs_that_fit, rescore_saved, run_pending
 from twoarm.trials.schedule import required_trials
+from twoarm.trials.status import read_status, status_of
 
-_STOPS = {"stop_for_difference": "for a difference", "stop_for_futility": "for futility"}
+_STOPS = ("stop_for_difference", "stop_for_futility")
 _SCRIPTED = " (scripted agent)"
 _SURPRISES_SHOWN = 20
 
@@ -50,12 +53,10 @@ def run_trials(
     required = required_trials(lock, ledger)
     settled = [state for trial in required.trials if (state := ledger.trials[trial]).is_settled(lock)]
     missing = Counter(state.why_missing for state in settled if state.why_missing)
-    scripted = any(arm.scripted for arm in lock.arms.values())
-    terminal.say(f"{len(settled)} of {lock.trials} trials are done{_SCRIPTED if scripted else ''}.")
+    status = status_of(PastRun(frozen.files, lock, frozen.sha256, ledger), required.trials)
+    terminal.say(" ".join(status.sentences()))
     if (decision := required.decision) and decision.action in _STOPS:
-        terminal.say(
-            f"The design stopped at look {decision.look} {_STOPS[decision.action]}. No more trials are needed."
-        )
+        terminal.say(f"The design stopped at look {decision.look}, and needs no more of its {lock.trials} trials.")
     for reason, count in missing.items():
         terminal.say(
             f"{count} could not be checked: {reason}. Their folders in {frozen.files.results} say more.", "yellow"
@@ -74,8 +75,28 @@ def run_trials(
         "empty_checks": empty,
         "pending": len(required.pending),
         "rescore_differs": differing,
-        "scripted": scripted,
+        "scripted": status.scripted,
     }
+
+
+def status_command(terminal: Terminal, root: Path, options: StatusOptions) -> None:
+    run, status = read_status(ProtocolFiles(Study(root), options.name))
+    paths = run.paths
+    successor = paths.amended_by(run.sha256)
+    command = f"run {paths.name} --pilot {len(run.lock.tasks)}" if paths.pilot else f"run {paths.name}"
+    if status.is_alive:
+        state = "is going on"
+    elif successor:
+        state = f"is closed, since `{successor}` amends it. Next: `twoarm status {successor}`"
+    elif status.settled == status.trials:
+        state = f"is finished. Next: `twoarm {'plan' if paths.pilot else 'report'} {paths.name}`"
+    elif (status.spend or 0) >= (status.spend_limit or math.inf):
+        state = "has stopped, and has reached `limits.spend`"
+    else:
+        state = f"{'has stopped' if run.ledger.lines else 'has not begun'}. Next: `twoarm {command}`"
+    terminal.say(f"The run of {paths.title} {state}.", "bold")
+    terminal.say("\n".join(status.sentences()))
+    terminal.document({**status.model_dump(mode="json"), "pilot": paths.pilot, "amended_by": successor})
 
 
 def _say_empty_checks(terminal: Terminal, lock: Lock, states: Iterable[TrialState]) -> int:

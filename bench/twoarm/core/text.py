@@ -32,3 +32,15 @@ def without_credentials(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """As in `1 task` and `2 tasks`."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def money(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    return f"{value:,.2f}" if value >= 1 else f"{value:.3g}"
+
+
+def rough_duration(seconds: float) -> str:
+    if seconds < 120:
+        return counted(max(1, round(seconds)), "second")
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"

@@ -1,7 +1,7 @@
 """Long work: how it reports progress, runs in parallel, and stops."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +24,9 @@ class Progress:
     def advance(self, news: str, steps: int = 1) -> None: ...
 
     def note(self, message: str) -> None: ...
+
+    def show(self, sentences: Sequence[str]) -> None:
+        """Says how the work stands now, in place of what was last shown."""
 
 
 class Cancelled(Exception):
@@ -83,6 +86,24 @@ def cancelled_by(stop: threading.Event) -> Iterator[None]:
         yield
     finally:
         _worker.stop = outer
+
+
+@contextmanager
+def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Calls `action` at this interval, in a thread of its own, until the block ends."""
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from datetime import datetime
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from twoarm.core.errors import BadInput
-from twoarm.core.text import counted
+from twoarm.core.text import counted, rough_duration
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock, LockedArm
 from twoarm.protocol.power import Design, Power, is_amount, percent, power_sentences
@@ -18,7 +17,7 @@ from twoarm.protocol.schema import Plan
 from twoarm.registration.questions import Answer, answers, chance_of_answer
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.trials.carry import repriced
-from twoarm.trials.events import AttemptBegan, Checked, RunBegan, Scored, Trial
+from twoarm.trials.events import Trial
 from twoarm.trials.past_runs import PastRun, past_runs
 
 _PILOT = "`twoarm run NAME --pilot 3` measures it"
@@ -102,7 +101,9 @@ class PowerPlan:
     def cost_sentences(self) -> list[str]:
         known, trials = self.forecast, counted(self.design.trials, "trial")
         time = (
-            f"unknown. {_PILOT}" if self.seconds is None else f"about {_duration(self.seconds)} with --jobs {self.jobs}"
+            f"unknown. {_PILOT}"
+            if self.seconds is None
+            else f"about {rough_duration(self.seconds)} with --jobs {self.jobs}"
         )
         spend = f"unknown. With `prices`, {_PILOT}" if self.spend is None else f"about {self.spend:,.2f}"
         sentences = [f"Time for {trials}: {time}.", f"Spend for {trials}: {spend}."]
@@ -118,7 +119,7 @@ class PowerPlan:
         if not (design := answer.design):
             return [f"Out of reach, with any number of repeats. It takes {tasks}."]
         takes = [counted(design.trials, "trial")]
-        takes += [] if (seconds := self._seconds(design)) is None else [f"about {_duration(seconds)}"]
+        takes += [] if (seconds := self._seconds(design)) is None else [f"about {rough_duration(seconds)}"]
         takes += [] if (spend := self._spend(design)) is None else [f"a spend of about {spend:,.2f}"]
         where, wider = "For similar tasks", ""
         if design.population == "these_tasks":
@@ -257,20 +258,4 @@ def _like(arm: LockedArm, measured: list[_Measured]) -> list[_Measured]:
 
 
 def _measured(past: PastRun) -> Iterator[_Measured]:
-    began: dict[Trial, datetime] = {}
-    seconds: dict[Trial, float] = {}
-    for line in (line for line in past.ledger.lines if not line.carried):
-        match line.event:
-            case RunBegan():
-                began.clear()  # a trial that spans two runs also spans the pause between them
-            case AttemptBegan(trial=trial):
-                began[trial] = line.at
-            case Scored(trial=trial) | Checked(trial=trial) if trial in began:
-                seconds[trial] = max(0.0, (line.at - began[trial]).total_seconds())
-    return (_Measured(past, trial, each) for trial, each in seconds.items())
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return counted(max(1, round(seconds)), "second")
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
+    return (_Measured(past, trial, seconds) for trial, seconds in past.trial_seconds().items())

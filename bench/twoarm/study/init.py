@@ -159,6 +159,7 @@ def protect_from_git(root: Path, folders: Iterable[str], is_new: bool = False) -
             f"/{clone_name(None)}/",
             f"/{clone_name('*')}/",
             ".busy",
+            "/results/**/.running*",
         ],
         root / ".gitattributes": ["/protocols/** -text", *(f"/{_pattern(each)}/** {_AS_THEY_ARE}" for each in own)],
     }

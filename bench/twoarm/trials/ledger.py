@@ -99,7 +99,7 @@ class TrialState:
 class Ledger:
     def __init__(self, path: Path, lock_sha256: str) -> None:
         self._path = path
-        self._writing = threading.Lock()
+        self.writing = threading.Lock()  # nothing is appended while another thread holds it
         self._size = 0
         self.head = lock_sha256
         self.lines: list[Line] = []
@@ -124,7 +124,7 @@ class Ledger:
 
     def append(self, event: Event) -> None:
         """Adds an event, which is on disk when this returns."""
-        with self._writing:
+        with self.writing:
             line = Line(previous=self.head, at=datetime.now(UTC), event=event)
             with self._path.open("ab") as stream:
                 stream.truncate(self._size)

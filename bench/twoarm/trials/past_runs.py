@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from twoarm.protocol.files import PublicFiles, frozen_protocols, pilots_of
 from twoarm.protocol.lock import EarlierRun, Lock, Pilot
-from twoarm.trials.events import AttemptBegan, Trial
+from twoarm.trials.events import AttemptBegan, Checked, RunBegan, Scored, Trial
 from twoarm.trials.ledger import Ledger
 
 
@@ -34,6 +35,20 @@ class PastRun:
         """The trials begun under this lock, and not carried over."""
         lines = (line for line in self.ledger.lines if not line.carried)
         return {line.event.trial for line in lines if isinstance(line.event, AttemptBegan)}
+
+    def trial_seconds(self) -> dict[Trial, float]:
+        """How long each of its own trials took, from the start of its last attempt to its score and checks."""
+        began: dict[Trial, datetime] = {}
+        seconds: dict[Trial, float] = {}
+        for line in (line for line in self.ledger.lines if not line.carried):
+            match line.event:
+                case RunBegan():
+                    began.clear()  # a trial that spans two runs also spans the pause between them
+                case AttemptBegan(trial=trial):
+                    began[trial] = line.at
+                case Scored(trial=trial) | Checked(trial=trial) if trial in began:
+                    seconds[trial] = max(0.0, (line.at - began[trial]).total_seconds())
+        return seconds
 
 
 def past_runs(root: Path) -> Iterator[PastRun]:

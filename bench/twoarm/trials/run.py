@@ -1,13 +1,14 @@
 """`twoarm run`: runs and scores every trial that the ledger does not have yet."""
 
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 
 import psutil
 
-from twoarm.core.work import exclusively, in_parallel
+from twoarm.core.text import without_credentials
+from twoarm.core.work import exclusively, in_parallel, repeating
 from twoarm.protocol.frozen import Frozen
 from twoarm.study.context import StudyContext
 from twoarm.trials.artifacts import discard_reserves
@@ -15,10 +16,14 @@ from twoarm.trials.blame import RepeatedFaults
 from twoarm.trials.carry import carry_over
 from twoarm.trials.events import Incident, RunBegan, Trial
 from twoarm.trials.ledger import Ledger, open_ledger
+from twoarm.trials.live import Activity, LiveFile
+from twoarm.trials.past_runs import PastRun
 from twoarm.trials.schedule import required_trials
+from twoarm.trials.status import status_of
 from twoarm.trials.trial import TrialExecutor
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
+_STATUS_SECONDS = 1
 
 
 def jobs_that_fit(most: int, memory_limit: int) -> int:
@@ -27,21 +32,29 @@ def jobs_that_fit(most: int, memory_limit: int) -> int:
 
 
 def run_pending(context: StudyContext, frozen: Frozen, jobs: int) -> Ledger:
-    with exclusively(frozen.files.results, f"running `{frozen.files.name}`"):
-        return _Run(context, frozen, jobs).finish()
+    with _started(context, frozen, Activity(jobs=jobs)) as run:
+        return run.finish()
 
 
 def rescore_saved(context: StudyContext, frozen: Frozen, jobs: int) -> Ledger:
     """Scores every saved patch again, and tries each empty check. Each new record is added beside the old ones."""
-    with exclusively(frozen.files.results, f"running `{frozen.files.name}`"):
-        return _Run(context, frozen, jobs, is_rescoring=True).rescore()
+    with _started(context, frozen, Activity(jobs=jobs, is_rescoring=True)) as run:
+        return run.rescore()
+
+
+@contextmanager
+def _started(context: StudyContext, frozen: Frozen, activity: Activity) -> Iterator["_Run"]:
+    folder = frozen.files.results
+    with exclusively(folder, f"running `{frozen.files.name}`"), closing(LiveFile(folder, activity)) as live:
+        yield _Run(context, frozen, live)
 
 
 class _Run:
-    def __init__(self, context: StudyContext, frozen: Frozen, jobs: int, is_rescoring: bool = False) -> None:
+    def __init__(self, context: StudyContext, frozen: Frozen, live: LiveFile) -> None:
         self._context = context
         self._frozen = frozen
-        self._jobs = jobs
+        self._live = live
+        self._jobs = live.activity.jobs
         files, lock = frozen.files, frozen.lock
         files.refuse_if_amended(frozen.sha256)
         carry_over(files, lock, frozen.sha256)
@@ -49,13 +62,13 @@ class _Run:
         self._ledger.drop_torn_line()
         discard_reserves(files.results)
         self._required = required_trials(lock, self._ledger)
-        tasks = lock.tasks.keys() if is_rescoring else {trial.task for trial in self._required.pending}
+        tasks = lock.tasks.keys() if live.activity.is_rescoring else {trial.task for trial in self._required.pending}
         trees = frozen.check_against(context, tasks)
         if tasks:
             frozen.require_rules("scoring")
             if lock.sequential:
                 frozen.require_rules("analysis")
-        self._executor = TrialExecutor(context, frozen, trees, self._ledger, jobs)
+        self._executor = TrialExecutor(context, frozen, trees, self._ledger, self._jobs)
 
     def finish(self) -> Ledger:
         required = self._required
@@ -64,9 +77,10 @@ class _Run:
             total = len(required.trials)
             self._context.progress.start("Trials", total, total - len(required.pending))
             try:
-                while required.due:  # once, or once for each look of a sequential design
-                    self._settle(required.due)
-                    required = required_trials(self._frozen.lock, self._ledger)
+                with repeating(self._show_status, _STATUS_SECONDS):
+                    while required.due:  # once, or once for each look of a sequential design
+                        self._settle(required.due)
+                        required = required_trials(self._frozen.lock, self._ledger)
             except RepeatedFaults:
                 self._ledger.append(Incident(cause="run_stopped"))
                 raise
@@ -76,8 +90,9 @@ class _Run:
         if saved := [trial for trial, state in self._ledger.trials.items() if state.agent]:
             self._prepare(saved)
             self._context.progress.start("Scoring again", len(saved))
-            self._advance([trial for trial in saved if self._ledger.trials[trial].scores], again=True)
-            self._settle(saved)
+            with repeating(self._show_status, _STATUS_SECONDS):
+                self._advance([trial for trial in saved if self._ledger.trials[trial].scores], again=True)
+                self._settle(saved)
         return self._ledger
 
     def _settle(self, trials: Sequence[Trial]) -> None:
@@ -93,8 +108,18 @@ class _Run:
             pause = min(max(2 * pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
     def _advance(self, trials: Sequence[Trial], again: bool = False) -> None:
-        progress, advance = self._context.progress, partial(self._executor.advance, again=again)
-        in_parallel(advance, trials, lambda: self._executor.jobs, lambda news: progress.advance(*news))
+        def advance(trial: Trial) -> tuple[str, int]:
+            with self._live.running(trial):
+                return self._executor.advance(trial, again)
+
+        in_parallel(advance, trials, lambda: self._executor.jobs, lambda news: self._context.progress.advance(*news))
+
+    def _show_status(self) -> None:
+        frozen, live, executor = self._frozen, self._live, self._executor
+        live.update(jobs=executor.jobs, waits=tuple(map(without_credentials, executor.waits)))
+        run = PastRun(frozen.files, frozen.lock, frozen.sha256, self._ledger)
+        with suppress(OSError):  # the trials report a failing disk
+            self._context.progress.show(status_of(run, self._required.trials, live.activity).sentences())
 
     def _prepare(self, pending: Sequence[Trial]) -> None:
         experiment, context = self._frozen.experiment, self._context

@@ -50,6 +50,10 @@ class TrialExecutor:
         self._rebuilds = context.environments.rebuilds
         self._lock = threading.Lock()
 
+    @property
+    def waits(self) -> tuple[str, ...]:
+        return self._run_state.waits
+
     def prepare(self, arms: Sequence[Arm], checks: Sequence[Check], instances: Iterable[TaskInstance]) -> None:
         """Tries, before anything is spent, whatever could fail for every trial."""
         self._steps.prepare(arms, checks, instances, self._frozen.lock)
@@ -58,6 +62,7 @@ class TrialExecutor:
         """Runs the trial's next attempt, or goes on with its saved one. Returns the news, and 1 if it is now settled.
 
         With `again`, it scores a trial that has a score, and tries the checks that were left empty.
+        The news never gives the outcome.
         """
         state, label = self._ledger.trials[trial], f"{trial.task} {trial.arm}"
         attempt = self._attempt(trial, state.agent.attempt if state.agent else state.attempts)
@@ -79,8 +84,7 @@ class TrialExecutor:
         self._check(attempt, stopped, again)
         if not state.is_settled(self._frozen.lock):
             return f"{label}: a check is to be tried again", 0
-        outcome = {True: "resolved", False: "unresolved", None: f"missing ({scored.reason})"}[scored.resolved]
-        return f"{label}: {outcome}, stop: {stopped.stop}", 1
+        return (f"{label}: missing ({scored.reason})" if scored.resolved is None else f"{label}: done"), 1
 
     def _run_agent(self, attempt: Attempt) -> AgentStopped:
         self._raise_if_halted()

@@ -183,7 +183,8 @@ class CallWatch:
         if not self._probes.is_provider_silent(worked):
             return
         exchange.stall = "the provider was silent"
-        with self._session.waiting(since):
+        message = f"Waiting for {self._session.config.upstream.address}, which has gone silent"
+        with self._session.waiting(since), self._session.run_state.waiting_because(message):
             while exchange.last_heard == since and not exchange.call and self.is_running:
                 if exchange.caller and exchange.caller.has_left:
                     return

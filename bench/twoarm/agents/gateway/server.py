@@ -241,15 +241,16 @@ class Gateway:
         """Says whether the agent is still there. Calls that were refused together do not all come back together."""
         backoff = min(_LONGEST_WAIT, _FIRST_WAIT * 2 ** min(self._faults - 1, 10)) * random.uniform(0.8, 1)
         seconds = max(backoff, failed.error.retry_after if failed.error else 0)
+        message = f"Waiting for {self.session.config.upstream.address}, off the agents' clocks: {why[:200]}"
         if seconds > _SHORT_PATIENCE:
-            address = self.session.config.upstream.address
-            self.session.run_state.say_why_waiting(f"Waiting for {address}, off the agents' clocks: {why[:200]}")
+            self.session.run_state.say_why_waiting(message)
         end = clock.now() + seconds
-        while self._watch.is_running and not self.session.ending and not caller.has_hung_up():
-            if clock.now() >= end:
-                return True
-            caller.keep_waiting()
-            time.sleep(POLL_SECONDS)
+        with self.session.run_state.waiting_because(message):
+            while self._watch.is_running and not self.session.ending and not caller.has_hung_up():
+                if clock.now() >= end:
+                    return True
+                caller.keep_waiting()
+                time.sleep(POLL_SECONDS)
         return False
 
 

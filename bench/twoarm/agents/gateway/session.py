@@ -48,6 +48,7 @@ class RunState:
         self.worked: dict[tuple[str, str], AnsweredRequest] = {}  # by address and model
         self.answered_at: dict[tuple[str, str], float] = {}
         self.sound_runners: set[tuple[str, str]] = set()  # with the model that has answered each
+        self._waits: list[str] = []
         self._note, self._noted_at = note, -math.inf
         self._lock = threading.Lock()
 
@@ -63,6 +64,20 @@ class RunState:
             if clock.now() - self._noted_at >= _NEWS_SECONDS:
                 self._noted_at = clock.now()
                 self._note(message)
+
+    @contextmanager
+    def waiting_because(self, message: str) -> Iterator[None]:
+        """Lists a wait in `waits` for as long as it lasts."""
+        self._waits.append(message)
+        try:
+            yield
+        finally:
+            self._waits.remove(message)
+
+    @property
+    def waits(self) -> tuple[str, ...]:
+        """What attempts are waiting for this moment."""
+        return tuple(dict.fromkeys(self._waits))
 
     @property
     def halt(self) -> Halt | None:

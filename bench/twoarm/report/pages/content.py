@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from twoarm.agents.transcripts.evidence import Evidence
-from twoarm.core.text import counted
+from twoarm.core.text import counted, money
 from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.summary import Summary
@@ -16,7 +16,7 @@ from twoarm.report.pages.plots import effect_plot, outcome_bars
 from twoarm.report.pages.projects import project_facts, project_section, project_warnings
 from twoarm.report.pages.verdicts import verdicts_of
 from twoarm.report.pages.warnings import noise_warnings, scripted_answers, scripted_banner, warnings_of
-from twoarm.report.pages.wording import money, units_of
+from twoarm.report.pages.wording import units_of
 from twoarm.trials.events import Trial
 
 _NO_GATEWAY = "No runner here calls a model through the gateway, so what reached a model was not measured."

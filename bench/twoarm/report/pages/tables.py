@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from twoarm.core.text import money
 from twoarm.report.numbers.arms import Analysis, ArmSummary, ModelSummary
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.parts import Table
@@ -14,7 +15,6 @@ from twoarm.report.pages.wording import (
     for_similar_tasks,
     interval,
     interval_of,
-    money,
     number,
     p_value,
     share,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from twoarm.core.text import money
 from twoarm.scoring.outcomes import Amount, Outcome, Rate
 from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
@@ -36,12 +37,6 @@ def quoted(names: Sequence[str]) -> str:
 
 def number(value: float | None) -> str:
     return "unknown" if value is None else f"{value:,.1f}".removesuffix(".0")
-
-
-def money(value: float | None) -> str:
-    if value is None:
-        return "unknown"
-    return f"{value:,.2f}" if value >= 1 else f"{value:.3g}"
 
 
 def amount(outcome: Amount, value: float) -> str:
