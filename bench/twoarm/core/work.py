@@ -13,6 +13,7 @@ from twoarm.core.errors import Refused
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_WAKE_SECONDS = 0.1
 _worker = threading.local()
 
 
@@ -55,7 +56,8 @@ def in_parallel(
                     running.add(pool.submit(work, item))
                 if not running:
                     break
-                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                # A signal that the kernel gives to another thread does not wake this one, which alone can act on it.
+                finished, running = wait(running, _WAKE_SECONDS, FIRST_COMPLETED)
                 for future in finished:
                     try:
                         done(future.result())

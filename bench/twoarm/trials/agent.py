@@ -70,7 +70,7 @@ def run_agent(
         run = turns.last
         if not (run.exit.ok or run.exit.limit):
             # At a reboot, the signal that stops twoarm may reach the agent first.
-            raise_if_cancelled(within=1 if run.exit.status in _ENDED_BY_SIGNAL else 0)
+            raise_if_cancelled(within=3 if run.exit.status in _ENDED_BY_SIGNAL else 0)
         try:
             work = capture_work(attempt, agent.box, workspace, is_disk_full=run.exit.limit == "disk")
             files = {PATCH: work.patch, **work.files, **turns.files(), **_traffic(session)}
