@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -24,6 +25,7 @@ from twoarm.agents.gateway.server import Gateway
 from twoarm.agents.gateway.session import GatewayConfig, Retries, RunState, Session
 from twoarm.agents.gateway.upstream import Upstream
 from twoarm.agents.gateway.usage import ModelUse, Price, Usage, parse_calls
+from twoarm.core import clock
 from twoarm.sandbox.interface import Exit
 from twoarm.sandbox.links import accepting
 
@@ -546,3 +548,18 @@ def test_counting_tokens_is_not_a_model_call(connect):
             == 5
         )
     assert link.session.calls == []
+
+
+@pytest.mark.parametrize(
+    ("ending", "resumed_after_its_call", "is_excused"),
+    [(CRASHED, True, True), (CRASHED, False, False), (FINISHED, True, False)],
+)
+def test_a_crash_just_after_a_pause_is_the_agents_only_if_it_had_gone_on(
+    connect, monkeypatch, ending, resumed_after_its_call, is_excused
+):
+    with connect() as link:
+        link.ask()
+        resumed_at = clock.now() - (0 if resumed_after_its_call else 20)
+        monkeypatch.setattr(clock, "resumed_at", lambda: resumed_at)
+        link.gateway.close(replace(ending, paused_seconds=4), 60)
+        assert link.gateway.crashed_in_pause == is_excused

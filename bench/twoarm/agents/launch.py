@@ -33,6 +33,7 @@ class AgentRun:
     final_message: str | None  # None if its output could not be read
     unanswered: Unanswered | None = None  # the call that it never got past
     is_outage: bool = False  # the provider did not answer a probe after that either
+    crashed_in_pause: bool = False  # during a pause of twoarm, or just after
 
 
 class AgentBox:
@@ -70,7 +71,7 @@ class AgentBox:
             return AgentRun(result, self._final_message(result, []))
         result = replace(result, seconds=result.seconds + gateway.reclaimed_seconds)
         message = self._final_message(result, gateway.session.transcript)
-        return AgentRun(result, message, gateway.unanswered, gateway.is_outage)
+        return AgentRun(result, message, gateway.unanswered, gateway.is_outage, gateway.crashed_in_pause)
 
     def _final_message(self, result: Exit, transcript: list[Item]) -> str | None:
         if not self._runner.builtin:

@@ -51,6 +51,8 @@ def fault_in(runner: Runner, run: AgentRun, session: Session, first_call: int = 
         return AttemptFault("dead_key", session.run_state.dead_key or "")
     if session.ending == "spend":
         return AttemptFault("spend", "The run reached `limits.spend`.")
+    if run.crashed_in_pause:
+        return AttemptFault("paused", "twoarm was paused, and the agent crashed before it was seen to go on.")
     if call := run.unanswered:
         message = {"provider": f"{address} failed: {call.why}", "runner": f"{address} {call.why}"}
         return AttemptFault(call.cause, message.get(call.cause, call.why), run.is_outage)

@@ -224,6 +224,11 @@ class CallWatch:
         is_unusual = exchange.silence > max(_LEAST_STALL, 2 * max(other_silences, default=0))
         return is_unusual and self._probes.was_stall(exchange)
 
+    def has_just_resumed(self) -> bool:
+        """Whether twoarm was paused a moment ago, and the agent has not been seen to go on since."""
+        resumed_at = clock.resumed_at()
+        return clock.now() - resumed_at < FAULT_PATIENCE and self._went_on_at < resumed_at + _QUEUED_SECONDS
+
     def never_got_past(self, has_finished: bool) -> Unanswered | None:
         """The last unanswered call, unless the agent went on. One that finishes may leave a side call behind."""
         last = self.last

@@ -34,6 +34,7 @@ class Gateway:
         # Known once it is closed.
         self.unanswered: Unanswered | None = None
         self.is_outage = False  # the provider did not answer a probe either
+        self.crashed_in_pause = False
         self.reclaimed_seconds = 0.0  # taken off the agent's clock, and then shown to be its own
         self._client = new_client()
         self._probes = Probes(session, self._client)
@@ -65,6 +66,8 @@ class Gateway:
         try:
             if not ending:
                 return
+            # Its client may have timed out on a call that we never saw, or answered too late.
+            self.crashed_in_pause = bool(ending.status and ending.paused_seconds) and watch.has_just_resumed()
             if ending.limit == "time":
                 watch.examine_timeout(awaited, time_limit)
                 raise_if_cancelled()
