@@ -23,7 +23,7 @@ from twoarm.agents.gateway.failures import failure_of, retry_after
 from twoarm.agents.gateway.policy import NotAllowed, check
 from twoarm.agents.gateway.server import Gateway
 from twoarm.agents.gateway.session import GatewayConfig, Retries, RunState, Session
-from twoarm.agents.gateway.upstream import Upstream
+from twoarm.agents.gateway.upstream import Upstream, UpstreamClient
 from twoarm.agents.gateway.usage import ModelUse, Price, Usage, parse_calls
 from twoarm.core import clock
 from twoarm.sandbox.interface import Exit
@@ -563,3 +563,14 @@ def test_a_crash_just_after_a_pause_is_the_agents_only_if_it_had_gone_on(
         monkeypatch.setattr(clock, "resumed_at", lambda: resumed_at)
         link.gateway.close(replace(ending, paused_seconds=4), 60)
         assert link.gateway.crashed_in_pause == is_excused
+
+
+def test_closing_the_client_hangs_up_on_a_silent_provider():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as threads:
+        client = UpstreamClient()
+        call = threads.submit(client.get, f"http://127.0.0.1:{listener.getsockname()[1]}")
+        with listener.accept()[0] as provider:
+            provider.recv(65536)
+            time.sleep(0.2)  # until the call is waiting for its answer
+            client.close()
+            assert isinstance(call.exception(timeout=10), httpx.TransportError)

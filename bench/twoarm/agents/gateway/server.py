@@ -11,7 +11,7 @@ from twoarm.agents.gateway.failures import is_rate_limit
 from twoarm.agents.gateway.policy import ModelRequest, NotAllowed, check
 from twoarm.agents.gateway.probes import CallWatch, Probes, Unanswered
 from twoarm.agents.gateway.session import FAULT_PATIENCE, POLL_SECONDS, Session
-from twoarm.agents.gateway.upstream import new_client
+from twoarm.agents.gateway.upstream import UpstreamClient
 from twoarm.agents.gateway.usage import Call
 from twoarm.core import clock
 from twoarm.core.work import is_cancelled, raise_if_cancelled
@@ -36,7 +36,7 @@ class Gateway:
         self.is_outage = False  # the provider did not answer a probe either
         self.crashed_in_pause = False
         self.reclaimed_seconds = 0.0  # taken off the agent's clock, and then shown to be its own
-        self._client = new_client()
+        self._client = UpstreamClient()
         self._probes = Probes(session, self._client)
         self._watch = CallWatch(session, self._probes)
         self._faults = 0  # in a row

@@ -2,11 +2,16 @@
 
 import json
 import re
+import socket
+import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from ssl import SSLContext
+from typing import Any
 from urllib.parse import quote, urlsplit
+from weakref import WeakSet
 
 import httpx
 
@@ -149,8 +154,33 @@ def _for_vertex(request: ModelRequest) -> tuple[str, bytes]:
     return path, encoded(body)
 
 
-def new_client() -> httpx.Client:
-    return httpx.Client(timeout=_TIMEOUT, verify=_certificates(), limits=httpx.Limits(max_connections=None))
+class UpstreamClient(httpx.Client):
+    """An HTTP client that hangs up on the calls still under way when it is closed.
+
+    Merely closed, a socket leaves its reader waiting on a number that the next file to be opened takes over.
+    """
+
+    def __init__(self) -> None:
+        self._sockets: WeakSet[socket.socket] = WeakSet()
+        self._sockets_lock = threading.Lock()
+        super().__init__(
+            timeout=_TIMEOUT,
+            verify=_certificates(),
+            limits=httpx.Limits(max_connections=None),
+            event_hooks={"request": [lambda request: request.extensions.update(trace=self._note_socket)]},
+        )
+
+    def _note_socket(self, event: str, details: Mapping[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            with self._sockets_lock:
+                self._sockets.add(details["return_value"].get_extra_info("socket"))
+
+    def close(self) -> None:
+        with self._sockets_lock:
+            for each in self._sockets:
+                with suppress(OSError):  # it is closed already
+                    socket.socket.shutdown(each, socket.SHUT_RDWR)  # below TLS, whose state the reader is using
+        super().close()
 
 
 @cache
