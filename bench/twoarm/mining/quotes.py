@@ -120,7 +120,7 @@ def _as_typed(text: str) -> str:
     return text
 
 
-class Answer(NamedTuple):
+class FixInBase(NamedTuple):
     """A line of the fix that a file of its base has."""
 
     is_certain: bool
@@ -131,12 +131,12 @@ class Answer(NamedTuple):
         return f"{self.path} has `{self.line}`."
 
 
-def answer_in_base(fix: Fix) -> Answer | None:
+def answer_in_base(fix: Fix) -> FixInBase | None:
     """A document, comment, patch or copy with the fix's code. A line that runs elsewhere is only an idiom."""
     added = _added_code(fix)
     lines = sorted((line for line in added if len(squeezed(line)) >= _SHORTEST_QUOTE), key=lambda line: -len(line))
     keys = {line: _key(_core_of(line).encode()) for line in lines[:_MOST_LINES]}  # quick to look for
-    answers: list[Answer] = []
+    answers: list[FixInBase] = []
     idioms: set[str] = set()
     quotes: dict[str, set[str]] = {}
     for file in fix.repository.files(fix.base) if keys else ():
@@ -147,13 +147,13 @@ def answer_in_base(fix: Fix) -> Answer | None:
         found = quotes[file.path] = set(lines_in(text, likely).values())
         if found and _is_running_code(fix, file.path):
             if file.path not in fix.source.before and (likeness := _likeness(fix, text, added)) >= _LIKE_FILE:
-                answers.append(Answer(likeness >= _SAME_FILE, file.path, max(sorted(found), key=len)))
+                answers.append(FixInBase(likeness >= _SAME_FILE, file.path, max(sorted(found), key=len)))
             idioms.update(lines_in(without_comments(file.path, text), found).values())
     for path, found in quotes.items():
         size = _size(found - idioms)
         is_long, is_most = size >= _SHORTEST_ANSWER, 2 * size >= _size(added)
         if is_long or is_most:
-            answers.append(Answer(is_long and is_most, path, max(sorted(found - idioms), key=len)))
+            answers.append(FixInBase(is_long and is_most, path, max(sorted(found - idioms), key=len)))
     return max(answers, default=None)
 
 

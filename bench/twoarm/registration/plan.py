@@ -14,7 +14,7 @@ from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock, LockedArm
 from twoarm.protocol.power import Design, Power, is_amount, percent, power_sentences
 from twoarm.protocol.schema import Plan
-from twoarm.registration.questions import Answer, answers, chance_of_answer
+from twoarm.registration.questions import QuestionPlan, answers, chance_of_answer
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.trials.carry import repriced
 from twoarm.trials.events import Trial
@@ -48,7 +48,7 @@ class PowerPlan:
     forecast: Forecast
     jobs: int
     spend_limit: float | None = None
-    answers: Sequence[Answer] = ()
+    answers: Sequence[QuestionPlan] = ()
 
     @property
     def seconds(self) -> float | None:
@@ -113,7 +113,7 @@ class PowerPlan:
             sentences.append(f"`limits.spend` is {self.spend_limit:g}, so the run is likely to stop with no verdict.")
         return sentences
 
-    def answer_sentences(self, answer: Answer) -> list[str]:
+    def answer_sentences(self, answer: QuestionPlan) -> list[str]:
         """What a question takes, in words."""
         tasks = counted(answer.similar_tasks, "task") if answer.similar_tasks else "thousands of tasks"
         if not (design := answer.design):
@@ -130,7 +130,7 @@ class PowerPlan:
             f"Power {chance}, or {_left(left)}." if left else f"Power about {chance}, if runs vary as public ones do.",
         ]
 
-    def _answer_document(self, answer: Answer) -> dict[str, object]:
+    def _answer_document(self, answer: QuestionPlan) -> dict[str, object]:
         design = answer.design
         return {
             "question": answer.question,

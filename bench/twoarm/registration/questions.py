@@ -18,7 +18,7 @@ _FIRST_CHECK = "real_test"
 
 
 @dataclass(frozen=True)
-class Answer:
+class QuestionPlan:
     """What it takes to answer a question with the planned power."""
 
     question: str
@@ -27,13 +27,13 @@ class Answer:
     lines: tuple[str, ...]  # that make the protocol that design
 
 
-def answers(current: Design, written: Design, checks: Mapping[str, CheckKind], has_api: bool) -> list[Answer]:
+def answers(current: Design, written: Design, checks: Mapping[str, CheckKind], has_api: bool) -> list[QuestionPlan]:
     """An answer to each of the usual questions, and to that of `current`. Its lines are changes to `written`."""
     found = []
     for question, asked in _questions(current, checks, has_api):
         design = _with_enough_repeats(asked)
         lines = tuple(_lines(design, written, checks)) if design else ()
-        found.append(Answer(question, design, _tasks_needed(asked), lines))
+        found.append(QuestionPlan(question, design, _tasks_needed(asked), lines))
     return found
 
 
