@@ -1,12 +1,14 @@
-"""Stopping work that runs in parallel."""
+"""Long work: stopping it, and saying what it is doing."""
 
+import queue
+import re
 import signal
 import threading
 import time
 
 import pytest
 
-from twoarm.core.work import in_parallel, is_cancelled
+from twoarm.core.work import doing, in_parallel, is_cancelled, saying_slow_steps
 
 
 def test_a_signal_that_reaches_another_thread_stops_the_work_at_once():
@@ -24,3 +26,19 @@ def test_a_signal_that_reaches_another_thread_stops_the_work_at_once():
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert heard == [True]
+
+
+def test_only_the_innermost_slow_step_is_said_and_then_that_it_goes_on(monkeypatch):
+    monkeypatch.setattr("twoarm.core.work._SLOW_SECONDS", 0.3)
+    monkeypatch.setattr("twoarm.core.work._REMINDER_SECONDS", 0.1)
+    said = queue.Queue()
+    with saying_slow_steps(said.put):
+        with doing("Quick"):
+            pass
+        with doing("Slow"):
+            assert said.get(timeout=10) == "Slow..."
+            assert re.fullmatch(r"Slow\.\.\. \(\d+ seconds? so far\)", said.get(timeout=10))
+            with doing("Inner"):
+                while said.get(timeout=10) != "Inner...":
+                    pass
+                assert said.get(timeout=10).startswith("Inner... (")

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from twoarm.core.errors import BadInput
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import digest
+from twoarm.core.work import doing
 from twoarm.sandbox.interface import HOME, Mount, Sandbox
 from twoarm.toolchains.installer import Installer, conda_package, open_installer, tool_python
 from twoarm.toolchains.node.install import npm_certificates, npm_settings, npm_variables
@@ -76,10 +77,11 @@ def install(sandbox: Sandbox, package: AgentPackage) -> list[Mount]:
             if not installer.attempt(["test", "-f", f"{AGENT}/program"]).ok:
                 raise BadInput(f"{package.npm or package.pypi} {package.release} has no program {package.program}.")
 
-    sandbox.store.ensure(volume, fill)
-    mounts = [Mount(volume, AGENT), *([_node(sandbox)] if package.needs_node else [])]
-    if package.needs_ripgrep:
-        mounts.append(conda_package(sandbox, f"ripgrep=={_RIPGREP_RELEASE}", _RIPGREP, []))
+    with doing(f"Installing the agent {package.npm or package.pypi} {package.release}"):
+        sandbox.store.ensure(volume, fill)
+        mounts = [Mount(volume, AGENT), *([_node(sandbox)] if package.needs_node else [])]
+        if package.needs_ripgrep:
+            mounts.append(conda_package(sandbox, f"ripgrep=={_RIPGREP_RELEASE}", _RIPGREP, []))
     return mounts
 
 

@@ -124,7 +124,10 @@ def _add_command(parent: typer.Typer, command: Command) -> None:
     def call(*, context: typer.Context, _json: _Json = False, **options: Any) -> None:
         module = import_module(f"twoarm.cli.{command.module}")
         work = getattr(module, f"{command.name.replace('-', '_')}_command")
-        work(context.obj.terminal, context.obj.root, command.options(**options))
+        from twoarm.core.work import saying_slow_steps  # help and completion do without filelock
+
+        with saying_slow_steps(context.obj.terminal.note):
+            work(context.obj.terminal, context.obj.root, command.options(**options))
 
     # typer reads a command's options from its signature, so the command's own take the place of `**options`.
     own = inspect.signature(command.options).parameters.values()

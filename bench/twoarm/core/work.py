@@ -1,19 +1,23 @@
 """Long work: how it reports progress, runs in parallel, and stops."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 from twoarm.core.errors import Refused
+from twoarm.core.text import rough_duration
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _WAKE_SECONDS = 0.1
+_SLOW_SECONDS, _REMINDER_SECONDS = 3, 30
 _worker = threading.local()
 
 
@@ -28,6 +32,42 @@ class Progress:
 
     def show(self, sentences: Sequence[str]) -> None:
         """Says how the work stands now, in place of what was last shown."""
+
+
+@dataclass(eq=False)
+class _Step:
+    activity: str
+    thread: int = field(default_factory=threading.get_ident)
+    began: float = field(default_factory=time.monotonic)
+    said: float | None = None
+
+
+_steps: list[_Step] = []  # under way in any thread, oldest first
+
+
+@contextmanager
+def doing(activity: str) -> Iterator[None]:
+    """Names a step that may be slow, as in "Installing codex". The name is said only if the step does take long."""
+    _steps.append(step := _Step(activity))
+    try:
+        yield
+    finally:
+        _steps.remove(step)
+
+
+def saying_slow_steps(say: Callable[[str], None]) -> AbstractContextManager[None]:
+    """Until the block ends, says each thread's innermost slow step, and now and then that it still goes on."""
+
+    def look() -> None:
+        now = time.monotonic()
+        innermost = {step.thread: step for step in _steps.copy() if now - step.began >= _SLOW_SECONDS}
+        for step in {step.activity: step for step in reversed(innermost.values())}.values():
+            if step.said is None or now - step.said >= _REMINDER_SECONDS:
+                so_far = "" if step.said is None else f" ({rough_duration(now - step.began)} so far)"
+                say(f"{step.activity}...{so_far}")
+                step.said = now
+
+    return repeating(look, _SLOW_SECONDS / 6)
 
 
 class Cancelled(Exception):

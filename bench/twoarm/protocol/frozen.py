@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from twoarm.core.errors import BadInput, Refused
-from twoarm.core.work import Progress
+from twoarm.core.work import Progress, doing
 from twoarm.protocol.experiment import Experiment, current_rules
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.lock import Lock, differences, lock_hash
@@ -64,6 +64,7 @@ class Frozen:
             return self.stored_objects()
         return open_repositories(study, [], held.hash_name)
 
+    @doing("Storing the tasks' files in the study")
     def store_objects(self, repository: Repository) -> None:
         """Stores in the study all that trials need, and what an amendment needs to check or validate a task again."""
         study, arms = self.files.study, self.experiment.arms.values()
@@ -86,6 +87,7 @@ class Frozen:
         folders |= {f"runners/{each.settings.files}": each.files for each in self.experiment.runners if each.files}
         ObjectStore(study).add(self.sha256, repository, needed, [*layer_commits, *useful], folders)
 
+    @doing("Checking the tasks and arms against the lock")
     def check_against(self, context: StudyContext, tasks: Iterable[str] | None = None) -> ArmTrees:
         """The arms' trees, once they and the sandbox are found as frozen. Trees are slow, so `tasks` may name a few."""
         trees = ArmTrees(self.experiment, context.repository)

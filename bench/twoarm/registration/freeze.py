@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from twoarm.core.errors import BadInput, Refused, TwoarmError
 from twoarm.core.storage import write_durably
-from twoarm.core.work import Progress, exclusively
+from twoarm.core.work import Progress, doing, exclusively
 from twoarm.mining.miner import refresh
 from twoarm.mining.records import drop_lost
 from twoarm.mining.screens import refuse_unfair_edits
@@ -71,9 +71,10 @@ def draft(context: StudyContext, files: ProtocolFiles, jobs: int) -> Frozen:
     fitting = (task.project for task in _named_or_accepted(study, protocol) if not _why_not(study, task, protocol))
     projects = study.projects_with(fitting) or protocol.projects_of(study)
     pins = pin(context, protocol, projects, Pins().with_source(files.read_source()))
-    drop_lost(context)
-    tasks = select_tasks(study, protocol)
-    refuse_unfair_edits(context, tasks)
+    with doing("Reading the tasks and their statements"):
+        drop_lost(context)
+        tasks = select_tasks(study, protocol)
+        refuse_unfair_edits(context, tasks)
     refresh(context, tasks, jobs)
     experiment = Experiment(study, protocol, pins, select_tasks(study, protocol))
     lock, notes = run_preflight(context, experiment, jobs, is_amendment=False)

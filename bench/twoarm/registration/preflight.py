@@ -10,7 +10,7 @@ from itertools import combinations
 from twoarm.agents.launch import mounts_without_copies, open_agent_box
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import parent_folders
-from twoarm.core.work import in_parallel
+from twoarm.core.work import doing, in_parallel
 from twoarm.layer.arms import ArmTree
 from twoarm.layer.paths import layer_texts, vendored_guidance
 from twoarm.mining.diffs import diff_between
@@ -63,7 +63,8 @@ def run_preflight(
     for project, patterns in idle.items():
         if "layer.add" in patterns and not is_amendment:  # a study that is half run can always go on
             _refuse_misspelt_layer(context.repositories.of(project.id), project, patterns["layer.add"])
-    seals = trees.seals()
+    with doing("Making each arm's files for each task"):
+        seals = trees.seals()
     results = _check_tasks(context, experiment, trees, jobs)
     used = [result for result in results if not result.left_out]
     guidance = sorted({path for result in results for path in result.kept_guidance})
@@ -77,7 +78,8 @@ def run_preflight(
     for arm in experiment.arms.values():
         if arm.stop_check and not arm.is_aa:
             tryout = _StopCheckTryout(context, experiment, trees, arm, arm.stop_check)
-            notes += tryout.notes(instances, jobs)
+            with doing(f"Trying the stop check of the arm `{arm.name}`"):
+                notes += tryout.notes(instances, jobs)
     tried, on_checks = CheckTryouts(context, experiment, trees, instances).run(jobs)
     notes += on_checks
     found = Preflight(
@@ -90,14 +92,13 @@ def run_preflight(
     return experiment.lock(context.sandbox.system.platform, seals, found), notes
 
 
+@doing("Checking that each agent starts in the sandbox")
 def check_runners(context: StudyContext, experiment: Experiment) -> None:
     """Installs each runner and refuses one that cannot be used, since a frozen runner cannot be mended."""
     environments = [instance.environment for instance in experiment.instances.values()]
     of_each_project = [experiment.instances_in(project)[0].environment for project in experiment.projects]
     resources = experiment.protocol.limits.resources
     for runner in experiment.runners:
-        if runner.package:
-            context.progress.note(f"Installing {(runner.builtin or runner).name}, unless it is in the cache.")
         for environment in of_each_project:
             with open_agent_box(context.environments, environment, runner, {}, "", resources) as agent:
                 agent.check()
@@ -198,7 +199,8 @@ class _TaskCheck:
         for name in later:
             if quote := self._quoted_answer(self._trees[name].layer):
                 return _TaskResult(task, "layer_quotes_fix", f"the layer of the arm `{name}` gives away `{quote[:80]}`")
-        controls, problem = self._controls()
+        with doing(f"Running the tests of {task}, with and without its fix"):
+            controls, problem = self._controls()
         if problem:
             return _TaskResult(task, "controls_failed", problem, controls)
         for name, tree in self._trees.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.text import without_credentials
-from twoarm.core.work import Progress
+from twoarm.core.work import Progress, doing
 from twoarm.repository.git import Repository, as_user, open_objects, open_repository
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import SETTINGS_FILE, Project, Study
@@ -103,7 +103,8 @@ def clone(target: Path, url: str) -> Path:
     # Git records the address that it is given, and not what it has rewritten that to.
     rewriting = [f"--config-env=url.{url}.insteadOf=TWOARM_ADDRESS"] if url != address else []
     arguments = (*rewriting, "clone", "--bare", "--", address, target.name)
-    cloned = as_user(target.parent, *arguments, variables={"TWOARM_ADDRESS": address})
+    with doing(f"Cloning {address}"):
+        cloned = as_user(target.parent, *arguments, variables={"TWOARM_ADDRESS": address})
     if cloned.returncode:
         raise BadInput(
             f"The repository could not be cloned: {without_credentials(cloned.stderr.strip())}\n"
