@@ -110,7 +110,7 @@ class _Importer:
     def __init__(self, context: ProjectContext, jobs: int) -> None:
         self._project, self._repository = context.project, context.repository
         self._store, self._miner = TaskStore(context.study), Miner(context, jobs)
-        self._edited, self._records = self._store.edited(), self._miner.records()
+        self._edited, self._records = self._store.replaced(), self._miner.records()
         self._candidates: list[Candidate] = []
 
     def settled(self, instance: Instance) -> Task | None:

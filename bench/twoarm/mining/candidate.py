@@ -7,7 +7,7 @@ from typing import Self
 
 from twoarm.core.storage import digest
 from twoarm.mining.reasons import SCREEN_FLAGS, VALIDATION_SCREENS, Dropped
-from twoarm.study.tasks import StatementSource, Status, Task, Validation
+from twoarm.study.tasks import Status, Task, Validation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,7 @@ class Candidate:
     merged_at: datetime
     title: str
     statement: str  # the user's, if they edited it
-    statement_source: StatementSource
+    statement_source: str
     patch: bytes | None = None  # for a fix that is not a commit of the repository
     edits: tuple[str, ...] = ()  # digests of its changed lines
     evidence: Mapping[str, str] = field(default_factory=dict)  # by flag

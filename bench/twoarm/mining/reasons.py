@@ -118,6 +118,8 @@ VALIDATION_FLAGS = {
 # What a user may overrule, and only validation shows.
 VALIDATION_SCREENS = frozenset({"needs_new_name", "base_holds_fix"})
 GUESSES = frozenset({"statement_describes_fix", "thin_statement", "fixed_again"})
+# The flags that say that a task may be unfair. The others only tell how it was made or is run.
+DOUBTS = GUESSES | {"may_need_new_name", "base_may_hold_fix", "tests_in_base"}
 SOURCE_FLAGS = frozenset({"issue_not_used", "no_edit_history", "issue_undated"})
 SCREEN_FLAGS = GUESSES | SOURCE_FLAGS | {"overruled"}
 

@@ -57,7 +57,7 @@ class TaskRecords:
         if not (task := self.stored.get(task_id)):
             return None
         is_stale = task.status == "error" and task.conditions != self._conditions
-        is_reworded = task.reason in (*WORDING_REASONS, "needs_new_name") and task.is_edited
+        is_reworded = task.reason in (*WORDING_REASONS, "needs_new_name") and (task.is_edited or task.is_drafted)
         return None if is_stale or is_reworded or task.reason in (*TRANSIENT, "patch_does_not_apply") else task
 
     def accepted_earlier(self, candidate: Candidate) -> Task | None:

@@ -113,7 +113,7 @@ class _Screens:
         self._settings, self._folder = project.settings.mining, project.settings.folder
         self._store = store = TaskStore(project.study)
         self._project, self._decisions = project, Decisions(project.study)
-        kept = store.edited() | store.frozen()
+        kept = store.replaced() | store.frozen()
         self._kept = {task.id: task for task in store.all() if task.id in kept} if kept else {}
 
     def needs_diff(self, change: Change, kind: str, source: Sequence[str]) -> bool:
@@ -247,26 +247,28 @@ def screen_wording(
     )
 
 
-def screen_stored(context: StudyContext, task: Task) -> Candidate:
-    """Screens a stored task's statement against its stored patch."""
+def screen_stored(context: StudyContext, task: Task, statement: str | None = None) -> Candidate:
+    """Screens a stored task's statement, or another that is proposed for it, against its stored patch."""
     study, repository, store = context.study, context.repository, TaskStore(context.study)
     base = repository.tree(task.base, task.validation.submodules if task.validation else ())
     fixed = repository.apply(base, store.stored_patch(task.id))
     rules = study.project(task.project).path_rules(BuiltInPatterns())
     rules = task.validation.path_rules(rules) if task.validation else rules
-    return screen_wording(repository, rules, stored_candidate(store, Decisions(study), task), base, fixed)
+    candidate = stored_candidate(store, Decisions(study), task)
+    candidate = candidate if statement is None else replace(candidate, statement=statement)
+    return screen_wording(repository, rules, candidate, base, fixed)
 
 
 def stored_candidate(store: TaskStore, decisions: Decisions, task: Task) -> Candidate:
     """A stored task as a candidate, with its statement and the user's decisions as they are now."""
-    patch = store.stored_patch(task.id) if task.statement_source == "imported" else None
+    patch = store.stored_patch(task.id) if task.is_imported else None
     return Candidate.of(task, store.statement(task.id), patch, decisions.overruled(task.id))
 
 
 def refuse_unfair_edits(context: StudyContext, tasks: Iterable[Task]) -> None:
     """Raises if the user has edited a statement so that it fails a screen."""
     store = TaskStore(context.study)
-    edited = store.edited()
+    edited = store.replaced()
     for task in tasks:
         if task.id in edited and (dropped := screen_stored(context, task).dropped):
             found = f" It has `{dropped.detail}`." if dropped.detail else ""

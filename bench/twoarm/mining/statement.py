@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from twoarm.mining.history import Change
-from twoarm.study.tasks import MAX_STATEMENT_BYTES, StatementSource
+from twoarm.study.tasks import MAX_STATEMENT_BYTES, Origin
 
 _FEWEST_WORDS = 10
 _NAME = r"(?:`[^`]+`|\w+\(\)|\w+[_.]\w+|(?-i:[a-z]+[A-Z]\w+))"
@@ -99,7 +99,7 @@ class Statement:
 
     title: str
     body: str
-    source: StatementSource
+    source: Origin
     branch_name: str = ""
 
     @property
@@ -108,7 +108,7 @@ class Statement:
         return (text.replace("\0", "") or "(no message)") + "\n"
 
 
-def statement_of_issues(texts: Iterable[tuple[str, str]], source: StatementSource) -> Statement:
+def statement_of_issues(texts: Iterable[tuple[str, str]], source: Origin) -> Statement:
     """The statement from issues' titles and bodies. They are older than the fix, so their citations stay."""
     whole = "\n\n---\n\n".join(dict.fromkeys(f"{title}\n\n{body}".strip() for title, body in texts))
     visible = _HIDDEN_COMMENT.sub(r"\1", re.sub(r"\r\n?", "\n", whole[:MAX_STATEMENT_BYTES]))

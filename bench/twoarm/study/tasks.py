@@ -21,18 +21,33 @@ from twoarm.toolchains.environment import Dependencies, Environment
 MAX_STATEMENT_BYTES = 100_000
 
 Status = Literal["accepted", "rejected", "error"]
-StatementSource = Literal["issue", "tracker", "imported", "pull_request", "commit"]
+Origin = Literal["issue", "tracker", "imported", "pull_request", "commit"]
 ProjectId = Annotated[str, Field(exclude_if=lambda project: project == FIRST_PROJECT)]
+# A `statement_source` is where the text came from, and then each step that changed it: `commit+changelog+failure`.
+SOURCE_PARTS = {
+    "issue": "from issues",
+    "tracker": "from tracker tickets",
+    "imported": "imported",
+    "pull_request": "from the commit messages of pull requests",
+    "commit": "from commit messages",
+    "changelog": "with the changelog's lines",
+    "failure": "with an observed failure",
+    "wording": "with a wording that the tests need",
+    "model": "written by a model",
+}
+_DRAFTED = "+model"
 _EDITED = "statement_edited"
 _DROPPED = "dropped.json"
 
 
 class StatementFile:
-    """A task's statement.md. A copy of the mined text lies beside it, to show whether the user has edited it."""
+    """A task's statement.md. Copies of the mined text and of a model's draft lie beside it, to show whose it is."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "statement.md"
         self._mined = folder / "statement.mined.md"
+        self._draft = folder / "statement.draft.md"
+        self._original = folder / "statement.original.md"
 
     def read(self) -> str:
         path = self.path
@@ -49,18 +64,48 @@ class StatementFile:
         return text
 
     @property
-    def is_edited(self) -> bool:
-        """Whether the text is the user's. Saving it with other line ends is no edit."""
+    def original(self) -> str:
+        """The issue or the messages that the statement was made from, with nothing left out."""
+        return _text_of(self._original) or _text_of(self._mined) or ""
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether the text is a user's or a model's. Saving it with other line ends changes nothing."""
         return self.path.is_file() and _text_of(self.path) != _text_of(self._mined)
 
-    def offer(self, text: str) -> None:
-        """Writes a mined statement, unless the one that is there is the user's."""
-        if self.is_edited or _text_of(self.path) == text.strip():
+    @property
+    def is_edited(self) -> bool:
+        """Whether the user wrote or changed the text."""
+        return self.is_replaced and _text_of(self.path) != _text_of(self._draft)
+
+    @property
+    def is_drafted(self) -> bool:
+        """Whether the text is a model's draft, or the user's edit of one."""
+        return self._draft.is_file() and self.is_replaced
+
+    def offer(self, text: str, original: str = "") -> None:
+        """Writes a mined statement, unless the one that is there is a user's or a model's."""
+        if original and _text_of(self._original) != original.strip():
+            write_durably(self._original, original.encode())
+        if self.is_replaced or _text_of(self.path) == text.strip():
             return
         # A crash between the two writes must not look like an edit.
         self.path.unlink(missing_ok=True)
         for path in (self._mined, self.path):
             write_durably(path, text.encode())
+
+    def offer_draft(self, text: str) -> None:
+        """Writes a model's statement, unless the one that is there is the user's."""
+        if self.is_edited:
+            return
+        # A crash must not leave an earlier draft looking like an edit.
+        write_durably(self.path, self._mined.read_bytes())
+        for path in (self._draft, self.path):
+            write_durably(path, text.encode())
+
+    def edit(self, text: str) -> None:
+        """Writes the user's statement."""
+        write_durably(self.path, text.encode())
 
 
 def _text_of(path: Path) -> str | None:
@@ -101,8 +146,8 @@ class Decisions:
         made = self.about(task_id)
         return made[-1].reason if made and made[-1].verdict == "reject" else None
 
-    def add(self, decision: Decision) -> None:
-        self.all += (decision,)
+    def add(self, *decisions: Decision) -> None:
+        self.all += decisions
         write_durably(self._path, _Log(decisions=self.all).to_json())
 
 
@@ -121,6 +166,7 @@ class Validation(Record):
     fail_to_pass: tuple[str, ...]
     pass_to_pass: tuple[str, ...]
     left_out: Mapping[str, str]  # test to reason
+    failures: Mapping[str, str] = Field({}, exclude_if=lambda failures: not failures)  # some tests' own, on the base
     settings: ValidationSettings
     # Set where the tests hang on the base: given longer, an empty change might pass.
     hang_seconds: int | None
@@ -147,20 +193,31 @@ class Task(Record):
     base: str
     merged_at: datetime
     title: str
-    statement_source: StatementSource
+    statement_source: str  # keys of SOURCE_PARTS, joined by `+`
+    # What validation added to the mined statement, by the step of `statement_source`.
+    additions: Mapping[str, str] = Field({}, exclude_if=lambda additions: not additions)
     status: Status
     reason: str | None = None
     detail: str = ""
     flags: tuple[str, ...] = ()
-    evidence: Mapping[str, str] = {}  # for the flags of screens
+    evidence: Mapping[str, str] = {}  # by flag
     edits: tuple[str, ...] = ()  # digests of its changed lines, by which a backport is known
     conditions: str | None = None  # the digest of the sandbox and settings that it was validated under
     basis: str | None = None  # the digest of the base and statement that it was validated with
     validation: Validation | None = None
 
     @property
+    def is_imported(self) -> bool:
+        return self.instance_id is not None
+
+    @property
     def is_from_issue(self) -> bool:
-        return self.statement_source in ("issue", "tracker", "imported")
+        return self.statement_source.partition("+")[0] in ("issue", "tracker", "imported") and not self.is_drafted
+
+    @property
+    def is_drafted(self) -> bool:
+        """Whether a model wrote its statement, which the user may have edited since."""
+        return self.statement_source.endswith(_DRAFTED)
 
     @property
     def is_edited(self) -> bool:
@@ -216,19 +273,19 @@ class TaskStore:
 
     def all(self) -> list[Task]:
         """Every candidate, newest first."""
-        edited = self.edited()
+        replaced = self.replaced()
         listed = (task for project in self._study.projects for task in self.dropped(project).candidates)
-        dropped = [_marked(task, True) if task.id in edited else task for task in listed]
+        dropped = [_marked(task, self.statement_file(task.id)) if task.id in replaced else task for task in listed]
         return _newest_first({task.id: task for task in [*dropped, *self.validated()]}.values())
 
     def frozen(self) -> set[str]:
         """The ids of the tasks that a lock rests on. Their base, statement, flags and validation never change."""
         return {name for path in self._study.protocols.glob("*.lock.json") for name in _Lock.load(path).tasks}
 
-    def edited(self) -> set[str]:
-        """The ids of the tasks whose statement is the user's."""
+    def replaced(self) -> set[str]:
+        """The ids of the tasks whose statement is a user's or a model's."""
         folders = (path.parent for path in self._study.tasks.glob("*/statement.md"))
-        return {folder.name for folder in folders if StatementFile(folder).is_edited}
+        return {folder.name for folder in folders if StatementFile(folder).is_replaced}
 
     def state(self) -> list[tuple[str, int, int]]:
         """A value that differs once a task or a statement has been written or removed."""
@@ -255,10 +312,10 @@ class TaskStore:
         listed = DroppedList(candidates=tuple(_newest_first(tasks)), statements=statements)
         write_durably(project.notes / _DROPPED, listed.model_dump_json().encode())
 
-    def save(self, task: Task, statement: str, patch: bytes, log: str) -> None:
+    def save(self, task: Task, statement: str, patch: bytes, log: str, original: str = "") -> None:
         """Writes a task's whole folder."""
         folder = self.folder(task.id)
-        self.offer_statement(task.id, statement)
+        self.offer_statement(task.id, statement, original)
         write_durably(folder / "reference.patch", patch)
         if log.strip() or not (folder / "validation.log").exists():
             write_durably(folder / "validation.log", log.encode(errors="replace"))
@@ -270,7 +327,7 @@ class TaskStore:
         if current.exists() and (old := Task.load(current)).validation and old.conditions != task.conditions:
             # A frozen protocol may rest on it.
             write_durably(current.with_name(f"task.{old.conditions}.json"), old.to_json())
-        write_durably(current, _marked(task, False).to_json())
+        write_durably(current, _unmarked(task).to_json())
 
     def under(self, task_id: str, conditions: str) -> Task | None:
         """The task as it was validated under these conditions, if it passed. It may have been rejected since."""
@@ -278,17 +335,20 @@ class TaskStore:
         tasks = (self._load(path) for path in paths if path.exists())
         return next((task for task in tasks if task.conditions == conditions and task.validation), None)
 
+    def statement_file(self, task_id: str) -> StatementFile:
+        return StatementFile(self.folder(task_id))
+
     def statement(self, task_id: str) -> str:
-        return StatementFile(self.folder(task_id)).read()
+        return self.statement_file(task_id).read()
 
     def has_statement(self, task_id: str) -> bool:
-        return StatementFile(self.folder(task_id)).path.exists()
+        return self.statement_file(task_id).path.exists()
 
-    def offer_statement(self, task_id: str, text: str) -> None:
-        StatementFile(self.folder(task_id)).offer(text)
+    def offer_statement(self, task_id: str, text: str, original: str = "") -> None:
+        self.statement_file(task_id).offer(text, original)
 
     def _load(self, path: Path) -> Task:
-        return _marked(Task.load(path), StatementFile(path.parent).is_edited)
+        return _marked(Task.load(path), StatementFile(path.parent))
 
     def stored_patch(self, task_id: str) -> bytes:
         """The task's reference.patch, whether or not it was validated."""
@@ -328,10 +388,25 @@ class TaskStore:
         return path
 
 
-def _marked(task: Task, is_edited: bool) -> Task:
-    """The flag is never stored, since the user may edit the file at any time."""
-    flags = {*task.flags, _EDITED} if is_edited else set(task.flags) - {_EDITED}
-    return task.model_copy(update={"flags": tuple(sorted(flags))})
+def _marked(task: Task, file: StatementFile) -> Task:
+    """The task, with who wrote its statement. That is never stored, since the user may edit the file at any time."""
+    task = _unmarked(task)
+    if not file.is_replaced:
+        return task
+    flags = sorted([*task.flags, _EDITED]) if file.is_edited else task.flags
+    source = task.statement_source + (_DRAFTED if file.is_drafted else "")
+    return task.model_copy(update={"flags": tuple(flags), "statement_source": source})
+
+
+def _unmarked(task: Task) -> Task:
+    flags = tuple(sorted(set(task.flags) - {_EDITED}))
+    return task.model_copy(update={"flags": flags, "statement_source": task.statement_source.removesuffix(_DRAFTED)})
+
+
+def source_in_words(source: str) -> str:
+    """How statements with this `statement_source` were made, as in "3 from issues, with an observed failure"."""
+    parts = ["model"] if source.endswith(_DRAFTED) else source.split("+")
+    return ", ".join(SOURCE_PARTS.get(part, part) for part in parts)
 
 
 def _newest_first(tasks: Iterable[Task]) -> list[Task]:
