@@ -1,22 +1,19 @@
 """Turns a report's content into its files: data, pages and figures. The same content always gives the same bytes."""
 
-import base64
-import hashlib
 import io
 import textwrap
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
 import matplotlib.style
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from twoarm.core.pages.environment import templates
 from twoarm.core.storage import write_durably
 from twoarm.core.text import markdown_text, printable
 from twoarm.report.numbers.arms import Analysis
@@ -41,14 +38,7 @@ _METADATA = {
     "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
 }
 _FIGURES = [f"{name}.{kind}" for name in ("figure", "figure-ratios") for kind in _METADATA]
-_PAGES = jinja2.Environment(
-    loader=jinja2.PackageLoader("twoarm.report.pages"),
-    autoescape=jinja2.select_autoescape(["html.jinja"]),
-    undefined=jinja2.StrictUndefined,
-    finalize=lambda value: printable(value) if type(value) is str else value,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
+_PAGES = templates("twoarm.report.pages")
 _PAGES.filters |= {"text": markdown_text, "place": lambda place: f"{100 * min(1, max(0, place)):.2f}%"}
 
 
@@ -69,15 +59,8 @@ class Report:
 
 
 def render(summary: Analysis, content: Content, trials: pd.DataFrame, details: Details) -> Report:
-    script = (files("twoarm.report.pages") / "templates/report.js").read_text(encoding="utf-8")
-    page = _PAGES.get_template("report.html.jinja").render(
-        content=content,
-        note=details.note,
-        grid=grid_json(summary, trials, details),
-        script=script,
-        # The page's policy lets this script run, and no other.
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+    grid = grid_json(summary, trials, details)
+    page = _PAGES.get_template("report.html.jinja").render(content=content, note=details.note, grid=grid)
     outputs = {
         "summary.json": summary.to_json(),
         "trials.csv": as_csv(trials),
