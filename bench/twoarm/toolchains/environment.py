@@ -14,7 +14,7 @@ from twoarm.core.files import File
 from twoarm.core.storage import Record
 from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import WORKSPACE
-from twoarm.toolchains.settings import CustomSettings
+from twoarm.toolchains.settings import CustomSettings, Service
 
 PROJECT = "/opt/project"
 JOB = "/opt/job"
@@ -53,6 +53,24 @@ class TestCommand(Record):
     variables: Mapping[str, str] = {}
 
 
+class Setup(Record):
+    """What a box gets beside its toolchain. A toolchain says what the project states; `setup.pinning` does the rest."""
+
+    variables: Mapping[str, str] = {}  # in which `$PATH` stands for the box's
+    system_packages: tuple[str, ...] = ()  # by apt's names. Those that conda-forge cannot stand in for are left out
+    packages: tuple[str, ...] = ()  # specs for conda-forge, which have to resolve
+    services: tuple[Service, ...] = ()
+    before_tests: str | None = None  # for the shell, in the project's folder
+    own_variables: Mapping[str, str] = {}  # the user's
+    pins: Mapping[str, tuple[str, ...]] = {}  # every conda package, under `packages` or a service's kind
+
+    @property
+    def for_build(self) -> "Setup":
+        """The part that a build sees, and so the part that belongs in the name of its volume."""
+        pins = {"packages": self.pins["packages"]} if "packages" in self.pins else {}
+        return Setup(own_variables=self.own_variables, pins=pins)
+
+
 class Dependencies(Record):
     """The pinned part of an environment, which tasks can share."""
 
@@ -62,12 +80,18 @@ class Dependencies(Record):
     packages: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()  # the project's own packages, of which no other copy may be visible
     manifests: str = ""  # the digest of `Environment.manifests`
-    variables: Mapping[str, str] = {}  # for agents too
-    before_tests: str | None = None
+    variables: Mapping[str, str] = {}  # the toolchain's own, for agents too
+    before_tests: str | None = None  # of older tasks, whose agents do not get it
     custom: CustomSettings | None = None
-    # Older tasks lack these two, and their digests must not change.
+    # Older tasks lack these, and their digests must not change.
     hashes: Mapping[str, tuple[str, ...]] = Field(default={}, exclude_if=lambda hashes: not hashes)  # by package
     command: TestCommand | None = Field(default=None, exclude_if=lambda command: not command)  # the reference's
+    setup: Setup = Field(default=Setup(), exclude_if=lambda setup: setup == Setup())  # the base's, for agents too
+    fixed_setup: Setup | None = Field(default=None, exclude_if=lambda setup: setup is None)  # if the fix changes it
+
+    @property
+    def scoring_setup(self) -> Setup:
+        return self.fixed_setup or self.setup
 
     @property
     def folder(self) -> str:

@@ -19,7 +19,7 @@ from twoarm.core.files import File, Mode
 from twoarm.core.storage import digest
 from twoarm.core.text import without_credentials
 from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Exit, Mount, Resources, Sandbox
-from twoarm.toolchains.environment import inside_file
+from twoarm.toolchains.environment import Setup, inside_file
 
 ENVIRONMENT = "/opt/env"
 STEP_SECONDS = 1800
@@ -90,7 +90,11 @@ class Installer:
 
 @contextmanager
 def open_installer(
-    sandbox: Sandbox, folders: Mapping[str, Iterable[File]], mounts: Sequence[Mount], log: list[str]
+    sandbox: Sandbox,
+    folders: Mapping[str, Iterable[File]],
+    mounts: Sequence[Mount],
+    log: list[str],
+    setup: Setup | None = None,
 ) -> Iterator[Installer]:
     """A box with the network on, uv, and the user's settings for indexes and proxies."""
     architecture = sandbox.system.platform.architecture

@@ -4,7 +4,7 @@ import posixpath
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from twoarm.core.errors import BadInput
@@ -15,10 +15,12 @@ from twoarm.repository.trees import Blob, Tree, with_changes
 from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Mount, Resources, Sandbox, SandboxError
 from twoarm.sandbox.store import CONTENTS
 from twoarm.toolchains.copies import Copies
-from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, PROJECT, UNTRACKED, Environment
+from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, PROJECT, UNTRACKED, BuildRequest, Environment
 from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.interface import Installation, Toolchain
 from twoarm.toolchains.registry import TOOLCHAINS
+from twoarm.toolchains.settings import ProjectSettings
+from twoarm.toolchains.setup.pinning import pinned
 
 _LISTING_SECONDS = 900
 # As git does, it goes by each file's size, time and mode, since reading gigabytes at every start would take too long.
@@ -70,6 +72,17 @@ class Environments:
             if (root := self.toolchains[toolchain].root_among(tree, folders)) is not None:
                 return root
         return folder
+
+    def build(self, toolchain: str, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
+        """The environment that a toolchain builds for a change, with its set-up pinned."""
+        return self.with_settings(self.toolchains[toolchain].build(request, settings, log), settings, log)
+
+    def with_settings(self, environment: Environment, settings: ProjectSettings, log: list[str]) -> Environment:
+        """The environment, with the user's settings over the set-up that it states, and all of that pinned."""
+        needs = environment.dependencies
+        setup, fixed = (pinned(self.sandbox, each, settings, log) for each in (needs.setup, needs.scoring_setup))
+        update = {"setup": setup, "fixed_setup": fixed if fixed != setup else None}
+        return replace(environment, dependencies=needs.model_copy(update=update))
 
     def ensure(self, environment: Environment) -> Installation:
         """The environment's installation, which is made first if the cache lacks it."""

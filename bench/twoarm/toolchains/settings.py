@@ -1,9 +1,9 @@
 """The settings that every toolchain shares, and those of the custom one, which each of its tasks stores."""
 
 import posixpath
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from twoarm.core.settings_file import Settings
 from twoarm.repository.patterns import Pattern
@@ -15,6 +15,11 @@ _BUILD_FILES = """
 """
 Script = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00]+$")]
 Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]]
+ServiceKind = Literal["postgresql", "mysql", "mariadb", "redis"]
+# A name and perhaps a version, but no channel or address.
+CondaSpec = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\w[\w.-]*[\w .*<>=!~,|+]*$")]
+HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
+_Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{0,128}$")]
 SectionT = TypeVar("SectionT", bound=Settings)
 
 
@@ -23,6 +28,33 @@ def _checked_folder(folder: str) -> str:
     if folder.split("/")[0] in ("", ".."):
         raise ValueError("expected a folder inside the repository, such as services/api")
     return "" if folder == "." else folder
+
+
+class Service(Settings):
+    kind: ServiceKind
+    """The server. A key that is left out takes what the project states, or else the server's usual value."""
+    version: Annotated[str, Field(pattern=r"^(\d+(\.\d+)*)?$")] = ""
+    """Such as `16`. If conda-forge lacks it, the nearest is taken."""
+    port: Annotated[int, Field(ge=1024, le=65535)] | None = None
+    """Its port on loopback."""
+    user: _Word = ""
+    """A user with every right, beside the usual ones."""
+    password: _Word = ""
+    """That user's password. It is stored with the tasks and shown to agents, so never give a real one."""
+    root_password: _Word = ""
+    """The password of MySQL's or MariaDB's `root`."""
+    databases: tuple[_Word, ...] = ()
+    """Empty databases to create."""
+    hosts: tuple[HostName, ...] = ()
+    """Names that lead to it, beside `localhost`."""
+
+
+def _service_by_name(given: Any) -> Any:
+    """Reads `postgresql` and `postgresql:16`."""
+    if not isinstance(given, str):
+        return given
+    kind, _, version = given.lower().partition(":")
+    return {"kind": "postgresql" if kind == "postgres" else kind, "version": version}
 
 
 class CustomSettings(Settings):
@@ -47,6 +79,19 @@ class ProjectSettings(Settings):
     """How the project is built and tested. `auto` picks the toolchain that has the most test files."""
     folder: Annotated[str, AfterValidator(_checked_folder)] = ""
     """Keeps the project to one folder of a large repository, such as `services/api`."""
+    variables: Variables = Field(default_factory=dict)
+    """Environment variables for builds, the tests and the agent, over those that the project states. `$PATH` and
+    `$HOME` are expanded."""
+    packages: tuple[CondaSpec, ...] = ()
+    """Programs and libraries from conda-forge, such as `libpq` or `nodejs=22`, for builds, the tests and the agent."""
+    services: (
+        tuple[Annotated[Service, BeforeValidator(_service_by_name, json_schema_input_type=Service | str)], ...] | None
+    ) = None
+    """Servers that run beside the tests and the agent, such as `[postgresql:16, redis]`. By default, those that the
+    project states. `[]` starts none."""
+    before_tests: Script | None = None
+    """A command such as `npm run build`, in place of any that the project states. It runs offline in the project's
+    folder, once the services are up: before each run of the hidden tests, and before the agent starts."""
 
     def section(self, model: type[SectionT]) -> SectionT:
         """A toolchain's own section of study.yaml. The registry adds a field for each."""
