@@ -70,7 +70,7 @@ def axe(package_index, tmp_path_factory):
 
 @pytest.fixture
 def browser(request, package_index):
-    """A `Browser`. The test fails if a page raises an error, breaks its own policy, opens a dialog or loads anything."""
+    """A `Browser`. The test fails if a page raises an error, breaks its policy, opens a dialog or loads anything."""
     if not (shutil.which("chromium") and shutil.which("npm")):
         pytest.skip("Chromium or npm is not on PATH")
     from playwright.sync_api import sync_playwright
