@@ -90,6 +90,8 @@ class FolderStore(Store):
 
     def remove_leftovers(self, owner: str) -> None:
         remove_cgroups(owner)
+        for folder in self.root.glob(f"{owner}-*"):
+            remove_tree(folder)
 
 
 class Bubblewrap(Sandbox):

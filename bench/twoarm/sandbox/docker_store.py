@@ -85,6 +85,8 @@ class DockerStore(Store):
         with engine_errors("list its containers"):
             for container in self.client.api.containers(all=True, filters={"label": f"{LABEL}={owner}"}):
                 self.remove_container(container["Id"])
+            for volume in self.client.api.volumes(filters={"name": self.name(owner)})["Volumes"] or ():
+                self.remove(volume["Name"].removeprefix(_PREFIX))
 
     def remove_container(self, container: str) -> None:
         # It may have removed itself. If the engine is down, it does so when the engine returns.

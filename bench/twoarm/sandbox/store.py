@@ -1,16 +1,23 @@
 """Where a back end keeps its volumes: named folders that outlast a box."""
 
+import atexit
+import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from twoarm.core.cache import cache_folder, own_folder
+from twoarm.core.errors import Unfinished
 from twoarm.core.storage import digest
 
 COMPLETE = ".complete"  # the suffix of a volume's marker
 CONTENTS = "contents"  # the kind of note that says what a volume was filled with
+_IDLE_SECONDS, _MOST_IDLE = 120, 8  # of temporary volumes that nobody has borrowed
 
 
 class Store(ABC):
@@ -20,6 +27,7 @@ class Store(ABC):
         own_folder()  # from here on, `clean` knows that the volumes are in use
         self._place = place
         self._complete: set[str] = set()
+        self.temporary = TemporaryVolumes(self)
 
     @abstractmethod
     def holds(self, volume: str) -> bool:
@@ -41,7 +49,7 @@ class Store(ABC):
 
     @abstractmethod
     def remove_leftovers(self, owner: str) -> None:
-        """Whatever the back end still holds of a dead process, named by its folder."""
+        """Whatever the back end still holds of a process that has ended, named by its folder."""
 
     def ensure(self, volume: str, fill: Callable[[], None]) -> None:
         """Call `fill` unless the volume was filled before. A half-filled one is never used."""
@@ -78,3 +86,46 @@ class Store(ABC):
     def note(self, volume: str, kind: str) -> Path:
         """A file on this machine about the volume."""
         return cache_folder("locks") / f"{digest(self._place, volume)[:32]}.{kind}"
+
+
+class TemporaryVolumes:
+    """Volumes that only this process uses. Each is removed once nobody has borrowed it for a while, or at exit."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._borrowers: Counter[str] = Counter()
+        self._filled: dict[str, float] = {}  # with the time of its last use
+        self._filling: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._lock = threading.Lock()
+        atexit.register(self._remove_idle, most=0)
+
+    @contextmanager
+    def borrow(self, name: str, fill: Callable[[str], None]) -> Iterator[str]:
+        """Gives the volume with this name, which is first passed to `fill` if it is not there."""
+        volume = f"{own_folder().name}-{name}"
+        with self._lock:
+            self._borrowers[volume] += 1
+            filling = self._filling[volume]
+        try:
+            with filling:
+                if volume not in self._filled:
+                    self._store.remove(volume)  # an earlier fill may have failed
+                    fill(volume)
+                with self._lock:
+                    self._filled[volume] = time.monotonic()
+            yield volume
+        finally:
+            with self._lock:
+                self._borrowers[volume] -= 1
+                if volume in self._filled:
+                    self._filled[volume] = time.monotonic()
+            self._remove_idle(_MOST_IDLE)
+
+    def _remove_idle(self, most: int) -> None:
+        with self._lock:
+            idle = [volume for volume in self._filled if not self._borrowers[volume]]
+            for place, volume in enumerate(sorted(idle, key=self._filled.__getitem__, reverse=True)):
+                if place >= most or time.monotonic() - self._filled[volume] > _IDLE_SECONDS:
+                    del self._filled[volume]
+                    with suppress(Unfinished):  # the engine is down; `clean` removes it later
+                        self._store.remove(volume)
