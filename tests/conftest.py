@@ -12,7 +12,7 @@ from twoarm.core.work import Progress
 from twoarm.sandbox.choice import default_image, open_sandbox
 from twoarm.sandbox.interface import SandboxError
 
-pytest_plugins = ["browser", "tiers"]
+pytest_plugins = ["browser", "demo", "tiers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -1,6 +1,5 @@
 """The sample's history holds real bug fixes, and is the same wherever it is built."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -9,9 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from twoarm.sample.repository import playbook, write_repository
+from twoarm.sample.repository import load_history, write_repository
 
-TITLES = [entry["title"] for entry in playbook()]
+TITLES = [change.title for change in load_history().changes if change.script]
 
 
 def git(repository, *arguments):
@@ -100,7 +99,3 @@ def test_a_directory_with_files_is_left_alone(tmp_path):
     with pytest.raises(FileExistsError):
         write_repository(tmp_path)
     assert (tmp_path / "README.md").read_text() == "mine"
-
-
-def test_the_playbook_survives_json():
-    assert json.loads(json.dumps(playbook())) == playbook()

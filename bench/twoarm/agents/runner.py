@@ -10,7 +10,7 @@ from string import Template
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from twoarm.agents.builtins import GATEWAY_URL, PLACEHOLDER_KEY, BuiltIn, Launch, builtin_names, load_builtins
 from twoarm.agents.gateway.credentials import (
@@ -22,6 +22,7 @@ from twoarm.agents.gateway.credentials import (
     shared_token,
 )
 from twoarm.agents.gateway.dialect import Api
+from twoarm.agents.gateway.scripted import ADDRESS, Script
 from twoarm.agents.gateway.upstream import VENDORS, Upstream
 from twoarm.agents.install import AgentPackage
 from twoarm.core.errors import BadInput
@@ -80,6 +81,9 @@ class RunnerSettings(Settings):
     """Query parameters for each call, such as `api-version`. `${NAME}` is a variable of your environment."""
     scripted: bool = False
     """Labels the results as scripted, as for a fake model. A runner with no `api` is always labelled so."""
+    replies: str | None = None
+    """A JSON file among `files` that answers in place of a model, as in the demo. It needs `api: openai`, and the
+    results are labelled as scripted."""
 
     # These check the whole model, since an error about one key would print its value, which may be a secret.
     @model_validator(mode="after")
@@ -110,6 +114,12 @@ class RunnerSettings(Settings):
             raise ValueError("`key_command` holds a key itself. Have it read that from a variable")
         if header and (header.lower() == "bearer" or looks_secret(header) or not _FIELD_NAME.fullmatch(header)):
             raise ValueError("`key_header` is a header's name, such as api-key, or Authorization for a bearer token")
+        return self
+
+    @model_validator(mode="after")
+    def _replies_stand_alone(self) -> Self:
+        if self.replies and not (self.files and self.api == "openai" and not self.model_fields_set & _ENDPOINT_KEYS):
+            raise ValueError("`replies` needs `files` and `api: openai`, and takes no `upstream` or key")
         return self
 
     @model_validator(mode="after")
@@ -160,6 +170,7 @@ class Runner:
     api: Api | None
     files: Sequence[File]
     launch: Launch
+    script: Script | None = None  # which answers in place of a model
 
     @property
     def package(self) -> AgentPackage | None:
@@ -178,20 +189,22 @@ class Runner:
     def digest(self) -> str:
         """A hash of all that can change what it does. The upstream is left out: an address is not a treatment."""
         program = self.package and (self.package, self.drops)
-        return digest(self.launch, self.api, self.files_digest, program)
+        return digest(self.launch, self.api, self.files_digest, program, *filter(None, [self.settings.replies]))
 
     @property
     def is_scripted(self) -> bool:
-        return self.api is None or self.settings.scripted
+        return self.api is None or self.settings.scripted or bool(self.script)
 
     @property
     def address(self) -> str | None:
-        return self.api and (self.settings.upstream or VENDORS[self.api].address)
+        return self.api and (ADDRESS if self.script else self.settings.upstream or VENDORS[self.api].address)
 
     def upstream(self) -> Upstream | None:
         """Where its calls go, with the credentials. This runs `key_command`, so a report must not call it."""
         if not self.api:
             return None
+        if self.script:
+            return Upstream(self.api, ADDRESS, None, None, script=self.script)
         settings, vendor = self.settings, VENDORS[self.api]
         address = settings.upstream or vendor.address
         is_vendor = address.rstrip("/").removesuffix("/v1") == vendor.address
@@ -310,7 +323,19 @@ def _custom_runner(
         variables[vendor.address_variable] = GATEWAY_URL + vendor.address_suffix
         variables[vendor.key_variable] = PLACEHOLDER_KEY
     launch = Launch(settings.command, {key: value for key, value in variables.items() if value})
-    return Runner(path.stem, settings, None, settings.api, files, launch)
+    return Runner(path.stem, settings, None, settings.api, files, launch, _read_script(path, settings.replies, files))
+
+
+def _read_script(path: Path, name: str | None, files: Sequence[File]) -> Script | None:
+    if not name:
+        return None
+    if not (found := next((file for file in files if file.path == name), None)):
+        raise BadInput(f"{path}: `replies` names {name}, which is not among its `files`.")
+    try:
+        return Script.model_validate_json(found.content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadInput(f"{path}: {name} is no script ({'.'.join(map(str, first['loc']))}: {first['msg']}).") from error
 
 
 def _read_files(path: Path, folder: Path) -> list[File]:

@@ -24,7 +24,7 @@ from twoarm.study.study import Study
 
 def demo_command(terminal: Terminal, root: Path, options: DemoOptions) -> None:
     study = create_sample_study(root / options.folder)
-    terminal.say(f"The sample study is in {study.root.resolve()}. Its agent is a script, and calls no model.")
+    terminal.say(f"The sample study is in {study.root.resolve()}. A script plays its agent's model, at no cost.")
     with open_context(study, terminal) as context:
         mine_tasks(terminal, context, options.jobs)
     frozen = freeze_protocol(terminal, ProtocolFiles(study, PROTOCOL), options.jobs)

@@ -1,13 +1,13 @@
 """Lays out the sample study."""
 
-import json
 import tempfile
 from importlib.resources import files
 from pathlib import Path
 
 from twoarm.core.errors import Refused
 from twoarm.core.storage import write_durably
-from twoarm.sample.repository import playbook, write_repository
+from twoarm.sample.playbook import playbook
+from twoarm.sample.repository import write_repository
 from twoarm.study.init import prepare_folders
 from twoarm.study.study import SETTINGS_FILE, Study
 
@@ -23,7 +23,7 @@ def create_sample_study(root: Path) -> Study:
     contents = {
         **{name: package.joinpath("study", name).read_bytes() for name in STUDY_FILES},
         "runners/scripted/agent.py": package.joinpath("agent.py").read_bytes(),
-        "runners/scripted/playbook.json": json.dumps(playbook(), indent=2).encode(),
+        "runners/scripted/playbook.json": playbook().to_json(),
     }
     for name, content in contents.items():
         if not (root / name).exists():

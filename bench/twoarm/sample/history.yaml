@@ -6,7 +6,7 @@
 #   merge         a merge commit, "Title (#N)"
 #   squash        one commit, "Title (#N)"
 #   direct        one commit, "Title"
-# The bug fixes that make tasks have a `script`: the demo agent's move with and without the layer.
+# The bug fixes that make tasks have a `script`: the scripted model's move with and without the layer.
 #   right     the change's own `edits`
 #   sprawl    those, and `unrelated_edit`
 #   wrong     `wrong_edits`, which pass the old tests but not the new one
@@ -353,7 +353,11 @@ changes:
       tests/test_dates.py: |
         def test_last_month_of_each_quarter():
             assert [dates.quarter(date(2025, month, 14)) for month in (3, 6, 9, 12)] == [1, 2, 3, 4]
-    script: {with_layer: right, without_layer: right}
+    script:
+      with_layer: right
+      without_layer: wrong
+      wrong_edits:
+        - {path: src/tallybook/dates.py, old: day.month // 3 + 1, new: "min(day.month // 3 + 1, 4)"}
 
   - title: Fix half cents sometimes rounding down
     body: |
@@ -466,7 +470,7 @@ changes:
       tests/test_tax.py: |
         def test_zero_rate():
             assert tax.rate_for("DE", Decimal("0")) == 0
-    script: {with_layer: right, without_layer: right}
+    script: {with_layer: right, without_layer: give_up}
 
   - title: Explain discounts in the README
     body: It was not clear whether a discount is an amount or a fraction.
@@ -506,7 +510,7 @@ changes:
                 assert sum(instalments) == amount
                 assert max(instalments) - min(instalments) <= Decimal("0.01")
     script:
-      with_layer: wrong
+      with_layer: give_up
       without_layer: wrong
       wrong_edits:
         - path: src/tallybook/money.py
@@ -646,7 +650,11 @@ changes:
       tests/test_money.py: |
         def test_minus_comes_before_the_symbol():
             assert money.format_amount(Decimal("-1204.5"), "USD") == "-$1,204.50"
-    script: {with_layer: right, without_layer: right}
+    script:
+      with_layer: right
+      without_layer: wrong
+      wrong_edits:
+        - {path: src/tallybook/money.py, old: "{rounded:,}", new: "{abs(rounded):,}"}
 
   - title: Fix net prices coming out too low for tax-inclusive amounts
     body: |
@@ -665,4 +673,4 @@ changes:
         def test_net_from_gross_undoes_the_tax():
             assert tax.net_from_gross(Decimal("119.00"), Decimal("0.19")) == Decimal("100.00")
             assert tax.net_from_gross(Decimal("1100"), Decimal("0.10"), "JPY") == 1000
-    script: {with_layer: give_up, without_layer: give_up}
+    script: {with_layer: right, without_layer: give_up}

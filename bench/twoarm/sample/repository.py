@@ -1,4 +1,4 @@
-"""The sample repository and the scripted agent's playbook, both built from history.yaml."""
+"""The sample repository, built from history.yaml."""
 
 import os
 import subprocess
@@ -14,10 +14,10 @@ from pydantic import AwareDatetime, BaseModel
 _AUTHOR = "Sample project <sample@example.invalid>"
 _UNRELEASED = "## Unreleased\n"
 
-_Move = Literal["right", "sprawl", "wrong", "give_up"]
+Move = Literal["right", "sprawl", "wrong", "give_up"]
 
 
-class _Edit(BaseModel, extra="forbid"):
+class Edit(BaseModel, extra="forbid"):
     """Replaces `old` with `new` in a file, or with no `old`, appends `new`."""
 
     path: str
@@ -30,15 +30,15 @@ class _Edit(BaseModel, extra="forbid"):
         return text.replace(self.old, self.new) if self.old else text + self.new
 
 
-class _Script(BaseModel, extra="forbid"):
-    """What the scripted agent does on a bug fix, with the layer and without it."""
+class _Moves(BaseModel, extra="forbid"):
+    """What the scripted model does on a bug fix, with the layer and without it."""
 
-    with_layer: _Move
-    without_layer: _Move
-    wrong_edits: list[_Edit] = []
+    with_layer: Move
+    without_layer: Move
+    wrong_edits: list[Edit] = []
 
 
-class _Change(BaseModel, extra="forbid"):
+class Change(BaseModel, extra="forbid"):
     """One change to the sample project, and how it lands on main."""
 
     title: str
@@ -48,15 +48,18 @@ class _Change(BaseModel, extra="forbid"):
     number: int | None = None
     branch: str | None = None
     changelog: str | None = None
-    edits: list[_Edit]
+    edits: list[Edit]
     tests: dict[str, str] = {}
-    script: _Script | None = None
+    script: _Moves | None = None
 
-    def all_edits(self) -> Iterator[_Edit]:
-        yield from self.edits
-        yield from (_Edit(path=path, new=f"\n\n{test}") for path, test in self.tests.items())
-        if self.changelog:
-            yield _Edit(path="CHANGELOG.md", old=_UNRELEASED, new=f"{_UNRELEASED}\n- {self.changelog}")
+    @property
+    def test_edits(self) -> list[Edit]:
+        return [Edit(path=path, new=f"\n\n{test}") for path, test in self.tests.items()]
+
+    @property
+    def changelog_edits(self) -> list[Edit]:
+        entry = Edit(path="CHANGELOG.md", old=_UNRELEASED, new=f"{_UNRELEASED}\n- {self.changelog}")
+        return [entry] if self.changelog else []
 
     def message(self) -> str:
         subject = self.title if self.lands == "direct" else f"{self.title} (#{self.number})"
@@ -65,7 +68,7 @@ class _Change(BaseModel, extra="forbid"):
         return f"{subject}\n\n{self.body}"
 
 
-class _History(BaseModel, extra="forbid"):
+class History(BaseModel, extra="forbid"):
     """The contents of history.yaml: the first commit, and the changes after it."""
 
     version: Literal[1]
@@ -73,8 +76,8 @@ class _History(BaseModel, extra="forbid"):
     message: str
     symlinks: dict[str, str]
     files: dict[str, str]
-    unrelated_edit: _Edit
-    changes: list[_Change]
+    unrelated_edit: Edit
+    changes: list[Change]
 
 
 def write_repository(directory: Path) -> None:
@@ -86,40 +89,25 @@ def write_repository(directory: Path) -> None:
     env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
     for arguments, stdin in [
         (["init", "--template=", "--initial-branch=main", "--object-format=sha1"], ""),
-        (["fast-import"], "".join(_commits(_load()))),
+        (["fast-import"], "".join(_commits(load_history()))),
         (["reset", "--hard"], ""),
     ]:
         command = ["git", *arguments, "--quiet"]
         subprocess.run(command, cwd=directory, env=env, input=stdin.encode(), check=True)
 
 
-def playbook() -> list[dict[str, object]]:
-    """For each bug fix: its title, and the agent's move and edits with and without the layer."""
-    history = _load()
-    entries: list[dict[str, object]] = []
-    for change in history.changes:
-        if script := change.script:
-            sprawl = [*change.edits, history.unrelated_edit]
-            edits = {"right": change.edits, "sprawl": sprawl, "wrong": script.wrong_edits, "give_up": []}
-            entry: dict[str, object] = {"title": change.title}
-            for case, move in [("with_layer", script.with_layer), ("without_layer", script.without_layer)]:
-                entry[case] = {"move": move, "edits": [edit.model_dump() for edit in edits[move]]}
-            entries.append(entry)
-    return entries
+def load_history() -> History:
+    return History.model_validate(yaml.safe_load((files("twoarm.sample") / "history.yaml").read_bytes()))
 
 
-def _load() -> _History:
-    return _History.model_validate(yaml.safe_load((files("twoarm.sample") / "history.yaml").read_bytes()))
-
-
-def _commits(history: _History) -> Iterator[str]:
+def _commits(history: History) -> Iterator[str]:
     """The history as a git fast-import stream. Odd marks are on main, even marks on merged branches."""
     tree = dict(history.files)
     yield _commit(1, history.date, history.message, [], tree)
     yield from (f"M 120000 inline {path}\n{_data(target)}" for path, target in history.symlinks.items())
     for index, change in enumerate(history.changes):
         tip = 2 * index + 1
-        for edit in change.all_edits():
+        for edit in (*change.edits, *change.test_edits, *change.changelog_edits):
             tree[edit.path] = edit.applied_to(tree[edit.path])
         parents = [f"from :{tip}"]
         if change.lands in ("pull_request", "merge"):

@@ -36,7 +36,7 @@ class Gateway:
         self.is_outage = False  # the provider did not answer a probe either
         self.crashed_in_pause = False
         self.reclaimed_seconds = 0.0  # taken off the agent's clock, and then shown to be its own
-        self._client = UpstreamClient()
+        self._client = UpstreamClient(session.config.upstream.script)
         self._probes = Probes(session, self._client)
         self._watch = CallWatch(session, self._probes)
         self._faults = 0  # in a row

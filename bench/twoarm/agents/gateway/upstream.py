@@ -18,6 +18,7 @@ import httpx
 from twoarm.agents.gateway.credentials import CommandToken, scrubbed
 from twoarm.agents.gateway.dialect import Api
 from twoarm.agents.gateway.policy import ModelRequest, encoded
+from twoarm.agents.gateway.scripted import Script
 
 _TIMEOUT = httpx.Timeout(3600, connect=15)  # a model may think in silence for long, and a probe tells that from a stall
 _WORD = re.compile(r"[A-Za-z]{1,15}")
@@ -80,6 +81,7 @@ class Upstream:
     # What those two took from the host's variables, and the part of it that is known to be secret.
     host_values: frozenset[str] = field(default=frozenset(), repr=False)
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    script: Script | None = field(default=None, repr=False)  # which answers in place of `address`
 
     def build(self, client: httpx.Client, request: ModelRequest) -> httpx.Request:
         """The request as this upstream takes it. Raises `NoCredential` if the key's command fails."""
@@ -160,10 +162,11 @@ class UpstreamClient(httpx.Client):
     Merely closed, a socket leaves its reader waiting on a number that the next file to be opened takes over.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, script: Script | None = None) -> None:
         self._sockets: WeakSet[socket.socket] = WeakSet()
         self._sockets_lock = threading.Lock()
         super().__init__(
+            transport=httpx.MockTransport(script.answer) if script else None,
             timeout=_TIMEOUT,
             verify=_certificates(),
             limits=httpx.Limits(max_connections=None),
