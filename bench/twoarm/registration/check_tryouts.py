@@ -132,11 +132,11 @@ class CheckTryouts:
         return [instance for instances in by_project.values() for instance in instances[-_SAMPLE:]]
 
     def _answer(self, change: Change, check: Check) -> Answer:
-        if not check.settings.ask:
+        if not check.runner:
             return answer_on(change, check)
         if not (prompt := prompt_for(change, check, self._experiment.pins.prompt)):
             return Answer(False, "change_too_large")
-        reply = reply_to(prompt, check, change.environments, change.instance.environment, change.limits)
+        reply = reply_to(prompt, check.runner, change.environments, change.instance.environment, change.limits)
         return Answer(read_answer(reply), log=f"Its reply has no line `ANSWER: yes` or `ANSWER: no`:\n{reply[-500:]}")
 
     def _refuse_if_it_cannot_run(self, check: Check, pairs: Mapping[str, _Pair]) -> None:

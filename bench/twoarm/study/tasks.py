@@ -113,7 +113,7 @@ def _text_of(path: Path) -> str | None:
 
 
 class Decision(Record):
-    """One use of `tasks accept` or `tasks reject`."""
+    """The user's word on one task."""
 
     task: str
     verdict: Literal["accept", "reject"]
@@ -147,8 +147,14 @@ class Decisions:
         return made[-1].reason if made and made[-1].verdict == "reject" else None
 
     def add(self, *decisions: Decision) -> None:
-        self.all += decisions
-        write_durably(self._path, _Log(decisions=self.all).to_json())
+        self._save((*self.all, *decisions))
+
+    def remove(self, *decisions: Decision) -> None:
+        self._save(tuple(each for each in self.all if each not in decisions))
+
+    def _save(self, decisions: tuple[Decision, ...]) -> None:
+        write_durably(self._path, _Log(decisions=decisions).to_json())
+        self.all = decisions
 
 
 class Validation(Record):

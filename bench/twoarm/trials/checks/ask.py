@@ -1,10 +1,14 @@
-"""The check `ask`: a model answers a question about the change. Its box has an empty workspace, and so no layer."""
+"""The check `ask`: a model answers a question about the change. Its box has an empty workspace, and so no layer.
+
+`tasks draft` asks in the same way.
+"""
 
 import re
 from functools import partial
 
 from twoarm.agents.gateway.session import RunState, Session
 from twoarm.agents.launch import open_agent_box
+from twoarm.agents.runner import Runner
 from twoarm.core.work import raise_if_cancelled
 from twoarm.protocol.experiment import Check
 from twoarm.protocol.prompt import BuiltInPrompt
@@ -28,7 +32,12 @@ def prompt_for(change: Change, check: Check, wording: BuiltInPrompt) -> str | No
     """All that the model is told, or None if the change is too large to show whole."""
     diff = change.repository.diff(change.base, change.files, "--patch", "--find-renames").decode(errors="replace")
     prompt = wording.asking(check.settings.ask or "", change.instance.statement, diff.replace("\0", ""))
-    return prompt if len(prompt.encode(errors="replace")) <= _MOST_PROMPT_BYTES else None
+    return prompt if fits(prompt) else None
+
+
+def fits(prompt: str) -> bool:
+    """Whether every runner can be given the prompt."""
+    return len(prompt.encode(errors="replace")) <= _MOST_PROMPT_BYTES
 
 
 def read_answer(reply: str) -> bool | None:
@@ -40,28 +49,28 @@ def read_answer(reply: str) -> bool | None:
 
 def reply_to(
     prompt: str,
-    check: Check,
+    runner: Runner,
     environments: Environments,
     environment: Environment,
     limits: Limits,
     session: Session | None = None,
 ) -> str:
     """The runner's final message, which is empty if it did not finish. Raises `AttemptFault` as a trial would."""
-    assert check.runner
-    with open_agent_box(environments, environment, check.runner, {}, prompt, limits.resources) as agent:
+    with open_agent_box(environments, environment, runner, {}, prompt, limits.resources) as agent:
         run = agent.run(limits.test_seconds, session)
     if not run.exit.ok:
         raise_if_cancelled(within=1)  # the signal that stops twoarm may reach the box first
-    if session and (fault := fault_in(check.runner, run, session)):
+    if session and (fault := fault_in(runner, run, session)):
         raise fault
     return (run.final_message or "") if run.exit.ok else ""
 
 
 def ask(attempt: Attempt, check: Check, prompt: str, prefix: str, run_state: RunState) -> None:
     """Asks through the gateway, and saves the calls and then the reply under names that begin with `prefix`."""
+    assert check.runner
     config, artifacts = check.gateway_config(attempt.lock), attempt.artifacts
     session = Session(config, run_state, partial(artifacts.append, prefix + CALLS)) if config else None
     artifacts.save({f"{prefix}prompt.md": prompt.encode(errors="replace")})
-    reply = reply_to(prompt, check, attempt.environments, attempt.instance.environment, attempt.limits, session)
+    reply = reply_to(prompt, check.runner, attempt.environments, attempt.instance.environment, attempt.limits, session)
     calls = {prefix + CALLS: b"".join(call.to_line() for call in session.calls)} if session else {}
     artifacts.save({**calls, prefix + REPLY: reply.encode(errors="replace")})
