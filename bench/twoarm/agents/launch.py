@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from twoarm.agents.final_message import final_message
@@ -132,6 +132,8 @@ def open_agent_box(
     environment = environments.toolchain_of(environment).for_agent(environment)
     files = environments.repository.files(workspace)
     job = job_files(runner, prompt)
-    with environments.open(environment, files, job, resources, mounts) as held:
+    with ExitStack() as opened:
+        with environments.sandbox.set_up_turns:
+            held = opened.enter_context(environments.open(environment, files, job, resources, mounts))
         held.box.open_root()
         yield AgentBox(held.box, runner, held.variables)

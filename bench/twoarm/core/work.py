@@ -1,5 +1,7 @@
 """Long work: how it reports progress, runs in parallel, and stops."""
 
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +18,7 @@ from twoarm.core.text import rough_duration
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+DEFAULT_JOBS = min(4, os.cpu_count() or 1)  # for work that computes
 _WAKE_SECONDS = 0.1
 _SLOW_SECONDS, _REMINDER_SECONDS = 3, 30
 _worker = threading.local()
@@ -89,7 +92,8 @@ def in_parallel(
     queue = iter(items)
     running: set[Future[Result]] = set()
     errors: list[Exception] = []
-    with ThreadPoolExecutor(max(1, width()), initializer=setattr, initargs=(_worker, "stop", stop)) as pool:
+    # The width may grow, and a thread is made only when it is needed.
+    with ThreadPoolExecutor(sys.maxsize, initializer=setattr, initargs=(_worker, "stop", stop)) as pool:
         try:
             while True:
                 while not errors and len(running) < width() and (item := next(queue, None)) is not None:
@@ -107,6 +111,20 @@ def in_parallel(
             stop.set()
     if errors:
         raise errors[0]
+
+
+class Turns:
+    """Lets so many threads into a block at once. One that is waiting can be cancelled."""
+
+    def __init__(self, count: int) -> None:
+        self._free = threading.Semaphore(count)
+
+    def __enter__(self) -> None:
+        while not self._free.acquire(timeout=_WAKE_SECONDS):
+            raise_if_cancelled()
+
+    def __exit__(self, *_: object) -> None:
+        self._free.release()
 
 
 def is_cancelled(within: float = 0) -> bool:

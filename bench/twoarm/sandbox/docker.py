@@ -20,6 +20,7 @@ from twoarm.core.errors import BadInput
 from twoarm.core.files import File, add_to_tar, fingerprint, read_limited
 from twoarm.core.storage import digest
 from twoarm.core.work import Progress
+from twoarm.sandbox.capacity import Capacity
 from twoarm.sandbox.docker_box import KEEPER, Attachment, DockerBox, engine_errors
 from twoarm.sandbox.docker_store import API_SECONDS, LABEL, DockerStore
 from twoarm.sandbox.installed import DESCRIBE_PYTHON, TOOLS, InstalledPackages, find_command, survey_in, system_name
@@ -56,7 +57,8 @@ class Docker(Sandbox):
     store: DockerStore
 
     def __init__(self, image: str | Path, progress: Progress) -> None:
-        super().__init__(DockerStore())
+        store = DockerStore()
+        super().__init__(store, Capacity(store.engine["NCPU"], store.engine["MemTotal"]))
         self._image = obtain_image(self.store, image, progress)
 
     def _inspect(self) -> System:

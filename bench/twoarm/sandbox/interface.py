@@ -13,6 +13,8 @@ from typing import Literal, Protocol
 from twoarm.core.errors import Unfinished
 from twoarm.core.files import File, FileFilter, everything
 from twoarm.core.storage import Record
+from twoarm.core.work import Turns
+from twoarm.sandbox.capacity import Capacity
 from twoarm.sandbox.store import Store
 
 WORKSPACE = "/workspace"
@@ -116,6 +118,8 @@ class Exit:
     paused_seconds: float = 0  # while twoarm was stopped
     waited_seconds: float = 0  # for a processor that others were using
     was_short_of_memory: bool = False  # the machine was, and may have killed one of its processes
+    peak_memory: int = 0  # as far as samples show, and so is the next
+    cpu_seconds: float = 0
 
     @property
     def ok(self) -> bool:
@@ -183,8 +187,11 @@ class System:
 class Sandbox(ABC):
     """A back end, which opens boxes and keeps their volumes."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, capacity: Capacity | None = None) -> None:
         self.store = store
+        self.capacity = capacity or Capacity.local()
+        # For the parts of a trial that keep a processor busy. They are apart, so that slow tests hold up no agent.
+        self.set_up_turns, self.test_turns = Turns(self.capacity.cpus), Turns(self.capacity.cpus)
         self._first_use = threading.RLock()
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """How long a command waited for a processor that others were using, from the scheduler's own counts."""
 
+import mmap
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ class Sample:
     threads: dict[str, tuple[float, float]] = field(default_factory=dict)  # by id: running, and waiting to run
     box: float = 0  # the box's processor time, that of ended processes included
     machine: float = 0  # everyone's
+    memory: int = 0  # in bytes, and no total: what the box's processes hold now
 
     @classmethod
     def of(cls, lines: Iterable[str]) -> "Sample":
@@ -27,6 +29,7 @@ class Sample:
                         sample.threads[name] = int(running) / _NANOSECONDS, int(waiting) / _NANOSECONDS
                     case ["process", *fields]:
                         sample.box += sum(map(int, fields[11:15])) / _TICKS_PER_SECOND
+                        sample.memory += sum(map(int, fields[21:22])) * mmap.PAGESIZE
                     case ["machine", _, user, nice, system, _, _, irq, softirq, stolen, *_]:
                         sample.machine = sum(map(int, (user, nice, system, irq, softirq, stolen))) / _TICKS_PER_SECOND
         return sample
@@ -72,7 +75,7 @@ class CpuWait:
 
     def waited(self, at: float) -> float:
         """Since the last sample, things are taken to have gone on as before it."""
-        others = self._last.machine - self._first.machine - self._used
+        others = self._last.machine - self._first.machine - self.used
         seen = max(0, min(self._waited * self._scale, others, self._at - self.worked))
         return seen + max(0, self._share) * (at - self._at) if seen else 0
 
@@ -82,13 +85,14 @@ class CpuWait:
         return self._worked * self._scale
 
     @property
-    def _used(self) -> float:
+    def used(self) -> float:
+        """Its processor time."""
         return self._last.box - self._first.box
 
     @property
     def _scale(self) -> float:
         """Processes that came and went between two samples are taken to have fared like those that were caught."""
-        return max(1, self._used / self._ran) if self._ran else 1
+        return max(1, self.used / self._ran) if self._ran else 1
 
 
 def _since(before: tuple[float, float], now: tuple[float, float]) -> tuple[float, float]:

@@ -3,13 +3,15 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from typing import ClassVar
+from weakref import WeakSet
 
 from twoarm.core import clock
 from twoarm.core.work import raise_if_cancelled
 from twoarm.sandbox.interface import Exit, Limit, Link, OutOfMemory, SandboxError
 from twoarm.sandbox.load import CpuWait, Sample
 
-_LEAST_PAUSE_SECONDS, _PAUSE_PER_SECOND_MEASURING = 0.5, 10
+_LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_MEASURING = 0.5, 30, 10
 # A box that has written this much when the disk runs out is taken to be the cause.
 _BLAME_BYTES = 64 * 1024**2
 POLL_SECONDS = 0.2
@@ -23,7 +25,10 @@ _NEARLY = 0.98
 class DiskWatch:
     """Tells when a command has written more than its limit."""
 
+    _all: ClassVar[WeakSet["DiskWatch"]] = WeakSet()  # together they measure for a tenth of the time at most
+
     def __init__(self, limit: int | None, used: Callable[[], int], is_full: Callable[[], bool]) -> None:
+        self._all.add(self)
         self._limit = limit
         self._used = used
         self._is_full = is_full
@@ -35,7 +40,8 @@ class DiskWatch:
         if self._limit and (is_full or has_ended or started >= self._next_look):
             written = self._used() - self._at_first
             now = time.monotonic()
-            self._next_look = now + max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_SECOND_MEASURING * (now - started))
+            pause = _PAUSE_PER_SECOND_MEASURING * (now - started) * len(self._all)
+            self._next_look = now + min(max(_LEAST_PAUSE_SECONDS, pause), _LONGEST_PAUSE_SECONDS)
             if written > (min(self._limit, _BLAME_BYTES) if is_full else self._limit):
                 return True
         if is_full:
@@ -50,6 +56,7 @@ class Supervisor:
         self._link = link
         self._seconds = seconds
         self._started = self._paused_before = self._elapsed = self._paused = self._waited = 0.0
+        self._peak_memory, self._cpu_seconds = 0, 0.0
         self._room = output_limit
         self._streams = (bytearray(), bytearray())
         self._lock = threading.Lock()
@@ -81,6 +88,8 @@ class Supervisor:
             limit = exceeded()
             if not ended and (taken := sample()).threads:
                 cpu.add(passed, taken)
+                self._peak_memory = max(self._peak_memory, taken.memory)
+                self._cpu_seconds = max(self._cpu_seconds, cpu.used)
             waited, excused = cpu.waited(passed), self._link.excused_seconds() if self._link else 0
             # A wait for a processor during time that is excused anyway must not come off twice.
             if excused - excused_before < (passed - passed_before) / 2:
@@ -102,7 +111,17 @@ class Supervisor:
     def exit(self, status: int | None, limit: Limit | None) -> Exit:
         limit = limit or ("output" if self._room < 0 else None)
         stdout, stderr = map(bytes, self._streams)
-        return Exit(None if limit else status, limit, stdout, stderr, self._elapsed, self._paused, self._waited)
+        return Exit(
+            status=None if limit else status,
+            limit=limit,
+            stdout=stdout,
+            stderr=stderr,
+            seconds=self._elapsed,
+            paused_seconds=self._paused,
+            waited_seconds=self._waited,
+            peak_memory=self._peak_memory,
+            cpu_seconds=self._cpu_seconds,
+        )
 
 
 def cgroup_counts(lines: Iterable[str]) -> dict[str, int]:
