@@ -18,8 +18,11 @@ from twoarm.core.errors import Unfinished
 from twoarm.core.files import File, Mode
 from twoarm.core.storage import digest
 from twoarm.core.text import without_credentials
+from twoarm.core.work import doing
 from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Exit, Mount, Resources, Sandbox
+from twoarm.sandbox.memo import remembered
 from twoarm.toolchains.environment import Setup, inside_file
+from twoarm.toolchains.setup.variables import PACKAGES, with_setup
 
 ENVIRONMENT = "/opt/env"
 STEP_SECONDS = 1800
@@ -38,7 +41,8 @@ _UNREACHABLE = re.compile(
 )
 _OTHER_FILE = re.compile(r"Hash mismatch|EINTEGRITY|ERR_PNPM_TARBALL_INTEGRITY|Integrity check failed|YN0018")
 CONDA_INSTALLER = inside_file("install_conda.py")
-_RATTLER = "py-rattler==0.30.0"
+_CONDA_SOLVER = inside_file("solve_conda.py")
+RATTLER = "py-rattler==0.30.0"
 _OLDEST_PYTHON = (3, 10)
 
 
@@ -96,7 +100,7 @@ def open_installer(
     log: list[str],
     setup: Setup | None = None,
 ) -> Iterator[Installer]:
-    """A box with the network on, uv, and the user's settings for indexes and proxies."""
+    """A box with the network on, uv, and the user's settings for indexes and proxies, and a set-up's packages."""
     architecture = sandbox.system.platform.architecture
     uv = sandbox.share(f"uv-{version('uv')}-{architecture}", _UV, lambda: [linux_uv(architecture)])
     settings = _settings_files()
@@ -111,6 +115,9 @@ def open_installer(
         "UV_LINK_MODE": "copy",
         "UV_NO_PROGRESS": "1",
     }
+    if setup:
+        variables = with_setup(variables, setup.for_build, sandbox.system.path)
+        mounts = [*mounts, *package_mounts(sandbox, setup, log)]
     spec = BoxSpec(
         folders={**folders, _SETTINGS: settings.values()},
         mounts=[uv, Mount("uv-cache", CACHE, writable=True), *mounts],
@@ -146,25 +153,66 @@ def linux_uv(architecture: str) -> File:
         return File("uv", Path(folder, "bin/uv").read_bytes(), Mode.EXECUTABLE)
 
 
-def conda_package(sandbox: Sandbox, spec: str, path: str, log: list[str]) -> Mount:
-    """A volume with a package from conda-forge, installed in a box at the path where it will be used."""
+def package_mounts(sandbox: Sandbox, setup: Setup, log: list[str]) -> list[Mount]:
+    """The volume with a set-up's packages, if it has any."""
+    pins = setup.pins.get("packages")
+    return [conda_package(sandbox, "\n".join(pins), PACKAGES, log, "the project's packages")] if pins else []
+
+
+def conda_package(sandbox: Sandbox, spec: str, path: str, log: list[str], name: str = "") -> Mount:
+    """A volume with packages from conda-forge, one to a line of `spec`, installed at the path where they are used."""
     volume = f"conda-{digest(spec, path, sandbox.system.platform)[:20]}"
 
+    @doing(f"Installing {name or spec} from conda-forge")
     def fill() -> None:
-        folders = {WORKSPACE: [CONDA_INSTALLER], ENVIRONMENT: []}
-        with open_installer(sandbox, folders, [Mount(volume, path, writable=True)], log) as installer:
-            installer.variables["RATTLER_CACHE_DIR"] = f"{CACHE}/conda"
+        with _open_conda(sandbox, [Mount(volume, path, writable=True)], log) as installer:
             command = install_command("uv", tool_python(sandbox), CONDA_INSTALLER.path, spec, path)
-            installer.run(command, f"install {spec} from conda-forge")
+            installer.run(command, f"install {name or spec} from conda-forge")
 
     sandbox.store.ensure(volume, fill)
     return Mount(volume, path)
 
 
+def solve_conda(sandbox: Sandbox, choices: Sequence[Sequence[str]], log: list[str]) -> tuple[str, ...]:
+    """A pin for every package of the first list of specs that resolves. It is remembered, so that tasks share it."""
+    wanted = ", ".join(choices[0])
+
+    @doing(f"Looking for {wanted} on conda-forge")
+    def solve() -> tuple[str, list[str]]:
+        with _open_conda(sandbox, [], log) as installer:
+            command = [*_conda_script("uv", tool_python(sandbox), _CONDA_SOLVER.path), *map("\n".join, choices)]
+            return installer.run(command, f"find {wanted} on conda-forge").stdout.decode(), []
+
+    return tuple(remembered((_channel(), choices, sandbox.system.platform), solve).splitlines())
+
+
+def nearest(name: str, version: str) -> list[str]:
+    """Specs for a release such as 16.4, and then for ever further ones: 16.4, 16, 17, 15, 18, and at last any."""
+    numbers = version.split(".") if version else []
+    versions = [".".join(numbers[:length]) for length in range(len(numbers), 0, -1)]
+    versions += [str(major) for step in (1, -1, 2, -2, 3) if numbers and (major := int(numbers[0]) + step) > 0]
+    return [*(f"{name}={each}" for each in versions), name]
+
+
+@contextmanager
+def _open_conda(sandbox: Sandbox, mounts: Sequence[Mount], log: list[str]) -> Iterator[Installer]:
+    folders = {WORKSPACE: [CONDA_INSTALLER, _CONDA_SOLVER], ENVIRONMENT: []}
+    with open_installer(sandbox, folders, mounts, log) as installer:
+        installer.variables["RATTLER_CACHE_DIR"] = f"{CACHE}/conda"
+        yield installer
+
+
 def install_command(uv: str, python: str, script: str, spec: str, folder: str) -> list[str]:
     """The command that runs CONDA_INSTALLER, which lies at `script`."""
-    channel = os.environ.get("TWOARM_CONDA_CHANNEL") or "conda-forge"
-    return [uv, "run", "--quiet", "--no-project", "--python", python, "--with", _RATTLER, script, channel, spec, folder]
+    return [*_conda_script(uv, python, script), spec, folder]
+
+
+def _conda_script(uv: str, python: str, script: str) -> list[str]:
+    return [uv, "run", "--quiet", "--no-project", "--python", python, "--with", RATTLER, script, _channel()]
+
+
+def _channel() -> str:
+    return os.environ.get("TWOARM_CONDA_CHANNEL") or "conda-forge"
 
 
 def tool_python(sandbox: Sandbox) -> str:

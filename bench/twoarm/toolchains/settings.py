@@ -45,6 +45,8 @@ class Service(Settings):
     """The password of MySQL's or MariaDB's `root`."""
     databases: tuple[_Word, ...] = ()
     """Empty databases to create."""
+    extensions: tuple[CondaSpec, ...] = ()
+    """Packages from conda-forge to install with the server, such as `pgvector` or `postgis`."""
     hosts: tuple[HostName, ...] = ()
     """Names that lead to it, beside `localhost`."""
 

@@ -1,4 +1,4 @@
-"""Installs a conda package for this processor: install_conda.py CHANNEL SPEC FOLDER."""
+"""Installs conda packages for this processor: install_conda.py CHANNEL SPECS FOLDER. The specs are one to a line."""
 
 import asyncio
 import os
@@ -7,8 +7,8 @@ import sys
 import rattler
 
 
-async def main(channel: str, spec: str, folder: str) -> None:
-    packages = await rattler.solve([channel], [spec], virtual_packages=rattler.VirtualPackage.detect())
+async def main(channel: str, specs: str, folder: str) -> None:
+    packages = await rattler.solve([channel], specs.splitlines(), virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(packages, folder, show_progress=False)
 
 

@@ -1,14 +1,30 @@
-"""Turns what a project states, and the user's settings, into one set-up with every package pinned."""
+"""Turns what a project states, and the user's settings, into one set-up with every package pinned.
 
-from collections.abc import Iterable
+What the user asks for has to be there. What the project only states is left out if it cannot be had: the tests may
+not need it, and validation shows whether they do.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from pydantic import ValidationError
-
-from twoarm.sandbox.interface import Sandbox
+from twoarm.sandbox.interface import BoxSpec, Sandbox
 from twoarm.toolchains.environment import Setup
+from twoarm.toolchains.installer import BuildError, nearest, package_mounts, solve_conda
 from twoarm.toolchains.settings import ProjectSettings, Service
+from twoarm.toolchains.setup.debian import PROGRAMS, on_conda_forge
+from twoarm.toolchains.setup.servers import server_mounts, server_of
 from twoarm.toolchains.stated.model import StatedCommand, StatedService
+
+_SCHEMES = {
+    "postgresql": r"(postgres(ql)?|postgis|psql)(\+\w+)?",
+    "mysql": r"(mysql2?|mariadb)(\+\w+)?",
+    "redis": "redis",
+}
+_LOOPBACK = re.compile(r"localhost|[\d.]+|.*[:/].*|")
 
 
 def stated_setup(command: StatedCommand | None, services: Iterable[StatedService] = ()) -> Setup:
@@ -26,13 +42,138 @@ def as_services(stated: Iterable[StatedService]) -> tuple[Service, ...]:
     """Those of a project's services that twoarm can run."""
     services = []
     for each in stated:
-        keys = {key: getattr(each, key) for key in Service.model_fields.keys() - {"hosts"}}
-        with suppress(ValidationError):
-            services.append(Service(**keys, hosts=(each.host,) if each.host else ()))
+        with suppress(ValueError):
+            services.append(_filled(Service(kind=each.kind), {**vars(each), "hosts": [each.host]}))
     return tuple(services)
 
 
 def pinned(sandbox: Sandbox, stated: Setup, settings: ProjectSettings, log: list[str]) -> Setup:
     """The set-up with the user's settings over it, and its packages and servers pinned. Pinning twice does no harm."""
-    update = {"own_variables": settings.variables, "before_tests": settings.before_tests or stated.before_tests}
-    return stated.model_copy(update=update)
+    services = _services(stated, settings)
+    pins = {"packages": _package_pins(sandbox, stated, settings.packages, log)}
+    for name in dict.fromkeys(server_of(service).name for service in services):
+        pins[name], problem = _server_pins(sandbox, tuple(each for each in services if server_of(each).name == name))
+        if problem and settings.services:
+            raise problem
+        log.append(
+            f"== The tests run without {name}. {problem}" if problem else f"== With {_release(name, pins[name])}"
+        )
+    return Setup(
+        variables=stated.variables,
+        system_packages=stated.system_packages,
+        packages=stated.packages,
+        services=tuple(service for service in services if pins[server_of(service).name]),
+        before_tests=settings.before_tests or stated.before_tests,
+        own_variables=settings.variables,
+        pins={name: pinned for name, pinned in pins.items() if pinned},
+    )
+
+
+def _release(name: str, pins: Sequence[str]) -> str:
+    return next(pin for pin in pins if re.match(rf"{name}(-server)? ", pin))
+
+
+def _services(stated: Setup, settings: ProjectSettings) -> list[Service]:
+    """The user's or else the project's, each with what the project and the variables say of it. One to a port."""
+    by_port: dict[int, Service] = {}
+    for service in stated.services if settings.services is None else settings.services:
+        name = server_of(service).name
+        of_project = [each.model_dump() for each in stated.services if server_of(each).name == name]
+        for keys in [*_addresses(name, settings.variables), *of_project, *_addresses(name, stated.variables)]:
+            if not service.port or keys["port"] in (None, service.port):
+                service = _filled(service, keys)
+        by_port.setdefault(server_of(service).port, service)
+    return list(by_port.values())
+
+
+def _addresses(name: str, variables: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """The keys of a service that variables give, as in DATABASE_URL=postgres://app@db/shop or PGDATABASE=shop."""
+    addresses = [value for value in variables.values() if re.match(f"{_SCHEMES[name]}://", value)]
+    if name == "postgresql":
+        user, host, port, database = (variables.get(f"PG{key}", "") for key in ("USER", "HOST", "PORT", "DATABASE"))
+        addresses.append(f"//{user}@{host.partition('/')[0]}:{port}/{database}")
+    for address in addresses:
+        with suppress(ValueError):
+            parts = urlsplit(address)
+            yield {
+                "port": parts.port,
+                "user": unquote(parts.username or ""),
+                "password": unquote(parts.password or ""),
+                "databases": [] if name == "redis" else [unquote(parts.path[1:])],
+                "hosts": [parts.hostname or ""],
+            }
+
+
+def _filled(service: Service, keys: Mapping[str, Any]) -> Service:
+    """The service with these keys where it has none, and its lists made longer. A value that is unfit is left out."""
+    for key, own in service.model_dump().items():
+        value = keys.get(key)
+        if isinstance(own, tuple):
+            added = (each for each in value or () if each and not (key == "hosts" and _LOOPBACK.fullmatch(each)))
+            value = tuple(dict.fromkeys([*own, *added]))
+        elif own:
+            continue
+        with suppress(ValueError):
+            service = Service.model_validate({**service.model_dump(), key: value})
+    return service
+
+
+@cache  # or a channel that does not answer would be waited for with every task
+def _server_pins(sandbox: Sandbox, services: tuple[Service, ...]) -> tuple[tuple[str, ...], BuildError | None]:
+    """The packages of one kind of server, once it has been seen to start. Or else none, and why."""
+    server = server_of(services[0])
+    version = (server.service.kind != "mariadb" and server.service.version) or server.usual_version
+    also = [*server.also, *(extension for service in services for extension in service.extensions)]
+    try:
+        pins = solve_conda(sandbox, [[spec, *also] for spec in nearest(server.package, version)], [])
+        server_mounts(sandbox, Setup(services=services, pins={server.name: pins}), [])
+    except BuildError as error:
+        return (), error
+    return pins, None
+
+
+def _package_pins(sandbox: Sandbox, stated: Setup, own: Sequence[str], log: list[str]) -> tuple[str, ...]:
+    """The packages that are asked for, with as many of those that the project gives to apt as fit."""
+    found = on_conda_forge(stated.system_packages, _missing_programs(sandbox)) if stated.system_packages else []
+    by_name = {re.split(r"[^\w.-]", spec)[0]: spec for spec in [*found, *stated.packages, *own]}
+    needed = tuple(spec for spec in by_name.values() if spec in (*stated.packages, *own))
+    pins, left_out = _pins_with_most(sandbox, needed, tuple(spec for spec in by_name.values() if spec not in needed))
+    if left_out:
+        log.append(f"== The tests run without {', '.join(left_out)}, which conda-forge could not supply.")
+    return pins
+
+
+@cache
+def _pins_with_most(
+    sandbox: Sandbox, needed: tuple[str, ...], optional: tuple[str, ...]
+) -> tuple[tuple[str, ...], list[str]]:
+    """The pins, and the optional packages that they lack."""
+
+    def solved(*specs: str) -> tuple[str, ...]:
+        return solve_conda(sandbox, [specs], []) if specs else ()
+
+    def installed(*specs: str) -> tuple[str, ...]:
+        package_mounts(sandbox, Setup(pins={"packages": (pins := solved(*specs))}), [])
+        return pins
+
+    if optional:
+        with suppress(BuildError):
+            return installed(*needed, *optional), []
+        fitting: list[str] = []
+        for spec in optional:
+            with suppress(BuildError):
+                solved(*needed, *fitting, spec)
+                fitting.append(spec)
+        with suppress(BuildError):
+            return installed(*needed, *fitting), [spec for spec in optional if spec not in fitting]
+    return installed(*needed), list(optional)
+
+
+@cache
+def _missing_programs(sandbox: Sandbox) -> list[str]:
+    with sandbox.open(BoxSpec()) as box:
+        return (
+            box.run(["sh", "-c", 'for name; do command -v "$name" >&2 || echo "$name"; done', "sh", *PROGRAMS], 60)
+            .stdout.decode()
+            .split()
+        )
