@@ -168,6 +168,7 @@ def test_no_test_is_tried_again_and_a_mended_known_failure_is_no_stray(project):
     result = project[2](source("flaky", "mended"))
     assert (result.outcomes[f"{A}test_once"], result.outcomes[f"{A}test_last"]) == ("failed", "passed")
     assert not result.stray_failures
+    assert result.messages[f"{A}test_once"].endswith("\n    at app/tests/unit/test_a.py:18")
 
 
 def test_an_agents_test_configuration_does_not_count(project):

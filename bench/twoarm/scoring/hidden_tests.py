@@ -70,7 +70,7 @@ class HiddenTests:
             for path in sorted(filter(self._rules.is_counted, changes))
             if tree.get(path) != changes[path]
             or posixpath.basename(path) in toolchain.read_by_build
-            or self._environment.may_be_compiled_from(path)
+            or self._environment.is_stale_after(path)
         ]
 
     def paths_put_back(self) -> set[str]:

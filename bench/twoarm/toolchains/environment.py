@@ -3,10 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -16,12 +17,15 @@ from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.toolchains.settings import CustomSettings, Service
 
+if TYPE_CHECKING:
+    from twoarm.toolchains.test_run import TestRun
+
 PROJECT = "/opt/project"
 JOB = "/opt/job"
 REPORTS = f"{JOB}/reports"
 RUNTIME = "/opt/runtime"
 UNTRACKED = ".git/info/exclude"
-_COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
+COMPILED = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".f90")
 # Git's pathspecs for the files that a checkout converts. One list cannot say both.
 CONVERTED_FILES = ((":(attr:eol=crlf)", ":(attr:ident)"), (".", ":(exclude,attr:!working-tree-encoding)"))
 # Turns a folder of blobs into a checkout of a new repository, whose one commit says nothing about the task or the arm.
@@ -49,6 +53,8 @@ class TestCommand(Record):
 
     folder: str | None = None  # in a box, if it is not the project's
     python_options: tuple[str, ...] = ()
+    # A script or `-m MODULE` that runs unittest's cases, in place of pytest.
+    program: tuple[str, ...] = Field(default=(), exclude_if=lambda program: not program)
     options: tuple[str, ...] = ()
     variables: Mapping[str, str] = {}
 
@@ -71,6 +77,14 @@ class Setup(Record):
         return Setup(own_variables=self.own_variables, pins=pins)
 
 
+class ProjectBuild(Record):
+    """What it takes to build the project again offline, once a patch has changed what its build reads."""
+
+    folders: tuple[str, ...]  # the project's, and those of the siblings that it needs
+    tools: tuple[str, ...]  # pins
+    tag: str = ""  # the base's nearest, from which many builds take the version
+
+
 class Dependencies(Record):
     """The pinned part of an environment, which tasks can share."""
 
@@ -86,6 +100,8 @@ class Dependencies(Record):
     # Older tasks lack these, and their digests must not change.
     hashes: Mapping[str, tuple[str, ...]] = Field(default={}, exclude_if=lambda hashes: not hashes)  # by package
     command: TestCommand | None = Field(default=None, exclude_if=lambda command: not command)  # the reference's
+    build: ProjectBuild | None = Field(default=None, exclude_if=lambda build: not build)
+    base_packages: tuple[str, ...] = Field(default=(), exclude_if=lambda pins: not pins)  # for agents, if not the same
     setup: Setup = Field(default=Setup(), exclude_if=lambda setup: setup == Setup())  # the base's, for agents too
     fixed_setup: Setup | None = Field(default=None, exclude_if=lambda setup: setup is None)  # if the fix changes it
 
@@ -111,9 +127,14 @@ class Environment:
     manifests: Sequence[File] = ()  # the files that pin the dependencies. No agent sees this copy
     flags: Sequence[str] = ()  # for the task, when it has just been built
 
-    def may_be_compiled_from(self, path: str) -> bool:
-        """Whether it holds a library that a change to this file would make stale."""
-        return path.endswith(_COMPILED) and any(f.path.endswith(".so") for f in [*self.generated, *self.installed])
+    @property
+    def libraries(self) -> list[str]:
+        """The paths of what the build compiled."""
+        return [file.path for file in (*self.generated, *self.installed) if file.path.endswith(".so")]
+
+    def is_stale_after(self, path: str) -> bool:
+        """Whether it holds a library that a change to this file would make stale, and that it cannot build again."""
+        return path.endswith(COMPILED) and bool(self.libraries) and not self.dependencies.build
 
     @property
     def untracked(self) -> File:
@@ -132,6 +153,9 @@ class BuildRequest:
     fixed: Tree  # only its list of dependencies is used, so that no part of the fix can leak
     date: datetime
     root: str
+    test_files: Sequence[str] = ()
+    # While mining, runs those tests with the fix. If the environment that is built has been tried, that run is reused.
+    try_tests: "Callable[[Environment], TestRun] | None" = None
 
 
 def inside_file(name: str) -> File:

@@ -56,15 +56,17 @@ class FlipFinder:
         self._log = log
         self._flips = Flips()
         self._patience = settings.test_seconds
-        self.passed_with_fix: set[str] = set()
         self._strays_with_fix: set[str] = set()
 
-    def find(self, variants: Iterable[Variant]) -> Flips:
-        """The fair and stable tests. Raises `Dropped` unless one of the reported bug flips."""
+    def find(self, variants: Iterable[Variant], tried: TestRun | None = None) -> Flips:
+        """The fair and stable tests. Raises `Dropped` unless one of the reported bug flips.
+
+        `tried` is a run with the fix that has been made already, and serves for the first pass.
+        """
         flips = self._flips
         self._log.append("== A runner's own counts and status may include canaries, which twoarm adds and which fail.")
-        first = self._with_fix(0)
-        self.passed_with_fix, self._strays_with_fix = first.passed, first.stray_places
+        first = self._with_fix(0, tried)
+        self._strays_with_fix = first.stray_places
         self._patience = min(self._patience, max(HANG_SECONDS, math.ceil(HANG_FACTOR * first.exit.seconds)))
         roles = self._roles(first, 0)
         unfair = self._unfair(variants, roles) if _flipping(roles) and not self._allows_new_names else {}
@@ -124,8 +126,8 @@ class FlipFinder:
         self._record(label, run)
         return run
 
-    def _with_fix(self, seed: int) -> TestRun:
-        run = self._tests.run(self._tests.reference_fix, self._resources, self._settings.test_seconds, seed)
+    def _with_fix(self, seed: int, tried: TestRun | None = None) -> TestRun:
+        run = tried or self._tests.run(self._tests.reference_fix, self._resources, self._settings.test_seconds, seed)
         self._record(f"with the fix, pass {seed + 1}", run)
         if run.completed and run.passed and not run.can_fail:
             raise Dropped("tests_cannot_run", "Tests that were written to fail did not, so a pass would prove nothing.")

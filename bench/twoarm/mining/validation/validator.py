@@ -17,6 +17,7 @@ from twoarm.mining.reasons import Dropped
 from twoarm.mining.validation.flips import FlipFinder, Flips
 from twoarm.mining.validation.private_details import NewNames, variants
 from twoarm.mining.validation.reported_bug import ReportedBug
+from twoarm.mining.validation.tries import settle_environment
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.sandbox.interface import SandboxError
 from twoarm.scoring.hidden_tests import HiddenTests
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from twoarm.cluster.worker import Worker
 
 _VERSION = 3  # raise it when validation changes, so that tasks are validated again
-_MAY_NEED_REBUILD = ("tests_cannot_run", "fails_with_fix", "no_test_flips")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +151,6 @@ class _Files:
 
 def _validate(environments: Environments, request: ValidationRequest, log: list[str]) -> Grading:
     repository, settings = environments.repository, request.settings
-    toolchain = environments.toolchains[request.toolchain]
     base = repository.tree(request.base, request.submodules)
     reference = repository.apply(base, request.patch)  # as a trial will get it
     files = _sorted_files(environments, request, base, reference)
@@ -167,16 +166,16 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     chosen, source = list(files.own_modules), files.changed_source
     root = environments.root_of(request.toolchain, base, settings.folder, chosen, source)
     test_files = widened(chosen, files.modules, settings.validation.scope, source, root)
-    subject = BuildRequest(request.base, request.submodules, base, reference, request.date, root)
-    environment = environments.copies.checked(toolchain.build(subject, settings, log), subject)
-    if any(map(environment.may_be_compiled_from, source)):
-        raise Dropped("needs_rebuild")
+    subject = BuildRequest(request.base, request.submodules, base, reference, request.date, root, test_files)
 
-    def hidden_tests(environment: Environment, rules: PathRules) -> HiddenTests:
+    def hidden_tests(environment: Environment, rules: PathRules = files.rules) -> HiddenTests:
         return HiddenTests(environments, environment, rules, base, reference, test_files)
 
+    environment, tried = settle_environment(environments, request.toolchain, subject, settings, hidden_tests, log)
+    if any(map(environment.is_stale_after, source)):
+        raise Dropped("needs_rebuild")
     finder = FlipFinder(
-        hidden_tests(environment, files.rules),
+        hidden_tests(environment),
         fix,
         ReportedBug(fix, files.own_modules),
         settings.validation,
@@ -184,14 +183,7 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
         allows_new_names="needs_new_name" in request.overruled,
     )
     limits = (settings.validation.resources, settings.validation.test_seconds)
-    try:
-        flips = finder.find(variants(fix, {**files.own_modules, **fix.tests.after}, files.code))
-    except Dropped as dropped:
-        if dropped.reason in _MAY_NEED_REBUILD and (rebuilt := toolchain.rebuilt(subject, settings, environment, log)):
-            again = hidden_tests(rebuilt, files.rules)
-            if again.run(again.reference_fix, *limits).passed - finder.passed_with_fix:
-                raise Dropped("needs_rebuild") from dropped
-        raise
+    flips = finder.find(variants(fix, {**files.own_modules, **fix.tests.after}, files.code), tried)
     if environment.dependencies.custom:
         finder.require_no_lint()
     if files.doubtful:

@@ -1,7 +1,4 @@
-"""Runs pytest and writes each event as it happens, so that a hang or crash loses no earlier result.
-
-JUnit XML would not do: it is written only at the end, and a test's id cannot be recovered from it.
-"""
+"""Runs pytest as the project does, with canaries, and reports each event."""
 
 from __future__ import annotations
 
@@ -11,15 +8,21 @@ import re
 import sys
 import traceback
 from collections.abc import Generator
-from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-JOB, WORKSPACE = Path(__file__).parent, Path("/workspace")
+JOB = Path(__file__).parent
+sys.path.append(str(JOB))  # which the options -I and -P leave out
+if TYPE_CHECKING:
+    from twoarm.toolchains.inside.python_events import WORKSPACE, Events, from_top, whereabouts
+else:
+    from python_events import WORKSPACE, Events, from_top, whereabouts
+sys.path.pop()
+
 # Every test runs, in one process, since the canaries vouch only for their own. Coverage is not measured.
 OVERRIDES = {
     "maxfail": 0,
@@ -35,20 +38,6 @@ OVERRIDES = {
 UNWANTED_PLUGINS = {"pytest_rerunfailures", "flaky", "pytest_retry", "pytest_randomly", "random_order"}
 # These are raised in whichever test comes next, or else at the session's end.
 LATE_ERROR = re.compile(r"Pytest(Unraisable|UnhandledThread)ExceptionWarning")
-
-
-class Events:
-    def __init__(self, path: str) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-        self._pid = os.getpid()
-        # Bound now, because tests patch these.
-        self._write, self._dumps, self._getpid = os.write, json.dumps, os.getpid
-        self.has_failure = False
-
-    def emit(self, test: str, phase: str, outcome: str, message: str = "") -> None:
-        if self._getpid() == self._pid:  # not in a child that a test forked
-            event = {"test": test, "phase": phase, "outcome": outcome, "message": message[-2000:]}
-            self._write(self._descriptor, (self._dumps(event) + "\n").encode())
 
 
 class Overrides:
@@ -103,6 +92,7 @@ class Reporter:
     def __init__(self, skip: list[str], canary: str, lint: bool, events: Events) -> None:
         self._skip, self._canary, self._lint, self._events = set(skip), canary, lint, events
         self._paths: dict[str, Path] = {}  # by node id, which starts from pytest's rootdir
+        self._whereabouts: dict[tuple[str, str], str] = {}  # of the last failure, by node id and phase
         self.has_run_all = False
 
     def _id(self, nodeid: str) -> str:
@@ -161,6 +151,13 @@ class Reporter:
         self._events.emit(self._id(nodeid), "start", "passed")
 
     @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        if call.excinfo:
+            case = item.callspec.params if hasattr(item, "callspec") else {}
+            self._whereabouts[item.nodeid, call.when] = whereabouts(call.excinfo.tb, path_of(item), case)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
         test, emit = self._id(report.nodeid), self._events.emit
         outcome = "skipped" if hasattr(report, "wasxfail") else report.outcome
@@ -179,8 +176,11 @@ class Reporter:
             self._events.has_failure = True
             if report.when == "teardown":
                 emit(test, "stray", outcome, message)
-        # A subtest that is skipped says nothing about its test. One that fails does.
-        if outcome == "failed" or not hasattr(report, "context"):
+        if outcome == "failed":
+            case = getattr(getattr(report, "context", None), "kwargs", {})
+            place = self._whereabouts.pop((report.nodeid, report.when), "") + whereabouts(None, "", case)
+            emit(test, report.when, outcome, message, place)
+        elif not hasattr(report, "context"):  # a subtest that is skipped says nothing about its test
             emit(test, report.when, outcome, message)
         yield
 
@@ -198,12 +198,6 @@ def override(options: object) -> None:
 
 def path_of(node: Any) -> Path:
     return Path(str(getattr(node, "path", None) or node.fspath))
-
-
-def from_top(path: Path | str) -> str:
-    with suppress(ValueError):
-        return str(Path(path).relative_to(WORKSPACE))
-    return str(path)
 
 
 def is_test(item: Any) -> bool:

@@ -187,7 +187,11 @@ class Python(Toolchain):
             "canary": request.canary,
         }
         canaries = File(f"test_{request.canary}.py", _CANARIES.substitute(name=request.canary).encode())
-        job = [inside_file("run_pytest.py"), File("request.json", json.dumps(settings).encode())]
+        job = [
+            inside_file("run_pytest.py"),
+            inside_file("python_events.py"),
+            File("request.json", json.dumps(settings).encode()),
+        ]
         lines = [f"mkdir -p {SCRATCH}"] if needs.command else []
         lines += [f"unset {name}" for name in needs.variables if name not in (*command.variables, "PATH")]
         for name, value in command.variables.items():
