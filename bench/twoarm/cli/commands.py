@@ -65,6 +65,9 @@ SandboxChoice = Annotated[
     SandboxName, Option(help="Use this sandbox. `auto` takes bubblewrap where it works, else Docker.")
 ]
 Image = Annotated[str | None, Option(metavar="NAME", help="Use this base image for Docker.")]
+RunnerName = Annotated[
+    str, Option(metavar="NAME", help="Use this runner: a built-in one, such as codex, or runners/NAME.yaml.")
+]
 Model = Annotated[str | None, Option(metavar="ID", help="Have the runner use the model with this full id.")]
 Timestamp = Annotated[str | None, Option(metavar="URL", help="Have this RFC 3161 authority timestamp the hash.")]
 Tag = Annotated[bool, Option("--tag", help="Put the hash in a tag of the git repository that holds the study.")]
@@ -218,9 +221,7 @@ class AblateOptions(NamedTuple):
     """
 
     repository: Repo
-    runner: Annotated[
-        str, Option(metavar="NAME", help="Use this runner: a built-in one, such as codex, or runners/NAME.yaml.")
-    ]
+    runner: RunnerName
     model: Model = None
     limit: Limit = None
     layer_from: Annotated[
@@ -239,6 +240,36 @@ class ShowOptions(NamedTuple):
     """
 
     task: Annotated[str | None, Argument(metavar="ID", help=_TASK_HELP)] = None
+    html: Annotated[bool, Option("--html", help="Write the review page to analysis/review/index.html.")] = False
+
+
+class ApplyOptions(NamedTuple):
+    """Apply the decisions that the review page saved.
+
+    It applies all of them or none, and passes over those that it has applied before.
+    """
+
+    file: Annotated[Path, Argument(metavar="FILE", help="The file that the review page saved.")]
+    jobs: Jobs = DEFAULT_JOBS
+
+
+class UndoOptions(NamedTuple):
+    """Take back the last review that was applied."""
+
+
+class DraftOptions(NamedTuple):
+    """Have a model write statements, and judge the hidden tests.
+
+    It sends each task's fix and tests to the model, and continues where it stopped. Edited and frozen statements stay.
+    """
+
+    runner: RunnerName
+    tasks: Annotated[
+        list[str] | None, Argument(metavar="ID...", help="Tasks, by id or commit. The default is all that may gain.")
+    ] = None
+    model: Model = None
+    spend: Annotated[float, Option(metavar="X", help="Stop once the study's drafts have cost this much in all.")] = 10
+    jobs: Jobs = DEFAULT_JOBS
 
 
 class AcceptOptions(NamedTuple):
@@ -478,11 +509,14 @@ STAGES: dict[str, list[Command | CommandGroup]] = {
     "Tasks": [
         CommandGroup(
             "tasks",
-            "List the candidates, or show, accept or reject one.",
+            "List, review and reword the tasks.",
             [
                 Command("show", ShowOptions, "tasks"),
-                Command("accept", AcceptOptions, "mining"),
-                Command("reject", RejectOptions, "mining"),
+                Command("apply", ApplyOptions, "review"),
+                Command("undo", UndoOptions, "review"),
+                Command("accept", AcceptOptions, "review"),
+                Command("reject", RejectOptions, "review"),
+                Command("draft", DraftOptions, "review"),
             ],
         ),
         Command("add", AddOptions, "start"),

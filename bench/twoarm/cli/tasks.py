@@ -1,20 +1,25 @@
-"""`tasks`, which lists the candidates or shows one."""
+"""`tasks`, which lists the candidates, shows one, or writes the review page."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from twoarm.cli.commands import ShowOptions
 from twoarm.cli.terminal import Document, Terminal
+from twoarm.core.text import counted
 from twoarm.mining.reasons import REASONS, VALIDATION_FLAGS, Funnel, funnel_of
+from twoarm.review.page import write_page
+from twoarm.review.draft_files import latest_draft
 from twoarm.study.study import Study
-from twoarm.study.tasks import Decisions, Task, TaskStore
+from twoarm.study.tasks import Decisions, Task, TaskStore, source_in_words
 
 
 def show_command(terminal: Terminal, root: Path, options: ShowOptions) -> None:
     study = Study(root)
     store, decisions = TaskStore(study), Decisions(study)
     tasks = store.all()
-    if options.task:
+    if options.html:
+        _write_page(terminal, study, store.find(options.task, tasks) if options.task else None)
+    elif options.task:
         _show_task(terminal, study, store.find(options.task, tasks), decisions)
     elif terminal.as_json:
         terminal.document([task_document(study, task, decisions) for task in tasks])
@@ -33,6 +38,13 @@ def show_command(terminal: Terminal, root: Path, options: ShowOptions) -> None:
         terminal.say("\n".join(lines))
         show_funnel(terminal, funnel_of(tasks))
         show_projects(terminal, study, tasks)
+
+
+def _write_page(terminal: Terminal, study: Study, first: Task | None) -> None:
+    path, count = write_page(study)
+    terminal.document({"path": str(path), "tasks": count})
+    terminal.say(f"Wrote the review of {counted(count, 'candidate')}. Open it in a browser:")
+    terminal.say(path.resolve().as_uri() + (f"#{first.id}" if first else ""))
 
 
 def show_funnel(terminal: Terminal, funnel: Funnel) -> None:
@@ -83,8 +95,15 @@ def _show_task(terminal: Terminal, study: Study, task: Task, decisions: Decision
     store, project = TaskStore(study), study.project(task.project)
     log, listed = store.folder(task.id) / "validation.log", store.dropped(project).statements
     statement = store.statement(task.id) if store.has_statement(task.id) else listed.get(task.id)
-    texts = {"statement": (statement or "").strip(), "log": log.read_text("utf-8") if log.exists() else ""}
-    terminal.document({**task_document(study, task, decisions), **texts})
+    texts = {
+        "statement": (statement or "").strip(),
+        "original": store.statement_file(task.id).original,
+        "log": log.read_text("utf-8") if log.exists() else "",
+    }
+    draft = latest_draft(study, task.id)
+    terminal.document(
+        {**task_document(study, task, decisions), **texts, "draft": draft and draft.model_dump(mode="json")}
+    )
     if terminal.as_json:
         return
     terminal.say(f"{task.id}: {task.title}", "bold")
@@ -92,7 +111,7 @@ def _show_task(terminal: Terminal, study: Study, task: Task, decisions: Decision
     terminal.say(f"{origin}, merged {task.merged_at.date()}, on base {task.base or 'none'}")
     terminal.say(status_sentence(task))
     if task.reason and REASONS[task.reason].can_overrule:
-        again = "import" if task.statement_source == "imported" else "mine"
+        again = "import" if task.is_imported else "mine"
         terminal.say(f"To change its statement, write {store.folder(task.id) / 'statement.md'}, and {again} again.")
         terminal.say(f"To take it anyway: twoarm tasks accept {task.id} --reason TEXT")
     meanings = {**VALIDATION_FLAGS, **task.evidence}
@@ -100,7 +119,9 @@ def _show_task(terminal: Terminal, study: Study, task: Task, decisions: Decision
         "Detail": task.detail,
         "Flags": "\n".join(": ".join(filter(None, [flag, meanings.get(flag)])) for flag in task.flags),
         "Decisions": "\n".join(f"{each.at.date()} {each.verdict}: {each.reason}" for each in decisions.about(task.id)),
-        f"Statement (source: {task.statement_source.replace('_', ' ')})": texts["statement"],
+        f"Statement ({source_in_words(task.statement_source)})": texts["statement"],
+        "Original text": "" if texts["original"] == texts["statement"] else texts["original"],
+        "Draft": " ".join(filter(None, [draft.verdict, draft.judgement, draft.problem])) if draft else "",
     }
     if checked := task.validation:
         sections["Fail to pass"] = "\n".join(checked.fail_to_pass)

@@ -105,6 +105,8 @@ REASONS = {
 TRANSIENT = ("environment_failed", "sandbox_failed")
 # Editing the statement may mend these.
 WORDING_REASONS = ("empty_statement", "statement_quotes_fix")
+# With those that only validation finds.
+STATEMENT_REASONS = frozenset({*WORDING_REASONS, *(code for code in REASONS if REASONS[code].remedy == _REWRITE)})
 
 VALIDATION_FLAGS = {
     "hangs_on_base": "The hang is the bug, so trials get less time for their tests.",
