@@ -151,6 +151,8 @@ def take_turns(
     def run(step: Step, prompt: str) -> bool:
         if turns.runs:
             agent.prepare(step.runner, prompt)
+            if session:
+                session.begin_next_run()
         turns.prompts.append(prompt)
         turns.first_call = len(session.calls) if session else 0
         turns.runs.append(agent.run(seconds, session, turns.seconds))

@@ -1,11 +1,11 @@
 """One attempt at one trial, with all that its steps need."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from twoarm.agents.gateway.dialect import Item
+from twoarm.agents.transcripts.steps import parse_transcript
 from twoarm.layer.arms import ArmTree
 from twoarm.protocol.experiment import Arm, TaskInstance
 from twoarm.protocol.frozen import Frozen
@@ -80,7 +80,7 @@ class Attempt:
         return self._changes[seals[PATCH]]
 
     def saved_transcript(self, seals: Mapping[str, str]) -> list[Item]:
-        return [Item(**json.loads(line)) for line in self.artifacts.read(TRANSCRIPT, seals).splitlines()]
+        return parse_transcript(self.artifacts.read(TRANSCRIPT, seals))
 
     def without_layer(self, changes: Changes) -> Changes:
         return {

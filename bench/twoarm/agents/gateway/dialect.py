@@ -24,6 +24,9 @@ class Item:
     text: str  # for a tool call, its arguments
     tool: str = ""
     id: str = ""  # joins a result to its call
+    # Where it stands in a transcript. Both count from 0.
+    run: int = 0  # of the agent: a step of its pipeline, or a further turn after a stop check
+    conversation: int = 0  # within the run
 
 
 class Reply(ABC):

@@ -2,13 +2,15 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pydantic import Field
 
+from twoarm.agents.gateway.conversations import Conversations
 from twoarm.agents.gateway.dialect import Item
 from twoarm.agents.gateway.policy import ModelRequest
 from twoarm.agents.gateway.upstream import Upstream
@@ -112,8 +114,13 @@ class Session:
         self.ending: EndReason | None = None
         self.lock = threading.RLock()
         self._log = log
-        self._told: set[Item] = set()
+        self._told = Counter[Item]()  # the most times that one request has held each
+        self._run, self._conversations = 0, Conversations()
         self._excused: list[list[float]] = []  # from when, until when
+
+    def begin_next_run(self) -> None:
+        """Notes that the agent is started again, for its next step or a further turn."""
+        self._run, self._conversations = self._run + 1, Conversations()
 
     def end(self, reason: EndReason) -> None:
         """Has the agent ended. The first reason stands."""
@@ -129,17 +136,30 @@ class Session:
             self.end("spend")
         return not self.ending
 
-    def record(self, call: Call, told: Iterable[Item] = (), replied: Iterable[Item] = ()) -> None:
+    def record(self, call: Call, told: Sequence[Item] = (), replied: Sequence[Item] = ()) -> None:
         """Logs a call, charges the run for it, and adds what is new in it to the transcript."""
         with self.lock:
             self.calls.append(call)
             self.run_state.charge(call.budget_cost)
-            # Each request repeats the conversation so far.
-            new = [item for item in dict.fromkeys(told) if item not in self._told]
-            self._told.update(new)
-            self.transcript += [item for item in (*new, *replied) if item.text or item.id or item.tool]
+            new = self._new_in(told)
+            conversation = self._conversations.place(told, replied) if told else 0
+            self.transcript += [
+                replace(item, run=self._run, conversation=conversation)
+                for item in (*new, *replied)
+                if item.text or item.id or item.tool
+            ]
             # At once, so that a killed run still accounts for what it spent.
             self._log(call.to_line())
+
+    def _new_in(self, told: Sequence[Item]) -> list[Item]:
+        """What a request adds, since each repeats the conversation so far. The same text may be added twice."""
+        counts, new = Counter[Item](), []
+        for item in told:
+            counts[item] += 1
+            if counts[item] > self._told[item]:
+                new.append(item)
+        self._told |= counts
+        return new
 
     def remember(self, answered: AnsweredRequest) -> None:
         """Keeps for probes the quickest request that worked, which is also likely to be a cheap one."""

@@ -30,6 +30,7 @@ FindingKind = Literal[
     "blocked_network",
 ]
 _MOST_FINDINGS = 200
+Purpose = Literal["read", "edit", "test", "command"]
 
 _HERE_DOCUMENT = re.compile(r"(<<-?\s*['\"]?(\w+)['\"]?[^\n]*)\n.*?(\n\s*\2\b|\Z)", re.S)
 _WORD = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|[;&|()\n]+|[^\s;&|()<>'"]+""")
@@ -59,6 +60,10 @@ _SHELL_EDIT = re.compile(
     r"|(?<![-=<>2&])>>?\s*['\"]?(?!/tmp|/dev)[\w/.-]+\.(?!log|out|txt)[a-z]+\b"
 )
 _SCRIPT_EDIT = re.compile(r"\.write_text\(|\bopen\([^)]*,\s*['\"][wa]")
+_READS = re.compile(
+    r"\s*(cd \S+\s*(&&|;)\s*)?(cat|head|tail|nl|sed -n|ls|find|grep|rg|git (diff|show|log|status|grep))\b"
+)
+_READING_TOOL = re.compile(r"(read|view|open|grep|glob|search|list|ls)(_\w+)?( |$)", re.I)
 _MISSING_TOOL = re.compile(
     r"command not found|\bsh: (\d+: )?\S+ not found|python[\d.]*: No module named|Failed to spawn|\bError 127\b"
 )
@@ -86,26 +91,33 @@ class CommandFinding(Record):
 
 
 def actions_in(transcript: Sequence[Item]) -> list[Action]:
-    return [action for call, result in _calls_with_results(transcript) for action in _actions(call, result)]
+    results = {call: transcript[result].text for call, result in result_positions(transcript).items()}
+    calls = ((position, item) for position, item in enumerate(transcript) if item.role == "tool_call")
+    return [action for position, call in calls for action in actions_of(call, results.get(position, ""))]
 
 
-def _calls_with_results(transcript: Sequence[Item]) -> list[tuple[Item, str]]:
-    calls: list[tuple[Item, str]] = []
-    waiting: list[int] = []
-    for item in transcript:
+def result_positions(transcript: Sequence[Item]) -> dict[int, int]:
+    """For the position of each tool call that has a result, the position of that."""
+    results: dict[int, int] = {}
+    waiting: dict[int, int] = {}  # for each call, where the calls of its reply begin
+    for position, item in enumerate(transcript):
         if item.role == "tool_call":
-            waiting.append(len(calls))
-            calls.append((item, ""))
+            waiting[position] = waiting.get(position - 1, position)
         elif item.role == "tool_result":
-            with_same_id = [index for index in waiting if calls[index][0].id == item.id]
-            # Gemini's calls may have no id, and then results come in order.
-            if candidates := with_same_id or [index for index in waiting if not calls[index][0].id]:
-                waiting.remove(index := candidates[0])
-                calls[index] = (calls[index][0], item.text)
-    return calls
+            # Gemini's calls may have no id. Then results come in order, for the last reply of their conversation.
+            fits = [
+                (call.id != item.id, (call.run, call.conversation) != (item.run, item.conversation), -reply, at)
+                for at, reply in waiting.items()
+                if (call := transcript[at]).id in (item.id, "")
+            ]
+            if fits:
+                results[at := min(fits)[-1]] = position
+                del waiting[at]
+    return results
 
 
-def _actions(call: Item, result: str) -> Iterator[Action]:
+def actions_of(call: Item, result: str = "") -> Iterator[Action]:
+    """What one tool call does. A script may do several things."""
     arguments = {}
     with suppress(*MALFORMED):
         arguments = dict(json.loads(call.text))
@@ -130,6 +142,20 @@ def _as_shell(command: object, is_script: bool) -> str:
     if is_script:
         return "\n".join(words)
     return words[2] if len(words) == 3 and re.fullmatch(r"-\w*c", words[1]) else shlex.join(words)
+
+
+def purpose_of(action: Action) -> Purpose | None:
+    """What the action is for, or None if it is some other tool's."""
+    if action.is_edit:
+        return "edit"
+    if not action.is_shell:
+        return "read" if _READING_TOOL.match(action.text) else None
+    command = _without_documents(action.text)
+    if _SHELL_EDIT.search(command) or _SCRIPT_EDIT.search(action.text):
+        return "edit"
+    if _TESTS.search(command):
+        return "test"
+    return "read" if _READS.match(command) else "command"
 
 
 def findings_in(actions: Sequence[Action], layer: PathSet, has_layer: bool) -> list[CommandFinding]:

@@ -1,12 +1,15 @@
 """evidence.json: all that one attempt's model calls show."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import not_
 from typing import Literal
+
+from pydantic import Field
 
 from twoarm.agents.gateway.dialect import Item
 from twoarm.agents.gateway.usage import Call
 from twoarm.agents.transcripts.commands import CommandFinding, actions_in, findings_in, ran_tests_after_last_edit
-from twoarm.agents.transcripts.exposure import Exposure, FileSeen, Marks, PartSeen
+from twoarm.agents.transcripts.exposure import Arrival, Exposure, FileSeen, Marks, PartSeen
 from twoarm.core.files import File
 from twoarm.core.storage import Record
 from twoarm.repository.patterns import PathSet
@@ -31,6 +34,7 @@ class Evidence(Record):
     observed: Observed
     files: tuple[FileSeen, ...]
     parts: tuple[PartSeen, ...]
+    arrivals: tuple[Arrival, ...] = Field((), exclude_if=not_)  # the first release recorded none
     findings: tuple[CommandFinding, ...]
     refusals: tuple[str, ...]
 
@@ -52,7 +56,7 @@ def gather(
         marks, texts = Marks(lines), (file.content.decode(errors="surrogateescape") for file in other_files)
         return {line for text in texts for line in marks.starts_in(text)} if lines else set()
 
-    files, parts = exposure.measure(transcript, elsewhere)
+    files, parts, arrivals = exposure.measure(transcript, elsewhere)
     actions = actions_in(transcript)
     findings = findings_in(actions, patterns, has_layer)
     refusals = tuple(dict.fromkeys(call.detail for call in calls if call.outcome == "refused"))
@@ -68,7 +72,12 @@ def gather(
         flags=tuple(sorted(flags if is_measurable else {*flags, "layer_not_measurable"})),
     )
     return Evidence(
-        observed=observed, files=tuple(files), parts=tuple(parts), findings=tuple(findings), refusals=refusals
+        observed=observed,
+        files=tuple(files),
+        parts=tuple(parts),
+        arrivals=tuple(arrivals),
+        findings=tuple(findings),
+        refusals=refusals,
     )
 
 

@@ -51,9 +51,21 @@ class PartSeen(NamedTuple):
     bytes_at_start: int | None
 
 
+class Arrival(NamedTuple):
+    """Text of one layer file, in one item of a transcript."""
+
+    position: int  # of the item
+    file: str
+    size: int
+    bytes_seen: int
+    sections: tuple[str, ...]  # none if all of them are there
+    is_foreign: bool
+
+
 class LayerSeen(NamedTuple):
     files: list[FileSeen]  # those that arrived, and the top-level instruction files that did not
     parts: list[PartSeen]
+    arrivals: list[Arrival]
 
 
 @dataclass(frozen=True)
@@ -128,14 +140,15 @@ class Exposure:
 
         `elsewhere` picks the lines that the repository also has outside the layer. Reading those proves nothing.
         """
-        told = [(item.role, with_unescaped(item.text)) for item in transcript if item.role not in _MODELS_OWN]
+        positions = [position for position, item in enumerate(transcript) if item.role not in _MODELS_OWN]
+        told = [(transcript[position].role, with_unescaped(transcript[position].text)) for position in positions]
         matches = [self._marks_in(text) for _, text in told]
         read = [found for (role, _), found in zip(told, matches, strict=True) if role == "tool_result"]
         common = elsewhere({mark for found in read for marks in found.values() for mark in marks})
         seen: dict[int, set[int]] = {}
         at_start: dict[int, set[int]] = {}
-        has_started = False
-        for (role, text), found in zip(told, matches, strict=True):
+        arrivals, has_started = [], False
+        for position, (role, text), found in zip(positions, told, matches, strict=True):
             has_started |= role == "tool_result"
             # Files share boilerplate, so a line is credited to the file that matches best.
             credited = set(common if role == "tool_result" else ())
@@ -145,6 +158,7 @@ class Exposure:
                     pieces = _shown([piece.text for piece in self._files[index].pieces], fresh, text)
                     seen.setdefault(index, set()).update(pieces)
                     at_start.setdefault(index, set()).update(() if has_started else pieces)
+                    arrivals.append(_arrival(position, self._files[index], pieces))
         own = ((index, file) for index, file in enumerate(self._files) if not file.is_foreign)
         parts = [
             part for index, file in own for part in _parts(file, seen.get(index, set()), at_start.get(index, set()))
@@ -155,7 +169,8 @@ class Exposure:
             is_instructions = not file.is_foreign and "/" not in file.path and file.path.endswith(".md")
             if is_instructions and index not in seen and len(file.marks - arrived) > len(file.marks) / 2:
                 seen[index], at_start[index] = set(), set()
-        return LayerSeen([_summary(self._files[index], seen[index], at_start[index]) for index in sorted(seen)], parts)
+        files = [_summary(self._files[index], seen[index], at_start[index]) for index in sorted(seen)]
+        return LayerSeen(files, parts, arrivals)
 
     def _marks_in(self, text: str) -> dict[int, dict[str, list[int]]]:
         """By file, its marks in the text and where each starts."""
@@ -190,6 +205,14 @@ def _summary(file: _LayerFile, seen: set[int], at_start: set[int]) -> FileSeen:
         is_truncated=bool(body) and body[0] in at_start and body[-1] not in at_start,
         is_foreign=file.is_foreign,
     )
+
+
+def _arrival(position: int, file: _LayerFile, pieces: set[int]) -> Arrival:
+    sections = [part for part in _parts(file, pieces, set()) if part.section and part.bytes_seen is not None]
+    shown = tuple(part.section for part in sections if part.bytes_seen)
+    seen = _summary(file, pieces, set())
+    names = shown if len(shown) < len(sections) else ()
+    return Arrival(position, seen.name, seen.size, seen.bytes_seen, names, file.is_foreign)
 
 
 def _parts(file: _LayerFile, seen: set[int], at_start: set[int]) -> Iterator[PartSeen]:
