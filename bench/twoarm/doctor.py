@@ -26,7 +26,7 @@ from twoarm.study.objects import ObjectStore
 from twoarm.study.study import SETTINGS_FILE, Project, Study
 from twoarm.toolchains.environment import INIT_REPOSITORY, JOB
 from twoarm.toolchains.installer import open_installer
-from twoarm.toolchains.manager import set_up
+from twoarm.toolchains.manager import PreparedBox, set_up
 from twoarm.trials.blame import fault_in
 
 # The tiny trial.
@@ -144,7 +144,7 @@ def _try_runner(runner: Runner, upstream: Upstream | None, model: str | None, sa
             config = GatewayConfig(upstream, (model,) if model else (), tokens=_TOKENS, retries=Retries(calls=2))
             session = Session(config, RunState(None, 0), lambda _: None)
         set_up(box, INIT_REPOSITORY, {})
-        agent = AgentBox(box, runner, {})
+        agent = AgentBox(PreparedBox(box, {}), runner)
         agent.check()
         run = agent.run(_SECONDS, session)
         is_edited = _BUG not in box.read(WORKSPACE, lambda path, _: path == _BUG.path)

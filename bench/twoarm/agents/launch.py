@@ -1,7 +1,7 @@
 """Runs an agent in a box, with its prompt and its way to a model."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -15,10 +15,10 @@ from twoarm.agents.runner import RUNNER_FOLDER, Runner
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.files import File
 from twoarm.repository.trees import Tree
-from twoarm.sandbox.interface import Box, Exit, Mount, Resources, Sandbox
+from twoarm.sandbox.interface import Exit, Mount, Resources, Sandbox
 from twoarm.sandbox.links import require_helper
 from twoarm.toolchains.environment import JOB, Environment
-from twoarm.toolchains.manager import Environments
+from twoarm.toolchains.manager import Environments, PreparedBox
 
 _OUTPUT_FILE, _MAX_OUTPUT_FILE_BYTES = "output.json", 256 * 1024**2
 _CHUNK = 100_000  # one argument may hold 128 KiB
@@ -39,14 +39,15 @@ class AgentRun:
 class AgentBox:
     """A box with a workspace, in which an agent can be run once or several times."""
 
-    def __init__(self, box: Box, runner: Runner, variables: Mapping[str, str]) -> None:
-        self.box = box
+    def __init__(self, held: PreparedBox, runner: Runner, products: Sequence[File] = ()) -> None:
+        self.box = held.box
+        self.products = products  # of `before_tests`, where the project does not ignore them
+        self._held = held
         self._runner = runner
-        self._task_variables = variables
 
     @property
     def _variables(self) -> dict[str, str]:
-        return {**self._task_variables, **self._runner.launch.variables, "TWOARM_PROMPT_FILE": f"{JOB}/prompt.md"}
+        return {**self._held.variables, **self._runner.launch.variables, "TWOARM_PROMPT_FILE": f"{JOB}/prompt.md"}
 
     def prepare(self, runner: Runner, prompt: str) -> None:
         """Sets up a further run of the same program, which fails if an earlier one has spoilt the job's folder."""
@@ -57,13 +58,13 @@ class AgentBox:
             self.box.run(["sh", "-c", _REPLACE, f"{JOB}/{file.path}", *chunks], 60)
 
     def run_check(self, command: str, seconds: float) -> Exit:
-        return self.box.run(["sh", "-c", f"exec 2>&1\n{command}"], seconds, self._task_variables)
+        return self._held.run(["sh", "-c", f"exec 2>&1\n{command}"], seconds)
 
     def run(self, seconds: float, session: Session | None, used: float = 0) -> AgentRun:
         """Runs the agent for `seconds`, less what earlier runs have `used`."""
         gateway, result = Gateway(session) if session else None, None
         try:
-            result = self.box.run(self._runner.launch.command, max(0, seconds - used), self._variables, gateway)
+            result = self._held.run(self._runner.launch.command, max(0, seconds - used), self._variables, gateway)
         finally:
             if gateway:
                 gateway.close(result, seconds)
@@ -129,11 +130,12 @@ def open_agent_box(
     if runner.api:
         require_helper(environments.sandbox.system)
     mounts = mounts_without_copies(environments, environment, runner)
-    environment = environments.toolchain_of(environment).for_agent(environment)
+    environment = environments.for_agent(environment)
     files = environments.repository.files(workspace)
     job = job_files(runner, prompt)
     with ExitStack() as opened:
         with environments.sandbox.set_up_turns:
             held = opened.enter_context(environments.open(environment, files, job, resources, mounts))
+            products = held.prepare_for_agent(environment.dependencies)
         held.box.open_root()
-        yield AgentBox(held.box, runner, held.variables)
+        yield AgentBox(held, runner, products)

@@ -293,6 +293,7 @@ class Experiment:
             runtime=dependencies.runtime,
             packages=tuple(shown.values()),
             hashes={shown[pin]: digest(*hashes) for pin, hashes in dependencies.hashes.items()},
+            conda=dependencies.scoring_setup.pins,
         )
 
 

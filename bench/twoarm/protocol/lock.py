@@ -158,6 +158,8 @@ class LockedEnvironment(Record):
     packages: tuple[str, ...]
     # By package, the digest of the hashes that its files may have. The task holds the hashes themselves.
     hashes: Mapping[str, str] = Field(default={}, exclude_if=lambda hashes: not hashes)
+    # From conda-forge, under `packages` or a server's name.
+    conda: Mapping[str, tuple[str, ...]] = Field(default={}, exclude_if=lambda pins: not pins)
 
 
 class Controls(Record):

@@ -26,7 +26,6 @@ from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, kills_for_m
 from twoarm.sandbox.installed import TOOLS, system_name
 from twoarm.sandbox.interface import (
     BASE_VARIABLES,
-    ETC_FILES,
     HOSTNAME,
     USER_ID,
     WORKSPACE,
@@ -45,9 +44,9 @@ from twoarm.sandbox.interface import (
 from twoarm.sandbox.links import accepting, helper_command
 from twoarm.sandbox.load import CpuWait, Sample, lines_of_tree
 from twoarm.sandbox.store import COMPLETE, Store
-from twoarm.sandbox.supervision import DiskWatch, Supervisor
+from twoarm.sandbox.supervision import DiskWatch, Supervisor, launched
 
-_SWITCH_USER = ["setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
+_SWITCH_USER = ["/usr/bin/setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups", "--inh-caps=-all"]
 # The command waits for twoarm's word. Had twoarm died during set-up, nothing would ever end it.
 _HANDSHAKE = "echo >&0; read -r _ || exit"
 _SET_UP_SECONDS = 60
@@ -55,6 +54,7 @@ _LEAST_FREE_BYTES = 1024**2
 _ISOLATION = [
     *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--hostname", HOSTNAME),
     *("--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev", "--cap-drop", "ALL"),
+    *("--dir", "/var", "--symlink", "/run", "/var/run"),
 ]
 _USER_NAMESPACE = ["--unshare-user", "--uid", str(USER_ID), "--gid", str(USER_ID)]
 # In a user namespace, root would still own every file of root's that a box can see, such as /dev/null.
@@ -133,7 +133,7 @@ class Bubblewrap(Sandbox):
             try:
                 for path, files in folders.items():
                     write_folder(sources[path], files, USER_ID if self._launcher.switch_user else None)
-                write_folder(scratch / "etc", ETC_FILES)
+                write_folder(scratch / "etc", spec.etc_files())
             except OSError as error:
                 raise SandboxError(f"The sandbox's files could not be written: {error}") from error
             arguments = self._arguments(spec, sources, scratch)
@@ -189,21 +189,29 @@ class BubblewrapBox:
         self._root = scratch / "root"
 
     def run(
-        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
+        self,
+        command: Sequence[str],
+        seconds: float,
+        variables: Mapping[str, str] = {},
+        link: Link | None = None,
+        prelude: str = "",
     ) -> Exit:
+        command, variables = launched(command, {**BASE_VARIABLES, "PATH": host.PATH, **variables}, prelude)
+        supervisor = Supervisor(seconds, self._resources.output, link, bool(prelude))
         try:
-            return self._run(command, seconds, {**BASE_VARIABLES, "PATH": host.PATH, **variables}, link)
+            return self._run(command, supervisor, variables, link)
         except OSError as error:
             raise SandboxError(f"bubblewrap could not run a command: {error}") from error
 
-    def _run(self, command: Sequence[str], seconds: float, variables: Mapping[str, str], link: Link | None) -> Exit:
+    def _run(
+        self, command: Sequence[str], supervisor: Supervisor, variables: Mapping[str, str], link: Link | None
+    ) -> Exit:
         disk = DiskWatch(self._resources.disk, partial(size_of, self._scratch), self._is_disk_full)
-        supervisor = Supervisor(seconds, self._resources.output, link)
         limit, kills = None, kills_for_memory()
         with ExitStack() as running:
             helper = shlex.join(helper_command(self._launcher.system(), "hand_out_listener.py")) if link else ":"
             # Through a shell, so that a missing program is the command's failure and not bubblewrap's.
-            command = ["sh", "-c", f'{_HANDSHAKE}; umask 022; {helper} && exec "$@" </dev/null', "sh", *command]
+            command = ["/bin/sh", "-c", f'{_HANDSHAKE}; umask 022; {helper} && exec "$@" </dev/null', "sh", *command]
             ours, theirs = map(running.enter_context, socket.socketpair())
             ours.settimeout(_SET_UP_SECONDS)
             with theirs:

@@ -25,7 +25,6 @@ from twoarm.sandbox.docker_box import KEEPER, Attachment, DockerBox, engine_erro
 from twoarm.sandbox.docker_store import API_SECONDS, LABEL, DockerStore
 from twoarm.sandbox.installed import DESCRIBE_PYTHON, TOOLS, InstalledPackages, find_command, survey_in, system_name
 from twoarm.sandbox.interface import (
-    ETC_FILES,
     HOSTNAME,
     USER_ID,
     Box,
@@ -138,7 +137,7 @@ class Docker(Sandbox):
             init=True,
             # An engine with no bridge, or an index on the engine's own loopback, needs the host's network.
             network_mode="host" if spec.network else "none",
-            extra_hosts=None if spec.network else {HOSTNAME: "127.0.0.1"},
+            extra_hosts=None if spec.network else dict.fromkeys([HOSTNAME, *spec.hosts], "127.0.0.1"),
             cap_drop=["ALL"],
             cap_add=["KILL"],
             security_opt=["no-new-privileges"],
@@ -169,7 +168,7 @@ class Docker(Sandbox):
     def _upload(self, container: str, spec: BoxSpec) -> None:
         with tempfile.TemporaryFile() as spool:
             with tarfile.open(fileobj=spool, mode="w:") as archive:
-                add_to_tar(archive, "/etc", ETC_FILES)
+                add_to_tar(archive, "/etc", spec.etc_files())
                 for path, files in spec.writable_folders().items():
                     add_to_tar(archive, path, files, USER_ID)
             spool.seek(0)

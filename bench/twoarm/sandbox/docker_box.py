@@ -30,7 +30,7 @@ from twoarm.sandbox.interface import (
 )
 from twoarm.sandbox.links import RelayEnd, helper_command
 from twoarm.sandbox.load import CpuWait, Sample
-from twoarm.sandbox.supervision import CGROUP_FILES, DiskWatch, Supervisor, cgroup_counts, cgroup_limit
+from twoarm.sandbox.supervision import CGROUP_FILES, DiskWatch, Supervisor, cgroup_counts, cgroup_limit, launched
 
 _FRAME_HEADER = struct.Struct(">BxxxL")
 _STDERR = 2
@@ -116,8 +116,14 @@ class DockerBox:
             self._downloads.popitem()[1].close()
 
     def run(
-        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
+        self,
+        command: Sequence[str],
+        seconds: float,
+        variables: Mapping[str, str] = {},
+        link: Link | None = None,
+        prelude: str = "",
     ) -> Exit:
+        command, variables = launched(command, variables, prelude)
         with engine_errors("run a command"), ExitStack() as running:
             self.close()
             earlier = cgroup_counts(self._order("count"))
@@ -133,9 +139,9 @@ class DockerBox:
                 return limit
 
             # Ends the command even if this machine drops off the network without a word. Its clock can stand still.
-            backstop = ["timeout", "-s", "KILL", str(int(seconds) + _DAY)]
+            backstop = ["/usr/bin/timeout", "-s", "KILL", str(int(seconds) + _DAY)]
             execution, attachment = self._start([*backstop, *command], USER_ID, variables, running)
-            supervisor = Supervisor(seconds, self._resources.output, link)
+            supervisor = Supervisor(seconds, self._resources.output, link, bool(prelude))
             drained = threading.Event()
             threading.Thread(target=_pump, args=(attachment, supervisor, drained), daemon=True).start()
             supervisor.start()
@@ -156,7 +162,7 @@ class DockerBox:
         gate = 'read -r _; umask 022; exec "$@"' + (" </dev/null" if user == USER_ID else "")
         execution = self._api.exec_create(
             self._container,
-            ["sh", "-c", gate, "sh", *command],
+            ["/bin/sh", "-c", gate, "sh", *command],
             stdin=True,
             user=f"{user}:{user}",
             workdir=WORKSPACE if user == USER_ID else "/",

@@ -23,18 +23,11 @@ USER_ID = 1000
 HOSTNAME = "sandbox"
 DISK = 2 * 1024**3  # the default limit for agents and tests
 LINK_PORT = 28417
-ETC_FILES = [
-    File(
-        "passwd",
-        b"root:x:0:0::/root:/bin/sh\n"
-        + f"agent:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\n".encode()
-        + b"nobody:x:65534:65534::/nonexistent:/bin/false\n",
-    ),
-    File("hosts", f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n".encode()),
-    File("group", f"root:x:0:\nagent:x:{USER_ID}:\nnogroup:x:65534:\n".encode()),
-    # Some agents use login shells, and an image's own profile would take the task's tools off their PATH.
-    File("profile", b""),
-]
+_USERS = f"""\
+root:x:0:0::/root:/bin/sh
+agent:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh
+nobody:x:65534:65534::/nonexistent:/bin/false
+"""
 BASE_VARIABLES = {"HOME": HOME, "USER": "agent", "LOGNAME": "agent", "LANG": "C.UTF-8", "TZ": "UTC"}
 
 Kind = Literal["bubblewrap", "docker"]
@@ -47,6 +40,10 @@ class SandboxError(Unfinished):
 
 class Killed(SandboxError):
     """Something outside twoarm ended the box. Nothing inside it can."""
+
+
+class PreludeFailed(SandboxError):
+    """A command's prelude failed, and so the command never started."""
 
 
 class OutOfMemory(SandboxError):
@@ -100,6 +97,17 @@ class BoxSpec:
     hidden_modules: Sequence[str] = ()
     # Only for installing dependencies.
     network: bool = False
+    # Further names for the loopback of a box with no network.
+    hosts: Sequence[str] = ()
+
+    def etc_files(self) -> list[File]:
+        return [
+            File("passwd", _USERS.encode()),
+            File("hosts", f"127.0.0.1 {' '.join(['localhost', HOSTNAME, *self.hosts])}\n::1 localhost\n".encode()),
+            File("group", f"root:x:0:\nagent:x:{USER_ID}:\nnogroup:x:65534:\n".encode()),
+            # Some agents use login shells, and an image's own profile would take the task's tools off their PATH.
+            File("profile", b""),
+        ]
 
     def writable_folders(self) -> dict[str, Iterable[File]]:
         volumes = [mount.path for mount in self.mounts if mount.writable]
@@ -161,9 +169,18 @@ class Box(Protocol):
     """One private set of folders. Commands run in it one after another."""
 
     def run(
-        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = ..., link: Link | None = None
+        self,
+        command: Sequence[str],
+        seconds: float,
+        variables: Mapping[str, str] = ...,
+        link: Link | None = None,
+        prelude: str = "",
     ) -> Exit:
-        """Start in the workspace. When this returns, every process of the command is dead."""
+        """Start in the workspace. When this returns, every process of the command is dead.
+
+        `prelude` is a script that runs first, off the clock and without the variables. What it leaves running lasts
+        as long as the command.
+        """
 
     def open_root(self) -> None:
         """Lets later commands make folders beside the workspace, as `git worktree add ../name` does."""

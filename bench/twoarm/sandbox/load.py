@@ -57,7 +57,7 @@ class CpuWait:
     """Adds up samples. A command with more threads than processors waits for itself, and that is its own time."""
 
     def __init__(self, cpus: int, first: Sample) -> None:
-        self._cpus = cpus
+        self.cpus = cpus
         self._first = self._last = first
         self._at = self._share = 0.0
         self._ran = self._worked = self._waited = 0.0  # of the threads that samples caught
@@ -68,7 +68,7 @@ class CpuWait:
         ran, wanted = sum(running for running, _ in spent), [running + waiting for running, waiting in spent]
         span = max(at - self._at, *wanted, 1e-6)
         threads = max(1, sum(wanted) / span)  # how many wanted a processor at once
-        worked = ran / min(threads, self._cpus)
+        worked = ran / min(threads, self.cpus)
         waited = sum(wanted) / threads - worked
         self._ran, self._worked, self._waited = self._ran + ran, self._worked + worked, self._waited + waited
         self._last, self._at, self._share = sample, at, waited / span

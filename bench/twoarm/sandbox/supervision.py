@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar
 from weakref import WeakSet
 
 from twoarm.core import clock
 from twoarm.core.work import raise_if_cancelled
-from twoarm.sandbox.interface import Exit, Limit, Link, OutOfMemory, SandboxError
+from twoarm.sandbox.interface import Exit, Limit, Link, OutOfMemory, PreludeFailed, SandboxError
 from twoarm.sandbox.load import CpuWait, Sample
 
 _LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_MEASURING = 0.5, 30, 10
@@ -20,6 +20,10 @@ _CATCH_UP_SECONDS = 1
 # Of both versions of cgroups, each under its controller's folder in version 1.
 CGROUP_FILES = ("memory.events", "memory.oom_control", "memory.max_usage_in_bytes", "pids.events")
 _NEARLY = 0.98
+_PRELUDE_SECONDS = 300
+# One byte on stdout says that the prelude has succeeded.
+_PRELUDE = 'said=$(/usr/bin/env -i /bin/sh -ec "$0" 2>&1) || { printf %s "$said" >&2; exit 1; }; echo; exec "$@"'
+_LOADS_CODE = ("LD_", "GCONV_PATH")
 
 
 class DiskWatch:
@@ -49,11 +53,22 @@ class DiskWatch:
         return False
 
 
+def launched(command: Sequence[str], variables: Mapping[str, str], prelude: str) -> tuple[list[str], dict[str, str]]:
+    """The command with its prelude, and the variables to start it with.
+
+    A variable may name a folder of the workspace, from which the sandbox's own steps must load nothing.
+    """
+    late = [f"{name}={value}" for name, value in variables.items() if name.startswith(_LOADS_CODE)]
+    words = [*(["/bin/sh", "-c", _PRELUDE, prelude] if prelude else []), *(["/usr/bin/env", *late] if late else [])]
+    return [*words, *command], {name: value for name, value in variables.items() if not name.startswith(_LOADS_CODE)}
+
+
 class Supervisor:
     """One command's output and clock. The clock leaves out pauses, waits for a processor, and what the link excuses."""
 
-    def __init__(self, seconds: float, output_limit: int, link: Link | None) -> None:
+    def __init__(self, seconds: float, output_limit: int, link: Link | None, has_prelude: bool = False) -> None:
         self._link = link
+        self._has_prelude = has_prelude
         self._seconds = seconds
         self._started = self._paused_before = self._elapsed = self._paused = self._waited = 0.0
         self._peak_memory, self._cpu_seconds = 0, 0.0
@@ -78,6 +93,11 @@ class Supervisor:
         sample: Callable[[], Sample],
     ) -> Limit | None:
         """Returns once the command has ended or has to be ended."""
+        if self._has_prelude:
+            self._await_prelude(ended_within)
+            exceeded()  # under Docker, this takes the sample
+            cpu = CpuWait(cpu.cpus, sample())
+            self.start()
         passed = excused = waited = 0.0
         while True:
             ended = ended_within(min(POLL_SECONDS, max(_SHORTEST_POLL_SECONDS, self._seconds - self._elapsed)))
@@ -108,9 +128,19 @@ class Supervisor:
                 return "time"
             raise_if_cancelled()
 
+    def _await_prelude(self, ended_within: Callable[[float], bool]) -> None:
+        while not self._streams[0] and not ended_within(_SHORTEST_POLL_SECONDS):
+            raise_if_cancelled()
+            if clock.now() - self._started > _PRELUDE_SECONDS:
+                raise PreludeFailed(f"It took more than {_PRELUDE_SECONDS} seconds.")
+
     def exit(self, status: int | None, limit: Limit | None) -> Exit:
         limit = limit or ("output" if self._room < 0 else None)
         stdout, stderr = map(bytes, self._streams)
+        if self._has_prelude:
+            if not stdout:
+                raise PreludeFailed(stderr.decode(errors="replace"))
+            stdout = stdout[1:]
         return Exit(
             status=None if limit else status,
             limit=limit,

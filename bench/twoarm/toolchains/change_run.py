@@ -54,9 +54,10 @@ def run_on_change(
         File("message", (message or "").encode() + b"\n"),
     ]
     with _open(environments, environment, repository.files(base), job, resources) as held:
-        set_up(held.box, _APPLY + (_UNSTAGE if message is None else _COMMIT), held.variables)
-        variables = {**held.variables, "TWOARM_BASE": "HEAD" if message is None else "HEAD~1"}
-        return held.box.run(command, seconds, variables)
+        set_up(held.box, _APPLY + (_UNSTAGE if message is None else _COMMIT), {})
+        if environment:
+            held.run_before_tests(environment.dependencies)
+        return held.run(command, seconds, {"TWOARM_BASE": "HEAD" if message is None else "HEAD~1"})
 
 
 def _path_list(name: str, paths: Iterable[str]) -> File:

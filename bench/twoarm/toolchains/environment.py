@@ -114,6 +114,10 @@ class Dependencies(Record):
         """The project's folder in a box."""
         return f"{WORKSPACE}/{self.root}".rstrip("/")
 
+    def in_folder(self, script: str) -> str:
+        """A line for the shell that runs a script in the project's folder."""
+        return f"(cd {shlex.quote(self.folder)} && sh -c {shlex.quote(script)})"
+
 
 @dataclass(frozen=True)
 class Environment:

@@ -56,6 +56,7 @@ class TestPlan:
     overlay: Sequence[File] = ()  # put into the workspace, over what is there
     job: Sequence[File] = ()  # put into JOB
     variables: Mapping[str, str] = field(default_factory=dict)
+    build: str = ""  # a script that runs first, off the tests' clock. If it fails, no test runs
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,51 @@
 """Builds a task's environment with the right toolchain, checks that it is undamaged, and opens boxes that hold it."""
 
+import os
 import posixpath
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File, parent_folders
 from twoarm.core.storage import write_durably
+from twoarm.core.work import doing
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Blob, Tree, with_changes
-from twoarm.sandbox.interface import WORKSPACE, Box, BoxSpec, Mount, Resources, Sandbox, SandboxError
+from twoarm.sandbox.interface import (
+    WORKSPACE,
+    Box,
+    BoxSpec,
+    Exit,
+    Link,
+    Mount,
+    PreludeFailed,
+    Resources,
+    Sandbox,
+    SandboxError,
+)
 from twoarm.sandbox.store import CONTENTS
 from twoarm.toolchains.copies import Copies
-from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, PROJECT, UNTRACKED, BuildRequest, Environment
-from twoarm.toolchains.installer import BuildError
+from twoarm.toolchains.environment import (
+    INIT_REPOSITORY,
+    JOB,
+    PROJECT,
+    UNTRACKED,
+    BuildRequest,
+    Dependencies,
+    Environment,
+    Setup,
+)
+from twoarm.toolchains.installer import BuildError, package_mounts
 from twoarm.toolchains.interface import Installation, Toolchain
 from twoarm.toolchains.registry import TOOLCHAINS
 from twoarm.toolchains.settings import ProjectSettings
 from twoarm.toolchains.setup.pinning import pinned
+from twoarm.toolchains.setup.servers import FOLDERS, copy_script, server_mounts, start_script
+from twoarm.toolchains.setup.variables import safe_for_agents, with_setup
 
 _LISTING_SECONDS = 900
 # As git does, it goes by each file's size, time and mode, since reading gigabytes at every start would take too long.
@@ -33,18 +58,57 @@ for folder; do
 done
 """
 _SET_UP_SECONDS = 900
+BUILD_SECONDS = 600  # the least that a build in a box is given
+_STARTS = 2
+_LIST_THE_REST = "git ls-files -z --others --exclude-standard"
 _IGNORE_THE_REST = rf"""
 git -c core.quotePath=false ls-files --others --exclude-standard --directory |
   sed 's/[][*? ]/\\&/g; s,^,/,' >>{UNTRACKED}
 """
 
 
-@dataclass(frozen=True)
+@dataclass
 class PreparedBox:
     """An open box with a checkout and its environment."""
 
     box: Box
     variables: Mapping[str, str]  # for every command
+    start_services: str = ""  # a script, since no process outlasts a command
+    is_trusted: bool = True  # until it has run anything that an agent wrote
+
+    def run(
+        self, command: Sequence[str], seconds: float, variables: Mapping[str, str] = {}, link: Link | None = None
+    ) -> Exit:
+        """Runs a command beside the services. If they do not start, the fault is the sandbox's.
+
+        Once an agent's code has run here it may be the cause, and must gain nothing by it: the command runs alone.
+        """
+        run = partial(self.box.run, command, seconds, {**self.variables, **variables}, link)
+        was_trusted, self.is_trusted = self.is_trusted, False
+        for _ in range(_STARTS):
+            try:
+                return run(self.start_services)
+            except PreludeFailed as error:
+                failure = SandboxError(f"The project's services did not start:\n{error}")
+        if was_trusted:
+            raise failure
+        return run()
+
+    def run_before_tests(self, dependencies: Dependencies) -> set[str]:
+        """Runs `before_tests`, whatever comes of it. Returns the new files, which git ignores from then on."""
+        if not (command := dependencies.scoring_setup.before_tests):
+            return set()
+        self.run(["sh", "-c", dependencies.in_folder(command)], BUILD_SECONDS)
+        listed = self.box.run(["sh", "-c", f"{_LIST_THE_REST}{_IGNORE_THE_REST}"], _SET_UP_SECONDS)
+        return set(os.fsdecode(listed.stdout).split("\0")[:-1])
+
+    def prepare_for_agent(self, dependencies: Dependencies) -> list[File]:
+        """Runs `before_tests` on the base. Returns its products, which are no part of the agent's change."""
+        products = self.run_before_tests(dependencies)
+        if not self.is_trusted:
+            set_up(self.box, "git reset --quiet --hard", {})
+            self.is_trusted = True
+        return list(self.box.read(WORKSPACE, lambda path, _: path in products)) if products else []
 
 
 class Environments:
@@ -84,17 +148,32 @@ class Environments:
         update = {"setup": setup, "fixed_setup": fixed if fixed != setup else None}
         return replace(environment, dependencies=needs.model_copy(update=update))
 
+    def for_agent(self, environment: Environment) -> Environment:
+        """The environment as an agent gets it: with the base's set-up, and nothing that the fix adds to that."""
+        environment = self.toolchain_of(environment).for_agent(environment)
+        update = {"setup": safe_for_agents(environment.dependencies.setup), "fixed_setup": None}
+        return replace(environment, dependencies=environment.dependencies.model_copy(update=update))
+
     def ensure(self, environment: Environment) -> Installation:
         """The environment's installation, which is made first if the cache lacks it."""
-        installation = self.toolchain_of(environment).install(environment, [])
+        installation = self._install(environment)
         _record_new(self.sandbox)
         return installation
+
+    def _install(self, environment: Environment) -> Installation:
+        needs = environment.dependencies
+        with doing(f"Building the {needs.toolchain} environment"):
+            installation = self.toolchain_of(environment).install(environment, [])
+            return replace(installation, mounts=[*installation.mounts, *self._mounts_of(needs.scoring_setup)])
+
+    def _mounts_of(self, setup: Setup) -> list[Mount]:
+        return [*package_mounts(self.sandbox, setup, []), *server_mounts(self.sandbox, setup, [])]
 
     def check(self, environment: Environment) -> bool:
         """Proves that the cache holds the environment as it was built, or builds it again. Returns whether it did."""
 
         def fill() -> Sequence[Mount]:
-            return self.toolchain_of(environment).install(environment, []).mounts
+            return [*self._install(environment).mounts, *self._mounts_of(environment.dependencies.setup)]
 
         with self._checking:
             is_rebuilt = self.check_volumes(fill)
@@ -156,16 +235,26 @@ class Environments:
     ) -> Iterator[PreparedBox]:
         """A box with the environment, and a clean checkout of the workspace's blobs."""
         installation = self.ensure(environment)
+        setup = environment.dependencies.scoring_setup
+        folders = {WORKSPACE: chain(workspace, [environment.untracked]), PROJECT: environment.installed, JOB: job}
         spec = BoxSpec(
-            folders={WORKSPACE: chain(workspace, [environment.untracked]), PROJECT: environment.installed, JOB: job},
+            folders=folders | dict.fromkeys(FOLDERS if setup.services else (), ()),
             mounts=[*self.copies.hidden(environment, installation.mounts, shown), *mounts],
             resources=resources,
             hidden_modules=environment.dependencies.modules,
+            hosts=[host for service in setup.services for host in service.hosts],
         )
         with self.sandbox.open(spec) as box:
-            steps = filter(None, [installation.probe, INIT_REPOSITORY, installation.script, _IGNORE_THE_REST])
-            set_up(box, "".join(f"({step}\n)\n" for step in steps), installation.variables)
-            yield PreparedBox(box, installation.variables)
+            steps = [
+                copy_script(setup.services),
+                installation.probe,
+                INIT_REPOSITORY,
+                installation.script,
+                _IGNORE_THE_REST,
+            ]
+            set_up(box, "".join(f"({step}\n)\n" for step in steps if step), installation.variables)
+            variables = with_setup(installation.variables, setup, self.sandbox.system.path)
+            yield PreparedBox(box, variables, start_script(setup.services))
 
 
 def set_up(box: Box, script: str, variables: Mapping[str, str]) -> None:
@@ -181,6 +270,7 @@ def _record_new(sandbox: Sandbox) -> None:
     )
 
 
+@doing("Checking the cache")
 def _damaged_among(sandbox: Sandbox, volumes: Collection[str]) -> set[str]:
     """The volumes that no longer hold what they were filled with. One with no note yet gets one."""
     damaged = {volume for volume in volumes if not sandbox.store.holds(volume)}

@@ -2,17 +2,19 @@
 
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from twoarm.core.files import File
 from twoarm.sandbox.interface import Exit, Resources
-from twoarm.toolchains.environment import JOB, REPORTS
-from twoarm.toolchains.interface import TestRequest
-from twoarm.toolchains.manager import Environments
+from twoarm.toolchains.environment import JOB, REPORTS, Dependencies
+from twoarm.toolchains.interface import TestPlan, TestRequest
+from twoarm.toolchains.manager import BUILD_SECONDS, Environments
 from twoarm.toolchains.reports import TestReport, read_report
 
 _MAX_REPORT_BYTES = 256 * 1024**2
+_BEFORE_TESTS_FAILED = "The command `before_tests` failed."
+_SHOWN_BYTES = 2000
 
 
 @dataclass
@@ -38,8 +40,9 @@ def run_tests(
     tree = {
         path: blob for path, blob in environments.workspace(environment, request.tree).items() if path not in replaced
     }
-    # A file, since a long list of tests would not fit in one argument.
-    script = File("test.sh", os.fsencode(f"mkdir {REPORTS}\n{plan.script}"))
+    # Files, since a long list of tests would not fit in one argument.
+    build = File("build.sh", os.fsencode(build_script(plan, environment.dependencies)))
+    script = File("test.sh", os.fsencode(f"rm -rf {REPORTS}; mkdir {REPORTS}\n{plan.script}"))
     room = _MAX_REPORT_BYTES
 
     def is_report(path: str, size: int) -> bool:
@@ -50,9 +53,34 @@ def run_tests(
         return room >= 0
 
     workspace = chain(environments.repository.files(tree), plan.overlay)
-    with environments.open(environment, workspace, [*plan.job, script], resources) as held:
+    with environments.open(environment, workspace, [*plan.job, build, script], resources) as held:
         variables = {"PYTHONHASHSEED": str(seed), **held.variables, **plan.variables}
-        result = held.box.run(["sh", f"{JOB}/{script.path}"], seconds, variables)
+        built = TestRun.exit
+        if build.content:
+            built = held.run(["sh", f"{JOB}/{build.path}"], max(seconds, BUILD_SECONDS), variables)
+            if not built.ok:
+                return TestRun(exit=built)
+        result = _after(built, held.run(["sh", f"{JOB}/{script.path}"], seconds, variables))
         files = [file.content for file in sorted(held.box.read(JOB, is_report), key=lambda file: file.path)]
     report = read_report(plan.report_format, files if room >= 0 else [], result.status, request.canary)
     return TestRun(**vars(report), exit=result, report=b"\n".join(files))
+
+
+def build_script(plan: TestPlan, dependencies: Dependencies) -> str:
+    """The toolchain's build, and then `before_tests`. If only that fails, the tests still have the last word."""
+    lines = [f"({plan.build}\n) || exit"] if plan.build else []
+    if command := dependencies.scoring_setup.before_tests or dependencies.before_tests:
+        lines.append(f"{dependencies.in_folder(command)} || echo {_BEFORE_TESTS_FAILED!r} >&2")
+    return "\n".join(lines)
+
+
+def _after(built: Exit, result: Exit) -> Exit:
+    """The tests' exit, with what may explain it: a failure of `before_tests`, or a disturbance during it."""
+    if _BEFORE_TESTS_FAILED not in built.output:
+        return result
+    return replace(
+        result,
+        stderr=result.stderr + built.stdout[-_SHOWN_BYTES:] + built.stderr[-_SHOWN_BYTES:],
+        paused_seconds=result.paused_seconds + built.paused_seconds,
+        was_short_of_memory=result.was_short_of_memory or built.was_short_of_memory,
+    )

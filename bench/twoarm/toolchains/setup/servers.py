@@ -68,7 +68,7 @@ class _Postgresql(Server):
     also = ("postgresql>=11",)
     usual_version = "16"
     usual_port = 5432
-    programs = "psql pg_* postgres initdb create*db createuser dropdb dropuser vacuumdb reindexdb"
+    programs = "psql pg_* postgres initdb createdb createuser dropdb dropuser vacuumdb reindexdb"
 
     def initialise(self) -> str:
         return 'initdb -D "$data" -U postgres --auth=trust --encoding=UTF8 --locale=C.UTF-8 --wal-segsize=1 --no-sync'
@@ -94,7 +94,7 @@ class _Postgresql(Server):
 class _Mysql(Server):
     name = "mysql"
     package = "mysql-server"
-    also = ("mysql-server>=8", "mysql-client", "tzdata")
+    also = ("mysql-server>=8", "mysql-client")
     usual_version = "8.0"  # the last that every client can log in to
     usual_port = 3306
     programs = "mysql mysqladmin mysqld mysqldump mysqlimport mysqlshow"
@@ -133,7 +133,7 @@ class _Mysql(Server):
             statements += [f"GRANT ALL ON *.* TO {account} WITH GRANT OPTION"]
         statements += [f"ALTER USER root@localhost IDENTIFIED BY {_quoted(passwords['root'])}"]
         return f"""
-            mysql_tzinfo_to_sql {self.prefix}/share/zoneinfo 2>/dev/null | {client} mysql
+            mysql_tzinfo_to_sql /usr/share/zoneinfo 2>/dev/null | {client} mysql
             {client} --execute={shlex.quote("; ".join(statements))}
         """
 
@@ -204,9 +204,8 @@ def copy_script(services: Sequence[Service]) -> str:
     lines = []
     for server in map(server_of, services):
         lines.append(f"cp -Rp {server.template}/data {DATA}/{server.port}")
-        lines.append(
-            f'(cd {server.prefix}/bin; for name in {server.programs}; do ln -sf "$PWD/$name" {SERVER_PROGRAMS}; done)'
-        )
+        programs = " ".join(f"{server.prefix}/bin/{pattern}" for pattern in server.programs.split())
+        lines.append(f"ln -sf {programs} {SERVER_PROGRAMS}")
     return "\n".join(lines)
 
 
@@ -228,7 +227,8 @@ def _launch(server: Server) -> str:
 def _wait_for(server: Server) -> str:
     return f"""
         until ({server.ping()}) >/dev/null 2>&1; do
-          kill -0 $server{server.port} 2>/dev/null || {{ tail {DATA}/{server.port}.log; echo {server.name} ended.; exit 1; }}
+          kill -0 $server{server.port} 2>/dev/null ||
+            {{ tail {DATA}/{server.port}.log; echo {server.name} has ended.; exit 1; }}
           sleep 0.05
         done
     """
