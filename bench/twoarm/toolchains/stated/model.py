@@ -48,7 +48,8 @@ class StatedCommand:
     services: tuple[StatedService, ...] = ()
     system_packages: tuple[str, ...] = ()  # by the names that apt and its like were given
     requirements: tuple[str, ...] = ()  # tox's, nox's and Hatch's, as for pip: pytest, -r dev.txt, .[fast], --group dev
-    runtimes: Mapping[str, str] = field(default_factory=dict)  # the versions that CI sets up: python, node, go, pnpm
+    # The versions of python, node, go and pnpm that CI sets up. Those of a matrix are joined by spaces.
+    runtimes: Mapping[str, str] = field(default_factory=dict)
     is_conditional: bool = False  # it may not run: a condition that cannot be decided guards it
     is_one_of_several: bool = False  # among which the tests may be shared out
 
@@ -68,8 +69,9 @@ class Stated:
     """All that one tree states."""
 
     commands: Sequence[StatedCommand] = ()  # the likeliest to run the ordinary tests come first
-    services: Sequence[StatedService] = ()  # of every test job and compose file, the likeliest first, one of each kind
+    services: Sequence[StatedService] = ()  # for a command that has none: those that some of the tests may well need
     example_variables: Mapping[str, str] = field(default_factory=dict)  # of .env.example and its like
+    all_services: Sequence[StatedService] = ()  # one of each kind that is stated anywhere, even as an alternative
 
     def test_runs(self, is_test_run: Callable[[StatedCommand], bool]) -> list[StatedCommand]:
         """The commands that a toolchain takes for runs of its tests, the likeliest first."""
