@@ -31,6 +31,7 @@ class ModelServer(ThreadingHTTPServer):
     def __init__(self, commands=lambda request: [], fault=lambda request: None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.commands, self.fault = commands, fault
+        self.final = lambda request: FINAL
         self.returned_model = lambda request: f"{request.model}-snapshot"
         self.cached_tokens = lambda request: 40 + 2 * request.number
         self.requests, self.lock, self.closing = [], threading.Lock(), threading.Event()
@@ -123,7 +124,7 @@ class Handler(BaseHTTPRequestHandler):
             fresh=100 + number, written=7, cached=self.server.cached_tokens(request), said=11 + number, thought=3
         )
         command = commands[request.step] if request.step < len(commands) else None
-        text = "Working." if command else FINAL
+        text = "Working." if command else self.server.final(request)
         if schema := request.body.get("generationConfig", {}).get("responseJsonSchema"):  # Gemini CLI's helpers
             blanks = {name: BLANKS[field["type"].lower()] for name, field in schema["properties"].items()}
             command, text = None, json.dumps(blanks)

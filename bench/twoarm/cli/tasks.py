@@ -7,8 +7,8 @@ from twoarm.cli.commands import ShowOptions
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.text import counted
 from twoarm.mining.reasons import REASONS, VALIDATION_FLAGS, Funnel, funnel_of
-from twoarm.review.page import write_page
 from twoarm.review.draft_files import latest_draft
+from twoarm.review.page import write_page
 from twoarm.study.study import Study
 from twoarm.study.tasks import Decisions, Task, TaskStore, source_in_words
 
