@@ -42,7 +42,7 @@ def test_a_review_goes_from_the_page_to_the_study(study, ids, browser, tmp_path)
     keys = page.keyboard
     assert (shown(page), listed(page)) == (ids.first, [flag, ids.last, ids.second])
     text = page.inner_text("#case")
-    assert all(each in text for each in (f"Because {MARKUP}", FIX_LINE, "tests/test_first.sh", "commit messages"))
+    assert all(each in text for each in (f"Because {MARKUP}", FIX_LINE, "tests/test_first.sh", "From commit messages"))
     browser.audit(page)
 
     keys.press("r")

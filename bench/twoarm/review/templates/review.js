@@ -4,7 +4,6 @@
 const $ = (id) => document.getElementById(id);
 const { study, storage, tasks } = JSON.parse($("data").textContent);
 const byId = new Map(tasks.map((task) => [task.id, task]));
-const FILE = `review-${study}.json`;
 const choices = new Map();
 let listed = [];
 let current;
@@ -29,6 +28,7 @@ function load(task) {
 function choose(task, change) {
   const choice = { seen: task.seen, ...choices.get(task.id), ...change };
   choices.set(task.id, choice);
+  $("saved").hidden = true;
   stored(() => localStorage.setItem(storage + task.id, JSON.stringify(choice)));
   drawChange(task);
 }
@@ -66,8 +66,11 @@ function save() {
   const pending = tasks.filter(isPending).map((task) => [task.id, asSaved(task, choiceOf(task))]);
   const text = JSON.stringify({ version: 1, study, tasks: Object.fromEntries(pending) }, null, 2);
   const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
-  element("a", { href, download: FILE }).click();
-  announce("Saved to your downloads. In the study, run ", element("code", { textContent: `twoarm tasks apply ~/Downloads/${FILE}` }));
+  // Under a name that is taken, the browser would save it as another, and the command would apply the older file.
+  const download = `twoarm-review-${new Date().toISOString().slice(0, 19).replace(/\D/g, "")}.json`;
+  element("a", { href, download }).click();
+  const command = element("code", { textContent: `twoarm tasks apply ~/Downloads/${download}` });
+  announce("Saved to your downloads. In the study, run ", command);
 }
 
 // Drawing
@@ -121,6 +124,7 @@ function show(task) {
     // The template has escaped all of the repository's text in this markup.
     const parts = element("template", { innerHTML: $(`case-${task.id}`).textContent }).content;
     for (const part of [...parts.children]) $("case").querySelector(`[data-part=${part.dataset.part}]`).replaceWith(part);
+    for (const first of $("case").querySelectorAll(":not(.diff) + .diff")) first.open = true;
     $("title").textContent = task.title;
     $("unedited").textContent = task.statement;
     $("case").scrollTop = 0;
@@ -134,6 +138,7 @@ function move(step) {
   const inList = $("list").contains(document.activeElement);
   show(listed[listed.indexOf(current) + step] ?? current);
   if (inList) current.button.focus();
+  else $("case").scrollIntoView(); // on a phone, past the list
 }
 
 function drawFields() {
@@ -194,6 +199,8 @@ const BUTTON_KEYS = { a: "accept", r: "reject", u: "clear", j: "next", k: "previ
 const FIELD_KEYS = { e: "statement", w: "reason", "/": "search" };
 const LIST_KEYS = { ArrowDown: "next", ArrowUp: "previous" };
 
+const focusCase = () => $("case").focus({ preventScroll: true });
+
 function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
@@ -201,7 +208,7 @@ function onKey(event) {
   if (target.matches("input, textarea, select")) {
     if (key !== "Escape" && !(key === "Enter" && target.matches("input"))) return;
     target.blur();
-    $("case").focus({ preventScroll: true });
+    focusCase();
   } else if (button) {
     // A key that is held down may skim, but must not decide.
     const isSkim = button === "next" || button === "previous";
@@ -212,6 +219,7 @@ function onKey(event) {
 }
 
 stored(() => tasks.forEach(load));
+tasks.sort((one, other) => isStale(other) - isStale(one));
 for (const task of tasks) {
   task.words = [task.id, task.commit, task.title, task.statement, task.dropped, ...task.flags].join(" ").toLowerCase();
   task.button = element("button", { className: task.doubts.length ? "doubtful" : "", tabIndex: -1, onclick: () => show(task) });
@@ -224,6 +232,8 @@ for (const [id, action] of Object.entries(CLICKS)) $(id).onclick = action;
 for (const id of ["search", "show", "flag", "project"]) $(id).oninput = () => filter();
 $("statement").oninput = () => edit({ statement: $("statement").value });
 $("reason").oninput = () => edit({ reason: $("reason").value });
+// After a click, the space bar should scroll, and not press that button again on the next task.
+$("bar").onclick = (event) => event.detail && event.target.closest("button") && focusCase();
 addEventListener("keydown", onKey);
 addEventListener("resize", fitStatement);
 addEventListener("storage", ({ key }) => {
@@ -233,7 +243,8 @@ addEventListener("storage", ({ key }) => {
   if (task === current) drawFields();
   else drawChange(task);
 });
-const linked = byId.get(location.hash.slice(1));
-if (!(linked ? isTask(linked) : tasks.some(isTask))) $("show").value = "dropped";
+const first = tasks.find(isStale) ?? byId.get(location.hash.slice(1));
+if (!(first ? isTask(first) : tasks.some(isTask))) $("show").value = "dropped";
 drawProgress();
-filter(linked);
+filter(first);
+focusCase();
