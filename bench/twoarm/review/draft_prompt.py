@@ -1,6 +1,7 @@
 """What a model is asked about a task, in the words of templates/draft.md.jinja, and how its reply is read."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from twoarm.core.pages.environment import templates
@@ -43,8 +44,8 @@ def _material(context: StudyContext, task: Task, checked: Validation, lines: int
     changes = changes_between(base, repository.apply(base, store.reference_patch(task.id, checked)))
     rules = checked.path_rules(context.study.project(task.project).path_rules(BuiltInPatterns()))
 
-    def diff(paths: list[str]) -> str:
-        part = {path: changes[path] for path in paths}
+    def diff(is_wanted: Callable[[str], bool], lines: int) -> str:
+        part = {path: blob for path, blob in changes.items() if is_wanted(path)}
         return repository.diff(base, part, f"--unified={lines}", "--find-renames").decode(errors="replace")
 
     failing = [f"{test}\n{checked.failures.get(test, '')}".strip() for test in checked.fail_to_pass[:_MOST_TESTS]]
@@ -52,9 +53,11 @@ def _material(context: StudyContext, task: Task, checked: Validation, lines: int
         failing.append(f"And {len(more)} more.")
     material = {
         "WHAT ITS AUTHORS WROTE": store.statement_file(task.id).original,
-        "THE FIX": diff([path for path in changes if rules.is_scored(path)]),
-        "THE CHANGE TO THE TESTS": diff([path for path in changes if path in rules.tests]),
+        "THE CHANGE TO THE DOCUMENTS": diff(lambda path: rules.is_scored(path) and not rules.is_counted(path), 0),
+        "THE FIX": diff(rules.is_counted, lines),
+        "THE CHANGE TO THE TESTS": diff(lambda path: path in rules.tests, lines),
         "THE TESTS THAT FAIL BEFORE THE FIX": "\n\n".join(failing),
+        "TESTS THAT DO NOT COUNT": "\n".join(sorted(checked.left_out)[:_MOST_TESTS]),
         "FACTS THAT THE REPORT MUST KEEP": task.additions.get("wording", ""),
     }
     return {title: text.replace("\r\n", "\n").strip() for title, text in material.items()}
