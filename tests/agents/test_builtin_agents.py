@@ -230,6 +230,25 @@ def test_its_shell_has_the_tasks_tools_and_the_projects_hooks_run(ran):
     assert ("THE-HOOK-RAN" not in transcript) == (ran.name in ("opencode", "mini-swe-agent"))
 
 
+def test_its_tasks_page_shows_its_steps_as_it_shows_any_agents(ran, browser):
+    page = browser.open(next(ran.path.glob("analysis/p/tasks/*.html")))
+    arm, control = page.locator("#repeat-0-steps + .columns > div").all()
+    own = ":scope > .steps > "
+    for column in (arm, control):
+        assert column.locator(f"{own}.edit > .output").all_inner_texts()[-1] == "sed -i s/1/2/ src/calc/newer.py"
+        assert column.locator(f"{own}.test > .output").all_inner_texts() == ["pytest -q"]
+        assert "passed" in column.locator(f"{own}.test > .result").text_content()
+        assert column.locator(own.removesuffix(" > ")).count() == 1  # it never seems to begin anew
+    helpers = ran.name == "gemini-cli"  # it has a model mend an edit
+    assert arm.locator(".sub-agent").count() == SUB_AGENTS[ran.name] + helpers
+    first = arm.locator("li:has(> .arrival)").first
+    assert (first.locator("> .result").count() == 1) == (ran.name == "mini-swe-agent")  # the others get it unasked
+    assert "AGENTS.md" in "".join(arm.locator(".arrival").all_inner_texts())
+    assert control.locator(".sub-agent, .arrival").count() == 0
+    if ran.name == "gemini-cli":
+        browser.audit(page)
+
+
 def test_what_the_program_drops_is_not_in_the_patch(ran):
     assert re.findall(r"^diff --git a/(\S+)", ran.artifact("with", "patch.diff"), re.M) == ["src/calc/newer.py"]
 

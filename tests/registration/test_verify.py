@@ -108,6 +108,13 @@ def test_the_bundle_holds_no_private_text(done):
     assert markers_in(done.bundle.path) == []
 
 
+def test_a_tasks_page_is_checked_and_may_not_be_missing(done, check):
+    assert "tasks/ (1 page)" in check(done)["report"].detail
+    (page,) = done.path.glob("analysis/p/tasks/*")
+    with replaced(page, None), pytest.raises(Refused, match=f"{page.name} is missing"):
+        check(done)
+
+
 def test_export_writes_into_no_folder_that_holds_anything_else(done):
     assert "neither empty nor a bundle" in done.run("export", "p", "--public", "--out", done.path, status=2).stderr
 
@@ -115,6 +122,7 @@ def test_export_writes_into_no_folder_that_holds_anything_else(done):
 PUBLIC = ["protocols/p.lock.json", "protocols/p.registration.md", "protocols/p.tsr", "protocols/p.witnesses.json"]
 PUBLIC += ["results/p/ledger.jsonl", "analysis/p/summary.json", "analysis/p/trials.csv", "analysis/p/report.html"]
 PRIVATE = [f"results/p/*/with-repeat0-attempt0/{name}" for name in ("patch.diff", "ending.json", "tests.report")]
+PRIVATE += ["analysis/p/tasks/*.html"]
 
 
 @pytest.mark.parametrize(
@@ -234,7 +242,11 @@ def edit(path, **values):
 
 def test_a_bundle_from_other_software_still_has_its_numbers_checked(foreign, check, monkeypatch):
     write(foreign.path / "analysis/p", {"report.html": "Drawn otherwise", "further.md": "It helps!"})
-    assert "Do not rely on further.md, report.html" in check(foreign)["pages"].detail
+    write(foreign.path / "analysis/p", {"tasks/t1.html": "It helps!"})
+    assert (
+        "rely on further.md, report.html, tasks/ (1 file, starting with tasks/t1.html)"
+        in check(foreign)["pages"].detail
+    )
     summary = foreign.path / "analysis/p/summary.json"
     edit(summary, tasks=2)
     with pytest.raises(Refused, match="`tasks` as 2"):

@@ -1,11 +1,6 @@
-"""A registered study's report, from scripted ledgers, and its page in a real browser."""
+"""A registered study's report, from scripted ledgers."""
 
-import html
-import json
-import os
-import re
 import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -18,7 +13,6 @@ from twoarm.protocol.lock import Amendment, EarlierRun, Pilot
 from twoarm.report.analyze import analyze
 from twoarm.report.numbers.summary import summarise
 from twoarm.report.numbers.trials import as_csv, trial_table
-from twoarm.report.pages import grid
 from twoarm.report.pages.content import study_content
 from twoarm.report.pages.warnings import warnings_of
 from twoarm.report.write import build_report, public_report
@@ -144,64 +138,14 @@ def test_what_came_before_is_disclosed_and_the_tasks_mix_stands_beside_the_verdi
 
 def test_the_public_report_has_the_same_numbers_and_figures_and_no_private_text(scripted):
     frozen, ledger = scripted(3, "RRF", "RFA", {"text": HOSTILE}, margin=0.1)
-    private, public = build_report(frozen).files, public_report("p", frozen.lock, frozen.sha256, ledger).files
+    pages, bundled = {}, public_report("p", frozen.lock, frozen.sha256, ledger)
+    private, public = build_report(frozen, take_page=pages.__setitem__).files, bundled.files
+    assert (len(pages), bundled.task_pages, b"tasks/" in public["report.html"]) == (3, {}, False)
     assert {name for name in private if private[name] != public[name]} == {"report.html"}
     assert {"figure.pdf", "figure.svg", "figure.png", "figure-ratios.pdf"} < set(public)
     instance = frozen.experiment.instances["t00000"]
     for secret in (b"PRIVATE", b"src/calc", instance.task.title.encode()):
-        assert (secret in private["report.html"], secret in public["report.html"]) == (True, False)
-
-
-def test_details_are_capped_with_the_telling_trials_first_and_a_damaged_file_is_not_shown(scripted, monkeypatch):
-    frozen, ledger = scripted(6, "RRRRRF", "RRRRRR", {"text": "x" * 50_000})
-    trials = trial_table(frozen.lock, ledger, {})
-    (task,) = trials[trials["resolved"] == 0]["task"]
-    (frozen.files.results / task / "with-repeat0-attempt0/patch.diff").write_text("forged")
-    monkeypatch.setattr(grid, "MOST_BYTES", 50_000)
-    found = grid.read_details(frozen, ledger, trials)
-    assert (list(found.tasks), len(found.damaged), "for 2 of 12 trials" in found.note) == ([task], 1, True)
-    damaged, whole = (text.patch for text in found.trials.values())
-    assert "not the one that the ledger recorded" in damaged
-    assert whole.endswith("[30,000 more characters are left out.]")
-
-
-# It uses the page, in a frame as wide as a phone.
-DRIVER = """<iframe src="report.html" width="360" height="700"></iframe><pre></pre><script>
-onload = () => {
-  const page = frames[0].document, all = (selector) => [...page.querySelectorAll(selector)];
-  const seen = {rows: all("#grid tbody tr").length, spills: page.documentElement.scrollWidth > frames[0].innerWidth};
-  all("#more")[0].click();
-  seen.more = all("#grid tbody tr").length;
-  all("#filter")[0].selectedIndex = 1;
-  all("#filter")[0].dispatchEvent(new Event("input"));
-  seen.differing = all("#grid tbody tr").length;
-  all("#grid .false")[0].click();
-  seen.texts = all("dialog[open] pre").map((each) => each.textContent);
-  all(".switch button")[1].click();
-  seen.switched = all("dialog[open] dd")[0].textContent;
-  Object.assign(seen, {title: page.title, images: all("img").length, scripts: all("script").length});
-  document.querySelector("pre").textContent = JSON.stringify(seen);
-};</script>"""
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not on PATH")
-def test_the_page_in_a_browser(scripted, tmp_path):
-    frozen, _ = scripted(60, "FF" + "R" * 58, "R" * 60, {"text": HOSTILE}, hypothesis=HOSTILE)
-    build_report(frozen).save(tmp_path)
-    (tmp_path / "driver.html").write_text(DRIVER)
-    quiet = "gpu quic background-networking component-update sync"
-    command = ["chromium", "--headless", "--no-first-run", *(f"--disable-{each}" for each in quiet.split())]
-    command += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--user-data-dir={tmp_path / 'profile'}"]
-    command += ["--allow-file-access-from-files", "--dump-dom", (tmp_path / "driver.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom)[1]))
-    statement, message, patch, reference, failure = seen.pop("texts")
-    assert (statement, "src/calc" in reference) == (frozen.experiment.instances["t00000"].statement, True)
-    assert (message, patch, failure) == (f"said {HOSTILE}", HOSTILE, f"test {HOSTILE}why {HOSTILE}")
-    assert seen == {
-        "rows": 50, "more": 60, "differing": 2, "switched": "Resolved", "spills": False,
-        "title": "twoarm report: p", "images": 0, "scripts": 2,
-    }  # fmt: skip
+        assert (secret in pages["tasks/t00000.html"], secret in public["report.html"]) == (True, False)
 
 
 def test_an_unknown_claim_is_neither_true_nor_false(scripted):
@@ -213,7 +157,7 @@ def test_an_unknown_claim_is_neither_true_nor_false(scripted):
     assert 'wrongly said "fixed" in 1 of 1 checked trials' in str(content.verdicts[0])
     trials = trial_table(frozen.lock, ledger, {})
     assert as_csv(trials).count(b",0,,finished,") == 7
-    assert grid.read_details(frozen, ledger, trials).damaged == []
+    assert not any("ledger recorded" in each for each in build_report(frozen).content.warnings)
     (warning,) = warnings_of(summary, {})
     assert warning.startswith('In 7 of 8 trials of "with" and 0 of 8 trials of "without", the agent finished, but')
     assert "unevenly" in warning

@@ -29,6 +29,7 @@ from twoarm.registration.witnesses import read_witnesses
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.trials import ADDED_COLUMNS
 from twoarm.report.pages.render import Report
+from twoarm.report.pages.task_index import PAGES_FOLDER
 from twoarm.report.write import MADE_WITH, MadeWith, build_report, public_report
 from twoarm.study.objects import ObjectStore
 from twoarm.study.study import SETTINGS_FILE, Study
@@ -327,8 +328,19 @@ def check_report(
         if file not in may_differ:
             raise Refused(f"{folder / file} is not what the lock and the ledger give. {remedy}")
     same = {file for file in report.files if file not in differing or file == _SUMMARY or file.endswith(".csv")}
+    pages = {f"{PAGES_FOLDER}/{path.name}": path for path in (folder / PAGES_FOLDER).glob("*") if path.is_file()}
+    other_pages = {page for page, path in pages.items() if sha256(path.read_bytes()) != report.task_pages.get(page)}
+    wrong = [page for page in report.task_pages if page in other_pages or page not in pages]
+    if wrong and "report.html" not in may_differ:  # the same software draws both
+        problem = "is not what the study's records give" if wrong[0] in pages else "is missing"
+        raise Refused(f"{folder / wrong[0]} {problem}. {remedy}")
+    if right := len(pages) - len(other_pages):
+        same.add(f"{PAGES_FOLDER}/ ({counted(right, 'page')})")
     yield CheckResult(name, "report", "ok", f"Computed again, and the same: {', '.join(sorted(same))}.")
-    if unchecked := sorted(stored.keys() - same - {MADE_WITH}):
+    unchecked = sorted(stored.keys() - same - {MADE_WITH})
+    if other_pages:
+        unchecked.append(f"{PAGES_FOLDER}/ ({counted(len(other_pages), 'file')}, starting with {min(other_pages)})")
+    if unchecked:
         verdict = " ".join(f"{each.headline} {each.decision}".strip() for each in report.content.verdicts)
         detail = f"Do not rely on {', '.join(unchecked)}, which this twoarm does not write so. Its verdict: {verdict}"
         yield CheckResult(name, "pages", "not_checked", detail)

@@ -15,9 +15,9 @@ from twoarm.report.inputs.sheet import column_name, read_sheet
 from twoarm.report.inputs.swebench import arm_names, read_swebench
 from twoarm.report.numbers.arms import Analysis, ChosenOutcomes, arm_summary, compare_arms
 from twoarm.report.pages.content import table_content
-from twoarm.report.pages.grid import Details
 from twoarm.report.pages.parts import Content
 from twoarm.report.pages.render import render
+from twoarm.report.pages.task_index import TaskIndex
 from twoarm.scoring.outcomes import CHECK_PREFIX, OUTCOMES
 from twoarm.stats.criteria import Criteria
 
@@ -34,7 +34,7 @@ class ExploratoryReport:
     def save(self, folder: Path) -> None:
         if folder.exists() and not folder.is_dir():
             raise BadInput(f"--out takes a folder, and {folder} is a file.")
-        report = render(self.summary, self.content, self.trials, Details("It holds only what the files gave."))
+        report = render(self.summary, self.content, self.trials, TaskIndex.of(self.summary, self.trials))
         # An input may well be named trials.csv, and so may a registered study's own table.
         targets = {(folder / name).resolve() for name in report.files}
         if any(path.resolve() in targets for path in self.paths) or not _is_ours(folder, targets):

@@ -1,6 +1,7 @@
 """A patch as HTML: file by file, in colour and with line numbers."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from markupsafe import Markup
@@ -52,7 +53,11 @@ def _unquoted(octal: re.Match[str]) -> str:
 
 def coloured_diff(patch: str) -> Markup:
     """The patch, with its long files folded."""
-    return Markup("".join(map(_file, file_diffs(patch))))
+    return coloured_files(file_diffs(patch))
+
+
+def coloured_files(files: Iterable[FileDiff]) -> Markup:
+    return Markup("".join(map(_file, files)))
 
 
 def _file(file: FileDiff) -> str:

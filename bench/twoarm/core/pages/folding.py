@@ -8,7 +8,7 @@ from twoarm.core.text import counted, printable
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_WIDTH = 120  # what a line counts for, so that one endless line folds too
-_LAST_LINES = 4
+_FEW_LINES = 4  # not worth a fold
 _LONGEST_MIDDLE = 200_000
 
 
@@ -17,16 +17,16 @@ def escaped(text: str) -> str:
     return str(escape(printable(_TERMINAL_CODE.sub("", text).replace("\r\n", "\n"))))
 
 
-def folded(text: str, first_lines: int = 12) -> Markup:
+def folded(text: str, first_lines: int = 12, last_lines: int = 4) -> Markup:
     """A block that shows the text's first and last lines, and opens to show the rest."""
     text = text.strip("\r\n")
     start = "\n".join(text[: first_lines * _LINE_WIDTH].split("\n")[:first_lines])
-    end = "\n".join(text[-_LAST_LINES * _LINE_WIDTH :].split("\n")[-_LAST_LINES:])
+    end = "\n".join(text[-last_lines * _LINE_WIDTH :].split("\n")[-last_lines:])
     middle = text[len(start) : len(text) - len(end)].removeprefix("\n").removesuffix("\n")
     lines = middle.count("\n") + 1
-    if lines <= _LAST_LINES and len(middle) <= _LAST_LINES * _LINE_WIDTH:
+    if lines <= _FEW_LINES and len(middle) <= _FEW_LINES * _LINE_WIDTH:
         return Markup(f'<div class="output"><pre>{escaped(text)}</pre></div>')
-    more = counted(lines, "more line") if lines > _LAST_LINES else counted(len(middle), "more character")
+    more = counted(lines, "more line") if lines > _FEW_LINES else counted(len(middle), "more character")
     if len(middle) > _LONGEST_MIDDLE:
         middle = f"{middle[:_LONGEST_MIDDLE]}\n[{len(middle) - _LONGEST_MIDDLE:,} more characters are left out.]"
     return Markup(

@@ -93,7 +93,7 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
             planned=len(required.trials) // len(lock.arms),
             is_scripted=arm.scripted,
             has_api=bool(arm.api),
-            spend=_spend(lock, its_uses),
+            spend=spend_of(lock, its_uses),
         )
     look_level = required.decision.level if required.decision else None
     criteria = Criteria(
@@ -132,7 +132,7 @@ def summarise(lock: Lock, lock_sha256: str, ledger: Ledger) -> Summary:
         task_flags=Counter(flag for task in tasks for flag in task.flags),
         scopes=Counter(task.scope for task in tasks),
         is_spend_exhausted=math.fsum(use.budget_cost for use in uses) >= (lock.limits.spend or math.inf),
-        total_cost=_spend(lock, uses),
+        total_cost=spend_of(lock, uses),
         returned_models={asked: tuple(got for each, got in pairs if each == asked) for asked, _ in pairs},
         amendment=lock.amendment,
         pilots=lock.pilots,
@@ -160,7 +160,7 @@ def _chosen_outcomes(lock: Lock) -> ChosenOutcomes:
     return ChosenOutcomes(lock.primary, dict(sorted(lock.no_worse.items())), checks, model_labelled)
 
 
-def _spend(lock: Lock, uses: Sequence[ModelUse]) -> float | None:
+def spend_of(lock: Lock, uses: Sequence[ModelUse]) -> float | None:
     """What these attempts cost with their probes, or None if any of it is unknown."""
     costs = [use.cost for use in uses if use.cost is not None]
     is_known = lock.prices and uses and len(costs) == len(uses)

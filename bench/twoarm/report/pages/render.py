@@ -4,7 +4,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import matplotlib.style
@@ -18,8 +18,8 @@ from twoarm.core.storage import write_durably
 from twoarm.core.text import markdown_text, printable
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.trials import as_csv
-from twoarm.report.pages.grid import Details, grid_json
 from twoarm.report.pages.parts import Bars, Content, Plot
+from twoarm.report.pages.task_index import TaskIndex
 from twoarm.report.pages.wording import SCRIPTED
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -49,6 +49,7 @@ class Report:
     summary: Analysis
     content: Content
     files: Mapping[str, bytes]  # by name
+    task_pages: Mapping[str, str] = field(default_factory=dict)  # their digests, since they can outgrow memory
 
     def save(self, folder: Path) -> None:
         """Writes the files, and removes any figure that only an earlier report had."""
@@ -58,9 +59,8 @@ class Report:
             (folder / stale).unlink(missing_ok=True)
 
 
-def render(summary: Analysis, content: Content, trials: pd.DataFrame, details: Details) -> Report:
-    grid = grid_json(summary, trials, details)
-    page = _PAGES.get_template("report.html.jinja").render(content=content, note=details.note, grid=grid)
+def render(summary: Analysis, content: Content, trials: pd.DataFrame, index: TaskIndex) -> Report:
+    page = _PAGES.get_template("report.html.jinja").render(content=content, index=index)
     outputs = {
         "summary.json": summary.to_json(),
         "trials.csv": as_csv(trials),
