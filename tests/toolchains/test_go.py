@@ -4,25 +4,38 @@ import base64
 import hashlib
 import io
 import json
+import random
+import re
 import ssl
 import subprocess
 import threading
 import zipfile
+from dataclasses import replace
 from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from exams import scorer
 from helpers import Repo, StudyFolder
+from twoarm.core.work import Progress
+from twoarm.sandbox.interface import Resources
+from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.scoring.verdict import judge
+from twoarm.study.context import open_context
+from twoarm.study.study import BuiltInPatterns, Study
+from twoarm.study.tasks import TaskStore
 from twoarm.toolchains.go.clashes import clashes_in, renamed
-from twoarm.toolchains.go.volumes import choose_version
+from twoarm.toolchains.go.constraints import is_built, platform_tags, tags_to_build
+from twoarm.toolchains.go.releases import choose_release
+from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.reports import read_report
 from twoarm.toolchains.test_run import TestRun
 
+CHANNEL = ["1.22.12", "1.23.12", "1.24.1", "1.24.13", "1.26.3"]
 PASSWORD, MODULE = "PASSWORD-OF-THE-PROXY", "private.invalid/Check"
 MODULE_FILES = {
     "go.mod": f"module {MODULE}\n\ngo 1.22\n",
@@ -152,19 +165,121 @@ def test_a_monorepo_with_a_private_module_runs_offline_with_no_credential_inside
         )  # only the canary stops it
 
 
+@pytest.fixture
+def channel(monkeypatch):
+    def solve(sandbox, choices, log):
+        for (spec,) in choices:
+            wanted = spec.split()[1]
+            releases = SpecifierSet(f"=={wanted}" if wanted[0].isdigit() else wanted).filter(CHANNEL)
+            if found := [f"go-nocgo =={release} 0" for release in releases]:
+                return ("go ==1 0", found[-1])
+        raise BuildError("Not on the channel")
+
+    monkeypatch.setattr("twoarm.toolchains.go.releases.solve_conda", solve)
+
+
 @pytest.mark.parametrize(
     ("day", "manifest", "asked", "expected"),
     [
-        ("2018-01-01", "go 1.12", None, "1.22.12"),
-        ("2025-04-01", "go 1.21", None, "1.24.13"),
-        ("2024-04-01", "go 1.21\ntoolchain go1.23.4\n", None, "1.23.12"),
-        ("2031-01-01", "go 1.21", None, "1.26.3"),
-        ("2025-04-01", "go 1.40", None, "1.40.0"),
-        ("2025-04-01", "go 1.21", "1.22", "1.22.12"),
+        ("2018-01-01", "go 1.12", None, ("1.22.12", "")),
+        ("2025-04-01", "go 1.21", None, ("1.24.13", "")),
+        ("2024-04-01", "go 1.21\ntoolchain go1.23.40\n", None, ("1.23.12", "")),
+        ("2031-01-01", "go 1.21\ntoolchain go1.40.0\n", None, ("1.26.3", "")),
+        ("2025-04-01", "go 1.24.20", None, ("1.26.3", "")),
+        ("2026-08-01", "go 1.26.6", None, ("1.26.3", "1.26.6")),
+        ("2025-04-01", "go 1.21", "1.22", ("1.22.12", "")),
+        ("2025-04-01", "go 1.21", "1.24.1", ("1.24.1", "")),
     ],
 )
-def test_the_release_suits_the_date_and_go_mod(day, manifest, asked, expected):
-    assert choose_version([manifest], date.fromisoformat(day), asked) == expected
+def test_the_release_suits_the_date_and_go_mod(channel, day, manifest, asked, expected):
+    assert choose_release(None, [manifest], date.fromisoformat(day), asked, []) == expected
+
+
+@pytest.mark.parametrize(("asked", "remedy"), [(None, "--rev"), ("1.22", "go.version")])
+def test_a_go_that_is_too_old_is_refused_with_a_remedy(channel, asked, remedy):
+    with pytest.raises(BuildError, match=f"needs Go 1.40, and would get .*{remedy}"):
+        choose_release(None, ["go 1.40"], date(2025, 4, 1), asked, [])
+
+
+def test_build_constraints_are_read_as_go_reads_them():
+    tags = platform_tags("x86_64", "1.24.3", has_cgo=True)
+    by_name = {"a_linux_amd64_test.go": 1, "a_windows_amd64.go": 0, "a_arm64.go": 0, "windows.go": 1, "a_js_b.go": 1}
+    assert {name: is_built(name, "package a", tags) for name in by_name} == by_name
+    assert is_built("a.go", "package a\n//go:build windows\n", tags)
+    chance = random.Random(0)
+
+    def expression(depth):
+        if not depth:
+            return chance.choice(["linux", "!cgo", "slow", "!db", "go1.24", "go1.25"])
+        text = chance.choice([" && ", " || "]).join(expression(chance.randrange(depth)) for _ in range(3))
+        return chance.choice(["{}", "({})", "!({})"]).format(text)
+
+    for text in (expression(3) for _ in range(300)):
+        in_python = re.sub(r"[\w.]+", lambda tag: str(tag[0] in tags), text)
+        in_python = in_python.replace("&&", "and").replace("||", "or").replace("!", "not ")
+        assert is_built("a.go", f"// Licence\n\n//go:build {text}\n\npackage a", tags) == eval(in_python), text
+    lines = ["linux", "db && (slow || !cgo)", "!db", "windows && e2e", "ignore"]
+    assert tags_to_build([("a_test.go", f"//go:build {line}") for line in lines], tags) == ["db", "slow"]
+
+
+WORKFLOW = """
+on: push
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    env: {GREETING: hello}
+    steps:
+      - run: sudo apt-get install -y libsodium-dev
+      - run: go test -tags stated ./...
+"""
+
+
+def test_an_awkward_project_is_mined_and_a_box_gets_only_its_own_bases_builds(usable, tmp_path):
+    """It demands a patch of Go that does not exist, links a C library, and has a test that always panics."""
+    repo = Repo(tmp_path / "repo", date="2026-06-01")
+    old = '//go:build stated && slow\n\npackage a\nimport ("os"; "testing")\nfunc TestOld(t *testing.T) {}\n'
+    source = 'package a\n// #cgo LDFLAGS: -lsodium\n// #include "../size.h"\nimport "C"\nvar Note = "{}"\n{}'.format
+    size = "func Size(n int) int { return helper() * int(C.crypto_box_seedbytes()) * C.UNIT * n }\n"
+    start = {
+        ".github/workflows/ci.yml": WORKFLOW,
+        "go.mod": "module m\n\ngo 1.26.98\n",
+        "size.h": "#include <sodium.h>\n#define UNIT 2\n",
+        "a/a.go": source("MARKER-OF-THE-BASE", size),
+        "a/helper_linux.go": "package a\nfunc helper() int { return 1 }\n",
+        "a/a_test.go": 'package a\nimport "testing"\nfunc TestNeedsRoot(t *testing.T) { panic(helper()) }\n',
+        "a/size_test.go": old + "var _ = os.Exit\n",
+        "other/other.go": 'package other\nvar Note = "MARKER-OF-BOTH"\n',
+    }
+    base = repo.commit("Start", start)
+    new_test = 'func TestSize(t *testing.T) { if Size(1) != 32 || os.Getenv("GREETING") != "hello" { t.Fail() } }\n'
+    fix = {
+        "size.h": start["size.h"].replace("2", "1"),  # Go itself would not notice
+        "a/size_test.go": old + new_test,
+        "a/helper_windows_test.go": "package a\nfunc helper() int { return 2 }\n",
+    }
+    fixed = repo.commit("Fix Size, which returns twice the number of bytes that a seed has", fix)
+    later = repo.commit("Reword", {"size.h": start["size.h"], "a/a.go": source("MARKER-OF-A-LATER-COMMIT", size)})
+    study = StudyFolder.of(repo, tmp_path / "study")
+    task = study.mined()[fixed]
+    assert (task["fail_to_pass"], task["pass_to_pass"]) == (["m/a::TestSize"], ["m/a::TestOld"]), task
+
+    with open_context(Study(study.path), Progress()) as context:
+        environments, repository = context.environments, context.repository
+        (stored,) = TaskStore(context.study).accepted()
+        environment = TaskStore(context.study).environment(stored, stored.validation)
+
+        def markers(commit):
+            script = "go build -v ./... 2>&1; grep -RIoh --text 'MARKER-OF-[A-Z-]*[EHT]' /opt/go-* $HOME | sort -u"
+            files = repository.files(repository.tree(commit))
+            with environments.open(replace(environment, base=commit), files, [], Resources()) as held:
+                return held.run(["sh", "-c", script], 600).output.split()
+
+        assert markers(later) == ["MARKER-OF-A-LATER-COMMIT", "MARKER-OF-BOTH"]
+        assert markers(base) == ["MARKER-OF-BOTH", "MARKER-OF-THE-BASE"]
+        trees = repository.tree(base), repository.tree(fixed)
+        rules = context.study.projects[0].path_rules(BuiltInPatterns())
+        tests = HiddenTests(environments, environment, rules, *trees, ["a/size_test.go"])
+        assert tests.run(tests.reference_fix, Resources(), 600).satisfies(task["fail_to_pass"])
 
 
 def test_a_package_that_does_not_compile_is_told_from_one_that_crashed():

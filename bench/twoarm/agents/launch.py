@@ -18,6 +18,7 @@ from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import Exit, Mount, Resources, Sandbox
 from twoarm.sandbox.links import require_helper
 from twoarm.toolchains.environment import JOB, Environment
+from twoarm.toolchains.interface import Builds
 from twoarm.toolchains.manager import Environments, PreparedBox
 
 _OUTPUT_FILE, _MAX_OUTPUT_FILE_BYTES = "output.json", 256 * 1024**2
@@ -135,7 +136,8 @@ def open_agent_box(
     job = job_files(runner, prompt)
     with ExitStack() as opened:
         with environments.sandbox.set_up_turns:
-            held = opened.enter_context(environments.open(environment, files, job, resources, mounts))
+            builds: Builds | None = "of_base" if workspace else None
+            held = opened.enter_context(environments.open(environment, files, job, resources, mounts, builds=builds))
             products = held.prepare_for_agent(environment.dependencies)
         held.box.open_root()
         yield AgentBox(held, runner, products)

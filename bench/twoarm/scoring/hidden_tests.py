@@ -8,7 +8,7 @@ from twoarm.sandbox.interface import Resources
 from twoarm.scoring.paths import PathRules
 from twoarm.toolchains.environment import Environment
 from twoarm.toolchains.imports import Imports, reached
-from twoarm.toolchains.interface import TestRequest
+from twoarm.toolchains.interface import Builds, TestRequest
 from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.test_files import CODE, LOADED_UNASKED
 from twoarm.toolchains.test_run import TestRun, new_canary, run_tests
@@ -25,7 +25,9 @@ class HiddenTests:
         base: Tree,
         reference: Tree,
         test_files: Sequence[str],
+        builds: Builds = "of_base",
     ) -> None:
+        self._builds: Builds = builds
         self._environments = environments
         self._environment = environment
         self._rules = rules
@@ -45,7 +47,7 @@ class HiddenTests:
         tree = with_changes(with_changes(self._base, scored | self._new_source(changes, scored)), self._put_back)
         toolchain = self._environments.toolchain_of(self._environment)
         tree = with_changes(tree, toolchain.put_back(self._environment, tree, self._reference, self._test_files))
-        return TestRequest(self._environment, tree, self._test_files, new_canary(), skip)
+        return TestRequest(self._environment, tree, self._test_files, new_canary(), skip, self._builds)
 
     def _new_source(self, changes: Changes, scored: Changes) -> dict[str, Blob | None]:
         """The change's new files that are named like tests, but lie beside source and are imported by its own."""

@@ -84,7 +84,7 @@ class Copies:
 
         def status(shown: Sequence[str]) -> int | None:
             files = self._repository.files(self._environments.workspace(environment, self._base(environment)))
-            with self._environments.open(environment, files, (), Resources(), shown=shown) as held:
+            with self._environments.open(environment, files, (), Resources(), shown=shown, builds=None) as held:
                 return held.run(command, _SECONDS).status
 
         def experiment() -> tuple[str, list[str]]:

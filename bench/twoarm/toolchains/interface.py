@@ -3,6 +3,7 @@
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
@@ -17,6 +18,8 @@ from twoarm.toolchains.settings import ProjectSettings
 
 # How a file names another: as Python and Java do, as Go does, or by a path in quotes, as JavaScript, C and Ruby do.
 ImportSyntax = Literal["dotted", "go", "quoted"]
+# Which builds a box may reuse. Only one that holds no agent's work gets `of_any_commit`, since that has fixes in it.
+Builds = Literal["of_base", "of_any_commit"]
 IMAGE_CONTEXT = "/opt/context"
 UNPACK_WORKSPACE = f"unpack workspace {WORKSPACE}; cd {WORKSPACE}; ({INIT_REPOSITORY})"
 
@@ -32,6 +35,14 @@ class Installation:
 
 
 @dataclass(frozen=True)
+class BuildCache:
+    """What earlier boxes compiled, lent to one box."""
+
+    mounts: Sequence[Mount] = ()
+    script: str = ""  # run once, after the installation's
+
+
+@dataclass(frozen=True)
 class TestRequest:
     """Which hidden tests to run, and on what."""
 
@@ -43,6 +54,7 @@ class TestRequest:
     # In the names of the tests that have to fail. If one passes, failure has been switched off.
     canary: str
     skip: Collection[str] = ()  # a toolchain that cannot skip tests runs them
+    builds: Builds = "of_base"
 
 
 @dataclass(frozen=True)
@@ -146,6 +158,12 @@ class Toolchain(ABC):
     @abstractmethod
     def install(self, environment: Environment, log: list[str]) -> Installation:
         """The environment's volumes and variables. Fills the volumes that the cache lacks."""
+
+    def build_cache(
+        self, environment: Environment, installation: Installation, builds: Builds
+    ) -> AbstractContextManager[BuildCache]:
+        """Spares a box some compiling, for as long as it is open. By default there is no such cache."""
+        return nullcontext(BuildCache())
 
     def for_agent(self, environment: Environment) -> Environment:
         """The environment, with whatever only an agent's box needs."""

@@ -4,7 +4,7 @@ import os
 import posixpath
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -40,7 +40,7 @@ from twoarm.toolchains.environment import (
     Setup,
 )
 from twoarm.toolchains.installer import BuildError, package_mounts
-from twoarm.toolchains.interface import Installation, Toolchain
+from twoarm.toolchains.interface import BuildCache, Builds, Installation, Toolchain
 from twoarm.toolchains.registry import TOOLCHAINS
 from twoarm.toolchains.settings import ProjectSettings
 from twoarm.toolchains.setup.pinning import pinned
@@ -232,28 +232,36 @@ class Environments:
         resources: Resources,
         mounts: Sequence[Mount] = (),
         shown: Sequence[str] | None = None,  # copies of the project; by default, those that the tests need
+        builds: Builds | None = "of_base",
     ) -> Iterator[PreparedBox]:
         """A box with the environment, and a clean checkout of the workspace's blobs."""
         installation = self.ensure(environment)
         setup = environment.dependencies.scoring_setup
+        variables = with_setup(installation.variables, setup, self.sandbox.system.path)
         folders = {WORKSPACE: chain(workspace, [environment.untracked]), PROJECT: environment.installed, JOB: job}
-        spec = BoxSpec(
-            folders=folders | dict.fromkeys(FOLDERS if setup.services else (), ()),
-            mounts=[*self.copies.hidden(environment, installation.mounts, shown), *mounts],
-            resources=resources,
-            hidden_modules=environment.dependencies.modules,
-            hosts=[host for service in setup.services for host in service.hosts],
-        )
-        with self.sandbox.open(spec) as box:
+        mounts = [*self.copies.hidden(environment, installation.mounts, shown), *mounts]
+        with ExitStack() as opened:
+            cache = BuildCache()
+            if builds:
+                as_opened = replace(installation, variables=variables)
+                cache = opened.enter_context(self.toolchain_of(environment).build_cache(environment, as_opened, builds))
+            spec = BoxSpec(
+                folders=folders | dict.fromkeys(FOLDERS if setup.services else (), ()),
+                mounts=[*mounts, *cache.mounts],
+                resources=resources,
+                hidden_modules=environment.dependencies.modules,
+                hosts=[host for service in setup.services for host in service.hosts],
+            )
+            box = opened.enter_context(self.sandbox.open(spec))
             steps = [
                 copy_script(setup.services),
                 installation.probe,
                 INIT_REPOSITORY,
                 installation.script,
+                cache.script,
                 _IGNORE_THE_REST,
             ]
             set_up(box, "".join(f"({step}\n)\n" for step in steps if step), installation.variables)
-            variables = with_setup(installation.variables, setup, self.sandbox.system.path)
             yield PreparedBox(box, variables, start_script(setup.services))
 
 

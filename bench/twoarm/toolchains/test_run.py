@@ -53,7 +53,8 @@ def run_tests(
         return room >= 0
 
     workspace = chain(environments.repository.files(tree), plan.overlay)
-    with environments.open(environment, workspace, [*plan.job, build, script], resources) as held:
+    job = [*plan.job, build, script]
+    with environments.open(environment, workspace, job, resources, builds=request.builds) as held:
         variables = {"PYTHONHASHSEED": str(seed), **held.variables, **plan.variables}
         built = TestRun.exit
         if build.content:

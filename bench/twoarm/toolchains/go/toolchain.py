@@ -1,50 +1,66 @@
-"""The Go toolchain: runs `go test` with the flags and variables that the project's `make test` gives it."""
+"""The Go toolchain: runs `go test` with the flags and variables that the project gives it."""
 
 import json
-import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
-from itertools import takewhile, zip_longest
 from string import Template
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from twoarm.core.files import File, Mode, is_inside, pack
+from twoarm.core.files import File, is_inside, pack
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import sha256
 from twoarm.repository.trees import Changes, Tree, changes_between
-from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount, Sandbox
-from twoarm.toolchains.environment import JOB, REPORTS, RUNTIME, BuildRequest, Dependencies, Environment, TestCommand
+from twoarm.sandbox.interface import WORKSPACE, BoxSpec
+from twoarm.toolchains.environment import (
+    JOB,
+    REPORTS,
+    RUNTIME,
+    BuildRequest,
+    Dependencies,
+    Environment,
+    Setup,
+    TestCommand,
+)
+from twoarm.toolchains.go import commands
+from twoarm.toolchains.go.build_caches import LINK_STANDARD, OWN_CACHE, BuildCaches, compile_script, standard_cache
 from twoarm.toolchains.go.cheats import go_cheats
 from twoarm.toolchains.go.clashes import clashes_in, renamed
-from twoarm.toolchains.go.volumes import MANIFESTS, VARIABLES, Volumes, choose_version, conda_spec
-from twoarm.toolchains.installer import BuildError, conda_package
+from twoarm.toolchains.go.constraints import is_built, platform_tags, tags_to_build
+from twoarm.toolchains.go.modules import MANIFESTS, install_modules
+from twoarm.toolchains.go.releases import Release, choose_release, go_in_a_box
+from twoarm.toolchains.installer import ENVIRONMENT, BuildError
 from twoarm.toolchains.interface import (
     UNPACK_WORKSPACE,
+    BuildCache,
+    Builds,
     ImageRecipe,
     Installation,
     TestPlan,
     TestRequest,
     Toolchain,
 )
-from twoarm.toolchains.reports import function_of
+from twoarm.toolchains.reports import TestReport, function_of
 from twoarm.toolchains.settings import ProjectSettings
+from twoarm.toolchains.setup.pinning import stated_setup
+from twoarm.toolchains.stated.reader import read_stated
 
-MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-_SECONDS = 120
-# The first run of the tests is the one that counts, so make is ended there.
-_NOTE = f"env -0 >{JOB}/variables; printf '%s\\0' \"$@\" >{JOB}/arguments; kill -KILL 0"
-_STAND_INS = {
-    "go": f'case $1 in env|version) exec {RUNTIME}/bin/go "$@" ;; list) echo ./... ;; test) {_NOTE} ;; esac',
-    "gotestsum": _NOTE,
+_VARIABLES = {
+    "GOCACHE": OWN_CACHE,
+    "GOMODCACHE": f"{ENVIRONMENT}/modules",
+    "GOPROXY": "off",
+    "GOSUMDB": "off",
+    "GOTOOLCHAIN": "local",
+    "CC": "gcc",
+    "CXX": "g++",
 }
-# Those that change what is built or how a test behaves. The others choose tests, repeat them or measure them.
-_SWITCHES, _WITH_VALUE = ("race", "short", "trimpath"), ("tags", "ldflags", "gcflags", "p", "parallel")
-_NOT_OWN = re.compile(r".*\W.*|MAKE.*|MFLAGS|(OLD)?PWD|SHLVL|_|PATH|HOME|TMPDIR|GO(PATH|BIN|ROOT|WORK|COVERDIR)")
+_SKIP = "-skip="
+_MOST_CRASHES = 4
 _TEMPLATE = """\
 # go:
 #   version: null  # such as 1.24; by default, one that suits each commit's date and go.mod
@@ -77,38 +93,8 @@ func Test_$name(t *${name}testing.T) {
 }
 """)
 # The sandbox keeps the time. What vet says differs between releases, and is no test's result.
-_OPTIONS = f"-json -count=1 -vet=off -timeout=0 -overlay={JOB}/overlay.json"
+_OPTIONS = "-json -count=1 -vet=off -timeout=0"
 _AS_TEXT = r"""sed -n -e '/^[^{]/p' -e 's/.*"Output":"\(.*\)\\n".*/\1/p'"""
-
-
-def make_test_settings(
-    sandbox: Sandbox, go: Mount, workspace: Iterable[File], root: str
-) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables, and the flags by name. Both are empty if `make test` never gets to run any tests."""
-    programs = [File(name, f"#!/bin/sh\n{text}\n".encode(), Mode.EXECUTABLE) for name, text in _STAND_INS.items()]
-    script = f'cd "$0"; env -0 >{JOB}/before; setsid -w make --ignore-errors --keep-going test'
-    with sandbox.open(BoxSpec({WORKSPACE: workspace, JOB: programs}, [go])) as box:
-        box.run(["sh", "-c", script, f"{WORKSPACE}/{root}"], _SECONDS, {"PATH": f"{JOB}:{sandbox.system.path}"})
-        notes = {file.path: os.fsdecode(file.content).split("\0")[:-1] for file in box.read(JOB)}
-    added = dict(line.split("=", 1) for line in sorted({*notes.get("variables", ())} - {*notes.get("before", ())}))
-    words = [*shlex.split(added.pop("GOFLAGS", "")), *notes.get("arguments", ())]
-    own = {name: value for name, value in added.items() if name not in VARIABLES and not _NOT_OWN.fullmatch(name)}
-    return own, _flags(words)
-
-
-def as_goflags(flags: Mapping[str, str]) -> str:
-    """The flags as a value for GOFLAGS, which knows no escapes, only quotes around a whole flag."""
-    words = (f"-{name}={value}" for name, value in flags.items())
-    return " ".join(word if " " not in word else f'"{word}"' if "'" in word else f"'{word}'" for word in words)
-
-
-def _flags(words: Sequence[str]) -> dict[str, str]:
-    flags = {}
-    for word, following in zip_longest(takewhile(lambda word: word != "-args", words), words[1:], fillvalue=""):
-        name, has_value, value = word.lstrip("-").removeprefix("test.").partition("=")
-        if word.startswith("-") and name in (*_SWITCHES, *_WITH_VALUE):
-            flags[name] = value if has_value else "true" if name in _SWITCHES else following
-    return flags
 
 
 class GoSettings(Settings):
@@ -131,6 +117,8 @@ class Go(Toolchain):
     extensions: ClassVar = {"go": "go"}
     load_command = "go list -deps -test ./..."
     cheats = staticmethod(go_cheats)
+    is_test_run = staticmethod(commands.is_test_run)
+    remedy = "Set `go.version` or `go.tags`, or name the C libraries that cgo needs under `packages`."
 
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:
         paths = [p for p in tests if p.endswith("_test.go") and {"testdata", "vendor"}.isdisjoint(p.split("/"))]
@@ -156,40 +144,75 @@ class Go(Toolchain):
             for file in self.repository.files({path: blob for path, blob in tree.items() if path in MANIFESTS})
         ]
         own = [f.content.decode(errors="replace") for f in manifests if is_inside(f.path.partition("/")[2], root)]
-        runtime = choose_version(own, request.date.date(), asked.version)
-        variables = self._variables(request.base, root, runtime, asked.tags, log)
-        changed = changes_between(request.base, request.fixed)
-        may_differ = not all(path.endswith(".go") for path in changed)
-        with_fix = self._variables(request.fixed, root, runtime, asked.tags, log) if may_differ else variables
+        release = choose_release(self.sandbox, own, request.date.date(), asked.version, log)
+        variables, setup = self._as_stated(request.base, root, release, settings, log)
+        may_differ = not all(path.endswith(".go") for path in changes_between(request.base, request.fixed))
+        with_fix, fixed_setup = (
+            self._as_stated(request.fixed, root, release, settings, log) if may_differ else (variables, setup)
+        )
         workspace = {} if posixpath.join(root, "go.work") in request.base else {"GOWORK": "off"}
         is_vendored = posixpath.join(root, "vendor/modules.txt") in request.base
         manifests = [] if is_vendored else manifests
         dependencies = Dependencies(
             toolchain="go",
-            runtime=runtime,
+            runtime=release.version,
             root=root,
+            packages=release.packages,
             modules=tuple(sorted({name for text in own for name in _MODULE.findall(text)})),
             manifests=sha256(pack(manifests)) if manifests else "",
             variables=variables | workspace,
-            command=None if with_fix == variables else TestCommand(variables=dict.fromkeys(variables, "") | with_fix),
+            setup=setup,
+            fixed_setup=fixed_setup if fixed_setup != setup else None,
         )
-        environment = Environment(dependencies, request.commit, request.submodules, manifests=manifests)
-        self.install(environment, log)
-        return environment
+        # A hidden test may lie behind a build tag that `make test` does not give.
+        tests = self.repository.texts(request.fixed, request.test_files).items()
+        with_fix = commands.with_tags(with_fix, tags_to_build(tests, self._tags(release.version, with_fix)))
+        for_tests = dict.fromkeys(variables, "") | with_fix
+        changed = {name: value for name, value in for_tests.items() if variables.get(name) != value}
 
-    def _variables(self, tree: Tree, root: str, runtime: str, tags: Sequence[str], log: list[str]) -> dict[str, str]:
-        variables, flags = {"CGO_ENABLED": "1"}, dict[str, str]()
-        if any(posixpath.join(root, name) in tree for name in MAKEFILES):
-            go = conda_package(self.sandbox, conda_spec(runtime), RUNTIME, log)
-            stated, flags = make_test_settings(self.sandbox, go, self.repository.files(tree), root)
-            variables |= stated
-        if not self._has_c_compiler:
+        def skipping(names: Sequence[str]) -> Environment:
+            command = TestCommand(variables=changed, options=tuple(_SKIP + name for name in names))
+            needs = dependencies.model_copy(update={"command": command if changed or names else None})
+            return Environment(needs, request.commit, request.submodules, manifests=manifests)
+
+        self.install(skipping(()), log)
+        # A test that crashes even with the fix takes its whole package along, so every run leaves it out.
+        skipped: list[str] = []
+        while request.try_tests and len(skipped) <= _MOST_CRASHES:
+            run = request.try_tests(skipping(skipped))
+            if run.completed or not (more := _crashed_in(run) - {*skipped}) or (run.exit.limit and skipped):
+                break
+            log.append(f"== With the fix, these crash or hang, and are left out: {', '.join(sorted(more))}")
+            skipped += sorted(more)
+        return skipping(skipped)
+
+    def _as_stated(
+        self, tree: Tree, root: str, release: Release, settings: ProjectSettings, log: list[str]
+    ) -> tuple[dict[str, str], Setup]:
+        """Go's variables and the set-up, from what `make test` is seen to run, or else from the project's CI."""
+        stated = read_stated(self.repository, tree, root)
+        command = next(iter(stated.test_runs(commands.is_test_run)), None)
+        setup = stated_setup(command, stated.services)
+        made, words = dict[str, str](), list[str]()
+        if any(posixpath.join(root, name) in tree for name in commands.MAKEFILES):
+            go = go_in_a_box(self.sandbox, release, log)
+            made, words = commands.run_by_make(self.sandbox, go, self.repository.files(tree), root)
+        flags = commands.flags_in({**setup.variables, **made}, words or (command.words if command else ()))
+        variables = {"CGO_ENABLED": setup.variables.get("CGO_ENABLED") or "1"}
+        variables |= commands.own_variables(made, _VARIABLES)
+        if not (self._has_c_compiler or any("compiler" in package for package in settings.packages)):
             variables["CGO_ENABLED"] = "0"
-        if variables["CGO_ENABLED"] == "0":
+        if variables["CGO_ENABLED"] == "0" or not self._has_c_compiler:
             flags.pop("race", None)
-        if all_tags := [*flags.pop("tags", "").replace(",", " ").split(), *tags]:
-            flags["tags"] = ",".join(all_tags)
-        return variables | ({"GOFLAGS": as_goflags(flags)} if flags else {})
+        variables |= {"GOFLAGS": commands.as_goflags(flags)} if flags else {}
+        setup = setup.model_copy(update={"variables": commands.own_variables(setup.variables, _VARIABLES)})
+        return commands.with_tags(variables, settings.section(GoSettings).tags), setup
+
+    def _tags(self, runtime: str, variables: Mapping[str, str]) -> set[str]:
+        """Every build tag that holds under these variables."""
+        has_cgo, flags = variables.get("CGO_ENABLED") != "0", commands.flags_in(variables, ())
+        given = {*commands.tags_in(flags), *(["race"] if flags.get("race") == "true" else [])}
+        return platform_tags(self.sandbox.system.platform.architecture, runtime, has_cgo) | given
 
     @cached_property
     def _has_c_compiler(self) -> bool:
@@ -197,7 +220,21 @@ class Go(Toolchain):
             return box.run(["sh", "-c", "command -v gcc"], 60).ok
 
     def install(self, environment: Environment, log: list[str]) -> Installation:
-        return Volumes(self.sandbox, self.repository, environment, log).install()
+        needs = environment.dependencies
+        go = go_in_a_box(self.sandbox, Release.of(needs), log)
+        variables = {"PATH": f"{RUNTIME}/bin:{self.sandbox.system.path}", **_VARIABLES, **needs.variables}
+        standard = standard_cache(self.sandbox, go, variables, log)
+        modules = install_modules(self.sandbox, environment, go, variables, log)
+        return Installation([go, standard, modules], variables, LINK_STANDARD, probe="go version >/dev/null")
+
+    def build_cache(
+        self, environment: Environment, installation: Installation, builds: Builds
+    ) -> AbstractContextManager[BuildCache]:
+        return (self._caches.of_base if builds == "of_base" else self._caches.shared)(environment, installation)
+
+    @cached_property
+    def _caches(self) -> BuildCaches:
+        return BuildCaches(self.sandbox, self.repository)
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         """The manifests and vendor/, where an edit could swap the tests' assertions for ones that never fail."""
@@ -207,35 +244,35 @@ class Go(Toolchain):
     def plan(self, request: TestRequest) -> TestPlan:
         texts = self.repository.texts(request.tree, request.test_files)
         names = {posixpath.dirname(path): found[1] for path, text in texts.items() if (found := _PACKAGE.search(text))}
-        base, overlay = self.base_tree(request.environment), dict[str, str]()
+        needs, overlay = request.environment.dependencies, dict[str, str]()
+        settled = needs.command or TestCommand()
+        tags = self._tags(needs.runtime, {**needs.variables, **needs.scoring_setup.own_variables, **settled.variables})
         for folder, name in names.items():
             # Files are taken in the order of their names, so this runs last.
             canary = posixpath.join(folder, f"zzzz{request.canary}_test.go")
             overlay[canary] = _CANARY.substitute(package=name, name=request.canary)
-            package = self._package(request.tree, folder)
+            package = self._package(request.tree, folder, tags)
             if clashes := clashes_in(package):
-                # Those that the base has too are kept apart by build tags.
-                overlay |= renamed(package, clashes - clashes_in(self._package(base, folder)), "_ofTheTests")
+                overlay |= renamed(package, clashes, "_ofTheTests")
         # Only the compiler sees these files, so the tests find the tree as it is.
         job = [File(f"{number}.go", text.encode()) for number, text in enumerate(overlay.values())]
         replace = {f"{WORKSPACE}/{path}": f"{JOB}/{file.path}" for path, file in zip(overlay, job, strict=True)}
         job.append(File("overlay.json", json.dumps({"Replace": replace}).encode()))
-        done = "|".join(sorted(set(map(function_of, request.skip))))
-        options = _OPTIONS + (f" -skip {shlex.quote(f'^({done})$')}" if done else "")
-        packages = shlex.join(f"{WORKSPACE}/{folder}" for folder in names)
-        report = f"{REPORTS}/go.jsonl"
-        command = (
-            f"cd {shlex.quote(request.environment.dependencies.folder)} && go test {options} {packages} >{report} 2>&1"
-        )
+        skipped = {*map(function_of, request.skip), *(option.removeprefix(_SKIP) for option in settled.options)}
+        skip = f"-skip {shlex.quote('^({})$'.format('|'.join(sorted(skipped))))}" if skipped else ""
+        arguments = shlex.join([f"-overlay={JOB}/overlay.json", *(f"{WORKSPACE}/{folder}" for folder in names)])
+        enter, report = f"cd {shlex.quote(needs.folder)} || exit", f"{REPORTS}/go.jsonl"
+        command = f"go test {_OPTIONS} {skip} {arguments} >{report} 2>&1"
         # For people. The canaries are left out, since they would be taken for real failures.
         log = f"grep -v -e {request.canary} -e '=== RUN' -e '--- PASS' {report} | {_AS_TEXT}"
-        script = "\n".join([command, "status=$?", log, "exit $status"])
-        return TestPlan(
-            script, "go", job=job, variables=(request.environment.dependencies.command or TestCommand()).variables
-        )
+        script = "\n".join([enter, command, "status=$?", log, "exit $status"])
+        build = f"{enter}\n{compile_script(arguments, request.tree, self.base_tree(request.environment))}"
+        return TestPlan(script, "go", job=job, variables=settled.variables, build=build)
 
-    def _package(self, tree: Tree, folder: str) -> Mapping[str, str]:
-        return self.repository.texts(tree, [p for p in tree if p.endswith(".go") and posixpath.dirname(p) == folder])
+    def _package(self, tree: Tree, folder: str, tags: set[str]) -> dict[str, str]:
+        """The text of each file that is compiled in a folder."""
+        paths = [path for path in tree if path.endswith(".go") and path.rpartition("/")[0] == folder]
+        return {path: text for path, text in self.repository.texts(tree, paths).items() if is_built(path, text, tags)}
 
     def image_recipe(self, environment: Environment) -> ImageRecipe:
         needs = environment.dependencies
@@ -244,5 +281,14 @@ class Go(Toolchain):
             root = shlex.quote(needs.root)
             script.append(f"for side in base fixed; do (cd /tmp/manifests/$side/{root} && go mod download); done")
         script += ["rm -r /tmp/manifests", UNPACK_WORKSPACE]
-        variables = {"GOTOOLCHAIN": VARIABLES["GOTOOLCHAIN"], **needs.variables}
-        return ImageRecipe(f"golang:{needs.runtime}-bookworm", variables, script)
+        variables = {"GOTOOLCHAIN": _VARIABLES["GOTOOLCHAIN"], **needs.variables}
+        return ImageRecipe(f"golang:{Release.of(needs).stands_in_for or needs.runtime}-bookworm", variables, script)
+
+
+def _crashed_in(run: TestReport) -> set[str]:
+    """The test functions that panicked, or else those that were running at the end. Parallel ones may only wait."""
+    not_passed = {test: run.messages.get(test, "") for test, outcome in run.outcomes.items() if outcome != "passed"}
+    panicked = [test for test, output in not_passed.items() if re.search("^(panic|fatal error): ", output, re.M)]
+    unfinished = [test for test in not_passed if run.outcomes[test] == "unfinished"]
+    running = [test for test in unfinished if not_passed[test].count("=== PAUSE") <= not_passed[test].count("=== CONT")]
+    return set(map(function_of, panicked or running))

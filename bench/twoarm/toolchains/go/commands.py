@@ -1,0 +1,74 @@
+"""The variables and flags with which a project runs `go test`."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import takewhile, zip_longest
+
+from twoarm.core.files import File, Mode
+from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount, Sandbox
+from twoarm.toolchains.environment import JOB, RUNTIME
+from twoarm.toolchains.stated.model import UNKNOWN, StatedCommand
+
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_SECONDS = 120
+# The first run of the tests is the one that counts, so make is ended there.
+_NOTE = f"env -0 >{JOB}/variables; printf '%s\\0' \"$@\" >{JOB}/arguments; kill -KILL 0"
+_STAND_INS = {
+    "go": f'case $1 in env|version) exec {RUNTIME}/bin/go "$@" ;; list) echo ./... ;; test) {_NOTE} ;; esac',
+    "gotestsum": _NOTE,
+}
+# Those that change what is built or how a test behaves. The others choose tests, repeat them or measure them.
+_SWITCHES, _WITH_VALUE = ("race", "short", "trimpath"), ("tags", "ldflags", "gcflags", "p", "parallel")
+_NOT_OWN = re.compile(
+    r".*\W.*|MAKE.*|MFLAGS|(OLD)?PWD|SHLVL|_|PATH|HOME|TMPDIR|GO(PATH|BIN|ROOT|WORK|COVERDIR|OS|ARCH|ARM|386|FLAGS)"
+)
+
+
+def is_test_run(command: StatedCommand) -> bool:
+    return command.program == "gotestsum" or (command.program == "go" and "test" in command.words[1:4])
+
+
+def run_by_make(sandbox: Sandbox, go: Mount, workspace: Iterable[File], root: str) -> tuple[dict[str, str], list[str]]:
+    """The variables that `make test` sets, and its words for `go`. Both are empty if it never gets to any tests."""
+    programs = [File(name, f"#!/bin/sh\n{text}\n".encode(), Mode.EXECUTABLE) for name, text in _STAND_INS.items()]
+    script = f'cd "$0"; env -0 >{JOB}/before; setsid -w make --ignore-errors --keep-going test'
+    with sandbox.open(BoxSpec({WORKSPACE: workspace, JOB: programs}, [go])) as box:
+        box.run(["sh", "-c", script, f"{WORKSPACE}/{root}"], _SECONDS, {"PATH": f"{JOB}:{sandbox.system.path}"})
+        notes = {file.path: os.fsdecode(file.content).split("\0")[:-1] for file in box.read(JOB)}
+    added = dict(line.split("=", 1) for line in sorted({*notes.get("variables", ())} - {*notes.get("before", ())}))
+    return added, notes.get("arguments", [])
+
+
+def own_variables(variables: Mapping[str, str], reserved: Collection[str]) -> dict[str, str]:
+    """Those that are the project's to set."""
+    return {name: value for name, value in variables.items() if name not in reserved and not _NOT_OWN.fullmatch(name)}
+
+
+def flags_in(variables: Mapping[str, str], arguments: Sequence[str]) -> dict[str, str]:
+    """The flags that are kept, by name, from GOFLAGS and the arguments."""
+    words, flags = [*shlex.split(variables.get("GOFLAGS", "")), *arguments], {}
+    for word, following in zip_longest(takewhile(lambda word: word != "-args", words), words[1:], fillvalue=""):
+        name, has_value, value = word.lstrip("-").removeprefix("test.").partition("=")
+        if word.startswith("-") and name in (*_SWITCHES, *_WITH_VALUE):
+            flags[name] = value if has_value else "true" if name in _SWITCHES else following
+    return {name: value for name, value in flags.items() if UNKNOWN not in value}
+
+
+def as_goflags(flags: Mapping[str, str]) -> str:
+    """The flags as a value for GOFLAGS, which knows no escapes, only quotes around a whole flag."""
+    words = (f"-{name}={value}" for name, value in flags.items())
+    return " ".join(word if " " not in word else f'"{word}"' if "'" in word else f"'{word}'" for word in words)
+
+
+def tags_in(flags: Mapping[str, str]) -> list[str]:
+    return flags.get("tags", "").replace(",", " ").split()
+
+
+def with_tags(variables: Mapping[str, str], tags: Sequence[str]) -> dict[str, str]:
+    """The variables, with these build tags beside those that GOFLAGS has."""
+    flags = flags_in(variables, ())
+    if not (every := [*tags_in(flags), *tags]):
+        return dict(variables)
+    return {**variables, "GOFLAGS": as_goflags(flags | {"tags": ",".join(every)})}

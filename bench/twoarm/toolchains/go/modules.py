@@ -1,0 +1,80 @@
+"""A commit's modules. They are downloaded on this machine, since `go mod download` runs none of the project's code."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from twoarm.core.cache import own_folder, remove_tree
+from twoarm.core.files import File, fingerprint, read_folder, write_folder
+from twoarm.core.storage import digest
+from twoarm.core.work import doing
+from twoarm.repository.patterns import PathSet
+from twoarm.sandbox.interface import BoxSpec, Mount, Sandbox
+from twoarm.toolchains.environment import Environment
+from twoarm.toolchains.go.releases import Release, go_on_this_machine, run_on_this_machine
+from twoarm.toolchains.installer import BUILD_RESOURCES, ENVIRONMENT, Installer
+
+MANIFESTS = PathSet(["go.mod", "go.sum", "go.work", "go.work.sum"], exempt=["testdata/", "vendor/"])
+_PROXY = "/opt/proxy"
+_UNPACK = f"""
+cd {_PROXY}
+find . -name '*.zip' | sed -e 's,^./,,' -e 's,/@v/,@,' -e 's,.zip$,,' -e 's,!\\(.\\),\\U\\1,g' >/tmp/modules
+find . -name '*.mod' | while read -r file; do
+  printf '{{"Version":"%s"}}' "$(basename "$file" .mod | sed 's,!\\(.\\),\\U\\1,g')" >"${{file%.mod}}.info"
+done
+mkdir -p "$GOMODCACHE/cache"; cp -R . "$GOMODCACHE/cache/download"
+cd /tmp; GOFLAGS=-modcacherw GOPROXY=file://{_PROXY} xargs -r go mod download <modules
+"""
+
+
+def install_modules(
+    sandbox: Sandbox, environment: Environment, go: Mount, variables: Mapping[str, str], log: list[str]
+) -> Mount:
+    """The volume with the base's modules, and any that the fix adds."""
+    needs, manifests = environment.dependencies, environment.manifests
+    volume = f"go-{digest(ENVIRONMENT, (needs.runtime, needs.root, needs.manifests), sandbox.system.platform)[:20]}"
+
+    @doing("Downloading Go modules")
+    def fill() -> None:
+        sides = [
+            [File(file.path.partition("/")[2], file.content) for file in manifests if file.path.startswith(side)]
+            for side in ("base/", "fixed/")
+        ]
+        is_needed = any(re.search(rb"^require\b", file.content, re.M) for file in manifests)
+        projects = list({digest(fingerprint(files)): files for files in sides if files}.values())
+        mounts = [go, Mount(volume, ENVIRONMENT, writable=True)]
+        with (
+            _downloaded(Release.of(needs), needs.root, projects) if is_needed else nullcontext(()) as modules,
+            sandbox.open(BoxSpec({_PROXY: modules}, mounts, BUILD_RESOURCES)) as box,
+        ):
+            Installer(box, variables, log).run(["sh", "-ec", _UNPACK], "unpack the modules")
+
+    sandbox.store.ensure(volume, fill)
+    return Mount(volume, ENVIRONMENT)
+
+
+@contextmanager
+def _downloaded(release: Release, root: str, projects: Sequence[Sequence[File]]) -> Iterator[Iterator[File]]:
+    """Takes each project's manifests. Gives the modules laid out as a proxy serves them."""
+    scratch = Path(tempfile.mkdtemp(dir=own_folder()))
+    # The user's own cache is searched first, and is never written to.
+    go, proxy = go_on_this_machine(release), scratch / "modules/cache/download"
+    own_cache, proxies = run_on_this_machine([go, "env", "GOMODCACHE", "GOPROXY"], scratch, {}).splitlines()
+    variables = {
+        "GOPROXY": f"{Path(own_cache, 'cache/download').as_uri()},{proxies}",
+        "GOMODCACHE": str(scratch / "modules"),
+        "GOFLAGS": "-modcacherw",
+    }
+    try:
+        proxy.mkdir(parents=True)
+        for number, manifests in enumerate(projects):
+            write_folder(scratch / str(number), manifests)
+            folder = scratch / str(number) / root
+            workspace = "" if (folder / "go.work").exists() else "off"
+            run_on_this_machine([go, "mod", "download"], folder, variables | {"GOWORK": workspace})
+        # A module's .info file may name the address that it came from.
+        yield read_folder(proxy, lambda path, _: path.endswith((".mod", ".zip")) and not path.startswith("sumdb/"))
+    finally:
+        remove_tree(scratch)
