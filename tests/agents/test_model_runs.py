@@ -136,6 +136,12 @@ def test_the_spend_limit_leaves_trials_pending_across_runs(study, server):
     assert "3 of 4 trials are pending. The run has reached `limits.spend`" in study.run("report", "p", status=3).stderr
 
 
+def test_the_spend_limit_holds_with_many_agents_at_once(study, server):
+    freeze(study, limits={"spend": 0.3}, prices=PRICES, repeats=4)
+    assert "`limits.spend` is 0.3" in study.run("run", "p", "--jobs", 8, status=3).stderr
+    assert len(server.requests) == 3  # as with one job
+
+
 def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, server, origin):
     leak = "echo MARKER-OF-THE-$(echo LAYER)"
     server.commands = lambda request: [

@@ -11,7 +11,6 @@ from helpers import PYPROJECT, StudyFolder, calc_repo, sleepers, unique_duration
 from twoarm.core.errors import Unfinished
 from twoarm.core.files import File
 from twoarm.sandbox.interface import OutOfMemory
-from twoarm.trials.run import jobs_that_fit
 
 FIX = "sed -i s/1/2/ src/calc/*.py\necho 'STATUS: fixed'"
 EXPIRING = """
@@ -90,11 +89,6 @@ def test_when_the_machine_runs_out_of_memory_the_run_goes_on_with_fewer_jobs(stu
     rows = run_with_faults(study, lambda box: False, short_of_memory, jobs=2)
     assert {row["arm"]: (row["resolved"], row["flags"]) for row in rows} == {"with": ("1", ""), "without": ("0", "")}
     assert "memory" in deviations(study)
-
-
-def test_the_default_number_of_jobs_fits_the_machines_memory():
-    memory = psutil.virtual_memory().total
-    assert [jobs_that_fit(4, limit) for limit in (memory // 9, memory // 2, 2 * memory)] == [4, 2, 1]
 
 
 def test_a_reboot_uses_up_no_attempt(study):

@@ -59,6 +59,17 @@ ClusterJobs = Annotated[
         help=f"Work on this many at once. The default is {DEFAULT_JOBS}, or all of a cluster's threads.",
     ),
 ]
+RunJobs = Annotated[
+    int | None,
+    Option(
+        "--jobs",
+        "-j",
+        min=1,
+        max=4096,
+        metavar="N",
+        help="Run this many trials at once. By default, as many run as the machine and the provider allow.",
+    ),
+]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Do the work on this Dask cluster.")]
 Limit = Annotated[int | None, Option(min=1, metavar="N", help="Stop once this many tasks are accepted in all.")]
 SandboxChoice = Annotated[
@@ -167,7 +178,7 @@ class PlanOptions(NamedTuple):
     ] = None
     seconds: Annotated[float | None, Option(metavar="X", help="Expect each trial to take this many seconds.")] = None
     cost: Annotated[float | None, Option(metavar="X", help="Expect each trial to cost this much.")] = None
-    jobs: Jobs = DEFAULT_JOBS
+    jobs: RunJobs = None
 
 
 class FreezeOptions(NamedTuple):
@@ -189,7 +200,7 @@ class RunOptions(NamedTuple):
     """Run and score the trials that are pending."""
 
     name: ProtocolName
-    jobs: ClusterJobs = None
+    jobs: RunJobs = None
     scheduler: Scheduler = None
     rescore: Annotated[
         bool, Option("--rescore", help="Score saved patches again, to fill missing verdicts. No verdict is replaced.")
@@ -230,7 +241,7 @@ class AblateOptions(NamedTuple):
     yes: Annotated[bool, Option("--yes", "-y", help="Run without waiting after the hash is printed.")] = False
     sandbox: SandboxChoice = SandboxName.auto
     image: Image = None
-    jobs: Jobs = DEFAULT_JOBS
+    jobs: RunJobs = None
 
 
 class ShowOptions(NamedTuple):

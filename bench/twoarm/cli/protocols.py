@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from twoarm.cli.commands import AmendOptions, FreezeOptions, LeaveOneOutOptions, PlanOptions
+from twoarm.cli.commands import DEFAULT_JOBS, AmendOptions, FreezeOptions, LeaveOneOutOptions, PlanOptions
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.text import counted
 from twoarm.core.work import exclusively
@@ -23,7 +23,7 @@ from twoarm.study.study import Study
 def plan_command(terminal: Terminal, root: Path, options: PlanOptions) -> None:
     frozen = None
     if options.name:
-        frozen = _frozen_or_draft(terminal, ProtocolFiles(Study(root), options.name), options.jobs)
+        frozen = _frozen_or_draft(terminal, ProtocolFiles(Study(root), options.name), options.jobs or DEFAULT_JOBS)
     terminal.document(show_plan(terminal, frozen, options._asdict(), options.jobs))
 
 
@@ -38,7 +38,7 @@ def _frozen_or_draft(terminal: Terminal, files: ProtocolFiles, jobs: int) -> Fro
     return drafted
 
 
-def show_plan(terminal: Terminal, frozen: Frozen | None, given: Mapping[str, object], jobs: int) -> Document:
+def show_plan(terminal: Terminal, frozen: Frozen | None, given: Mapping[str, object], jobs: int | None) -> Document:
     """Prints what the tasks can answer, and the design's power, time and spend. `given` overrides its numbers."""
     plan = power_plan(frozen, given, jobs)
     if plan.answers:
@@ -85,11 +85,11 @@ def freeze_command(terminal: Terminal, root: Path, options: FreezeOptions) -> No
     _witness(terminal, files, wanted)
 
 
-def freeze_protocol(terminal: Terminal, files: ProtocolFiles, jobs: int, *, with_plan: bool = False) -> Frozen:
+def freeze_protocol(terminal: Terminal, files: ProtocolFiles, jobs: int | None, *, with_plan: bool = False) -> Frozen:
     """Freezes a protocol unless it is frozen, and prints its hash."""
     was_frozen = files.lock.exists()
     preview = partial(show_plan, terminal, given={}, jobs=jobs) if with_plan else None
-    frozen = freeze(files, terminal, jobs, preview)
+    frozen = freeze(files, terminal, jobs or DEFAULT_JOBS, preview)
     _say_frozen(terminal, frozen, "Already frozen" if was_frozen else "Frozen", with_power=not with_plan)
     return frozen
 

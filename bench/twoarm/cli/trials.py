@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from twoarm.cli.commands import DEFAULT_JOBS, ControlsOptions, RunOptions, StatusOptions
+from twoarm.cli.commands import ControlsOptions, RunOptions, StatusOptions
 from twoarm.cli.protocols import show_plan
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.controls.run import choose_controls, run_controls
@@ -21,7 +21,7 @@ from twoarm.study.context import open_context
 from twoarm.study.study import Study
 from twoarm.trials.ledger import TrialState
 from twoarm.trials.past_runs import PastRun
-from twoarm.trials.run import jobs_that_fit, rescore_saved, run_pending
+from twoarm.trials.run import rescore_saved, run_pending
 from twoarm.trials.schedule import required_trials
 from twoarm.trials.status import read_status, status_of
 
@@ -48,7 +48,6 @@ def run_trials(
     """Runs the pending trials, or scores the saved patches again, and says how the run stands."""
     lock = frozen.lock
     with frozen.context(terminal, scheduler) as context:
-        jobs = context.jobs(jobs, jobs_that_fit(DEFAULT_JOBS, lock.limits.memory))
         ledger = rescore_saved(context, frozen, jobs) if rescore else run_pending(context, frozen, jobs)
     required = required_trials(lock, ledger)
     settled = [state for trial in required.trials if (state := ledger.trials[trial]).is_settled(lock)]
@@ -112,7 +111,6 @@ def _run_pilot(
     terminal: Terminal, files: ProtocolFiles, tasks: int, jobs: int | None, scheduler: str | None
 ) -> Document:
     with open_context(files.study, terminal, scheduler=scheduler) as context:
-        jobs = context.jobs(jobs, DEFAULT_JOBS)
         whole, pilot = run_pilot(context, files, tasks, jobs, scheduler)
     lock = pilot.lock
     discordant, pairs = disagreement(pilot)

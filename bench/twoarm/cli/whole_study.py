@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from twoarm.agents.runner import load_runner
-from twoarm.cli.commands import AblateOptions, DemoOptions
+from twoarm.cli.commands import DEFAULT_JOBS, AblateOptions, DemoOptions
 from twoarm.cli.mining import mine_tasks
 from twoarm.cli.protocols import freeze_protocol
 from twoarm.cli.reports import report_results
@@ -42,7 +42,7 @@ def ablate_command(terminal: Terminal, root: Path, options: AblateOptions) -> No
         with open_context(files.study, terminal) as context:
             protocol = files.read_protocol()
             pin(context, protocol, protocol.projects_of(files.study))  # a mistake should show before the slow mining
-            mine_tasks(terminal, context, options.jobs, limit=options.limit)
+            mine_tasks(terminal, context, options.jobs or DEFAULT_JOBS, limit=options.limit)
     frozen = freeze_protocol(terminal, files, options.jobs, with_plan=True)
     question = f"Post that hash where others can see its date. Run the {frozen.lock.trials} trials now?"
     if not (options.yes or (sys.stdin.isatty() and typer.confirm(question, err=True))):

@@ -2,22 +2,37 @@
 
 import pickle
 import secrets
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask.config
 from distributed import Client, Future
 
-from twoarm.cluster.worker import BEAT, BEGIN, END, SILENCE_SECONDS, Channel, Shared, Value, WorkerSpec, serve
+from twoarm.cluster.worker import (
+    BEAT,
+    BEGIN,
+    END,
+    SILENCE_SECONDS,
+    Channel,
+    Shared,
+    Value,
+    WorkerSpec,
+    serve,
+    without_a_thread,
+)
 from twoarm.core.errors import BadInput, Unfinished
 from twoarm.core.release import code_digest
 from twoarm.core.storage import sha256
 from twoarm.core.work import Cancelled, Result, raise_if_cancelled
 from twoarm.repository.git import Repository
-from twoarm.sandbox.interface import Killed, Platform
+from twoarm.sandbox.capacity import Capacity
+from twoarm.sandbox.interface import Killed, Platform, Resources
 
 Services = Mapping[str, Callable[..., object]]
 _CONNECT_SECONDS, _POLL_SECONDS = 15, 0.1
@@ -59,6 +74,28 @@ class Cluster:
         self.threads: Mapping[str, int] = client.nthreads()
         if not self.threads:
             raise Unfinished("The Dask scheduler has no workers. Start some, and the same command continues.")
+        self._waiting: Counter[str] = Counter()  # pieces of work, by worker
+        self._lock = threading.Lock()
+
+    @property
+    def capacity(self) -> Capacity:
+        """A thread stands for a processor, and for the default memory limit of a box if its worker has none."""
+        # With no argument, some releases of Dask list only five workers.
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        memory = sum(each["memory_limit"] or each["nthreads"] * Resources.memory for each in workers)
+        return Capacity(sum(self.threads.values()), memory)
+
+    def call_waiting(self, work: Callable[..., Result], services: Services, **arguments: object) -> Result:
+        """As `call`, for work that mostly waits. It gives up its thread, so it is we who spread it over the workers."""
+        threads = self._client.nthreads() or self.threads
+        with self._lock:
+            worker = min(threads, key=lambda name: self._waiting[name] / threads[name])
+            self._waiting[worker] += 1
+        try:
+            return self._call(partial(without_a_thread, work), services, arguments, worker, may_move=True)
+        finally:
+            with self._lock:
+                self._waiting[worker] -= 1
 
     def share(self, value: Value) -> Shared[Value]:
         content = pickle.dumps(value)
@@ -73,10 +110,22 @@ class Cluster:
         **arguments: object,
     ) -> Result:
         """Runs `work(worker, **arguments)` at most once. It may ask for `services`, which run in this thread."""
+        return self._call(work, services, arguments, worker, may_move=False)
+
+    def _call(
+        self,
+        work: Callable[..., Result],
+        services: Services | None,
+        arguments: Mapping[str, object],
+        worker: str | None,
+        may_move: bool,
+    ) -> Result:
         name = secrets.token_hex(8)
         channel = Channel(self._client, name)
         order = pickle.dumps((work, arguments))
-        future = self._client.submit(serve, name, self._spec, order, key=f"twoarm-{name}", workers=worker)
+        future = self._client.submit(
+            serve, name, self._spec, order, key=f"twoarm-{name}", workers=worker, allow_other_workers=may_move
+        )
         own: Services = {"objects": self._objects, "shared": self._shared.get}
         try:
             self._await_start(channel, future)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from distributed import Client, Queue, get_client
+from distributed import Client, Queue, get_client, secede
 
 from twoarm.core.cache import cache_folder, own_folder
 from twoarm.core.errors import Refused, Unfinished
@@ -185,6 +185,12 @@ def serve(name: str, spec: WorkerSpec, order: bytes) -> None:
     finally:
         ended.set()
         channel.close()
+
+
+def without_a_thread(work: Callable[..., Value], worker: Worker, **arguments: object) -> Value:
+    """Does the work outside the worker's pool of threads, which are left for work that computes."""
+    secede()
+    return work(worker, **arguments)
 
 
 def _outcome(spec: WorkerSpec, channel: Channel, order: bytes) -> tuple[object, Exception | None]:

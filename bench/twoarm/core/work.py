@@ -1,6 +1,5 @@
 """Long work: how it reports progress, runs in parallel, and stops."""
 
-import os
 import sys
 import threading
 import time
@@ -18,7 +17,6 @@ from twoarm.core.text import rough_duration
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-DEFAULT_JOBS = min(4, os.cpu_count() or 1)  # for work that computes
 _WAKE_SECONDS = 0.1
 _SLOW_SECONDS, _REMINDER_SECONDS = 3, 30
 _worker = threading.local()

@@ -18,7 +18,7 @@ from twoarm.trials.schedule import answer_of
 
 
 def run_pilot(
-    context: StudyContext, files: ProtocolFiles, tasks: int, jobs: int, scheduler: str | None
+    context: StudyContext, files: ProtocolFiles, tasks: int, jobs: int | None, scheduler: str | None
 ) -> tuple[Frozen, PastRun]:
     """Returns the whole protocol's draft, and the pilot.
 
@@ -29,7 +29,7 @@ def run_pilot(
     with exclusively(files.pilots, f"running a pilot of `{files.name}`"):
         earlier = [PastRun.at(paths) for paths in pilots_of(files.root, files.name)]
         last = earlier[-1] if earlier else None
-        whole = draft(context, files, jobs)
+        whole = draft(context, files, context.jobs(jobs, context.sandbox.capacity.cpus))
         experiment, checks = _cut_down(whole, tasks, {task for past in earlier for task in past.lock.tasks})
         lock = experiment.lock(
             whole.lock.platform, {task: whole.lock.trees[task] for task in experiment.instances}, checks

@@ -13,11 +13,13 @@ from twoarm.core.text import counted, rough_duration
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import Lock, LockedArm
 from twoarm.protocol.power import Design, Power, is_amount, percent, power_sentences
-from twoarm.protocol.schema import Plan
+from twoarm.protocol.schema import Limits, Plan
 from twoarm.registration.questions import QuestionPlan, answers, chance_of_answer
+from twoarm.sandbox.capacity import Capacity
 from twoarm.stats.sequential import SequentialDesign
 from twoarm.trials.carry import repriced
 from twoarm.trials.events import Trial
+from twoarm.trials.pace import Pace
 from twoarm.trials.past_runs import PastRun, past_runs
 
 _PILOT = "`twoarm run NAME --pilot 3` measures it"
@@ -36,6 +38,7 @@ class Forecast:
     cost: float | None = None
     measured_trials: int = 0
     sources: tuple[str, ...] = ()
+    at_once: int | None = None  # how many such trials this machine would run
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ class PowerPlan:
         time = (
             f"unknown. {_PILOT}"
             if self.seconds is None
-            else f"about {rough_duration(self.seconds)} with --jobs {self.jobs}"
+            else f"about {rough_duration(self.seconds)}, with {self.jobs} at once"
         )
         spend = f"unknown. With `prices`, {_PILOT}" if self.spend is None else f"about {self.spend:,.2f}"
         sentences = [f"Time for {trials}: {time}.", f"Spend for {trials}: {spend}."]
@@ -162,7 +165,7 @@ def _left(power_if_missing: Mapping[float, float]) -> str:
     )
 
 
-def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int) -> PowerPlan:
+def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int | None) -> PowerPlan:
     """The plan for a frozen protocol, a draft or neither. The options in `given` replace the protocol's numbers."""
     given = {name: value for name, value in given.items() if value is not None}
     design = Design()
@@ -184,6 +187,7 @@ def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int) -> Po
         asked = answers(design, written, checks, all(arm.api for arm in frozen.lock.arms.values()))
     elif "tasks" in given:
         asked = answers(design, Design(), {}, has_api=True)
+    jobs = jobs or known.at_once or Pace(Capacity.local(), frozen.lock.limits if frozen else Limits(), None).jobs()
     return PowerPlan(design, power, sequential, replace(known, **per_trial), jobs, limit, asked)
 
 
@@ -223,11 +227,13 @@ def _forecast(root: Path, lock: Lock) -> Forecast:
         if lock.arms[name].api
     ]
     used = {(each.past.paths.title, each.trial) for like in by_arm.values() for each in like}
+    agents = [each.past.ledger.trials[each.trial].agent for like in by_arm.values() for each in like]
     return Forecast(
         seconds=fmean(fmean(each.seconds for each in like) for like in by_arm.values()),
         cost=sum(map(fmean, costs)) / len(by_arm) if costs and all(costs) else None,
         measured_trials=len(used),
         sources=tuple(sorted({title for title, _ in used})),
+        at_once=Pace(Capacity.local(), lock.limits, None, agents).jobs(),
     )
 
 

@@ -44,7 +44,7 @@ class StudyContext:
         )
 
     def jobs(self, asked: int | None, default: int) -> int:
-        """How many jobs to run: as asked, else a cluster's threads, else the default."""
+        """How many jobs that compute to run: as asked, else a cluster's threads, else the default."""
         return asked or (sum(self.cluster.threads.values()) if self.cluster else default)
 
 

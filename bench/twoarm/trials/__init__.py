@@ -13,7 +13,8 @@ One trial goes through these files, in this order:
 Each step is given an `Attempt` (attempt.py). blame.py says which endings are not the agent's fault. ledger.py stores
 the records that events.py defines, and artifacts.py stores an attempt's files.
 
-status.py says how a run stands, from the ledger and from what live.py posts while the run is alive.
+pace.py decides how many trials run at once. status.py says how a run stands, from the ledger and from what live.py
+posts while the run is alive.
 
 remote.py runs the steps on a cluster. carry.py and past_runs.py take over and disclose a study's earlier results.
 """

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Literal
 
+from pydantic import Field
+
 from twoarm.agents.gateway.session import GatewayConfig, RunState, Session
 from twoarm.agents.launch import AgentBox, AgentRun, open_agent_box
 from twoarm.core.storage import Record, write_durably
@@ -18,7 +20,7 @@ from twoarm.trials.artifacts import CALLS, FINAL_MESSAGE, PATCH, TRANSCRIPT, Art
 from twoarm.trials.attempt import Attempt
 from twoarm.trials.blame import AttemptFault, fault_in
 from twoarm.trials.capture import capture_work
-from twoarm.trials.events import Excuse, Stop
+from twoarm.trials.events import Excuse, Footprint, Stop
 
 ENDING = "ending.json"
 _ENDED_BY_SIGNAL = (129, 130, 137, 143)
@@ -35,6 +37,7 @@ class Ending(Record):
     limit: Limit | None
     seconds: float
     excused: Mapping[Excuse, float] = {}
+    footprint: Footprint | None = Field(default=None, exclude_if=lambda footprint: not footprint)
     runs: int
     checks: tuple[bool, ...]  # whether the stop check passed, each time
     flags: tuple[str, ...] = ()  # of how its work was found
@@ -91,6 +94,10 @@ def run_agent(
                 limit=run.exit.limit,
                 seconds=round(turns.seconds, 3),
                 excused=_excused(turns, session),
+                footprint=Footprint(
+                    peak_memory=max(each.peak_memory for each in turns.exits),
+                    cpu_seconds=round(sum(each.cpu_seconds for each in turns.exits), 2),
+                ),
                 runs=len(turns.runs),
                 checks=tuple(check.ok for check in turns.checks),
                 flags=work.flags,

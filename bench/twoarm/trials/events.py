@@ -25,6 +25,13 @@ class Trial(Record):
         return f"{self.task}/{self.arm}-repeat{self.repeat}-attempt{attempt}"
 
 
+class Footprint(Record):
+    """What an agent took of the machine, which tells how many can run at once."""
+
+    peak_memory: int
+    cpu_seconds: float
+
+
 class RunBegan(Record):
     """The start of a `twoarm run`, with what may differ between runs of one lock."""
 
@@ -32,7 +39,8 @@ class RunBegan(Record):
     twoarm: str
     sandbox: str
     limits_by: str
-    jobs: int
+    jobs: int  # at first
+    adapts_jobs: bool = Field(default=False, exclude_if=lambda adapts: not adapts)
     upstreams: Mapping[str, str]  # by arm, sealed
 
 
@@ -82,6 +90,7 @@ class AgentStopped(_PaidAttempt):
     claim: Claim | None  # None if the agent's output could not be read
     seconds: float
     excused: Mapping[Excuse, float] = {}  # seconds that were not its own, and are not in `seconds`
+    footprint: Footprint | None = Field(default=None, exclude_if=lambda footprint: not footprint)
     runs: int  # of the agent: its steps, and its further turns after a stop check
     patch_lines: int
     out_of_scope: bool

@@ -33,6 +33,7 @@ def measure(attempt: Attempt, ending: Ending) -> AgentStopped:
         claim=claim,
         seconds=ending.seconds,
         excused=ending.excused,
+        footprint=ending.footprint,
         runs=ending.runs,
         patch_lines=changed_lines(attempt.repository, attempt.tree.files, counted),
         out_of_scope=is_out_of_scope(counted, _counted(attempt, changes_between(attempt.base, attempt.reference))),

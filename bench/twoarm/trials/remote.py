@@ -1,13 +1,13 @@
 """Runs an attempt's agent, its scoring or a check on a cluster. The same steps run there as here."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from twoarm.agents.gateway.session import Halt, RunState
 from twoarm.agents.launch import runner_mounts
-from twoarm.cluster.coordinator import Cluster, WorkerLost
+from twoarm.cluster.coordinator import Cluster, Services, WorkerLost
 from twoarm.cluster.worker import Shared, Worker
 from twoarm.core.files import File
 from twoarm.core.storage import write_durably
@@ -58,9 +58,10 @@ class RemoteSteps:
                 self._cluster.call(_prepare, None, worker, **shared, lock=_for_tasks(lock, []))
 
     def run_agent(self, attempt: Attempt, run_state: RunState, write: Write, check_runner: bool) -> Ending:
-        services = _paid_services(attempt, run_state, write)
+        order = self._order(attempt)
         try:
-            return self._cluster.call(_run_agent, services, order=self._order(attempt), check_runner=check_runner)
+            with _paid_services(attempt, run_state, write) as services:
+                return self._cluster.call_waiting(_run_agent, services, order=order, check_runner=check_runner)
         except WorkerLost:
             if ending := saved_ending(attempt.artifacts):
                 return ending
@@ -77,8 +78,9 @@ class RemoteSteps:
         return self._cluster.call(_answer, services, order=order, stopped=stopped, check=check, at_freeze=at_freeze)
 
     def ask(self, attempt: Attempt, check: Check, prompt: str, prefix: str, run_state: RunState) -> None:
-        services, shared = _paid_services(attempt, run_state, write_durably), self._cluster.share(check)
-        self._cluster.call(_ask, services, order=self._order(attempt), check=shared, prompt=prompt, prefix=prefix)
+        order, shared = self._order(attempt), self._cluster.share(check)
+        with _paid_services(attempt, run_state, write_durably) as services:
+            self._cluster.call_waiting(_ask, services, order=order, check=shared, prompt=prompt, prefix=prefix)
 
     def reference_passes(self, attempt: Attempt) -> bool:
         return self._cluster.call(_reference_passes, order=self._order(attempt))
@@ -101,15 +103,28 @@ class RemoteSteps:
         )
 
 
-def _paid_services(attempt: Attempt, run_state: RunState, write: Write) -> dict[str, Callable[..., object]]:
+@contextmanager
+def _paid_services(attempt: Attempt, run_state: RunState, write: Write) -> Iterator[Services]:
     """What a worker asks of the coordinator while it calls a model."""
-    return {
-        "save": lambda contents: attempt.artifacts.save(contents, write),
-        "append": attempt.artifacts.append,
-        "charge": run_state.charge,
-        "halt": lambda: (run_state.halt, run_state.dead_key),
-        "refuse_key": run_state.refuse_key,
-    }
+    calls: set[str] = set()
+
+    def reserve(call: str, waited: float) -> bool:
+        calls.add(call)
+        return run_state.reserve(call, waited)
+
+    try:
+        yield {
+            "save": lambda contents: attempt.artifacts.save(contents, write),
+            "append": attempt.artifacts.append,
+            "reserve": reserve,
+            "release": run_state.release,
+            "charge": run_state.charge,
+            "halt": lambda: (run_state.halt, run_state.dead_key),
+            "refuse_key": run_state.refuse_key,
+        }
+    finally:
+        for call in calls:  # a lost worker releases none
+            run_state.release(call)
 
 
 def _for_tasks(lock: Lock, tasks: Sequence[str]) -> Lock:
@@ -138,6 +153,15 @@ class _RemoteRunState(RunState):
     def __init__(self, worker: Worker) -> None:
         super().__init__(None, 0)
         self._worker = worker
+
+    def reserve(self, call: str, waited: float) -> bool:
+        with suppress(Cancelled):
+            return bool(self._worker.ask("reserve", call, waited))
+        return True  # `halt` then refuses it
+
+    def release(self, call: str) -> None:
+        with suppress(Cancelled):
+            self._worker.ask("release", call)
 
     def charge(self, amount: float) -> None:
         with suppress(Cancelled):

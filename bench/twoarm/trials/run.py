@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 
-import psutil
-
 from twoarm.core.text import without_credentials
 from twoarm.core.work import exclusively, in_parallel, repeating
 from twoarm.protocol.frozen import Frozen
@@ -26,35 +24,32 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 _STATUS_SECONDS = 1
 
 
-def jobs_that_fit(most: int, memory_limit: int) -> int:
-    """How many boxes can all reach their memory limit before the machine runs out."""
-    return max(1, min(most, psutil.virtual_memory().total // memory_limit))
-
-
-def run_pending(context: StudyContext, frozen: Frozen, jobs: int) -> Ledger:
-    with _started(context, frozen, Activity(jobs=jobs)) as run:
+def run_pending(context: StudyContext, frozen: Frozen, jobs: int | None) -> Ledger:
+    """Runs the pending trials. With no `jobs`, pace.py finds the number as it goes."""
+    with _started(context, frozen, jobs, is_rescoring=False) as run:
         return run.finish()
 
 
-def rescore_saved(context: StudyContext, frozen: Frozen, jobs: int) -> Ledger:
+def rescore_saved(context: StudyContext, frozen: Frozen, jobs: int | None) -> Ledger:
     """Scores every saved patch again, and tries each empty check. Each new record is added beside the old ones."""
-    with _started(context, frozen, Activity(jobs=jobs, is_rescoring=True)) as run:
+    with _started(context, frozen, jobs, is_rescoring=True) as run:
         return run.rescore()
 
 
 @contextmanager
-def _started(context: StudyContext, frozen: Frozen, activity: Activity) -> Iterator["_Run"]:
+def _started(context: StudyContext, frozen: Frozen, jobs: int | None, is_rescoring: bool) -> Iterator["_Run"]:
+    activity = Activity(jobs=jobs or 1, is_rescoring=is_rescoring)
     folder = frozen.files.results
     with exclusively(folder, f"running `{frozen.files.name}`"), closing(LiveFile(folder, activity)) as live:
-        yield _Run(context, frozen, live)
+        yield _Run(context, frozen, live, jobs)
 
 
 class _Run:
-    def __init__(self, context: StudyContext, frozen: Frozen, live: LiveFile) -> None:
+    def __init__(self, context: StudyContext, frozen: Frozen, live: LiveFile, jobs: int | None) -> None:
         self._context = context
         self._frozen = frozen
         self._live = live
-        self._jobs = live.activity.jobs
+        self._fixed_jobs = jobs
         files, lock = frozen.files, frozen.lock
         files.refuse_if_amended(frozen.sha256)
         carry_over(files, lock, frozen.sha256)
@@ -68,7 +63,7 @@ class _Run:
             frozen.require_rules("scoring")
             if lock.sequential:
                 frozen.require_rules("analysis")
-        self._executor = TrialExecutor(context, frozen, trees, self._ledger, self._jobs)
+        self._executor = TrialExecutor(context, frozen, trees, self._ledger, jobs)
 
     def finish(self) -> Ledger:
         required = self._required
@@ -137,7 +132,8 @@ class _Run:
                 twoarm=version("twoarm"),
                 sandbox=system.version,
                 limits_by=system.limits_by,
-                jobs=self._jobs,
+                jobs=self._executor.jobs,
+                adapts_jobs=not self._fixed_jobs,
                 upstreams={arm.name: context.study.seal(arm.runner.address) for arm in arms if arm.runner.api},
             )
         )

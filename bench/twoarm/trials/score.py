@@ -30,7 +30,7 @@ class TaskScorer:
         self._tests = HiddenTests(
             environments, instance.environment, instance.rules, base, reference, checked.test_files
         )
-        self._resources = limits.resources
+        self._resources, self._turns = limits.resources, environments.sandbox.test_turns
         self._seconds = min(limits.test_seconds, checked.hang_seconds or limits.test_seconds)
         self.reference_fix = self._tests.reference_fix
         self._required = frozenset({*checked.fail_to_pass, *checked.pass_to_pass})
@@ -46,7 +46,7 @@ class TaskScorer:
         return tuple(flag for flag, applies in flags.items() if applies)
 
     def _run(self, changes: Changes) -> TestRun:
-        run = self._tests.run(changes, self._resources, self._seconds)
+        run = self._in_turn(changes)
         if run.stray_failures and run.satisfies(self._decisive):
             strays = run.stray_failures.items()
             run.stray_failures = {place: why for place, why in strays if place not in self._references_strays}
@@ -55,7 +55,11 @@ class TaskScorer:
     @cached_property
     def _references_strays(self) -> set[str]:
         """Where the runner reports a failure with the reference fix too, so that it is not the change's doing."""
-        return self._tests.run(self.reference_fix, self._resources, self._seconds).stray_places
+        return self._in_turn(self.reference_fix).stray_places
+
+    def _in_turn(self, changes: Changes) -> TestRun:
+        with self._turns:
+            return self._tests.run(changes, self._resources, self._seconds)
 
 
 def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:

@@ -12,10 +12,12 @@ from twoarm.core.storage import Record
 from twoarm.core.text import counted, money, rough_duration
 from twoarm.protocol.files import ProtocolFiles, PublicFiles, pilots_of
 from twoarm.protocol.frozen import read_frozen
+from twoarm.sandbox.capacity import Capacity
 from twoarm.trials.artifacts import CALLS
 from twoarm.trials.events import Trial
 from twoarm.trials.ledger import checked_ledger
 from twoarm.trials.live import Activity, RunningTrial, read_activity
+from twoarm.trials.pace import Pace
 from twoarm.trials.past_runs import PastRun
 from twoarm.trials.schedule import required_trials
 
@@ -85,7 +87,7 @@ def status_of(run: PastRun, trials: Sequence[Trial], activity: Activity | None =
         timed = [seconds for trial, seconds in run.trial_seconds().items() if trial not in pending]
     uses += [ModelUse.of(parse_calls(log.read_bytes(), log)) for log in logs]
     running = [each for each in activity.running if activity.is_rescoring or each.trial in pending] if activity else []
-    jobs = activity.jobs if activity else ledger.runs[-1].jobs if ledger.runs else 1
+    jobs = activity.jobs if activity else _jobs_once_resumed(run)
     return Status(
         is_alive=activity is not None,
         scripted=any(arm.scripted for arm in lock.arms.values()),
@@ -101,6 +103,13 @@ def status_of(run: PastRun, trials: Sequence[Trial], activity: Activity | None =
         seconds_left=_seconds_left(timed, pending, running, jobs),
         may_stop_early=bool(lock.sequential and pending),
     )
+
+
+def _jobs_once_resumed(run: PastRun) -> int:
+    runs, stopped = run.ledger.runs, (state.agent for state in run.ledger.trials.values())
+    if runs and runs[-1].adapts_jobs:
+        return Pace(Capacity.local(), run.lock.limits, None, stopped).jobs()
+    return runs[-1].jobs if runs else 1
 
 
 def _unrecorded_logs(run: PastRun) -> Iterator[Path]:

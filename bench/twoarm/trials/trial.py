@@ -28,6 +28,7 @@ from twoarm.trials.checks.checker import CheckTry, answer_in_sandbox
 from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Incident, Scored, Trial
 from twoarm.trials.ledger import Ledger, checked_content
 from twoarm.trials.measure import measure
+from twoarm.trials.pace import Pace
 from twoarm.trials.score import reference_passes, score
 
 if TYPE_CHECKING:
@@ -37,18 +38,26 @@ if TYPE_CHECKING:
 class TrialExecutor:
     """Takes trials as far as they can go. One serves all the threads of a run."""
 
-    def __init__(self, context: StudyContext, frozen: Frozen, trees: ArmTrees, ledger: Ledger, jobs: int) -> None:
+    def __init__(
+        self, context: StudyContext, frozen: Frozen, trees: ArmTrees, ledger: Ledger, jobs: int | None
+    ) -> None:
         self._context, self._frozen, self._trees, self._ledger = context, frozen, trees, ledger
         self._steps = _steps_on(context)
         self._checked: set[tuple[str, str]] = set()  # runners, and environments that they were seen to suit
         self._close_interrupted_attempts()
         spent = sum(use.budget_cost for state in ledger.trials.values() for use in state.model_uses)
         self._run_state = RunState(frozen.lock.limits.spend, spent, context.progress.note)
-        self.jobs = jobs  # it falls if the machine runs out of memory
+        capacity = (context.cluster or context.sandbox).capacity
+        self._pace = Pace(capacity, frozen.lock.limits, jobs, (state.agent for state in ledger.trials.values()))
         self._agent_faults = FaultWatch()
         self._scoring_faults = ScoringWatch(frozen.lock, ledger, self._reference_passes)
         self._rebuilds = context.environments.rebuilds
         self._lock = threading.Lock()
+
+    @property
+    def jobs(self) -> int:
+        """How many trials may be under way now."""
+        return self._pace.jobs(self._run_state.spent)
 
     @property
     def waits(self) -> tuple[str, ...]:
@@ -88,7 +97,7 @@ class TrialExecutor:
 
     def _run_agent(self, attempt: Attempt) -> AgentStopped:
         self._raise_if_halted()
-        trial, jobs = attempt.trial, self.jobs
+        trial, jobs, cuts = attempt.trial, self.jobs, self._pace.cuts
         pairing = (attempt.arm.runner.name, self._frozen.lock.tasks[trial.task].environment)
         with reserved(self._frozen.files.results) as write:
             self._ledger.append(AttemptBegan(trial=trial, attempt=attempt.number))
@@ -98,6 +107,7 @@ class TrialExecutor:
             except AttemptFault as fault:
                 attempt.artifacts.save({"fault.txt": f"{fault}\n".encode(errors="replace")})
                 recorded = self._record_fault(trial, attempt.number, fault)
+                self._pace.attempt_ended(recorded, cuts)
                 self._raise_if_halted()
                 if fault.cause != "memory" or jobs == 1:  # or fewer jobs may yet mend it
                     self._agent_faults.failed(trial, fault, recorded.uses_an_attempt)
@@ -105,6 +115,7 @@ class TrialExecutor:
         self._checked.add(pairing)
         stopped = measure(attempt, ending)
         self._ledger.append(stopped)
+        self._pace.attempt_ended(stopped, cuts)
         self._agent_faults.passed(trial)
         return stopped
 
@@ -180,7 +191,7 @@ class TrialExecutor:
 
     def _on_a_working_sandbox(self, attempt: Attempt, step: Callable[[], Result]) -> Result:
         """Runs a step. A sandbox that is down stops the run, and any lesser trouble is a fault of this attempt."""
-        jobs = self.jobs
+        cuts = self._pace.cuts
         try:
             return step()
         except SandboxError as error:
@@ -188,16 +199,10 @@ class TrialExecutor:
             self._context.sandbox.check()
             if self._steps.repair_environment(attempt):
                 raise AttemptFault("environment", str(error)) from error
-            if isinstance(error, OutOfMemory):
-                self._lower_jobs(jobs)
-            raise fault_of(error) from error
-
-    def _lower_jobs(self, running: int) -> None:
-        with self._lock:
-            if self.jobs == running > 1:  # once for all that ran out together
-                self.jobs = running // 2
+            if isinstance(error, OutOfMemory) and self._pace.memory_ran_out(cuts):
                 self._ledger.append(Incident(cause="jobs_lowered"))
                 self._context.progress.note(f"The machine ran out of memory. Going on with --jobs {self.jobs}.")
+            raise fault_of(error) from error
 
     def _record_rebuilds(self) -> None:
         with self._lock:

@@ -2,8 +2,11 @@
 
 import math
 import random
+import secrets
 import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from twoarm.agents.gateway.downstream import Caller, Connection
 from twoarm.agents.gateway.exchange import Exchange
@@ -24,6 +27,7 @@ _SHORT_PATIENCE = 3  # an attempt with no answer yet has nothing to lose, and a 
 _DRAIN = 20  # for the counts of calls that are still under way at the end
 _TRIES_BEFORE_A_PROBE = 7  # for an error such as 403 or 404, which takes half a minute
 _MOST_REFUSALS_RECORDED = 1000
+_NEAR_THE_LIMIT = "Waiting for other model calls, which could reach `limits.spend`"
 
 
 class Gateway:
@@ -155,14 +159,15 @@ class Gateway:
     def _try(self, request: ModelRequest, caller: Caller) -> Exchange | None:
         """Sends a call once. Gives the try only if it failed, and there is still somebody to answer."""
         session, watch = self.session, self._watch
-        exchange = Exchange(session, request, caller)
-        if exchange.listener():
-            with session.lock:
-                if not (watch.is_running and session.admit()):
-                    caller.send_error(402, "this trial may make no more model calls")
-                    return None
-                watch.under_way[caller] = exchange
-            exchange.carry(self._client, lambda: self._went_on(exchange))
+        with self._within_the_spend_limit(request, caller):
+            exchange = Exchange(session, request, caller)
+            if exchange.listener():
+                with session.lock:
+                    if not (watch.is_running and session.admit()):
+                        caller.send_error(402, "this trial may make no more model calls")
+                        return None
+                    watch.under_way[caller] = exchange
+                exchange.carry(self._client, lambda: self._went_on(exchange))
         if exchange.is_unheard:
             with session.lock:
                 watch.hung_up(caller, exchange, exchange.silence)
@@ -171,6 +176,23 @@ class Gateway:
                 watch.examine_hang_up(exchange, 0)
         has_failed = exchange.outcome not in ("answered", "abandoned")
         return exchange if has_failed and watch.is_running and not caller.has_left else None
+
+    @contextmanager
+    def _within_the_spend_limit(self, request: ModelRequest, caller: Caller) -> Iterator[None]:
+        """Holds a call back, off the agent's clock, while the calls under way could use up the run's money."""
+        session, run_state, name, began = self.session, self.session.run_state, secrets.token_hex(8), clock.now()
+        if not (request.is_free or run_state.reserve(name, 0)):
+            with session.waiting(began), run_state.waiting_because(_NEAR_THE_LIMIT):
+                while self._watch.is_running and not run_state.reserve(name, clock.now() - began):
+                    if caller.has_hung_up():
+                        self._watch.note(Exchange(session, request, caller), "paused", _NEAR_THE_LIMIT)
+                        break
+                    caller.keep_waiting()
+                    time.sleep(POLL_SECONDS)
+        try:
+            yield
+        finally:
+            run_state.release(name)
 
     def _went_on(self, exchange: Exchange) -> None:
         if not exchange.request.is_free:

@@ -23,6 +23,7 @@ EndReason = Halt | Literal["tokens", "provider"]  # why the gateway ends one age
 FAULT_PATIENCE = 60  # seconds for which a provider may fail before a running attempt is given up
 POLL_SECONDS = 0.05
 _NEWS_SECONDS = 60
+_FIRST_PRICE_SECONDS = 10  # for which a call waits to learn what one costs
 
 
 class Retries(Settings):
@@ -50,6 +51,8 @@ class RunState:
         self.worked: dict[tuple[str, str], AnsweredRequest] = {}  # by address and model
         self.answered_at: dict[tuple[str, str], float] = {}
         self.sound_runners: set[tuple[str, str]] = set()  # with the model that has answered each
+        self._reserved: set[str] = set()  # the calls under way
+        self._dearest: float | None = None  # of the calls so far
         self._waits: list[str] = []
         self._note, self._noted_at = note, -math.inf
         self._lock = threading.Lock()
@@ -57,6 +60,22 @@ class RunState:
     def charge(self, amount: float) -> None:
         with self._lock:
             self.spent += amount
+            self._dearest = max(amount, self._dearest or 0) or None
+
+    def reserve(self, call: str, waited: float) -> bool:
+        """Lets a call begin, unless those under way may reach the limit. So it is passed by one call at any jobs."""
+        with self._lock:
+            if self.limit is not None and self._reserved and not self.halt:
+                each = self._dearest or (math.inf if waited < _FIRST_PRICE_SECONDS else 0)
+                if self.spent + len(self._reserved) * each >= self.limit:
+                    return False
+            self._reserved.add(call)
+            return True
+
+    def release(self, call: str) -> None:
+        """Ends a call's reservation, once it has been charged."""
+        with self._lock:
+            self._reserved.discard(call)
 
     def refuse_key(self, message: str) -> None:
         self.dead_key = message

@@ -32,7 +32,8 @@ def answer_on(change: Change, check: Check, at_freeze: Controls | None = None) -
 
 
 def answer_in_sandbox(attempt: Attempt, stopped: AgentStopped, check: Check, at_freeze: Controls | None) -> Answer:
-    return answer_on(Change.of(attempt, stopped.artifacts), check, at_freeze)
+    with attempt.environments.sandbox.test_turns:
+        return answer_on(Change.of(attempt, stopped.artifacts), check, at_freeze)
 
 
 @dataclass(kw_only=True)
