@@ -57,6 +57,10 @@ class TestCommand(Record):
     program: tuple[str, ...] = Field(default=(), exclude_if=lambda program: not program)
     options: tuple[str, ...] = ()
     variables: Mapping[str, str] = {}
+    # Node's. A line for the shell comes after its folder in the repository.
+    start: tuple[str, str] | None = Field(default=None, exclude_if=lambda start: not start)  # if not the likeliest
+    builds: tuple[tuple[str, str], ...] = Field(default=(), exclude_if=lambda builds: not builds)
+    checks_types: bool = Field(default=False, exclude_if=lambda checks: not checks)
 
 
 class Setup(Record):

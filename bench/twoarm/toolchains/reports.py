@@ -179,9 +179,10 @@ def _read_events(content: bytes, report: TestReport, canary: str) -> None:
     """Reads JSON lines, such as inside/node_reporter.cjs writes. Each may have a `message`.
 
     {"test": ID, "outcome": OUTCOME}, with "known": true for a known failure; {"stray": PLACE};
-    {"unloaded": START_OF_IDS}; and at last {"ended": true}.
+    {"unloaded": START_OF_IDS}; {"began": START_OF_IDS}, for tests that a crash or a hang may keep from reporting; and
+    at last {"ended": true}.
     """
-    has_ended = False
+    has_ended, began = False, []
     for event in _json_lines(content):
         message = _COLOUR.sub("", event.get("message") or "")[:_LONGEST_MESSAGE]
         if "test" in event:
@@ -192,7 +193,11 @@ def _read_events(content: bytes, report: TestReport, canary: str) -> None:
             report.unloaded[event["unloaded"]] = message or "The file could not be loaded."
         elif "stray" in event:
             report.stray_failures.setdefault(event["stray"], message)
+        elif "began" in event:
+            began.append(event["began"])
         has_ended |= "ended" in event
+    for place in () if has_ended else began:
+        report.unloaded.setdefault(place, "The run crashed or hung before these tests had all ended.")
     report.completed &= has_ended
 
 
