@@ -244,13 +244,14 @@ def test_an_awkward_project_is_mined_and_a_box_gets_only_its_own_bases_builds(us
         ".github/workflows/ci.yml": WORKFLOW,
         "go.mod": "module m\n\ngo 1.26.98\n",
         "size.h": "#include <sodium.h>\n#define UNIT 2\n",
-        "a/a.go": source("MARKER-OF-THE-BASE", size),
+        "a/a.go": source("MARKER-OF-THE-FIRST", size),
         "a/helper_linux.go": "package a\nfunc helper() int { return 1 }\n",
         "a/a_test.go": 'package a\nimport "testing"\nfunc TestNeedsRoot(t *testing.T) { panic(helper()) }\n',
         "a/size_test.go": old + "var _ = os.Exit\n",
         "other/other.go": 'package other\nvar Note = "MARKER-OF-BOTH"\n',
     }
-    base = repo.commit("Start", start)
+    first = repo.commit("Start", start)
+    base = repo.commit("Reword", {"a/a.go": source("MARKER-OF-A-LATER-COMMIT", size)})
     new_test = 'func TestSize(t *testing.T) { if Size(1) != 32 || os.Getenv("GREETING") != "hello" { t.Fail() } }\n'
     fix = {
         "size.h": start["size.h"].replace("2", "1"),  # Go itself would not notice
@@ -258,7 +259,6 @@ def test_an_awkward_project_is_mined_and_a_box_gets_only_its_own_bases_builds(us
         "a/helper_windows_test.go": "package a\nfunc helper() int { return 2 }\n",
     }
     fixed = repo.commit("Fix Size, which returns twice the number of bytes that a seed has", fix)
-    later = repo.commit("Reword", {"size.h": start["size.h"], "a/a.go": source("MARKER-OF-A-LATER-COMMIT", size)})
     study = StudyFolder.of(repo, tmp_path / "study")
     task = study.mined()[fixed]
     assert (task["fail_to_pass"], task["pass_to_pass"]) == (["m/a::TestSize"], ["m/a::TestOld"]), task
@@ -274,8 +274,8 @@ def test_an_awkward_project_is_mined_and_a_box_gets_only_its_own_bases_builds(us
             with environments.open(replace(environment, base=commit), files, [], Resources()) as held:
                 return held.run(["sh", "-c", script], 600).output.split()
 
-        assert markers(later) == ["MARKER-OF-A-LATER-COMMIT", "MARKER-OF-BOTH"]
-        assert markers(base) == ["MARKER-OF-BOTH", "MARKER-OF-THE-BASE"]
+        assert markers(base) == ["MARKER-OF-A-LATER-COMMIT", "MARKER-OF-BOTH"]
+        assert markers(first) == ["MARKER-OF-BOTH", "MARKER-OF-THE-FIRST"]
         trees = repository.tree(base), repository.tree(fixed)
         rules = context.study.projects[0].path_rules(BuiltInPatterns())
         tests = HiddenTests(environments, environment, rules, *trees, ["a/size_test.go"])
