@@ -58,7 +58,7 @@ def build_report(
 
     It writes nothing. Each task's page goes to `take_page` as it is drawn, and only its digest is kept.
     """
-    lock, ledger, rules = frozen.lock, open_ledger(frozen), _rules(frozen)
+    lock, ledger, rules = frozen.lock, open_ledger(frozen, is_brief=True), _rules(frozen)
     evidence, names = read_evidence(frozen, ledger), frozen.experiment.pins.project_names
     summary, trials = summarise(lock, frozen.sha256, ledger), trial_table(lock, ledger, evidence, names)
     titles = {task: frozen.experiment.instances[task].task.title for task in lock.tasks}

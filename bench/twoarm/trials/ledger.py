@@ -97,8 +97,10 @@ class TrialState:
 
 
 class Ledger:
-    def __init__(self, path: Path, lock_sha256: str) -> None:
-        self._path = path
+    """A ledger in memory. One that `is_brief` is for reports: it keeps neither its `lines` nor each call's tokens."""
+
+    def __init__(self, path: Path, lock_sha256: str, is_brief: bool = False) -> None:
+        self._path, self._is_brief = path, is_brief
         self.writing = threading.Lock()  # nothing is appended while another thread holds it
         self._size = 0
         self.head = lock_sha256
@@ -151,7 +153,10 @@ class Ledger:
 
     def _take(self, text: bytes, line: Line) -> None:
         event = line.event
-        self.lines.append(line)
+        if not self._is_brief:
+            self.lines.append(line)
+        elif isinstance(event, Fault | AgentStopped | Checked) and event.model_use:
+            event = event.with_model_use(event.model_use.model_copy(update={"metered": None}))
         self.head = sha256(text)
         self._size += len(text) + 1
         if isinstance(event, RunBegan):
@@ -175,15 +180,15 @@ class Ledger:
                 state.checks.append(event)
 
 
-def open_ledger(frozen: Frozen) -> Ledger:
-    return checked_ledger(frozen.files, frozen.lock, frozen.sha256)
+def open_ledger(frozen: Frozen, is_brief: bool = False) -> Ledger:
+    return checked_ledger(frozen.files, frozen.lock, frozen.sha256, is_brief)
 
 
-def checked_ledger(paths: PublicFiles, lock: Lock, lock_sha256: str) -> Ledger:
+def checked_ledger(paths: PublicFiles, lock: Lock, lock_sha256: str, is_brief: bool = False) -> Ledger:
     """Reads a ledger, and refuses it unless it fits the lock and the attempts' folders."""
     # Listed first: an attempt is in the ledger before it has a folder, even while a run is going on.
     unknown = {f"{path.parent.name}/{path.name}" for path in paths.results.glob("*/*-repeat*-attempt*")}
-    ledger = Ledger(paths.ledger, lock_sha256)
+    ledger = Ledger(paths.ledger, lock_sha256, is_brief)
     for trial, state in ledger.trials.items():
         if not (trial.task in lock.tasks and trial.arm in lock.arms and 0 <= trial.repeat < lock.repeats):
             raise Refused(f"{paths.ledger} has a trial on {trial.task} that the lock does not have. Restore it.")

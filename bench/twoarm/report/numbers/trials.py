@@ -59,12 +59,16 @@ _FORMULA_START = r"(^|;)(?=\s*[=+\-@])"
 
 def read_evidence(frozen: Frozen, ledger: Ledger) -> dict[Trial, Evidence]:
     """Each scored trial's evidence. It names files and commands, so the ledger holds only its digest."""
-    evidence = {}
+    evidence, alike = {}, dict[object, object]()
     for trial, state in ledger.trials.items():
         if state.agent and state.score and FILE_NAME in state.agent.artifacts:
             artifacts = Artifacts.of(frozen, trial, state.agent.attempt)
-            with suppress(Refused):  # the report warns of it
-                evidence[trial] = Evidence.from_json(artifacts.read(FILE_NAME, state.agent.artifacts), artifacts.folder)
+            with suppress(Refused, OSError):  # the report warns of it
+                read = Evidence.from_json(artifacts.read(FILE_NAME, state.agent.artifacts), artifacts.folder)
+                # Most trials see the same of a layer, and one copy of that serves them all.
+                seen = {"files": read.files, "parts": read.parts}
+                shared = {name: tuple(map(alike.setdefault, each, each)) for name, each in seen.items()}
+                evidence[trial] = read.model_copy(update=shared)
     return dict(sorted(evidence.items(), key=lambda item: (item[0].arm, item[0].task, item[0].repeat)))
 
 
