@@ -73,9 +73,14 @@ def test_a_review_is_applied_once_lasts_and_can_be_undone(study, ids):
             after[task][k] for k in ("status", "flags", "text")
         ]
 
-    statement_path(study, ids.last).write_text("Written later, by hand")
+    def decided():
+        return {task["id"]: task["decided"] for task in page_data(study)["tasks"]}
+
+    assert decided() == {task: choice.get("verdict") for task, choice in choices.items()}
+    statement_path(study, ids.large).write_text("Written later, by hand")
+    assert decided()[ids.large] is None
     written = files(study)
-    assert ids.last in study.run("tasks", "undo", status=1).stderr
+    assert ids.large in study.run("tasks", "undo", status=1).stderr
     study.run("tasks", "apply", kept)
     assert files(study) == written
 

@@ -81,6 +81,17 @@ def test_drafting_stops_at_the_limit_continues_and_never_pays_twice(study, ids):
     assert study.json("tasks", ids.second)["status"] == "accepted"
 
 
+def test_a_report_is_kept_even_if_the_limit_then_stops_its_agent(study, ids):
+    study.protocol(prices=PRICES)
+    with ModelServer() as server:
+        server.final, draft = replying, connected(study, server)
+        # This agent never takes an answer for the last.
+        write(study.path, {"runners/api/agent.py": AGENT.replace("or exit(", "or [] and exit(")})  # it asks on and on
+        draft("--model", "m", "--spend", 0.05, ids.last, status=3)
+        assert "Drafted 1" in draft("--model", "m", "--spend", 0.05, ids.last).stdout
+    assert len(server.requests) == 1
+
+
 def test_a_draft_replaces_neither_an_edit_nor_a_frozen_statement(study, ids):
     def final(request):
         statement_path(study, ids.last).write_text("Written while the model was at work")

@@ -23,7 +23,7 @@ from twoarm.review.choices import (
     Entry,
     Review,
     fingerprint,
-    last_choices,
+    last_entries,
     read_reviews,
     review_id,
     write_reviews,
@@ -94,17 +94,16 @@ class _Reviewer:
 
     def plan(self, choices: Choices) -> list[Entry]:
         """An entry for each new choice. Raises with every fault at once."""
-        last, entries, faults = last_choices(self._reviews), [], []
-        left_as = {task: mark for review in self._reviews for task, mark in (review.left_as or {}).items()}
+        last, entries, faults = last_entries(self._reviews), [], []
         for task_id, choice in choices.tasks.items():
-            if choice == (earlier := last.get(task_id)):
+            if (earlier := last.get(task_id)) and earlier.choice == choice:
                 continue
             # A reviewer may go on with the same page after applying a part of their work.
-            expected = (choice.seen, left_as[task_id]) if earlier and earlier.seen == choice.seen else (choice.seen,)
+            left_as = earlier.left_as if earlier and earlier.choice.seen == choice.seen else None
             try:
                 if task_id not in self.tasks:
                     raise Refused(f"{task_id} is not a task of this study.")
-                if self._fingerprint(task_id) not in expected:
+                if self._fingerprint(task_id) not in (choice.seen, left_as):
                     raise Refused(f"{task_id} has changed, or was frozen, since the page was written.")
                 entries.append(self._entry(self.tasks[task_id], choice))
             except Refused as error:
@@ -166,14 +165,13 @@ class _Reviewer:
 
     def finish_last(self) -> Sequence[Entry]:
         """Carries out the rest of the last review, if any is left, and returns its entries."""
-        if not self._reviews or self._reviews[-1].left_as is not None:
+        if not self._reviews or self._reviews[-1].is_finished:
             return ()
         entries = self._reviews[-1].entries
         self._write(entries)
         kept = [each for each in entries if each.task_before and each.choice.verdict != "reject"]
         self._check_again([self.tasks[entry.task] for entry in kept])
-        left_as = {entry.task: self._fingerprint(entry.task) for entry in entries}
-        self._save([*self._reviews[:-1], Review(entries=entries, left_as=left_as)])
+        self._save([*self._reviews[:-1], self._reviews[-1].left_as(self._fingerprint)])
         return entries
 
     def _write(self, entries: Sequence[Entry]) -> None:
@@ -207,30 +205,30 @@ class _Reviewer:
         if not self._reviews:
             raise Refused("No review has been applied, so there is none to undo.")
         review = self._reviews[-1]
-        changed = [entry.task for entry in review.entries if entry.task_before and self._has_moved_on(entry, review)]
+        changed = [entry.task for entry in review.entries if entry.task_before and self._has_moved_on(entry)]
         if changed:
             raise Refused(
                 f"Nothing was undone, since these tasks have changed or were frozen after the review: "
                 f"{', '.join(changed)}. `twoarm tasks accept` and `reject` still decide on each."
             )
-        choices = Choices(study=review_id(self._study), tasks=last_choices([review]))
+        choices = Choices(study=review_id(self._study), tasks={entry.task: entry.choice for entry in review.entries})
         write_durably(keep_at, choices.to_json())
         self._take_back_last()
         return review.entries
 
-    def _has_moved_on(self, entry: Entry, review: Review) -> bool:
+    def _has_moved_on(self, entry: Entry) -> bool:
         """Whether taking the entry back would lose later work, or change what is frozen."""
         if entry.task not in self.tasks:
             return True
-        if review.left_as:
-            return self._fingerprint(entry.task) != review.left_as[entry.task]
+        if entry.left_as:
+            return self._fingerprint(entry.task) != entry.left_as
         is_ours = self._store.statement(entry.task) in (entry.statement, entry.statement_before)
         return not is_ours or (entry.task in self._frozen and entry.choice.verdict != "reject")
 
     def _take_back_last(self) -> None:
         """The review is marked as unfinished first, so that a crash leaves it fit to be applied or undone again."""
         store, entries = self._store, self._reviews[-1].entries
-        self._save([*self._reviews[:-1], Review(entries=entries)])
+        self._save([*self._reviews[:-1], self._reviews[-1].left_as(lambda _: None)])
         now = {task.id: task for task in store.all()}
         for entry in entries:
             if entry.statement and store.statement(entry.task) == entry.statement:

@@ -1,6 +1,6 @@
 """The file that the review page hands back, and tasks/reviews.json, which records each time that one was applied."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -75,13 +75,21 @@ class Entry(Record):
     # Both None if nothing but the decision is written.
     task_before: Task | None
     statement_before: str | None
+    left_as: str | None = None  # the task's fingerprint, once the whole review is carried out
 
 
 class Review(Record):
     """One use of `tasks apply`."""
 
     entries: tuple[Entry, ...]
-    left_as: Mapping[str, str] | None = None  # each task's fingerprint. None until all of it is carried out
+
+    @property
+    def is_finished(self) -> bool:
+        return all(entry.left_as for entry in self.entries)
+
+    def left_as(self, fingerprint_of: Callable[[str], str | None]) -> "Review":
+        """The review, with how it left each task."""
+        return Review(entries=tuple(e.model_copy(update={"left_as": fingerprint_of(e.task)}) for e in self.entries))
 
 
 class Reviews(Record):
@@ -100,6 +108,6 @@ def write_reviews(study: Study, reviews: Sequence[Review]) -> None:
     write_durably(study.tasks / "reviews.json", Reviews(reviews=tuple(reviews)).model_dump_json().encode())
 
 
-def last_choices(reviews: Sequence[Review]) -> dict[str, Choice]:
-    """By task, the choice that was applied last."""
-    return {entry.task: entry.choice for review in reviews for entry in review.entries}
+def last_entries(reviews: Sequence[Review]) -> dict[str, Entry]:
+    """By task, what was applied to it last."""
+    return {entry.task: entry for review in reviews for entry in review.entries}

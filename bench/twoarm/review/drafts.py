@@ -22,7 +22,7 @@ from twoarm.mining.records import TaskRecords
 from twoarm.mining.screens import screen_stored
 from twoarm.mining.validation.validator import Validator
 from twoarm.protocol.schema import Limits, Protocol
-from twoarm.review.choices import last_choices, read_reviews
+from twoarm.review.choices import last_entries, read_reviews
 from twoarm.review.draft_files import CODE, OUTCOME, PROMPT, Draft, folder_for, next_log, spent_on_drafts
 from twoarm.review.draft_prompt import Reply, prompt_for, read_reply
 from twoarm.study.context import ProjectContext, StudyContext
@@ -119,7 +119,7 @@ def draft(context: StudyContext, author: Author, names: Sequence[str], spend: fl
 def _chosen(study: Study, author: Author, names: Sequence[str]) -> tuple[list[Task], dict[str, str]]:
     """The tasks to draft, and why each of the others is passed over. One that is named and cannot be is refused."""
     store = TaskStore(study)
-    candidates, frozen, reviewed = store.all(), store.frozen(), last_choices(read_reviews(study))
+    candidates, frozen, reviewed = store.all(), store.frozen(), last_entries(read_reviews(study))
     named = {task.id: task for task in (store.find(name, candidates) for name in names)}
     chosen, passed_over = [], {}
     for task in named.values() or (task for task in candidates if task.status == "accepted"):
@@ -194,10 +194,18 @@ class _Drafter:
         log = partial(artifacts.append, next_log(artifacts.folder))
         session = Session(config, self._run_state, log) if config else None
         environment = self._store.environment(task, task.validation)
-        reply = reply_to(prompt.text, runner, self._context.environments, environment, Limits(), session)
-        if not reply and not (session and any(call.budget_tokens for call in session.calls)):
-            raise Unfinished(f"The runner gave no reply. Try it with `twoarm doctor --runner {runner.name}`.")
-        artifacts.save({REPLY: reply.encode(errors="replace")})
+        reply = ""
+        try:
+            reply = reply_to(prompt.text, runner, self._context.environments, environment, Limits(), session)
+        finally:
+            # An agent may have given its report before it was stopped, or before it went on talking.
+            said = [item.text for item in session.transcript if item.role == "assistant"] if session else []
+            if reports := [text for text in (*said, reply) if read_reply(text, prompt.code).statement]:
+                artifacts.save({REPLY: reports[-1].encode(errors="replace")})
+        if not reports:
+            if not reply and not (session and any(call.budget_tokens for call in session.calls)):
+                raise Unfinished(f"The runner gave no reply. Try it with `twoarm doctor --runner {runner.name}`.")
+            artifacts.save({REPLY: reply.encode(errors="replace")})
         return True
 
     def _take(self, task: Task, statement: str) -> str | None:

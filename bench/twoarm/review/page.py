@@ -11,7 +11,7 @@ from twoarm.core.pages.diff import file_diffs
 from twoarm.core.pages.environment import templates
 from twoarm.core.storage import write_durably
 from twoarm.mining.reasons import DOUBTS, REASONS, STATEMENT_REASONS, VALIDATION_FLAGS
-from twoarm.review.choices import Choice, fingerprint, last_choices, read_reviews, review_id
+from twoarm.review.choices import Entry, fingerprint, last_entries, read_reviews, review_id
 from twoarm.review.draft_files import Draft, latest_draft
 from twoarm.scoring.paths import PathRules
 from twoarm.study.study import BuiltInPatterns, Study
@@ -40,7 +40,7 @@ class _Case:
     is_frozen: bool
     draft: Draft | None
     decision: Decision | None  # the user's last
-    applied: Choice | None
+    applied: Entry | None  # from a review, last
     fix: _Patch
     tests: _Patch
 
@@ -52,6 +52,16 @@ class _Case:
     def is_dropped(self) -> bool:
         """Whether twoarm rejected it, and not the user."""
         return self.task.reason not in (None, "rejected_by_user")
+
+    @property
+    def verdict(self) -> str | None:
+        """The user's last, unless twoarm has dropped the task since, or it is no longer what a reviewer accepted."""
+        if not self.decision or self.is_dropped:
+            return None
+        if self.applied and self.applied.decision == self.decision and self.decision.verdict == "accept":
+            now = [fingerprint(self.task, self.statement, is_frozen) for is_frozen in (False, True)]
+            return "accept" if self.applied.left_as in now else None
+        return self.decision.verdict
 
     @property
     def flags(self) -> dict[str, str]:
@@ -68,7 +78,7 @@ class _Case:
     def rank(self) -> tuple[bool, bool, bool, int]:
         """Undecided and doubtful tasks come first. A model that has read the tests counts for more than any flag."""
         is_judged_unfair = bool(self.draft and self.draft.is_fair is False)
-        return self.is_dropped, bool(self.decision), not is_judged_unfair, -len(self.doubts)
+        return self.is_dropped, bool(self.verdict), not is_judged_unfair, -len(self.doubts)
 
     @property
     def row(self) -> dict[str, object]:
@@ -85,8 +95,8 @@ class _Case:
             "frozen": self.is_frozen,
             "statement": self.statement,
             "edited": task.is_edited,
-            "decided": self.decision.verdict if self.decision and not self.is_dropped else None,
-            "applied": self.applied and self.applied.model_dump(),
+            "decided": self.verdict,
+            "applied": self.applied and self.applied.choice.model_dump(),
             "seen": fingerprint(task, self.statement, self.is_frozen),
         }
 
@@ -113,7 +123,7 @@ def write_page(study: Study) -> tuple[Path, int]:
 
 def _cases(study: Study) -> list[_Case]:
     """The tasks that a reviewer can decide on, newest first."""
-    store, applied = TaskStore(study), last_choices(read_reviews(study))
+    store, applied = TaskStore(study), last_entries(read_reviews(study))
     frozen, decisions = store.frozen(), {decision.task: decision for decision in Decisions(study).all}
     rules = {project.id: project.path_rules(BuiltInPatterns()) for project in study.projects}
     cases = []
