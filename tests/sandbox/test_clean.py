@@ -1,20 +1,26 @@
 import json
+import shutil
 import subprocess
 import sys
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from helpers import StudyFolder, write
-from twoarm.core.cache import cache_folder
+from twoarm.core.cache import cache_folder, own_folder
+from twoarm.core.errors import BadInput, Unfinished
+from twoarm.core.files import File
 from twoarm.core.work import Progress
 from twoarm.sandbox import choice
 from twoarm.sandbox.bubblewrap import Bubblewrap
-from twoarm.sandbox.clean import sweep
+from twoarm.sandbox.clean import sweep, within_size
 from twoarm.sandbox.docker_store import DockerStore
 from twoarm.sandbox.interface import SandboxError
+from twoarm.study.context import open_context
+from twoarm.study.study import Study
 
 # Leaves a box and two volumes of 2 MB, and waits.
 USER = """
@@ -147,3 +153,51 @@ def test_a_bubblewrap_that_apparmor_may_have_stopped_gives_the_commands(usable, 
     monkeypatch.setattr(Bubblewrap, "check", check)
     with pytest.raises(SandboxError, match=remedy):
         choice.open_sandbox("bubblewrap", "", [], Progress())
+
+
+def test_a_command_that_adds_to_the_cache_leaves_it_within_its_size(cache, monkeypatch):
+    monkeypatch.setenv("TWOARM_CACHE_SIZE", "5MB")
+    sandbox = choice.open_sandbox("bubblewrap", "", [], Progress())
+
+    def use(*names):
+        for name in names:
+            sandbox.share(name, "/data", lambda: [File("bulk", bytes(2 * 1024**2))])
+        return {path.parent.name for path in cache.glob("twoarm-volumes*/*/bulk")}
+
+    with within_size(sandbox.store):
+        with within_size(sandbox.store):
+            use("a", "b", "c")
+        assert use() == {"a", "b", "c"}
+    assert use() == {"b", "c"}
+    monkeypatch.setenv("TWOARM_CACHE_SIZE", "lots")
+    with pytest.raises(BadInput, match="TWOARM_CACHE_SIZE"), within_size(sandbox.store):
+        pass
+
+
+def test_a_temporary_volume_is_filled_once_and_goes_when_idle_or_orphaned(cache, monkeypatch):
+    store, fills = choice.open_sandbox("bubblewrap", "", [], Progress()).store, []
+
+    def fill(volume):
+        fills.append(volume)
+        store.path(volume).mkdir()
+
+    with store.temporary.borrow("held", fill) as held:
+        for name in ["again", "again", *map(str, range(9))]:
+            with store.temporary.borrow(name, fill):
+                pass
+        assert len(fills) == 11
+        assert set(store.sizes()) == {held, *fills[-8:]}
+    store.remove_leftovers(own_folder().name)
+    assert not store.sizes()
+
+
+def test_a_disk_that_will_not_do_is_named_before_any_work(study, monkeypatch):
+    notes = []
+    with open_context(Study(study.path), SimpleNamespace(note=notes.append)) as context:
+        tree = context.repository.store([File("large", bytes(1024**2))])
+        assert abs(context.sandbox.free_disk() - shutil.disk_usage(own_folder()).free) < 1024**3
+        monkeypatch.setattr(context.sandbox, "free_disk", lambda: 10 * 1024**2)
+        context.check_disk(tree, 4)
+        assert "only 10 MB free" in notes[-1]
+        with pytest.raises(Unfinished, match="10 MB free, and the checkouts need 16"):
+            context.check_disk(tree, 8)

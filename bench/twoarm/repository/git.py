@@ -240,6 +240,13 @@ class Repository:
                         raise self._error(f"The repository lacks the content of {path}.")
                     yield File(path, process.stdout.read(int(header[2]) + 1)[:-1], blob.mode)
 
+    def size_of(self, tree: Tree) -> int:
+        """The bytes in a tree's files."""
+        sizes = self.git(
+            "cat-file", "--batch-check=%(objectsize)", "--buffer", stdin=_lines(b.id for b in tree.values())
+        )
+        return sum(int(line) for line in sizes.splitlines() if line.isdigit())
+
     def texts(self, tree: Tree, paths: Iterable[str]) -> dict[str, str]:
         """The text of each of these paths that the tree has."""
         files = self.files({path: tree[path] for path in paths if path in tree})

@@ -1,11 +1,23 @@
-"""`twoarm clean`: removes what killed runs left, and the parts of the cache that were used longest ago."""
+"""Removes what killed runs left, and the parts of the cache that were used longest ago."""
 
+import os
 import re
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from twoarm.core.cache import cache_folder, other_processes, own_folder, remove_tree, size_of
+from twoarm.core.errors import BadInput, Unfinished
+from twoarm.core.settings_file import to_bytes
+from twoarm.core.work import doing
 from twoarm.sandbox.store import Store
+
+_DEFAULT_SIZE = "20GB"
+_TRIM_SECONDS = 600  # between two trims, once the cache takes over a second to measure
+_stores_in_use: list[Store] = []  # by this process
+_lock = threading.Lock()
 
 # The cache's other folders, and the names that twoarm gives to what it keeps in them.
 _SHELVES = {
@@ -67,3 +79,35 @@ def clean(stores: Sequence[Store], most_bytes: int) -> Cleaned:
                 store.remove(name)
                 kept, removed = kept - size, removed + 1
     return Cleaned(dead_runs, removed, total - kept, kept, any(others.values()))
+
+
+@contextmanager
+def within_size(store: Store) -> Iterator[None]:
+    """Sweeps before the block. After it, a cache that has grown is cleaned down to its size limit."""
+    try:
+        most_bytes = to_bytes(os.environ.get("TWOARM_CACHE_SIZE") or _DEFAULT_SIZE)
+    except ValueError as error:
+        raise BadInput(f"TWOARM_CACHE_SIZE: {error}.") from error
+    sweep([store])
+    with _lock:
+        _stores_in_use.append(store)
+    try:
+        yield
+    finally:
+        with _lock:
+            _stores_in_use.remove(store)
+    with _lock, suppress(Unfinished):  # the work is done, and must not be reported as failed
+        if store.has_grown and not _stores_in_use:
+            _trim(store, most_bytes)
+
+
+@doing("Trimming the cache")
+def _trim(store: Store, most_bytes: int) -> None:
+    last = store.note(f"limit {most_bytes}", "trimmed")
+    with other_processes() as others:
+        if any(others.values()) or (last.exists() and time.time() - last.stat().st_mtime < _TRIM_SECONDS):
+            return
+    began = time.monotonic()
+    clean([store], most_bytes)
+    if time.monotonic() - began > 1:
+        last.touch()

@@ -230,6 +230,15 @@ class Sandbox(ABC):
         if not result.ok:
             raise SandboxError(f"A trivial command failed in the sandbox: {result.summary()}")
 
+    def free_disk(self) -> int:
+        """The bytes that boxes can still write. A box has to say, since an engine's disk may be another machine's."""
+        with self.open(BoxSpec()) as box:
+            result = box.run(["stat", "-f", "-c", "%a %S", WORKSPACE], 60)
+        if not result.ok:
+            raise SandboxError(f"The sandbox's disk could not be measured: {result.summary()}")
+        blocks, block_size = map(int, result.stdout.split())
+        return blocks * block_size
+
     def share(self, volume: str, path: str, files: Callable[[], Iterable[File]]) -> Mount:
         """A read-only folder that is copied into the back end once."""
 

@@ -25,6 +25,7 @@ class Store(ABC):
 
     def __init__(self, place: str) -> None:
         own_folder()  # from here on, `clean` knows that the volumes are in use
+        self.has_grown = False
         self._place = place
         self._complete: set[str] = set()
         self.temporary = TemporaryVolumes(self)
@@ -65,8 +66,14 @@ class Store(ABC):
                     self.remove(volume)
                     raise
                 self._mark_complete(volume)
+                self.has_grown = True
         self.note(volume, "used").touch()
         self._complete.add(volume)
+
+    def will_add_to(self, volume: str) -> None:
+        """Notes the use of a volume that is never complete, such as a download cache."""
+        self.note(volume, "used").touch()
+        self.has_grown = True
 
     @property
     def in_use(self) -> set[str]:

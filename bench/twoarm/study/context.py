@@ -7,12 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from twoarm.core.errors import BadInput
+from twoarm.core.errors import BadInput, Unfinished
 from twoarm.core.work import Progress
 from twoarm.repository.git import Repository
+from twoarm.repository.trees import Tree
 from twoarm.sandbox.choice import Choice, open_sandbox
-from twoarm.sandbox.clean import sweep
-from twoarm.sandbox.interface import Sandbox
+from twoarm.sandbox.clean import within_size
+from twoarm.sandbox.interface import DISK, Sandbox
 from twoarm.study.repositories import Repositories, open_repositories
 from twoarm.study.study import Project, Study
 from twoarm.toolchains.manager import Environments
@@ -47,6 +48,18 @@ class StudyContext:
         """How many jobs that compute to run: as asked, else a cluster's threads, else the default."""
         return asked or (sum(self.cluster.threads.values()) if self.cluster else default)
 
+    def check_disk(self, tree: Tree, boxes: int) -> None:
+        """Refuses if the disk has no room for so many checkouts, and warns if it has little more."""
+        if self.cluster:
+            return
+        # A checkout holds each file twice, since it is a repository.
+        free, needed = self.sandbox.free_disk(), 2 * boxes * self.repository.size_of(tree)
+        advice = "Free some, as with `twoarm clean`, or use fewer --jobs."
+        if free < needed:
+            raise Unfinished(f"The disk has {free >> 20} MB free, and the checkouts need {needed >> 20}. {advice}")
+        if free < needed + DISK:
+            self.progress.note(f"The disk has only {free >> 20} MB free, which builds may use up. {advice}")
+
 
 @dataclass(frozen=True)
 class ProjectContext(StudyContext):
@@ -70,11 +83,13 @@ def open_context(
         private = [study.root, *(project.repository for project in study.projects), Path(__file__).parents[1]]
         private += [each.git_folder for each in repositories.clones.values()]
         sandbox = open_sandbox(choice or study.settings.sandbox_choice, image, private, progress)
-        sweep([sandbox.store])
         if missing := sandbox.system.missing_tools:
             progress.note(f"The sandbox lacks {' and '.join(missing)}. That handicaps an arm whose layer asks for it.")
         objects = repositories.objects
-        with _connect(scheduler, image, objects, sandbox) if scheduler else nullcontext() as cluster:
+        with (
+            within_size(sandbox.store),
+            _connect(scheduler, image, objects, sandbox) if scheduler else nullcontext() as cluster,
+        ):
             yield StudyContext(study, repositories, sandbox, Environments(sandbox, objects), progress, cluster)
 
 

@@ -125,6 +125,8 @@ class _Run:
         }
         states = [self._ledger.trials[trial] for trial in pending]
         checks = [check for name, check in experiment.checks.items() if not all(s.has_answer(name) for s in states)]
+        newest = max(instances.values(), key=lambda instance: instance.task.merged_at)
+        context.check_disk(newest.base_in(context.repository), min(self._executor.jobs, len(pending)))
         self._executor.prepare(arms, checks, instances.values())
         system = context.sandbox.system
         self._ledger.append(

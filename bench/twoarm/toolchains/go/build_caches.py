@@ -95,7 +95,7 @@ class BuildCaches:
         @doing("Compiling a task's base")
         def fill(volume: str) -> None:
             pool = f"go-{digest(_POOL, tools, environment.dependencies.modules, _included(base))[:20]}"
-            store.note(pool, "used").touch()
+            store.will_add_to(pool)
             mounts = [*installation.mounts, Mount(pool, _POOL, writable=True), Mount(volume, _BASE, writable=True)]
             with self._sandbox.open(BoxSpec({WORKSPACE: self._repository.files(base)}, mounts, BUILD_RESOURCES)) as box:
                 # One base at a time, or each would take the other's entries for its own.

@@ -8,6 +8,7 @@ import os
 import sys
 
 import rattler
+from rattler.exceptions import SolverError
 
 
 async def main(channel: str, *choices: str) -> int:
@@ -15,7 +16,7 @@ async def main(channel: str, *choices: str) -> int:
     for choice in choices:
         try:
             packages = await rattler.solve([channel], choice.splitlines(), gateway, virtual_packages=machine)
-        except rattler.exceptions.SolverError as error:
+        except SolverError as error:
             errors.append(error)
         else:
             print(*sorted(f"{each.name.normalized} =={each.version} {each.build}" for each in packages), sep="\n")
