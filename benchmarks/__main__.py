@@ -7,15 +7,19 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))  # for the scripted model and ledger
 
-from benchmarks import gateway, layer, ledger, mining, trials
+from benchmarks import gateway, go, layer, ledger, mining, trials
 from benchmarks.setting import Setting, Skipped
 
 ROWS = {
     "help": mining.help_page,
     "screen": mining.screen,
     "mine": mining.mine,
+    "validate": mining.default_validation,
+    "go": go.further_candidates,
     "trial": trials.in_bubblewrap,
     "jobs": trials.two_jobs,
+    "run": trials.whole_run,
+    "waiting": trials.waiting_agents,
     "docker": trials.in_docker,
     "ledger": ledger.resume_and_report,
     "citations": layer.citations,

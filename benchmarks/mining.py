@@ -4,11 +4,12 @@ import subprocess
 from collections.abc import Iterator
 
 from benchmarks.repositories import project
-from benchmarks.setting import Setting, beside, cost_of, seconds_of, twoarm
+from benchmarks.setting import TRIAL_TASKS, Setting, beside, cost_of, seconds_of, twoarm
+from benchmarks.trials import bare_tests
 from screening import screen_history
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.bubblewrap import FolderStore
-from twoarm.study.study import Study
+from twoarm.study.study import Study, ValidationSettings
 from twoarm.study.tasks import TaskStore
 
 _TASKS, _COMMITS = 20, 8000
@@ -42,6 +43,13 @@ def mine(setting: Setting) -> Iterator[str]:
     yield (
         f"{len(tasks.accepted())} tasks from {len(tasks.validated())} candidates, two jobs, building "
         f"{len(environments)} environments: {cost.seconds:.1f} s. The time before, filling the package cache: "
-        f"{first.seconds:.1f} s. Target on click: under 36 s."
+        f"{first.seconds:.1f} s. Target on click: 18 s."
     )
     yield f"Mining again: {seconds_of(lambda: twoarm(study, 'mine', '--limit', _TASKS), 3):.2f} s, target under 2 s."
+
+
+def default_validation(setting: Setting) -> Iterator[str]:
+    bare = bare_tests(setting, setting.frozen("bubblewrap", TRIAL_TASKS, 1))
+    cost = cost_of(setting.new_study("bubblewrap", ValidationSettings().passes), "mine", "--limit", TRIAL_TASKS)
+    what = "A task, with default validation and its environment built"
+    yield beside(what, cost.seconds / TRIAL_TASKS, "Its bare tests, twice", 2 * bare) + " Target on sqlglot: 30 s."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 Commit = tuple[str, Mapping[str, str]]  # a message, and the files that it writes
 _START = 1741600000
-_MODULES, _FUNCTIONS = 24, 150
+_MODULES, _FUNCTIONS, _GO_PACKAGES = 24, 150, 205
 _PYPROJECT = """[project]
 name = "calc"
 version = "1.0"
@@ -29,18 +29,18 @@ def add_commits(repository: Path, commits: Iterable[Commit], branch: str, parent
     return subprocess.check_output(["git", "-C", repository, "rev-parse", branch], text=True).strip()
 
 
-def project(folder: Path, changes: int = _MODULES) -> Path:
+def project(folder: Path, changes: int = _MODULES, functions: int = _FUNCTIONS) -> Path:
     """A Python package. Each of its last 24 changes fixes a bug. Before those, one in four does."""
     subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=True)
-    add_commits(folder, _history(changes), "main")
+    add_commits(folder, _history(changes, functions), "main")
     return folder
 
 
-def _history(changes: int) -> Iterator[Commit]:
+def _history(changes: int, functions: int) -> Iterator[Commit]:
     def module(number: int, step: int) -> dict[str, str]:
         body = "def f{0}(values):\n    return sum(value * {0} for value in values if value)\n\n\n"
         test = "def test_{0}():\n    assert m.f{0}([1, 0, 2]) == 3 * {0}\n    assert not m.f{0}([])\n\n\n"
-        source, tests = ("".join(map(text.format, range(_FUNCTIONS))) for text in (body, test))
+        source, tests = ("".join(map(text.format, range(functions))) for text in (body, test))
         return {
             f"src/calc/m{number}.py": f"{source}def step():\n    return {step}\n",
             f"tests/test_m{number}.py": f"from calc import m{number} as m\n\n\n{tests}"
@@ -54,3 +54,25 @@ def _history(changes: int) -> Iterator[Commit]:
         is_fix, number = step > changes - _MODULES or step % 4 == 0, step % _MODULES
         message = f"fix: the step of m{number} is too small" if is_fix else f"feat: add a longer step to m{number}"
         yield message, module(number, step)
+
+
+def go_project(folder: Path, fixes: int) -> Path:
+    """A Go module of a million lines, in chains of five packages. Each change fixes a bug at the end of a chain."""
+
+    def package(number: int, step: int) -> dict[str, str]:
+        uses = f'import below "large/p{number - 1}"\n\nvar _ = below.F0\n\n' if number % 5 else ""
+        body = "func F{0}(values []int) (sum int) {{\n\tfor _, value := range values {{\n\t\tsum += value * {0}\n\t}}\n"
+        source = "".join(f"{body}\treturn\n}}}}\n\n".format(each) for each in range(100))
+        test = f"func TestStep(t *testing.T) {{\n\tif Step() != {step} {{\n\t\tt.Fatal(Step())\n\t}}\n}}\n"
+        return {
+            **{f"p{number}/f{n}.go": f"package p\n\n{source.replace('func F', f'func F{n}x')}" for n in range(6)},
+            f"p{number}/p.go": f"package p\n\n{uses}{source}func Step() int {{ return {step} }}\n",
+            f"p{number}/p_test.go": f'package p\n\nimport "testing"\n\n{test}',
+        }
+
+    files = {path: text for number in range(_GO_PACKAGES) for path, text in package(number, 0).items()}
+    fixed = [(5 * step - 1, step) for step in range(1, fixes + 1)]
+    commits = [(f"fix: Step in p{number} returns too little", package(number, step)) for number, step in fixed]
+    subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=True)
+    add_commits(folder, [("Start", {"go.mod": "module large\n\ngo 1.22\n", **files}), *commits], "main")
+    return folder

@@ -91,14 +91,18 @@ class Setting:
     def repository(self) -> Path:
         return self.given or project(self.new_folder())
 
-    def new_study(self, kind: Kind) -> Path:
+    def of(self, repository: Path) -> "Setting":
+        """The setting for a row that needs a repository of its own kind."""
+        return Setting(self.new_folder(), repository)
+
+    def new_study(self, kind: Kind, passes: int = 1) -> Path:
         try:
             open_sandbox(kind, default_image(), [], Progress())
         except SandboxError as error:
             raise Skipped(str(error)) from error
         twoarm(study := self.new_folder(), "init", self.repository, "--sandbox", kind)
         settings = yaml.safe_load((study / "study.yaml").read_text())
-        (study / "study.yaml").write_text(yaml.safe_dump(settings | {"validation": {"passes": 1}}))
+        (study / "study.yaml").write_text(yaml.safe_dump(settings | {"validation": {"passes": passes}}))
         return study
 
     def mined(self, kind: Kind) -> Path:
@@ -107,8 +111,8 @@ class Setting:
             self._mined[kind] = study
         return self._mined[kind]
 
-    def frozen(self, kind: Kind, tasks: int, repeats: int) -> Path:
-        """A new study with the protocol `p`: two arms, and an agent that fixes the bug at once."""
+    def frozen(self, kind: Kind, tasks: int, repeats: int, wait: int = 0) -> Path:
+        """A new study with the protocol `p`: two arms, and an agent that waits so many seconds and fixes the bug."""
         study = shutil.copytree(self.mined(kind), self.new_folder() / "study")
         if not (accepted := TaskStore(Study(study)).accepted()[:tasks]):
             raise Skipped("the repository gave no task.")
@@ -117,7 +121,7 @@ class Setting:
         texts = {
             "guide/AGENTS.md": "Be quick.\n",
             "runners/quick.yaml": "command: [sh, /runner/agent.sh]\nfiles: quick\nscripted: true\n",
-            "runners/quick/agent.sh": _AGENT,
+            "runners/quick/agent.sh": f"sleep {wait}{_AGENT}" if wait else _AGENT,
             "protocols/p.yaml": yaml.safe_dump(protocol | {"repeats": repeats, "tasks": [t.id for t in accepted]}),
         }
         for name, text in texts.items():

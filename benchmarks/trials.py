@@ -12,7 +12,8 @@ from pathlib import Path
 
 import docker
 
-from benchmarks.setting import TRIAL_TASKS, Setting, beside, opened, seconds_of, twoarm
+from benchmarks.repositories import project
+from benchmarks.setting import TRIAL_TASKS, Setting, beside, cost_of, opened, seconds_of, twoarm
 from twoarm.core.files import write_folder
 from twoarm.core.work import Progress
 from twoarm.protocol.experiment import TaskInstance
@@ -24,12 +25,12 @@ from twoarm.study.context import StudyContext, open_context
 from twoarm.toolchains.python.venvs import ensure_venv
 from twoarm.trials.score import TaskScorer
 
-_REPEATS = 2
+_REPEATS, _WAIT = 2, 20
 
 
 def in_bubblewrap(setting: Setting) -> Iterator[str]:
     study = setting.frozen("bubblewrap", TRIAL_TASKS, _REPEATS)
-    before, (seconds, what), after = _bare(setting, study), _run(study, jobs=1), _bare(setting, study)
+    before, (seconds, what), after = bare_tests(setting, study), _run(study, jobs=1), bare_tests(setting, study)
     yield beside(what, seconds, "The bare tests", min(before, after))
 
 
@@ -39,7 +40,7 @@ def in_docker(setting: Setting) -> Iterator[str]:
 
     def baseline() -> float:
         run = seconds_of(lambda: containers.run(default_image(), "true", network_mode="none", remove=True), 3)
-        return _bare(setting, local) + 2 * run
+        return bare_tests(setting, local) + 2 * run
 
     before, (seconds, what), after = baseline(), _run(study, jobs=1), baseline()
     yield beside(what, seconds, "The bare tests and two bare containers", min(before, after))
@@ -48,6 +49,23 @@ def in_docker(setting: Setting) -> Iterator[str]:
 def two_jobs(setting: Setting) -> Iterator[str]:
     one, two = (_run(setting.frozen("bubblewrap", TRIAL_TASKS, _REPEATS), jobs)[0] for jobs in (1, 2))
     yield beside("A trial at one job", one, "At two", two, "1.7 or more")
+
+
+def whole_run(setting: Setting) -> Iterator[str]:
+    tiny = setting.of(project(setting.new_folder(), functions=2))
+    study = tiny.frozen("bubblewrap", TRIAL_TASKS, _REPEATS)
+    trials = opened(study).lock.trials
+    before, cost, after = bare_tests(tiny, study), cost_of(study, "run", "p", "--jobs", 1), bare_tests(tiny, study)
+    yield beside(
+        f"A whole run of {trials} trials", cost.seconds, "Their bare tests", trials * min(before, after), "1.5"
+    )
+
+
+def waiting_agents(setting: Setting) -> Iterator[str]:
+    study = setting.frozen("bubblewrap", TRIAL_TASKS, 2 * _REPEATS, wait=_WAIT)
+    trials, cost = opened(study).lock.trials, cost_of(study, "run", "p")
+    what = f"A whole run of {trials} trials whose agents wait {_WAIT} s"
+    yield beside(what, cost.seconds, "Their summed waits", trials * _WAIT, "0.125")
 
 
 def _run(study: Path, jobs: int) -> tuple[float, str]:
@@ -59,7 +77,7 @@ def _run(study: Path, jobs: int) -> tuple[float, str]:
     return taken.total_seconds() / len(verdicts), f"A trial (of {len(verdicts)}, {verdicts.count(True)} resolved)"
 
 
-def _bare(setting: Setting, study: Path) -> float:
+def bare_tests(setting: Setting, study: Path) -> float:
     frozen = opened(study)
     with open_context(frozen.files.study, Progress()) as context:
         return statistics.mean(
