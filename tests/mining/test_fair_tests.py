@@ -12,9 +12,10 @@ from twoarm.core.files import File
 from twoarm.mining.file_roles import FileRoles, sorted_by_use
 from twoarm.mining.fix import Fix, Versions, versions
 from twoarm.mining.quotes import answer_in_base
-from twoarm.mining.statement import solution_in
-from twoarm.mining.validation.private_details import NewNames, variants
-from twoarm.mining.validation.reported_bug import ReportedBug
+from twoarm.mining.remedy import solution_in
+from twoarm.mining.validation.observed_failure import observed_failure
+from twoarm.mining.validation.private_details import NewNames, renamed, reworded
+from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import changes_between
 from twoarm.scoring.paths import PathRules, Patterns
@@ -39,6 +40,10 @@ def fix_of(repository, before, changes, statement=""):
     changed = changes_between(base, reference)
     sides = (filter(RULES.is_counted, changed), (path for path in changed if path in RULES.tests))
     return Fix(repository, base, reference, statement, *(versions(repository, base, reference, s) for s in sides))
+
+
+def variants(fix, tests, code):
+    return [*reworded(fix, tests), *filter(None, [renamed(fix, tests, code)])]
 
 
 @pytest.mark.parametrize(
@@ -92,9 +97,18 @@ def test_a_mistyped_folder_is_named(origin, tmp_path):
     assert "srcc, but the repository has no such folder" in study.run("mine", status=2).stderr
 
 
-def test_a_word_in_comments_is_no_new_name():
-    after, tests = {"a.py": "strict = 1  # the mantissa"}, {"t.py": "# mantissa\nf(strict=1)"}
-    assert NewNames(Versions({"a.py": ""}, after), tests, "").shared() == {"strict"}
+@pytest.mark.parametrize(
+    ("path", "code", "test", "altered", "is_told"),
+    [
+        ("a.js", "if (opts.strict) f() // 'mantissa'", "g({strict: 1}, mantissa)", "if (opts.strictx) f()", True),
+        ("a.go", 'f.Bool("--dry-run", x)', 'run("--dry-run")', 'f.Bool("--dryx-run", x)', True),
+        ("a.js", "body = '<head><title>' + x", "is('<head><title>Found')", "body = '<headx><title>' + x", False),
+    ],
+)
+def test_an_option_or_a_format_that_only_the_fix_has_is_altered(repository, path, code, test, altered, is_told):
+    (variant,) = variants(fix_of(repository, {path: ""}, {path: code}), {"tests/t.txt": test}, {})
+    assert (variant.texts[path][: len(altered)], bool(variant.fact)) == (altered, is_told)
+    assert variants(fix_of(repository, {path: ""}, {path: code}, f"Try {test}"), {"tests/t.txt": test}, {}) == []
 
 
 PYTHON = {
@@ -236,13 +250,13 @@ def test_a_test_is_found_where_it_is_written(text, run_as):
 @pytest.mark.parametrize(
     ("test", "statement", "needed"),
     [
-        ("assert charge(-1) == {'code': 'NEG_AMOUNT'}", "A negative amount is accepted.", ["NEG_AMOUNT"]),
+        ("assert charge(-1) == {'code': 'NEG_AMOUNT'}", "A negative amount is accepted.", ["`NEG_AMOUNT`"]),
         ("assert charge(-1) == {'code': 'NEG_AMOUNT'}", "It should give NEG_AMOUNT.", []),
-        ("assert charge('NEG_AMOUNT') == 'NEG_AMOUNT'", "", []),
+        ("assert charge(-1)", "", []),
     ],
 )
 def test_a_made_up_code_that_the_tests_expect_is_renamed(repository, test, statement, needed):
-    fix = fix_of(repository, {"a.py": ""}, {"a.py": "result = {'code': 'NEG_AMOUNT'}"}, statement)
+    fix = fix_of(repository, {"a.py": "code"}, {"a.py": "result = {'code': 'NEG_AMOUNT'}"}, statement)
     assert [variant.detail for variant in variants(fix, {"tests/t.py": test}, fix.source.after)] == needed
 
 
@@ -351,7 +365,114 @@ def test_a_base_that_holds_the_fix_is_told_from_one_that_shares_a_line(repositor
 )
 def test_a_hidden_test_that_the_base_has_marked_is_noticed(repository, path, before, after, test):
     def marked(old):
-        return ReportedBug(fix_of(repository, {path: old}, {path: after}), {}).marked_in_base([test])
+        return WrittenTests(fix_of(repository, {path: old}, {path: after}), {}).marked_in_base([test])
 
     assert marked(before.format(after)) == [test]
     assert marked(before.format(after).replace("f()", "g()")) == []
+
+
+PYTEST = """
+@pytest.mark.parametrize("size", [5, 7])
+def test_rounds_up(size):
+    '''Uses ceil.'''
+    assert pages(0, 1) == 0
+    book = Book(11)  # by ceil
+    assert book.open()
+    with book:
+        assert book.pages(
+            size
+        ) == 3
+        assert book.pages(4) == 3
+"""
+GO_TABLE = """
+func TestRoundsUp(t *testing.T) {
+	cases := []struct {
+		rows, want int
+	}{
+		{10, 2},
+		{11, 3},
+		{16, 4},
+	}
+	for _, c := range cases {
+		t.Run("rounds", func(t *testing.T) {
+			got, err := Pages(c.rows, 5)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got != c.want {
+				t.Errorf("Pages(%d) = %d, want %d", c.rows, got, c.want)
+			}
+		})
+	}
+}
+"""
+JS_LOOP = """
+describe("pages", () => {
+  const cases = [
+    { rows: 10, out: 2 },
+    { rows: 11, out: 3 },
+    { rows: 16, out: 4 },
+  ];
+  for (const c of cases) {
+    test(`${c.rows}`, () => {
+      expect(pages(c.rows, 5)).toBe(c.out);
+    });
+  }
+});
+"""
+GO_FAILURE = "=== RUN   TestRoundsUp/rounds\n    a_test.go:17: Pages(11) = 2, want 3\n    a_test.go:17: Pages(16) = 3\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "test", "message", "shown", "hidden"),
+    [
+        (
+            "tests/test_a.py",
+            PYTEST,
+            "tests/test_a.py::test_rounds_up[5]",
+            "assert 2 == 3\n + where 2 = <Book at 0x7f3a>.pages(5)\n    at tests/test_a.py:9\n    with size = 5",
+            [
+                "size = 5\nbook = Book(11)\nassert book.open()\nwith book:\n",
+                "    ) == 3\n```",
+                "2 = <Book>.pages(5)\n```",
+            ],
+            ["ceil", "pages(0", "pages(4", "7"],
+        ),
+        (
+            "a_test.go",
+            GO_TABLE,
+            "m::TestRoundsUp/rounds",
+            GO_FAILURE,
+            ["{11, 3},", "got, err := Pages(c.rows, 5)", "if got != c.want {", "```\nPages(11) = 2, want 3\n```"],
+            ["16", "{10", "t.Fatal"],
+        ),
+        (
+            "test/a.test.js",
+            JS_LOOP,
+            "test/a.test.js::pages > 11",
+            "AssertionError: expected 2 to be 3\n    at /workspace/test/a.test.js:10:32\n    at node_modules/x.js:1",
+            ["{ rows: 11, out: 3 }\nexpect(pages(c.rows, 5)).toBe(c.out);\n```", "expected 2 to be 3\n```"],
+            ["16", "node_modules"],
+        ),
+        (
+            "tests/ATest.java",
+            '  @Test\n  void testRounds() {\n    assertEquals("```", pages(11, 5));\n  }\n',
+            "ATest::testRounds",
+            "testRounds: expected 3 but was 2",
+            ['````\nassertEquals("```", pages(11, 5));\n````'],
+            [],
+        ),
+    ],
+)
+def test_a_failure_is_told_without_its_name_or_other_checks(repository, path, text, test, message, shown, hidden):
+    told = observed_failure(WrittenTests(fix_of(repository, {}, {path: text}), {path: text}), test, message)
+    assert [part for part in shown if part not in told] == [], told
+    assert [part for part in [*hidden, "ounds", path] if part in told] == [], told
+
+
+def test_a_hang_is_told_and_a_long_recording_is_not(repository):
+    text = f"def test_hangs():\n    pages(1, 0)\n\ndef test_long():\n    assert page() == '{'x' * 2000}'\n"
+    tests = WrittenTests(fix_of(repository, {}, {"tests/t.py": text}), {"tests/t.py": text})
+    assert re.search(r"(?s)pages\(1, 0\).*never returns", observed_failure(tests, "tests/t.py::test_hangs", "", True))
+    assert observed_failure(tests, "tests/t.py::test_long", "assert 'y' == 'x'\n    at tests/t.py:5") is None
+    assert list(map(tests.is_snapshot, ["tests/t.py::test_hangs", "tests/t.py::test_long"])) == [False, True]

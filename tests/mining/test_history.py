@@ -120,7 +120,7 @@ def test_no_commit_is_counted_twice_in_any_graph(steps):
         ("It hangs\n\n(cherry picked from commit 1a2b3c4d5e)", "It hangs", "commit"),
         ("fix(a): it hangs [CLAUDE] (#12)", "fix(a): it hangs", "pull_request"),
         ("It hangs closes #12", "It hangs", "commit"),
-        ("It hangs (#1)\n\n* PR feedback\n\n* Use `flush()` first", "It hangs", "pull_request"),
+        ("It hangs (#1)\n\n* PR feedback\n\n* Flush first", "It hangs\n\nFlush first", "pull_request"),
         ("Fix #12: it hangs", "Fix: it hangs", "commit"),
         ("It hangs (#1)\n\n* It hangs\n\n---------\n\nCo-authored-by: A <a@b.c>", "It hangs", "pull_request"),
         ("It hangs\n\n<!-- Describe it -->\nNote: on Linux", "It hangs\n\nNote: on Linux", "commit"),
@@ -144,18 +144,31 @@ def test_numbers_that_describe_the_bug_stay(text):
     assert clean(text) == text
 
 
-def test_a_bare_title_gains_what_the_branch_says():
-    found = statement("Fix the pager (#1)", "Fix the pager", "It hangs on empty input", "Update changelog")
-    assert found.text == "Fix the pager\n\nIt hangs on empty input\n"
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Merges #4 (#5)",
+        "Merge pull request #1 from a/b\n\nVersion 11.0.1",
+        "Merge pull request #1 from a/blank-lines\n\nBlank lines",
+        "fix/blank-lines (#5)",
+        "Update pager.py (#5)",
+        "Merge commit from fork",
+    ],
+)
+def test_what_is_no_title_gives_way_to_the_first_commit_that_tells_something(message):
+    assert statement(message, "Update changelog", "Keep blank lines", "Fix formatting").title == "Keep blank lines"
 
 
-def test_how_a_branch_did_it_is_left_out():
-    steps = ["Close the file before unlinking it", "Store it\n\nIt was None in callbacks. Fix it by moving the call."]
-    assert statement("Fix the pager (#1)", *steps).text == "Fix the pager\n\nIt was None in callbacks.\n"
-
-
-def test_a_title_with_no_content_gives_way_to_the_branch():
-    assert statement("Merges #4 (#5)", "Update changelog", "Keep blank lines").text == "Keep blank lines\n"
+def test_a_branch_has_the_commits_that_were_merged_into_it(repo):
+    repo.git("branch", "mine")
+    repo.git("checkout", "-q", "-b", "theirs")
+    repo.commit("First")
+    repo.git("checkout", "-q", "mine")
+    repo.merge("theirs", "Merge branch 'theirs' into mine")
+    repo.commit("Last")
+    repo.git("checkout", "-q", "main")
+    repo.merge("mine", "Merge branch 'mine'")
+    assert [commit.message for commit in changes(repo)[0].branch] == ["First", "Last"]
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ def test_a_screened_out_candidate_can_be_read_edited_and_accepted(usable, tmp_pa
     study = StudyFolder.of(repo, tmp_path / "study")
     task = study.mined()[repo.git("rev-parse", "HEAD")]
     assert (task["reason"], study.json("tasks", task["id"])["statement"][:9]) == ("not_a_fix", "Allow two")
+    write(study.path, {f"tasks/{task['id']}/statement.md": "Allow two\n\nIt is now `return len('ab')`."})
     # Only what the user was shown is overruled.
     assert study.json("tasks", "accept", task["id"], "--reason", "A bug", status=1)["reason"] == "statement_quotes_fix"
     path = statement_path(study, task)

@@ -5,9 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from helpers import calc_repo
-from screening import bare_study, edit, screened
-from twoarm.mining.statement import solution_in
+from helpers import calc_repo, write
+from screening import bare_study, candidates, edit, screened
+from twoarm.mining.reasons import Dropped
+from twoarm.mining.remedy import solution_in
+from twoarm.study.tasks import TaskStore
 
 OLD = "def mean(values):\n    total = sum(value for value in values)\n    return total / len(values)\n"
 NEW = '''def mean(values):
@@ -83,20 +85,39 @@ def history(tmp_path_factory):
     edit(repo, "much_later", "Fix it for tuples", OLD.replace("len", "count"))
     study = bare_study(repo, root / "study")
     found = screened(study)
-    return SimpleNamespace(study=study, fixes=fixes, found={name: found[commit] for name, commit in fixes.items()})
+    store, (project,) = TaskStore(study), study.projects
+    for name in [*(f"told{index}" for index in range(len(STATEMENTS))), "short", "call"]:
+        message, task = repo.git("log", "-1", "--format=%B", fixes[name]), store.id_of(project, fixes[name])
+        write(store.folder(task), {"statement.md": message})
+    store.save_dropped(project, [each.as_dropped(Dropped("duplicate")) for each in candidates(study)], {})
+    edited = screened(study)
+    return SimpleNamespace(
+        study=study,
+        fixes=fixes,
+        found={name: found[commit] for name, commit in fixes.items()},
+        edited={name: edited[commit] for name, commit in fixes.items()},
+    )
 
 
 @pytest.mark.parametrize(("index", "expected"), list(enumerate(STATEMENTS.values())))
 def test_only_the_code_of_the_fix_is_a_quote(history, index, expected):
-    task = history.found[f"told{index}"]
-    assert {task.reason, *task.flags} - {None} == {expected} - {None}
+    edited, mined = history.edited[f"told{index}"], history.found[f"told{index}"]
+    assert {edited.reason, *edited.flags} - {None} == {expected} - {None}
+    assert (mined.reason, mined.flags) == (None, set())
+    assert mined.text.startswith(TOLD.strip())
+    assert "_SMALLEST" not in mined.text
+    assert "isinstance" not in mined.text
+
+
+@pytest.mark.parametrize("name", ["short", "call"])
+def test_a_quote_is_taken_out_of_a_mined_statement_and_refused_in_an_edited_one(history, name):
+    assert (history.found[name].reason, history.found[name].text) == (None, TOLD.strip() + "\n")
+    assert history.edited[name].reason == "statement_quotes_fix"
 
 
 @pytest.mark.parametrize(
     ("name", "reason", "is_fixed_again"),
     [
-        ("short", "statement_quotes_fix", False),
-        ("call", "statement_quotes_fix", False),
         ("wordless", "empty_statement", False),
         ("by_hash", "reverted", False),
         ("by_number", "reverted", False),

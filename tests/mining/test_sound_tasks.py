@@ -31,12 +31,12 @@ def history(usable, tmp_path_factory):
     repo = calc_repo(root / "repo", {"pyproject.toml": PYPROJECT + options, "AGENTS.md": "x"})
     fixes = {}
 
-    def add(name, tests, before=BUGGY, after=FIXED, base=None, extra=None):
+    def add(name, tests, before=BUGGY, after=FIXED, base=None, extra=None, message=REPORT):
         start = f"import pytest\nfrom calc import {name} as module\n\n"
         unique = f"# {name}\n"
         repo.commit(f"Add {name}", {f"src/calc/{name}.py": unique + before, **(base or {})})
         files = {f"src/calc/{name}.py": unique + after, f"tests/test_{name}.py": start + tests, **(extra or {})}
-        fixes[name] = repo.commit(REPORT.format(f"list {len(fixes)}"), files)
+        fixes[name] = repo.commit(message.format(f"list {len(fixes)}"), files)
 
     both = {"before": BUGGY + DOZEN(10), "after": FIXED + DOZEN(12)}
     add("unloaded", TWELVE, **both, extra={"tests/test_printed.py": f"import absent_driver\n\n{UNEVEN}"})
@@ -76,6 +76,19 @@ def history(usable, tmp_path_factory):
         base={"src/calc/ab_test.py": "SPARE = 0\n", "src/calc/fakes.py": "def check(a, b):\n    assert a == b\n"},
         extra={"src/calc/fakes.py": "def check(a, b):\n    assert a == b\n\n\ndef rows():\n    return 11\n"},
     )
+    add("thin", f"{UNEVEN}    assert module.pages(12, 5) == 3\n", message="Use `divmod` when counting {}")
+    add("second_change", f"{UNEVEN}\n{TWELVE}", **both)
+    add("both_stated", f"{UNEVEN}\n{TWELVE}", **both, message=f"{REPORT} And a dozen is ten.")
+    add("one_test_of_two", UNEVEN + TWELVE.partition("\n")[2], **both)
+    refusal = "def test_refusal():\n    pytest.raises(ValueError, module.pages, 1, 0).match('needs room to')\n"
+    refused = "Fix {}\n\nWith a size of zero, pages() divides by it. It should refuse that size."
+    add("worded", refusal, after=GUARD + BUGGY.partition("\n")[2], message=refused)
+    banner, drawn = (
+        "def banner():\n    return '{}' * 3\n".format,
+        "def test_it():\n    assert module.banner() == '{}'\n".format,
+    )
+    old_test = {"tests/test_restyle.py": "import pytest\nfrom calc import restyle as module\n\n" + drawn("---")}
+    add("restyle", drawn("==="), banner("-"), banner("="), base=old_test, message="Update the banner's style in {}")
     study = StudyFolder.of(repo, root / "study")
     tasks = study.mined()
     return SimpleNamespace(study=study, **{name: tasks[commit] for name, commit in fixes.items()})
@@ -92,6 +105,7 @@ def history(usable, tmp_path_factory):
         ("plugin", "fix_in_test_helper", "test_plugin"),
         ("untested", "other_tests_flip", "def pages"),
         ("told", "base_holds_fix", "NEWS.md"),
+        ("restyle", "only_snapshots", "test_it"),
         ("half_hidden", "fix_in_test_helper", "test_groups"),
     ],
 )
@@ -109,12 +123,45 @@ def test_an_unsound_task_is_dropped_with_its_cause(history, name, reason, detail
         ("golden", "needs_new_name: the words “needs room to breathe”"),
         ("arity", "needs_new_name: the new signature of _divide"),
         ("private_name", "needs_new_name: _ROUNDS_UP"),
+        ("second_change", "needs_second_change: src/calc/second_change.py def dozen():"),
     ],
 )
 def test_a_fair_test_of_the_bug_keeps_its_task(history, name, left_out):
     task = getattr(history, name)
     assert task["fail_to_pass"] == [f"tests/test_{name}.py::test_uneven"], task
     assert list(task["left_out"].values()) == [left_out]
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "flips", "told", "untold"),
+    [
+        ("thin", "commit+failure", 1, ["assert module.pages(11, 5) == 3", "assert 2 == 3"], ["divmod", "12, 5"]),
+        ("worded", "commit+wording", 1, ["`needs room to breathe`", "`ValueError`"], ["pages(1"]),
+        ("one_test_of_two", "commit+failure", 1, ["assert module.dozen() == 12"], []),
+        ("both_stated", "commit", 2, ["a dozen is ten"], ["assert"]),
+    ],
+)
+def test_a_statement_gains_what_its_tests_need(history, name, source, flips, told, untold):
+    task = getattr(history, name)
+    assert (task["statement_source"], len(task["fail_to_pass"]), task["flags"]) == (source, flips, []), task
+    text = (history.study.path / f"tasks/{task['id']}/statement.md").read_text()
+    assert [part for part in [*told, *untold, "test_"] if part in text] == told
+
+
+def test_what_was_added_is_neither_lost_nor_added_twice(history, tmp_path):
+    study, task = history.study.copy(tmp_path / "study"), history.thin
+    path, span = study.path / f"tasks/{task['id']}/statement.md", f"{task['commit']}~..{task['commit']}"
+    mined, shown = path.read_text(), study.json("tasks", task["id"])
+    assert shown["original"].startswith("Use `divmod`")
+    path.write_text("Eleven rows make two pages")
+    assert study.mined("--rev", span)[task["commit"]]["flags"] == ["statement_edited", "thin_statement"]
+    assert path.read_text() == "Eleven rows make two pages"
+    path.write_text(mined)
+    study.runner("agent", "true")
+    study.protocol(tasks=[task["id"]])
+    lock = study.json("freeze", "p")["sha256"]
+    assert study.mined("--rev", span)[task["commit"]] == task
+    assert (path.read_text(), study.json("freeze", "p")["sha256"]) == (mined, lock)
 
 
 def test_shipped_modules_reach_the_scorer_and_helpers_are_put_back(history, tmp_path):

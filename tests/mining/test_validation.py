@@ -124,6 +124,7 @@ def test_broken():
         ("subtests", "accepted", None),
         ("fixture", "accepted", None),
         ("outside", "accepted", None),
+        ("new_message", "accepted", None),  # its failure shows the message
         ("outside_only", "rejected", "no_test_flips"),
         ("deletes_tests", "accepted", None),
         ("moved_target", "accepted", None),
@@ -131,7 +132,6 @@ def test_broken():
         ("no_flip", "rejected", "no_test_flips"),
         ("always_fails", "rejected", "fails_with_fix"),
         ("new_name", "rejected", "needs_new_name"),
-        ("new_message", "rejected", "needs_new_name"),
         ("no_dependency", "error", "tests_cannot_run"),
         ("skipped", "error", "tests_cannot_run"),
         ("feature", "rejected", "not_a_fix"),

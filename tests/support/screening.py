@@ -18,19 +18,24 @@ def bare_study(repo, path, **settings):
     return Study(path)
 
 
-def screened(study, revisions="HEAD", since=None):
+def candidates(study, revisions="HEAD", since=None):
     (project,) = study.projects
     with open_repository(project.repository) as repository:
-        return {
-            each.commit: SimpleNamespace(
-                reason=each.dropped and each.dropped.reason,
-                text=each.statement,
-                source=each.statement_source,
-                base=each.base,
-                flags=set(each.evidence),
-            )
-            for each in screen_history(project, repository, revisions, since)
-        }
+        return screen_history(project, repository, revisions, since)
+
+
+def screened(study, revisions="HEAD", since=None):
+    return {
+        each.commit: SimpleNamespace(
+            reason=each.dropped and each.dropped.reason,
+            text=each.statement,
+            original=each.original,
+            source=each.statement_source,
+            base=each.base,
+            flags=set(each.evidence),
+        )
+        for each in candidates(study, revisions, since)
+    }
 
 
 def edit(repo, name, message, source=None):

@@ -150,6 +150,7 @@ class _Importer:
             title=text.partition("\n")[0][:200],
             statement=text,
             statement_source="imported",
+            is_kept=True,
             patch=b"",
             overruled=frozenset(Decisions(project.study).overruled(task_id)),
         )

@@ -1,7 +1,9 @@
 """A reference fix as text, and how code and prose are cut into comments, strings and words."""
 
+import io
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -24,6 +26,13 @@ _FUNCTION = re.compile(
     re.M,
 )
 _HAS_HASH_COMMENTS = (".py", ".pyi", ".sh", ".rb", ".toml", ".yaml", ".yml", ".cfg", ".po")
+
+_COMMON_WORDS = """
+    about after all also and any are assert async await before bug but can case class const def does else equal err
+    error expect false fix for from func function get has have import into issue its let new nil none not now null
+    one only raise return self src test than that the then there they this true use value var was were when
+    which while will with would should once
+"""
 
 
 class Hunk(NamedTuple):
@@ -90,6 +99,21 @@ def versions(repository: Repository, base: Tree, reference: Tree, paths: Iterabl
     return Versions(repository.texts(base, paths), repository.texts(reference, paths))
 
 
+def versions_at(repository: Repository, base: str, commit: str, paths: Sequence[str]) -> Versions:
+    """The same for two commits, from one call of git and with no tree listed."""
+    sides = [(side, path) for side in (base, commit) for path in paths if not path.endswith(GENERATED)]
+    sides = [(side, path) for side, path in sides if path.isprintable()]
+    asked = "".join(f"{side}:{path}\n" for side, path in sides).encode()
+    answers, texts = (
+        io.BytesIO(repository.git("cat-file", "--batch", stdin=asked)),
+        defaultdict[str, dict[str, str]](dict),
+    )
+    for side, path in sides:
+        if found := re.fullmatch(rb"\w+ \w+ (\d+)\n", answers.readline()):
+            texts[side][path] = answers.read(int(found[1]) + 1)[:-1].decode("utf-8-sig", errors="replace")
+    return Versions(texts[base], texts[commit])
+
+
 def strings(path: str, code: str) -> Iterator[re.Match[str]]:
     """The string literals. Each has its quotes and text in the group `string`."""
     return (found for found in _lexer(path).finditer(code) if found["string"])
@@ -134,9 +158,21 @@ def stems(text: str) -> list[str]:
     return [re.sub(r"(?<=...)(?:ing|ed|es|e|(?<!s)s)$", "", word.lower()) for word in words]
 
 
+def content_words(text: str) -> set[str]:
+    """The stems of a text that tell what it is about."""
+    return {stem for stem in stems(text) if len(stem) > 2} - _COMMON
+
+
+def indent_of(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
 def _lexer(path: str) -> re.Pattern[str]:
     return _WITH_HASHES if path.endswith(_HAS_HASH_COMMENTS) else _WITH_SLASHES
 
 
 def _blank(text: str) -> str:
     return re.sub(r"\S", " ", text)
+
+
+_COMMON = frozenset(stems(_COMMON_WORDS))

@@ -1,6 +1,7 @@
 """The changes that were merged into a branch, each lined up with its pull request."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -127,11 +128,12 @@ def _walk(commits: Mapping[str, Commit], tip: str) -> Iterator[Change]:
             yield Change(commit, joins_branches=True)
             pending += side
             continue
-        ancestors = list(commit.parents[1:])
+        ancestors, branch = list(commit.parents[1:]), deque[Commit]()
         while ancestors:
             if ancestor := unseen.pop(ancestors.pop(), None):
                 ancestors += ancestor.parents
-        yield Change(commit, tuple(other for other in reversed(side) if len(other.parents) == 1))
+                branch.extendleft([ancestor] if len(ancestor.parents) == 1 else [])
+        yield Change(commit, tuple(sorted(branch, key=lambda other: other.date)))
 
 
 def _joins_branches(merge: Commit, side: list[Commit]) -> bool:

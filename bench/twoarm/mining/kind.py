@@ -4,8 +4,10 @@ Many fixes never say "fix", so a change counts as one unless there is evidence o
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from twoarm.mining.changelog import Entry
+from twoarm.mining.remedy import EXPECTATION, states_symptom
 from twoarm.mining.statement import Statement
 
 
@@ -36,6 +38,11 @@ _TIDYING = re.compile(
     r"( (issues?|errors?|warnings?|failures?))?($| (in|for|on|after)\b)"
     r"|(skip|xfail|disabl|mark|quarantin|deflak|stabili[sz])\w* (the |some |an? )?"
     r"((flaky|flakey|unstable|slow) (\S+ ){0,3}tests?\b|(\S+ ){1,3}as flaky)"
+)
+_RESTYLING = re.compile(
+    r"\b(?:restyl|polish|tweak|cosmetic|prettier|nicer|redesign|reword|(?:improve|update|change|refresh|new)\b.*"
+    r"\b(?:styl|look|layout|colou?r|wording|format|appearance))",
+    re.I,
 )
 _REPAIRING_ADDITION = re.compile(r"add(s|ed)? .*\b(missing|guard|check|validation)\b")
 _OPENINGS = {
@@ -83,6 +90,19 @@ def kind_of(statement: Statement, labels: Iterable[str] = ()) -> str:
     if by_branch := branch and (_KIND_OF_TYPE.get(branch[0]) or ("fix" if branch[-1] in ("fix", "bug") else None)):
         return by_branch
     return opening or next((kind for kind, pattern in _ANYWHERE.items() if re.search(pattern, title)), "fix")
+
+
+def only_adds(title: str, entries: Sequence[Entry]) -> bool:
+    """Whether a change that never says "fix" has only features in its changelog."""
+    return bool(entries) and all(entry.is_feature for entry in entries) and not _FIX_WORDS.search(title.lower())
+
+
+def is_restyle(statement: str) -> bool:
+    """Whether nothing in a statement says that something was wrong, and not merely that it could look better."""
+    is_wrong = states_symptom(EXPECTATION.sub("", statement))
+    if _RESTYLING.search(statement.partition("\n")[0]):
+        return not is_wrong
+    return not (states_symptom(statement) or _FIX_WORDS.search(statement.lower()))
 
 
 def _kind_of_label(label: str) -> str | None:

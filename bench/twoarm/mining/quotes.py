@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from twoarm.mining.diffs import Diff
-from twoarm.mining.fix import Fix, without_comments
+from twoarm.mining.fix import Fix, Versions, without_comments
 from twoarm.repository.patterns import PathSet
 from twoarm.toolchains.test_files import CODE
 
@@ -39,9 +39,8 @@ _NOT_IN_NAMES = bytes(byte for byte in range(256) if not bytes([byte]).isalnum()
 class Texts:
     """The files that a fix changes."""
 
-    source_before: list[str]
-    source_after: list[str]
-    tests: list[str]
+    source: Versions
+    tests: Versions
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ def quote_in(statement: str, diff: Diff, read_texts: Callable[[], Texts]) -> Quo
     if not quoted and not names:
         return None
     texts = read_texts()
-    known = squeezed("\n".join([*texts.source_before, *texts.tests]))
-    runs = squeezed("\n".join(_LONG_COMMENT.sub("", text) for text in texts.source_after))
+    known = squeezed("\n".join([*texts.source.before.values(), *texts.tests.after.values()]))
+    runs = squeezed("\n".join(_LONG_COMMENT.sub("", text) for text in texts.source.after.values()))
     quoted = {each: line for each, line in quoted.items() if each not in known and each in runs}
     if not quoted:
         name = min((name for name in names if name not in known), default=None)

@@ -97,6 +97,15 @@ REASONS = {
     ),
     "fails_with_fix": DropReason("accepted", "Its tests fail even with the fix, offline.", "The toolchain's `version`"),
     "unstable_tests": DropReason("accepted", "The tests that flip do not do so in every pass."),
+    "only_snapshots": DropReason(
+        "accepted", "Only recorded output grades it, and its statement does not say what is wrong.", _REWRITE, True
+    ),
+    "no_symptom": DropReason(
+        "accepted",
+        "Its text tells only the remedy, and no failure of its tests is short enough to show.",
+        _REWRITE,
+        True,
+    ),
     "needs_new_name": DropReason(
         "accepted", "The tests need a name or message that only the fix introduces.", _REWRITE, True
     ),
@@ -111,17 +120,17 @@ STATEMENT_REASONS = frozenset({*WORDING_REASONS, *(code for code in REASONS if R
 VALIDATION_FLAGS = {
     "hangs_on_base": "The hang is the bug, so trials get less time for their tests.",
     "tests_do_not_load_on_base": "A test module does not load before the fix, so all its tests seem to flip.",
-    "may_need_new_name": "Its tests may ask for words that the statement lacks. The log lists them.",
-    "base_may_hold_fix": "A file of its base has some of the fix's code. The log names it.",
-    "tests_in_base": "Its base already has tests that flip, marked as skipped or failing. The log names them.",
+    "may_need_new_name": "Its tests may need words that the statement lacks. The fix does not build without them.",
+    "base_may_hold_fix": "A file of its base has some of the fix's code.",
+    "tests_in_base": "Its base already has tests that flip, marked as skipped or failing.",
     "older_release_installed": "The tests or their tools need a copy of the project, which is no newer than the base.",
     "unstable_tests_left_out": "Some tests differed between passes.",
 }
 # What a user may overrule, and only validation shows.
-VALIDATION_SCREENS = frozenset({"needs_new_name", "base_holds_fix"})
+VALIDATION_SCREENS = frozenset({"needs_new_name", "base_holds_fix", "only_snapshots", "no_symptom"})
 GUESSES = frozenset({"statement_describes_fix", "thin_statement", "fixed_again"})
 # The flags that say that a task may be unfair. The others only tell how it was made or is run.
-DOUBTS = GUESSES | {"may_need_new_name", "base_may_hold_fix", "tests_in_base"}
+DOUBTS = GUESSES - {"fixed_again"} | {"may_need_new_name", "base_may_hold_fix", "tests_in_base"}
 SOURCE_FLAGS = frozenset({"issue_not_used", "no_edit_history", "issue_undated"})
 SCREEN_FLAGS = GUESSES | SOURCE_FLAGS | {"overruled"}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from twoarm.core.storage import sha256
 from twoarm.core.text import counted
 from twoarm.mining.candidate import Candidate
-from twoarm.mining.reasons import REASONS, TRANSIENT, WORDING_REASONS, Dropped
+from twoarm.mining.reasons import REASONS, STATEMENT_REASONS, TRANSIENT, VALIDATION_FLAGS, Dropped
 from twoarm.mining.screens import stored_candidate
 from twoarm.mining.validation.validator import Grading, ValidationRequest
 from twoarm.repository.git import Repository
@@ -37,14 +37,15 @@ class TaskRecords:
             if stored.base != candidate.base and not dropped and "unclear_base" not in candidate.overruled:
                 detail = f"Its base is {candidate.base}, but a frozen protocol rests on its parent."
                 dropped = Dropped("unclear_base", detail)
-            candidate = Candidate.of(stored, candidate.statement, candidate.patch, candidate.overruled)
+            statement = self._store.statement(stored.id)
+            candidate = Candidate.of(stored, statement, candidate.patch, candidate.overruled, is_kept=True)
         if dropped:
             self.drop(candidate, dropped)
             return None
         if not (stored and _is_verdict_of_tests(stored) and self._still_holds(stored, candidate)):
             return candidate
         self._update(candidate.rescreened(stored))
-        self._store.offer_statement(candidate.id, candidate.statement)
+        self._offer_statement(candidate, stored)
         return None
 
     def stale(self, tasks: Iterable[Task]) -> list[Task]:
@@ -57,7 +58,7 @@ class TaskRecords:
         if not (task := self.stored.get(task_id)):
             return None
         is_stale = task.status == "error" and task.conditions != self._conditions
-        is_reworded = task.reason in (*WORDING_REASONS, "needs_new_name") and (task.is_edited or task.is_drafted)
+        is_reworded = task.reason in STATEMENT_REASONS and (task.is_edited or task.is_drafted)
         return None if is_stale or is_reworded or task.reason in (*TRANSIENT, "patch_does_not_apply") else task
 
     def accepted_earlier(self, candidate: Candidate) -> Task | None:
@@ -85,7 +86,7 @@ class TaskRecords:
         # Features can run to thousands, so their statements share one file.
         can_overrule = REASONS[dropped.reason].can_overrule
         if stored or (can_overrule and dropped.reason != "not_a_fix") or self._store.has_statement(task.id):
-            self._store.offer_statement(task.id, candidate.statement)
+            self._offer_statement(candidate, stored or task)
         elif can_overrule:
             self._statements[task.id] = candidate.statement
         return task
@@ -107,15 +108,17 @@ class TaskRecords:
             fail_to_pass=tuple(sorted(flips.fail_to_pass)),
             pass_to_pass=tuple(sorted(flips.pass_to_pass)),
             left_out=flips.left_out,
+            failures=flips.failures,
             settings=request.settings.validation,
             hang_seconds=flips.hang_seconds,
         )
-        return candidate.as_accepted(validation, {*flips.flags, *environment.flags})
+        evidence = {flag: VALIDATION_FLAGS.get(flag, "") for flag in environment.flags} | flips.evidence
+        return candidate.as_accepted(validation, evidence, flips.additions)
 
     def save_validated(self, candidate: Candidate, task: Task, patch: bytes, log: Sequence[str]) -> Task:
         """Writes tasks/ID, whatever the outcome. Any thread may call it."""
         task = task.model_copy(update={"conditions": self._conditions, "basis": candidate.basis})
-        self._store.save(task, candidate.statement, patch, "\n".join(log) + "\n")
+        self._store.save(task, candidate.statement_for(task), patch, "\n".join(log) + "\n", candidate.original)
         return task
 
     def note_validated(self, task: Task) -> None:
@@ -127,6 +130,9 @@ class TaskRecords:
     def save_dropped(self) -> None:
         """Writes the candidates that have no task.json."""
         self._store.save_dropped(self._project, self._dropped.values(), self._statements)
+
+    def _offer_statement(self, candidate: Candidate, task: Task) -> None:
+        self._store.offer_statement(task.id, candidate.statement_for(task), candidate.original)
 
     def _update(self, task: Task) -> None:
         if task != self.stored[task.id]:

@@ -9,15 +9,20 @@ from typing import NamedTuple
 
 from twoarm.core.errors import Refused
 from twoarm.core.files import is_inside
-from twoarm.mining.candidate import Candidate
+from twoarm.mining.candidate import Candidate, mined_source
+from twoarm.mining.changelog import CHANGELOG, added_entries
 from twoarm.mining.diffs import Diff, changed_paths, diff_between, read_diffs
 from twoarm.mining.file_roles import FileRoles
+from twoarm.mining.fix import Versions, versions, versions_at
 from twoarm.mining.hindsight import HORIZON, Hindsight
 from twoarm.mining.history import Change, PullRequests, RevisionRange, joined, list_changes
-from twoarm.mining.quotes import Texts, quote_in
+from twoarm.mining.kind import only_adds
+from twoarm.mining.quotes import Texts
 from twoarm.mining.reasons import SOURCE_FLAGS, VALIDATION_SCREENS, Dropped
+from twoarm.mining.remedy import Remedy
 from twoarm.mining.sources import Description, Sources
-from twoarm.mining.statement import is_empty, is_thin, solution_in
+from twoarm.mining.statement import REPORTED, Statement, is_empty
+from twoarm.mining.wording import is_thin, worded
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.scoring.paths import PathRules
@@ -142,40 +147,43 @@ class _Screens:
 
     def judge(self, change: Change, description: Description, paths: Sequence[str], diff: Diff) -> Candidate:
         """The change as a candidate, with the first screen that drops it and that the user has not overruled."""
-        task_id = self._task_id(change)
-        text, source, evidence = description.statement.text, description.statement.source, dict(description.flags)
-        if kept := self._kept.get(task_id):
-            text, source = self._store.statement(task_id), kept.statement_source
-            evidence = {flag: why for flag, why in kept.evidence.items() if flag in SOURCE_FLAGS}
-        overruled = self._decisions.overruled(task_id)
-        raised = {"duplicate", *VALIDATION_SCREENS}  # only validation shows these
-        dropped = self.shape(change, paths)
-        for found in () if dropped else self._rejections(change, description.kind, text, paths, diff, evidence):
-            if found.reason not in overruled:
-                dropped = found
-                break
-            raised.add(found.reason)
-        if why := self._decisions.rejection(task_id):
-            dropped = Dropped("rejected_by_user", why)
-        return Candidate(
+        task_id, written = self._task_id(change), description.statement
+        overruled, kept = self._decisions.overruled(task_id), self._kept.get(task_id)
+        candidate = Candidate(
             id=task_id,
             project=self._project.id,
             commit=change.commit.id,
             base=change.base,
             merged_at=change.commit.date,
             title=description.title,
-            statement=text,
-            statement_source=source,
-            edits=() if dropped else diff.edits,
-            evidence=_after_overruling(evidence, raised, overruled),
+            statement=self._store.statement(task_id) if kept else written.text,
+            statement_source=mined_source(kept) if kept else written.source,
+            is_kept=bool(kept),
+            additions=kept.additions if kept else {},
             overruled=frozenset(overruled),
-            dropped=dropped,
         )
+        evidence = {
+            flag: why for flag, why in (kept.evidence if kept else description.flags).items() if flag in SOURCE_FLAGS
+        }
+        found = (
+            [shape]
+            if (shape := self.shape(change, paths))
+            else list(self._rejections(change, description.kind, paths, diff))
+        )
+        # Wording reads files, so a change that is dropped already keeps its own words.
+        if all(each.reason in overruled for each in found) and not shape:
+            candidate, unfair = self._worded(candidate, written, paths, diff, evidence)
+            found += unfair
+            if second := self._hindsight.second_fix_of(change, diff):
+                evidence["fixed_again"] = f"{second.id}: {second.subject}"
+        dropped = shape or next((each for each in found if each.reason not in overruled), None)
+        if why := self._decisions.rejection(task_id):
+            dropped = Dropped("rejected_by_user", why)
+        raised = {"duplicate", *VALIDATION_SCREENS, *(each.reason for each in found)}  # only validation shows the first
+        evidence = _after_overruling(evidence, raised, overruled)
+        return replace(candidate, edits=() if dropped else diff.edits, evidence=evidence, dropped=dropped)
 
-    def _rejections(
-        self, change: Change, kind: str, text: str, paths: Sequence[str], diff: Diff, flags: dict[str, str]
-    ) -> Iterator[Dropped]:
-        """Hard evidence rejects. A guess goes into `flags`."""
+    def _rejections(self, change: Change, kind: str, paths: Sequence[str], diff: Diff) -> Iterator[Dropped]:
         source = [path for path in paths if self._rules.is_counted(path)]
         if self._settings.fixes_only and kind != "fix":
             yield Dropped("not_a_fix", f"It reads as a {kind}.")
@@ -188,36 +196,44 @@ class _Screens:
         if revert := self._hindsight.revert_of(change, diff):
             yield Dropped("reverted", f"{revert.id} takes it back: {revert.subject}")
 
-        def read_texts() -> Texts:
-            base, fixed = map(self._repository.tree, (change.base, change.commit.id))
-            return _texts(self._repository, self._rules, base, fixed, paths)
+    def _worded(
+        self, candidate: Candidate, written: Statement, paths: Sequence[str], diff: Diff, flags: dict[str, str]
+    ) -> tuple[Candidate, list[Dropped]]:
+        """The candidate with its mined statement, and why that is unfair. A guess goes into `flags`."""
+        read = partial(versions_at, self._repository, candidate.base, candidate.commit)
+        remedy = Remedy(diff, partial(_texts, read, self._rules, paths))
+        found = []
+        if not candidate.is_kept:
+            changelogs = list(filter(CHANGELOG.fullmatch, paths))
+            entries = added_entries(read(changelogs)) if changelogs and written.source not in REPORTED else []
+            text, source = worded(written, entries, remedy)
+            original = "\n".join([written.text, *(f"Changelog: {entry.text}" for entry in entries)])
+            candidate = replace(candidate, statement=text, statement_source=source, original=original)
+            if self._settings.fixes_only and only_adds(written.title, entries):
+                found.append(Dropped("not_a_fix", "Its changelog has it as a feature."))
+            if written.says_nothing and is_empty(text):
+                found.append(Dropped("empty_statement"))
+        return candidate, [*found, *_screen_statement(candidate, remedy, flags)]
 
-        yield from _screen_statement(text, diff, read_texts, flags)
-        if second := self._hindsight.second_fix_of(change, diff):
-            flags["fixed_again"] = f"{second.id}: {second.subject}"
+
+def _texts(read: Callable[[Sequence[str]], Versions], rules: PathRules, changed: Sequence[str]) -> Texts:
+    return Texts(read(list(filter(rules.is_counted, changed))), read([path for path in changed if path in rules.tests]))
 
 
-def _texts(repository: Repository, rules: PathRules, base: Tree, fixed: Tree, changed: Sequence[str]) -> Texts:
-    source, tests = list(filter(rules.is_counted, changed)), [path for path in changed if path in rules.tests]
-    return Texts(
-        source_before=list(repository.texts(base, source).values()),
-        source_after=list(repository.texts(fixed, source).values()),
-        tests=list(repository.texts(fixed, tests).values()),
-    )
-
-
-def _screen_statement(
-    text: str, diff: Diff, read_texts: Callable[[], Texts], flags: dict[str, str]
-) -> Iterator[Dropped]:
-    if is_empty(text):
+def _screen_statement(candidate: Candidate, remedy: Remedy, flags: dict[str, str]) -> Iterator[Dropped]:
+    """Hard evidence rejects. A guess goes into `flags`."""
+    text = candidate.statement
+    if candidate.is_kept and is_empty(text):  # validation may yet add to any other
         yield Dropped("empty_statement")
-    quote = quote_in(text, diff, read_texts)
+    quote = remedy.quote_in(text)
     if quote and quote.is_certain:
         yield Dropped("statement_quotes_fix", quote.line)
-    elif sign := f"`{quote.line}`, which the fix adds" if quote else solution_in(text):
+    elif quote:
+        flags["statement_describes_fix"] = f"It has `{quote.line}`, which the fix adds."
+    elif candidate.is_kept and (sign := remedy.sign_in(text)):  # from any other, the remedy has been taken out
         flags["statement_describes_fix"] = f"It has {sign}."
     if is_thin(text):
-        flags["thin_statement"] = "It has only a few words."
+        flags["thin_statement"] = "It has only a few words, and they name no symptom."
 
 
 def _after_overruling(evidence: Mapping[str, str], raised: Iterable[str], overruled: Set[str]) -> dict[str, str]:
@@ -237,8 +253,8 @@ def screen_wording(
     changed = list(changes_between(base, fixed))
     diff = diff_between(repository, base, fixed, filter(rules.is_counted, changed))
     evidence = {flag: why for flag, why in candidate.evidence.items() if flag not in _WORDING_FLAGS}
-    read_texts = partial(_texts, repository, rules, base, fixed, changed)
-    found = list(_screen_statement(candidate.statement, diff, read_texts, evidence))
+    remedy = Remedy(diff, partial(_texts, partial(versions, repository, base, fixed), rules, changed))
+    found = list(_screen_statement(candidate, remedy, evidence))
     return replace(
         candidate,
         edits=candidate.edits or diff.edits,
@@ -251,18 +267,19 @@ def screen_stored(context: StudyContext, task: Task, statement: str | None = Non
     """Screens a stored task's statement, or another that is proposed for it, against its stored patch."""
     study, repository, store = context.study, context.repository, TaskStore(context.study)
     base = repository.tree(task.base, task.validation.submodules if task.validation else ())
-    fixed = repository.apply(base, store.stored_patch(task.id))
+    has_patch = task.validation or task.is_imported  # a candidate that a screen dropped has only its commit
+    fixed = repository.apply(base, store.stored_patch(task.id)) if has_patch else repository.tree(task.commit)
     rules = study.project(task.project).path_rules(BuiltInPatterns())
     rules = task.validation.path_rules(rules) if task.validation else rules
-    candidate = stored_candidate(store, Decisions(study), task)
-    candidate = candidate if statement is None else replace(candidate, statement=statement)
+    candidate = stored_candidate(store, Decisions(study), task, statement)
     return screen_wording(repository, rules, candidate, base, fixed)
 
 
-def stored_candidate(store: TaskStore, decisions: Decisions, task: Task) -> Candidate:
-    """A stored task as a candidate, with its statement and the user's decisions as they are now."""
+def stored_candidate(store: TaskStore, decisions: Decisions, task: Task, statement: str | None = None) -> Candidate:
+    """A stored task as a candidate, with this statement or its own, and the user's decisions as they are now."""
     patch = store.stored_patch(task.id) if task.is_imported else None
-    return Candidate.of(task, store.statement(task.id), patch, decisions.overruled(task.id))
+    text = store.statement(task.id) if statement is None else statement
+    return Candidate.of(task, text, patch, decisions.overruled(task.id), is_kept=statement is not None)
 
 
 def refuse_unfair_edits(context: StudyContext, tasks: Iterable[Task]) -> None:

@@ -1,4 +1,4 @@
-"""A task's statement: an issue's words, or the change's own without anything that could be used to look it up."""
+"""What was written about a change: an issue's words, or its own without anything that could be used to look it up."""
 
 import re
 from collections.abc import Iterable
@@ -7,50 +7,26 @@ from dataclasses import dataclass
 from twoarm.mining.history import Change
 from twoarm.study.tasks import MAX_STATEMENT_BYTES, Origin
 
-_FEWEST_WORDS = 10
-_NAME = r"(?:`[^`]+`|\w+\(\)|\w+[_.]\w+|(?-i:[a-z]+[A-Z]\w+))"
-_HOW = (
-    r"(?:add|call|chang|check|clos|convert|copy|introduc|mak|mov|overrid|pass|remov|replac|sett|stor|swapp|switch|us"
-    r"|wrapp|catch|track|updat|defer|skipp|return|cast)ing"
-)
-_SOLUTION = re.compile(
-    r"\b(?:the|a|one|my|this|easy|simple|possible|proposed|suggested|potential) (?:fix|solution|patch) "
-    r"(?:is|was|would|could|should|might|will|here)\b(?! (?:be )?(?:appreciated|welcome|nice|great|needed))"
-    r"|^(?:h\d\.)?\W*(?:(?:possible|proposed|suggested|potential) (?:fix|solution)|root cause"
-    r"|(?:re)?solution)\W*(?:$|:)"
-    rf"|\b(?:fix|solv|resolv|address|avoid|prevent)\w*\b[^.\n]{{0,80}}\bby (?:\w+ly |not |only |also )?{_HOW}\b"
-    r"|\bto (?:fix|solve|resolve|address) (?:this|it|that)\b"
-    r"|\bthis (?:commit|change|patch|pr|pull request|fix) (?:\w+ly |also )?"
-    r"(?:adds|changes|introduces|moves|removes|replaces|switches|updates|uses|wraps|refactors|checks)\b"
-    r"|\b(?:now (?:it|we)|(?:it|we) now) (?:also |only )?(?:call|check|use|stop|skip|pass|store|track|wrap|compare)\w*"
-    r"|\bthe (?:root )?cause is\b"
-    # An order that names code, in a title. Further down it is more often a step to reproduce the bug.
-    r"|(?:\A(?:[^\n]*?[.:;] )?|\bshould (?:just |simply )?)[-* ]*"
-    r"(?:use|call|replace|swap|switch|move|wrap|cast|copy|override|inline|store"
-    rf"|defer|reorder|initiali[sz]e|check|guard|changed?)[sd]? (?:[^.\n]{{0,40}}\s)?{_NAME}",
-    re.I | re.M,
-)
-_SYMPTOM = re.compile(
-    r"\b(?:fail|crash|hang|panic|broke|break|regress|incorrect|wrong|invalid|unexpected|previously|currently|instead of"
-    r"|used to|no longer|should|expected|was\b|were\b|would|cannot|can't|(?:did|does|is)(?:n't| not)"
-    r"|\w*error|\w*exception)"
-    r"|^(?:fix|warn|raise|reject|accept|preserve|respect|honou?r|show|report|allow|disallow|don't|do not)",
-    re.I,
-)
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z`])|\n(?=\s*[-*] ?\w|[A-Z][a-z]+ )")
+REPORTED = ("issue", "tracker")  # the origins that are older than the fix
+LONGEST_TEXT = MAX_STATEMENT_BYTES // 5  # in characters
 
 _GENERATED_SUBJECT = re.compile(
     r"Merge pull request #\d+ (?:from [^/\s]+/|in \S+ from |from )(\S+).*|Merge (?:remote-tracking )?branch '([^']+)'.*"
     r"|Merged in (\S+).*|Merge (?:commit|tag) '.*"
 )
+_NO_TITLE = re.compile(
+    r"(?:\w+(?:\(\w+\))?: )?(?:(?:changes|prepare|bump|for|to|version|release) )*v?\d+(?:\.\d+)+\S*(?: release)?"
+    r"|merge (?:commit from fork|pull request|branch\b.*)|update \S+\.\w+|\S*/\S*|[a-z\d]+(?:-[a-z\d]+)+",
+    re.I,
+)
 _TRAILER = re.compile(
-    r"\s*(?:[a-z]+(?:-[a-z]+)*-(?:by|id|on|revid)|cc|refs?|pr-url|differential revision|git-svn-id|see-also)\s*:.*"
+    r"\s*(?:[a-z]+(?:-[a-z]+)*-(?:by|id|on|revid|session)|cc|refs?|pr-url|differential revision|see-also)\s*:.*"
     r"|\s*(?:see merge request |\(cherry picked from |-{3,}\s*$|# conflicts:|#\t|\W*generated with ).*",
     re.I,
 )
 _NUMBER = (
     r"(?:<?https?://\S+/(?:issues|pulls?|pull-requests|merge_requests|commits?|discussions|compare|browse)/[^\s)>]*[^\s)>.,;:]>?"
-    r"|(?<![\w&/'\"`#])(?:[\w.-]+/[\w.-]+)?[#!]\d+\b|\bGH-\d+\b|\b(?:issue|ticket|PR|pull request) \d+\b)"
+    r"|(?<![\w&/'\"`#])(?:[\w.-]+/[\w.-]+|[a-z]+(?=#))?[#!]\d+\b|\bGH-\d+\b|\b(?:issue|ticket|PR|pull request) \d+\b)"
 )
 # Seven or more hex digits, with a letter and a digit. Not a colour, a 0x literal or part of a UUID.
 _HASH = r"(?:`?(?<![\w#-])(?=[0-9a-f]*\d)(?=[0-9a-f]*[a-f])[0-9a-f]{7,64}(?![\w-])`?|(?<=commit )\d{7,12}\b)"
@@ -95,24 +71,33 @@ _HIDDEN_COMMENT = re.compile(r"(^```.*?^```|`[^`\n]+`)|<!--.*?-->", re.M | re.S)
 
 @dataclass(frozen=True)
 class Statement:
-    """What an agent is told of a bug."""
+    """What was written about a bug. `wording` makes of it what an agent is told."""
 
     title: str
     body: str
     source: Origin
     branch_name: str = ""
+    steps: tuple[str, ...] = ()  # the messages of its branch's commits, oldest first
+
+    @property
+    def has_title(self) -> bool:
+        return not _is_no_title(self.title, "")
+
+    @property
+    def says_nothing(self) -> bool:
+        return not self.has_title and is_empty("\n".join([self.body, *self.steps]))
 
     @property
     def text(self) -> str:
-        text = f"{self.title}\n\n{self.body}".strip()[: MAX_STATEMENT_BYTES // 5]
-        return (text.replace("\0", "") or "(no message)") + "\n"
+        parts = dict.fromkeys([self.title, self.body, *self.steps])
+        return ("\n\n".join(filter(None, parts)) or "(no message)") + "\n"
 
 
 def statement_of_issues(texts: Iterable[tuple[str, str]], source: Origin) -> Statement:
     """The statement from issues' titles and bodies. They are older than the fix, so their citations stay."""
     whole = "\n\n---\n\n".join(dict.fromkeys(f"{title}\n\n{body}".strip() for title, body in texts))
     visible = _HIDDEN_COMMENT.sub(r"\1", re.sub(r"\r\n?", "\n", whole[:MAX_STATEMENT_BYTES]))
-    title, _, body = visible.partition("\n")
+    title, _, body = visible[:LONGEST_TEXT].replace("\0", "").partition("\n")
     return Statement(title, body.strip("\n"), source)
 
 
@@ -125,34 +110,41 @@ def statement_of(change: Change) -> Statement:
     steps = [other.message for other in change.branch]
     if body.startswith("* ") and change.number:  # a squash lists its commits
         body, steps = "", _SQUASHED_COMMIT.split(body)
-    if not body and (steps or not title):
-        title, body = _with_steps(title or clean(pull.title if pull else ""), steps)
+    branch_name = pull.branch_name if pull else next(filter(None, generated.groups()), "") if generated else ""
+    title = title or clean(pull.title if pull else "")
+    steps = _telling(steps, title)
+    if _is_no_title(title, branch_name):
+        subjects = (step.partition("\n")[0] for step in steps)
+        title = next((subject for subject in subjects if not _is_no_title(subject, "")), title)
     paragraphs = dict.fromkeys(p for p in body.split("\n\n") if not _repeats(p, title))
     return Statement(
         title=title,
         body="\n\n".join(paragraphs).strip(),
         source="pull_request" if change.number else "commit",
-        branch_name=pull.branch_name if pull else next(filter(None, generated.groups()), "") if generated else "",
+        branch_name=branch_name,
+        steps=() if body else tuple(steps),
     )
 
 
-def _with_steps(title: str, steps: list[str]) -> tuple[str, str]:
-    """Most merges have only a title. Their commits tell mostly how it was done, so only the problem is taken."""
-    messages = [_split(clean(step)) for step in steps]
-    telling = [
-        (subject, rest)
-        for subject, rest in messages
-        if subject == title or not (_HOUSEKEEPING.search(subject) or is_empty(f"{subject} {rest}"))
+def _telling(steps: list[str], title: str) -> list[str]:
+    """The messages of a branch's commits, without those that only polish it."""
+    messages = ("\n".join(_split(clean(step))).strip() for step in steps)
+    return [
+        message
+        for message in messages
+        if (subject := message.partition("\n")[0]) == title or not (_HOUSEKEEPING.search(subject) or is_empty(message))
     ]
-    if is_empty(title):
-        title = next((subject for subject, _ in (*telling, *messages) if not is_empty(subject)), title)
-    parts = (_problem_in(part) for subject, rest in telling for part in (subject, rest))
-    return title, "\n\n".join(filter(None, parts))
+
+
+def _is_no_title(title: str, branch_name: str) -> bool:
+    """Whether it is empty, boilerplate, a version's number or the branch's name, which forges offer as a title."""
+    is_branch = re.findall(r"[^\W_]+", title.lower()) == re.findall(r"[^\W_]+", branch_name.lower())
+    return is_empty(title) or is_branch or bool(_NO_TITLE.fullmatch(title))
 
 
 def clean(message: str) -> str:
     """A commit message without trailers, tags and citations."""
-    message = _TAG.sub("", _HIDDEN_COMMENT.sub(r"\1", message[:MAX_STATEMENT_BYTES]))
+    message = _TAG.sub("", _HIDDEN_COMMENT.sub(r"\1", message[:LONGEST_TEXT].replace("\0", "")))
     parts = _CODE_BLOCK.split(_SQUASH_NUMBER.sub(r"\1", message))
     for index in range(0, len(parts), 2):
         first, *rest = parts[index].split("\n")
@@ -175,33 +167,6 @@ def _repeats(paragraph: str, title: str) -> bool:
         return False
     words, known = (set(re.findall(r"\w+", text.lower())) - {"fix", "fixes", "wip"} for text in (paragraph, title))
     return bool(words) and words == known
-
-
-def solution_in(text: str) -> str | None:
-    """The words that seem to say how to fix it."""
-    if re.search(r"^```(?:diff|patch)\s*$|^@@ -\d+.* @@", text, re.M):
-        return "a diff"
-    found = _SOLUTION.search(_CODE_BLOCK.sub("", text))
-    return f"“{' '.join(found[0].strip('.:;-* ').split())}”" if found else None
-
-
-def _problem_in(message: str) -> str:
-    """The sentences of a commit message that say what was wrong or what should happen, and not how it was done."""
-    paragraphs: list[str] = []
-    for index, part in enumerate(_CODE_BLOCK.split(message)):
-        for paragraph in [part] if index % 2 else re.split(r"\n\n+(?=\S)", part.strip("\n")):
-            if index % 2:
-                # An example belongs to the sentence before it.
-                paragraphs.append(part if paragraphs and paragraphs[-1] and not solution_in(part) else "")
-            else:
-                sentences = [each.strip() for each in _SENTENCE_END.split(paragraph)]
-                paragraphs.append(" ".join(s for s in sentences if _SYMPTOM.search(s) and not solution_in(s)))
-    return "\n\n".join(filter(None, paragraphs))
-
-
-def is_thin(text: str) -> bool:
-    """Whether a statement has only a few words."""
-    return len(re.findall(r"\w+", re.sub(r"https?://\S+", "", text))) < _FEWEST_WORDS
 
 
 def is_empty(text: str) -> bool:

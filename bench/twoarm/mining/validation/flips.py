@@ -3,23 +3,26 @@
 import math
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from twoarm.mining.fix import Fix
-from twoarm.mining.reasons import Dropped
-from twoarm.mining.validation.private_details import NewNames, Variant
-from twoarm.mining.validation.reported_bug import ReportedBug, Unproven
+from twoarm.mining.reasons import VALIDATION_FLAGS, Dropped
+from twoarm.mining.validation.fairness import Fairness, Leeway
+from twoarm.mining.validation.private_details import NewNames
+from twoarm.mining.validation.reported_bug import Unproven
+from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.trees import Changes
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.study import ValidationSettings
-from twoarm.toolchains.reports import TestOutcome
+from twoarm.toolchains.reports import TestReport
 from twoarm.toolchains.test_files import CODE
 from twoarm.toolchains.test_run import TestRun
 
 # Tests count as hung after this long, or after this many times what they take with the fix.
 HANG_SECONDS, HANG_FACTOR = 10, 5
 _MOST_RESTARTS = 4
+_MOST_FAILURES = 20  # of which a task keeps the message
 _FAILING = ("failed", "error", "unfinished")
 _NEVER_RAN = "The runner never ran it. An option, a marker or a build tag may leave it out."
 _MISSING_SOFTWARE = re.compile(r"ModuleNotFoundError|ImportError|PackageNotFoundError|Cannot find (module|package)")
@@ -32,7 +35,9 @@ class Flips:
     fail_to_pass: set[str] = field(default_factory=set)
     pass_to_pass: set[str] = field(default_factory=set)
     left_out: dict[str, str] = field(default_factory=dict)
-    flags: set[str] = field(default_factory=set)
+    failures: dict[str, str] = field(default_factory=dict)  # by test, its message on the base
+    additions: dict[str, str] = field(default_factory=dict)  # to the statement
+    evidence: dict[str, str] = field(default_factory=dict)  # by flag
     hang_seconds: int | None = None
 
 
@@ -43,14 +48,18 @@ class FlipFinder:
         self,
         tests: HiddenTests,
         fix: Fix,
-        bug: ReportedBug,
+        written: WrittenTests,
+        code: Mapping[str, str],
+        leeway: Leeway,
         settings: ValidationSettings,
         log: list[str],
-        allows_new_names: bool,
     ) -> None:
-        self._tests, self._fix, self._bug = tests, fix, bug
+        """`code` is the text of the project's source."""
+        self._tests, self._fix, self._written = tests, fix, written
+        self._fairness = Fairness(fix, written, code, leeway, self._with_other_fix)
+        self._bug = self._fairness.bug
         self._new_names = NewNames(fix.source, fix.tests.after, fix.statement)
-        self._allows_new_names = allows_new_names
+        self._allows_new_names = "needs_new_name" in leeway.overruled
         self._settings = settings
         self._resources = settings.resources
         self._log = log
@@ -58,7 +67,7 @@ class FlipFinder:
         self._patience = settings.test_seconds
         self._strays_with_fix: set[str] = set()
 
-    def find(self, variants: Iterable[Variant], tried: TestRun | None = None) -> Flips:
+    def find(self, tried: TestRun | None = None) -> Flips:
         """The fair and stable tests. Raises `Dropped` unless one of the reported bug flips.
 
         `tried` is a run with the fix that has been made already, and serves for the first pass.
@@ -68,33 +77,39 @@ class FlipFinder:
         first = self._with_fix(0, tried)
         self._strays_with_fix = first.stray_places
         self._patience = min(self._patience, max(HANG_SECONDS, math.ceil(HANG_FACTOR * first.exit.seconds)))
-        roles = self._roles(first, 0)
-        unfair = self._unfair(variants, roles) if _flipping(roles) and not self._allows_new_names else {}
-        if not _flipping(roles | unfair):
-            raise self._why_nothing_flips(first, roles | unfair)
+        base = self._on_base(first, 0)
+        roles = self._roles(first, base)
+        if not _flipping(roles):
+            raise self._why_nothing_flips(first, roles)
         # Each pass has another hash seed, so that tests which lean on the order of a set show up.
         for seed in range(1, self._settings.passes):
-            again = self._roles(self._with_fix(seed), seed)
+            fixed = self._with_fix(seed)
+            again = self._roles(fixed, self._on_base(fixed, seed))
             roles = {test: roles[test] if roles.get(test) == again.get(test) else "unstable" for test in roles | again}
-        roles |= unfair
         if not _flipping(roles):
             raise Dropped("unstable_tests", _listed([t for t, role in roles.items() if role == "unstable"]))
-        if doubt := self._bug.doubt(roles, lambda changes: self._with_other_fix("without a part of the fix", changes)):
+        roles |= self._fairness.settle_details(roles, base).left_out
+        if not _flipping(roles):
+            raise self._why_nothing_flips(first, roles)
+        if doubt := self._bug.doubt(roles):
             if doubt.tests:
                 raise _why_unproven(first, doubt.tests[0], doubt.finding)
             raise Dropped("other_tests_flip", doubt.finding)
+        agreement = self._fairness.settle_scope(roles)
 
-        for test, role in roles.items():
+        for test, role in (roles | agreement.left_out).items():
             if role in ("fail_to_pass", "pass_to_pass"):
                 (flips.fail_to_pass if role == "fail_to_pass" else flips.pass_to_pass).add(test)
             else:
                 flips.left_out[test] = role
-        if "unstable" in roles.values():
-            flips.flags.add("unstable_tests_left_out")
-        if suspects := self._fix.not_in_base(self._new_names.shared()) - set(_needed_names(roles)):
-            self._flag("may_need_new_name", "Words of both the fix and its tests, and not of the statement", suspects)
-        if marked := self._bug.marked_in_base(flips.fail_to_pass):
-            self._flag("tests_in_base", "Tests that the base has, marked as skipped or failing", marked)
+        flips.additions = agreement.additions
+        flips.failures = {test: base.why_not_passed(test) for test in sorted(flips.fail_to_pass)[:_MOST_FAILURES]}
+        found = {
+            "unstable_tests_left_out": [test for test, role in roles.items() if role == "unstable"],
+            "may_need_new_name": agreement.unchecked,
+            "tests_in_base": self._written.marked_in_base(flips.fail_to_pass),
+        }
+        flips.evidence |= {flag: f"{VALIDATION_FLAGS[flag]}\n{_listed(each)}" for flag, each in found.items() if each}
         return flips
 
     def require_no_lint(self) -> None:
@@ -104,22 +119,6 @@ class FlipFinder:
         if not run.exit.limit and (not run.outcomes or run.stray_failures.keys() - self._strays_with_fix):
             advice = "The command fails if a file ends in blank lines. Take lint and format checks out of `custom.test`"
             raise Dropped("tests_cannot_run", f"{advice}, since they would favour an arm.\n{run.exit.summary()}")
-
-    def _flag(self, flag: str, meaning: str, evidence: Iterable[str]) -> None:
-        self._log.append(f"== {meaning}: {', '.join(sorted(evidence)[:20])}")
-        self._flips.flags.add(flag)
-
-    def _unfair(self, variants: Iterable[Variant], roles: Mapping[str, str]) -> dict[str, str]:
-        """The new roles of the flipping tests that the same fix fails, once it has other words or names."""
-        unfair = {}
-        for variant in variants:
-            run = self._with_other_fix(f"with the fix, but without {variant.detail}", self._fix.edited(variant.texts))
-            for test in _flipping(roles) - run.passed:
-                if test in run.outcomes or variant.may_not_load:
-                    unfair[test] = f"needs_new_name: {variant.detail}"
-                else:  # the rewording itself broke the build, and so shows nothing
-                    self._flips.flags.add("may_need_new_name")
-        return unfair
 
     def _with_other_fix(self, label: str, changes: Changes) -> TestRun:
         run = self._tests.run({**self._tests.reference_fix, **changes}, self._resources, 2 * self._patience)
@@ -136,9 +135,9 @@ class FlipFinder:
             raise Dropped("tests_cannot_run" if never_began else "tests_did_not_finish", run.exit.summary())
         return run
 
-    def _roles(self, fixed: TestRun, seed: int) -> dict[str, str]:
+    def _roles(self, fixed: TestRun, base: TestReport) -> dict[str, str]:
         """For each test that ran with the fix: what it is good for, or why it is left out."""
-        before, messages = self._on_base(fixed, seed) if fixed.passed else ({}, {})
+        before, messages = base.outcomes, base.messages
         roles = {}
         for test, after in fixed.outcomes.items():
             if test in fixed.known_failures:
@@ -155,27 +154,27 @@ class FlipFinder:
                 roles[test] = "fail_to_pass"
         return roles
 
-    def _on_base(self, fixed: TestRun, seed: int) -> tuple[dict[str, TestOutcome], dict[str, str]]:
+    def _on_base(self, fixed: TestRun, seed: int) -> TestReport:
         """The hang or crash may be the bug, so the tests after it are run in a new box."""
-        outcomes: dict[str, TestOutcome] = {}
-        messages: dict[str, str] = {}
-        for _ in range(1 + _MOST_RESTARTS):
+        report = TestReport()
+        outcomes, messages = report.outcomes, report.messages
+        for _ in range(1 + _MOST_RESTARTS if fixed.passed else 0):
             # Twice what a trial gets, so that an empty change cannot scrape through there.
             run = self._tests.run({}, self._resources, 2 * self._patience, seed, skip=outcomes)
             self._record(f"on the base, pass {seed + 1}", run)
             if run.exit.limit == "time":
                 self._flips.hang_seconds = self._patience
-                self._flips.flags.add("hangs_on_base")
+                self._flips.evidence["hangs_on_base"] = f"The tests had not ended after {2 * self._patience} seconds."
             nothing_loaded = not (run.completed or run.outcomes or run.unloaded or outcomes)
             for place, message in ({"": run.exit.output[-8000:]} if nothing_loaded else run.unloaded).items():
                 for test in (t for t in fixed.outcomes if t.startswith(place)):
                     outcomes[test], messages[test] = "error", message
-                    self._flips.flags.add("tests_do_not_load_on_base")
+                    self._flips.evidence["tests_do_not_load_on_base"] = f"{place}\n{message[-800:]}".strip()
             outcomes |= run.outcomes
             messages |= run.messages
             if run.completed or not run.outcomes or outcomes.keys() >= fixed.outcomes.keys():
                 break
-        return outcomes, messages
+        return report
 
     def _why_nothing_flips(self, fixed: TestRun, roles: Mapping[str, str]) -> Dropped:
         if names := _needed_names(roles):

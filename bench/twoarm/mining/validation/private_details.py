@@ -1,13 +1,13 @@
 """Finds tests that ask for a name, signature or wording that only the reference fix could know.
 
-`NewNames` reads how a test fails on the base. `variants` writes the fix again as somebody else might have, in other
-words and with other private names, for the tests to be run on.
+`NewNames` reads how a test fails on the base. `reworded` and `renamed` write the fix again as somebody else might
+have, in other words and with other private names, for the tests to be run on.
 """
 
 import ast
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -61,7 +61,6 @@ _MISSING_FILE = re.compile(
     r"(?:Cannot find source file:\s+|No rule to make target \W|ERROR: File |fatal error: \W?)(?:[\w.-]*/)*([\w-]+)\.\w"
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_SHORTEST_SUSPECT = 4
 
 # What a message holds besides its wording: values, escapes and markup.
 _NOT_WORDING = re.compile(
@@ -80,6 +79,11 @@ _IS_INPUT = re.compile(
 )
 _IS_SOUGHT = re.compile(r"\s*(?:(?:not )?in\b|[=!]=)")
 _NEARLY_ALIKE = 0.8
+_PLACEHOLDER = re.compile(r"\$?\{[^}]*\}|%[-+#\d.]*[a-z]|\\(?:[xuU]\w+|.)")
+_OPTION = re.compile(r"\b(?:opt(?:ion)?s|config|settings|env)\??\.(\w+)\b(?!\()")
+_LETTERS = re.compile(r"[A-Za-z]{2,}")
+_MARKUP = re.compile(r"</\w+>|<!?\w+>.*<")
+_SHORTEST_LITERAL, _LONGEST_FACT = 4, 500
 
 _DEFINED = re.compile(
     r"\b(?:def|class|function)\s+(_?[a-zA-Z]\w*?(?:_|[a-z][A-Z])\w+)"  # a single word may belong to a protocol
@@ -88,8 +92,6 @@ _DEFINED = re.compile(
     r"""|["'](_[a-zA-Z]+_\w*[^\W_])["']""",
     re.M,
 )
-_CODE_WORD = re.compile(r"""["']([a-zA-Z]+_\w*[^\W_])["']""")  # such as an error's code, or a key
-_EXPECTED = re.compile(r"(?:==|\.to(?:Be|\w*Equal)\().*")
 _PRIVATE = re.compile(r"_\w*[^\W_]")
 _HAS_PRIVATE_NAMES = re.compile(r".*\.(py|[cm]?[jt]sx?|rb)")  # elsewhere, the base's compiler names what it lacks
 
@@ -101,7 +103,6 @@ class NewNames:
         """`source` holds the files that the fix changes, and `tests` its tests' text, by path."""
         self._told = names_in(statement)
         self._names = (_words(source.after) - _words(source.before) - self._told) & _words(tests)
-        self._in_code = _words_of_code(source.after) & _words_of_code(tests)
         self._files = {PurePosixPath(path).stem: path for path in source.after if path not in source.before}
         self._statement = statement
         self._reshaped = set() if _SPEAKS_OF_ARITY.search(statement) else reshaped_functions(source, self._told)
@@ -123,19 +124,9 @@ class NewNames:
         missing += [path for path in files if PurePosixPath(path).name not in self._statement]
         return missing[0] if missing else None
 
-    def shared(self) -> set[str]:
-        """New words that the fix and its tests share, such as an option."""
-        return {
-            name for name in self._names & self._in_code if len(name) >= _SHORTEST_SUSPECT and not name[0].isdigit()
-        }
-
 
 def _found(pattern: re.Pattern[str], text: str) -> list[str]:
     return [re.split(r"[./]", "".join(groups))[-1] for groups in pattern.findall(text)]
-
-
-def _words_of_code(texts: Mapping[str, str]) -> set[str]:
-    return _words({path: without_comments(path, text) for path, text in texts.items()})
 
 
 def _words(texts: Mapping[str, str]) -> set[str]:
@@ -147,15 +138,24 @@ class Variant(NamedTuple):
 
     detail: str  # what a test that it fails must need
     texts: Mapping[str, str]  # by path
-    may_not_load: bool  # a test module may import the detail
+    may_not_load: bool = False  # a test module may import the detail
+    fact: str = ""  # what a statement could say of it, unless that would give the fix away
 
 
-def variants(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Iterator[Variant]:
-    """The fix reworded, and renamed. `tests` is the text of the hidden tests, and `code` that of the source."""
-    tests = {path: without_comments(path, text) if CODE.fullmatch(path) else text for path, text in tests.items()}
-    for variant in (_reworded(fix, "\n".join(tests.values())), _renamed(fix, tests, code)):
-        if variant:
-            yield variant
+def reworded(fix: Fix, tests: Mapping[str, str]) -> list[Variant]:
+    """The fix with other messages, and with other options, keys and formats. `tests` is the hidden tests' text."""
+    text = "\n".join(_without_comments(tests).values())
+    found = [variant for variant in (_with_other_messages(fix, text), _with_other_literals(fix, text)) if variant]
+    before, after = (
+        {path: without_text(path, text).split() for path, text in side.items()}
+        for side in (fix.source.before, fix.source.after)
+    )
+    # Where the words are all of the fix, to tell them is to hand it over.
+    return [variant._replace(fact="") for variant in found] if before == after else found
+
+
+def _without_comments(files: Mapping[str, str]) -> dict[str, str]:
+    return {path: without_comments(path, text) if CODE.fullmatch(path) else text for path, text in files.items()}
 
 
 class _Message(NamedTuple):
@@ -169,7 +169,7 @@ class _Message(NamedTuple):
         return [part.strip() for part in _NOT_WORDING.split(self.text)[::2] if _WORD.search(part)]
 
 
-def _reworded(fix: Fix, tests: str) -> Variant | None:
+def _with_other_messages(fix: Fix, tests: str) -> Variant | None:
     old = [each for path, text in fix.source.before.items() for each in _messages(path, text)]
     new = [each for path, text in fix.source.after.items() for each in _messages(path, text)]
     gained = Counter(each.text for each in new)
@@ -193,7 +193,37 @@ def _reworded(fix: Fix, tests: str) -> Variant | None:
     texts = {each.path: fix.source.after[each.path] for each in added}
     for path, start, text, _ in reversed(added):
         texts[path] = texts[path][:start] + _reword(text, known) + texts[path][start + len(text) :]
-    return Variant(f"the words “{' '.join(max(added, key=pinned).text.split())[:80]}”", texts, may_not_load=False)
+    needed = [each.text for each in added if pinned(each)] or [each.text for each in added]
+    detail = f"the words “{' '.join(max(added, key=pinned).text.split())[:80]}”"
+    return Variant(detail, texts, fact=_fact("Messages should have this exact wording", needed))
+
+
+def _with_other_literals(fix: Fix, tests: str) -> Variant | None:
+    """Alters each piece of a string, and each option's name, that only the fix and its tests have."""
+    found: dict[str, set[str]] = {}
+    for path in filter(CODE.fullmatch, fix.source.after):
+        added = without_comments(path, fix.source.added(path))
+        literals = (each["string"].strip(each["string"][0]) for each in strings(path, added))
+        pieces = (piece.strip() for each in literals if not _PROSE.search(each) for piece in _PLACEHOLDER.split(each))
+        found[path] = {*pieces, *_OPTION.findall(added)}
+    told = fix.statement.lower()
+    shared = {piece for pieces in found.values() for piece in pieces if piece in tests and piece.lower() not in told}
+    spelled = {piece for piece in shared if len(piece) >= _SHORTEST_LITERAL and _LETTERS.search(piece)}
+    if not (
+        made_up := sorted(fix.not_in_base(each for each in spelled if not each.startswith("_")), key=len, reverse=True)
+    ):
+        return None
+    use = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, made_up))})(?!\w)")
+    texts = {
+        path: use.sub(lambda piece: _LETTERS.sub(r"\g<0>x", piece[0], 1), fix.source.after[path]) for path in found
+    }
+    fact = _fact("These should be spelled exactly so", made_up)
+    return Variant(", ".join(f"`{piece[:80]}`" for piece in made_up[:5]), texts, fact=fact)
+
+
+def _fact(lead: str, texts: Sequence[str]) -> str:
+    listed = "".join(f"\n- `{' '.join(text.split())}`" for text in dict.fromkeys(texts))
+    return f"{lead}:{listed}" if len(listed) <= _LONGEST_FACT and not _MARKUP.search(listed) else ""
 
 
 def _messages(path: str, text: str) -> Iterator[_Message]:
@@ -240,14 +270,13 @@ def _is_worded_two_ways(message: str, others: Collection[str]) -> bool:
     return any(_NEARLY_ALIKE <= ratio < 1 for ratio in ratios)
 
 
-def _renamed(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Variant | None:
+def renamed(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Variant | None:
+    """The fix with other names and signatures. `tests` is the hidden tests' text, and `code` that of the source."""
+    tests = _without_comments(tests)
     paths = list(filter(_HAS_PRIVATE_NAMES.fullmatch, fix.source.after))
     added = "".join(without_comments(path, fix.source.added(path)) for path in paths)
     told, in_tests = names_in(fix.statement), names_in(*tests.values())
     defined = {"".join(groups) for groups in _DEFINED.findall(added)}
-    expected, given = ("\n".join(part("\n".join(tests.values()))) for part in (_EXPECTED.findall, _EXPECTED.split))
-    codes = set(_CODE_WORD.findall(added)).intersection(_CODE_WORD.findall(expected)) - names_in(given)
-    defined |= {word for word in codes if not set(stems(word)) <= set(stems(fix.statement))}
     names = fix.not_in_base((defined & in_tests) - told)
 
     # Functions that the base has. Another fix might leave their parameters alone, or not call them.
@@ -260,11 +289,11 @@ def _renamed(fix: Fix, tests: Mapping[str, str], code: Mapping[str, str]) -> Var
     if not names:
         return None
     # An old function that is put back must call the old versions of the others.
-    renamed = names | reshaped
-    use = re.compile(rf"\b({'|'.join(renamed)})\b")
+    changed = names | reshaped
+    use = re.compile(rf"\b({'|'.join(changed)})\b")
     texts = {path: use.sub(r"\1_other", text) for path, text in code.items() if use.search(text)}
     for path, before in fix.repository.texts(fix.base, [path for path in texts if path.endswith(".py")]).items():
-        texts[path] = _with_old_functions(texts[path], before, renamed)
+        texts[path] = _with_old_functions(texts[path], before, changed)
     details = (f"the new signature of {name}" if name in reshaped else name for name in sorted(names))
     return Variant(", ".join(details), texts, may_not_load=True)
 

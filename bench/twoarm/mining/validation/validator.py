@@ -14,10 +14,12 @@ from twoarm.mining.file_roles import FileRoles, sorted_by_use
 from twoarm.mining.fix import Fix, versions
 from twoarm.mining.quotes import answer_in_base
 from twoarm.mining.reasons import Dropped
+from twoarm.mining.validation.fairness import Leeway
 from twoarm.mining.validation.flips import FlipFinder, Flips
-from twoarm.mining.validation.private_details import NewNames, variants
-from twoarm.mining.validation.reported_bug import ReportedBug
+from twoarm.mining.validation.private_details import NewNames
 from twoarm.mining.validation.tries import settle_environment
+from twoarm.mining.validation.written_tests import WrittenTests
+from twoarm.mining.wording import needs_example
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.sandbox.interface import SandboxError
 from twoarm.scoring.hidden_tests import HiddenTests
@@ -33,7 +35,7 @@ from twoarm.toolchains.test_files import choose_test_files, find_test_data, wide
 if TYPE_CHECKING:
     from twoarm.cluster.worker import Worker
 
-_VERSION = 3  # raise it when validation changes, so that tasks are validated again
+_VERSION = 4  # raise it when validation changes, so that tasks are validated again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ class ValidationRequest:
     patch: bytes
     date: datetime
     statement: str
-    overruled: frozenset[str]
+    leeway: Leeway
     toolchain: str
     settings: ProjectEntry
     rules: PathRules
@@ -87,13 +89,14 @@ class Validator:
         base, patch = repository.tree(candidate.base, submodules), candidate.patch
         if patch is None:
             patch = repository.diff(base, changes_between(base, repository.tree(candidate.commit, submodules)))
+        is_thin = needs_example(candidate.statement, candidate.statement_source)
         return ValidationRequest(
             base=candidate.base,
             submodules=submodules,
             patch=patch,
             date=candidate.merged_at,
             statement=candidate.statement,
-            overruled=candidate.overruled,
+            leeway=Leeway(not candidate.is_kept, is_thin, candidate.overruled),
             toolchain=self._toolchain,
             settings=self._settings,
             rules=self._rules,
@@ -158,10 +161,9 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
         raise Dropped("no_tests_to_run")
     sides = (versions(repository, base, reference, paths) for paths in (files.changed_source, files.changed_tests))
     fix = Fix(repository, base, reference, request.statement, *sides)
-    if answer := answer_in_base(fix):
-        if answer.is_certain and "base_holds_fix" not in request.overruled:
-            raise Dropped("base_holds_fix", str(answer))
-        log.append(f"== {answer}")
+    answer = answer_in_base(fix)
+    if answer and answer.is_certain and "base_holds_fix" not in request.leeway.overruled:
+        raise Dropped("base_holds_fix", str(answer))
 
     chosen, source = list(files.own_modules), files.changed_source
     root = environments.root_of(request.toolchain, base, settings.folder, chosen, source)
@@ -169,21 +171,15 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     subject = BuildRequest(request.base, request.submodules, base, reference, request.date, root, test_files)
 
     def hidden_tests(environment: Environment, rules: PathRules = files.rules) -> HiddenTests:
-        return HiddenTests(environments, environment, rules, base, reference, test_files)
+        return HiddenTests(environments, environment, rules, base, reference, test_files, builds="of_any_commit")
 
     environment, tried = settle_environment(environments, request.toolchain, subject, settings, hidden_tests, log)
     if any(map(environment.is_stale_after, source)):
         raise Dropped("needs_rebuild")
-    finder = FlipFinder(
-        hidden_tests(environment),
-        fix,
-        ReportedBug(fix, files.own_modules),
-        settings.validation,
-        log,
-        allows_new_names="needs_new_name" in request.overruled,
-    )
+    written = WrittenTests(fix, files.own_modules)
+    finder = FlipFinder(hidden_tests(environment), fix, written, files.code, request.leeway, settings.validation, log)
     limits = (settings.validation.resources, settings.validation.test_seconds)
-    flips = finder.find(variants(fix, {**files.own_modules, **fix.tests.after}, files.code), tried)
+    flips = finder.find(tried)
     if environment.dependencies.custom:
         finder.require_no_lint()
     if files.doubtful:
@@ -192,7 +188,7 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
         failed = flips.pass_to_pass.intersection(run.outcomes) - run.passed
         _require_no_fix_in(fix, files.doubtful, {test: run.why_not_passed(test) for test in failed})
     if answer:
-        flips.flags.add("base_may_hold_fix")
+        flips.evidence["base_may_hold_fix"] = str(answer)
     return Grading(environment, test_files, files.support, sorted(files.shipped), flips)
 
 

@@ -1,0 +1,124 @@
+"""Tells the names and words of a fix's inside from those that a user of the project could know.
+
+The tests stand for that user. What the changed source has and the tests never use, a reporter would not have seen.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Literal
+
+from twoarm.mining.diffs import Diff
+from twoarm.mining.fix import content_words, names_in, stems, without_comments, without_text
+from twoarm.mining.quotes import Texts
+
+# Whose words a text is. A reporter had not seen the fix, a changelog speaks to users, and a title often names the
+# public function that is broken. The `author` of a message, or of a `step` of a branch, speaks to other authors.
+Voice = Literal["reporter", "changelog", "title", "author", "step"]
+
+CODE_SPAN = re.compile(r"`+([^`]+)`+")
+QUOTED = re.compile(r"\"[^\"]*\"|“[^”]*”|https?://\S+")
+_CODE_NAME = re.compile(r"\b\w*_\w*|\b[A-Za-z]*[a-z][A-Z]\w*|\b\w+(?=\()|(?<=\w\.)[A-Za-z]\w+")
+_SPECIAL = re.compile(r"__\w+__")  # the language gives these names
+_EXPORTED = re.compile(
+    r"^(?:export (?:\w+ )+|(?:async )?def |class |(?:func (?:\(.*?\) )?|type )(?=[A-Z])|pub \w+ )(\w+)", re.M
+)
+_MOST_WORDS_OF_CODE = 2
+
+
+class Insides:
+    """One fix's names and words. Its files are read only for a text that seems to name code."""
+
+    def __init__(self, diff: Diff, read_texts: Callable[[], Texts]) -> None:
+        self._diff, self._read_texts = diff, read_texts
+
+    def named_in(self, text: str, voice: Voice) -> set[str]:
+        """The private names, the changed files and the names from inside the fix that a text has."""
+        files = () if voice == "reporter" else map(posixpath.basename, self._diff.added)
+        found = {name for name in files if "." in name and name in text}
+        return found | {name for name in _written_as_code(text) if self._is_inside(name, voice)}
+
+    def made_up_in(self, text: str) -> set[str]:
+        """The private names that a text has and the base does not."""
+        return {name for name in _written_as_code(text) if name.startswith("_") and self._is_new(name)}
+
+    def public_in(self, text: str) -> list[str]:
+        """The names in a text that the changed files export and the tests use."""
+        names = (
+            name for name in _written_as_code(text) | names_in(*re.findall(r"^\w+\((.*?)\)", text)) if name[0] != "_"
+        )
+        return sorted((name for name in names if name in self._exported and self._is_tested(name)), key=text.index)
+
+    def has_code(self, text: str) -> bool:
+        """Whether a text names anything in the changed files."""
+        return any(name in self._added or name in self._old for name in _written_as_code(text, with_special=True))
+
+    def tells_swap(self, text: str) -> bool:
+        """Whether a text names both what the fix takes out and what it puts in its place."""
+        names, removed = set(_CODE_NAME.findall(text)), names_in(*_code_of(self._diff.removed, without_comments))
+        return bool(names & (self._added - removed)) and bool(names & (removed - self._added))
+
+    def is_tested_word(self, word: str) -> bool:
+        return self._tested_words.issuperset(stems(word))
+
+    def is_spoken_of(self, prose: str) -> bool:
+        """Whether plain words tell of the changed lines, as "the payload keeps the array" does."""
+        words = content_words(prose) & self._changed_words
+        return len(words) >= _MOST_WORDS_OF_CODE and len(words - self._tested_words) >= _MOST_WORDS_OF_CODE
+
+    def _is_inside(self, name: str, voice: Voice) -> bool:
+        if name.startswith("_"):
+            return name in self._old or self._is_new(name)
+        if self._is_new(name):
+            return not self._is_tested(name)
+        is_code = _CODE_NAME.fullmatch(name) or (name in self._added and voice != "title")
+        if voice in ("reporter", "changelog") or not is_code or name not in self._old or self._is_tested(name):
+            return False
+        return voice != "title" or name not in self._exported
+
+    def _is_new(self, name: str) -> bool:
+        if name not in self._added or any(name in text for text in self._read_texts().source.before.values()):
+            return False
+        return any(name in without_comments(*file) for file in self._read_texts().source.after.items())
+
+    def _is_tested(self, name: str) -> bool:
+        return name in self._tests
+
+    @cached_property
+    def _added(self) -> set[str]:
+        return names_in(*_code_of(self._diff.added, without_comments))
+
+    @cached_property
+    def _changed_words(self) -> set[str]:
+        sides = (self._diff.added, self._diff.removed)
+        return set(stems("\n".join(line for side in sides for line in _code_of(side, without_text))))
+
+    @cached_property
+    def _old(self) -> set[str]:
+        return names_in(*(without_text(*file) for file in self._read_texts().source.before.items()))
+
+    @cached_property
+    def _exported(self) -> set[str]:
+        return set(_EXPORTED.findall("\n".join(self._read_texts().source.before.values())))
+
+    @cached_property
+    def _tests(self) -> str:
+        return "\n".join(without_comments(*file) for file in self._read_texts().tests.after.items())
+
+    @cached_property
+    def _tested_words(self) -> set[str]:
+        return set(stems(" ".join(names_in(self._tests))))
+
+
+def _code_of(lines: Mapping[str, set[str]], blanked: Callable[[str, str], str]) -> Iterable[str]:
+    """A diff's lines, as far as a single line shows that it is code."""
+    code = ((path, line) for path, each in lines.items() for line in each if re.search(r"[=({\[]|\w\.\w|^return", line))
+    return (blanked(path, line) for path, line in code if not line.startswith(("*", "/*", ":", ">>>")))
+
+
+def _written_as_code(text: str, with_special: bool = False) -> set[str]:
+    text = QUOTED.sub("", text)
+    names = {*_CODE_NAME.findall(text), *names_in(*CODE_SPAN.findall(text))}
+    names = {name for name in names if len(name) > 2 and not name.endswith(("Error", "Exception", "Warning"))}
+    return names if with_special else {name for name in names if not _SPECIAL.fullmatch(name)}

@@ -1,0 +1,70 @@
+"""Makes a statement from all that was written about a fix: what is wrong and what should happen, and no more."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from twoarm.mining.changelog import Entry
+from twoarm.mining.fix import stems
+from twoarm.mining.remedy import EXPECTATION, UNSTATED, Remedy, states_symptom, without_prefix
+from twoarm.mining.statement import LONGEST_TEXT, REPORTED, Statement, clean, is_empty
+
+_FEWEST_WORDS = 10
+_ENOUGH_WORDS = 12
+_EXAMPLE = re.compile(r"""\w\([^()]*[\d"'\[][^()]*\)|\d\W* (?:instead of|rather than|not) \W*\d|^```""", re.M)
+_MOST_STEPS, _MOST_ENTRIES = 2, 4  # later commits answer a review, and a release lists other people's changes
+_FROM_CHANGELOG = "Once it is fixed, the changelog can say:"
+
+
+class Wording(NamedTuple):
+    """A mined statement, before validation adds to it."""
+
+    text: str
+    source: str
+
+
+def worded(written: Statement, entries: Sequence[Entry], remedy: Remedy) -> Wording:
+    """The issue's words if there is one, or else the change's own and its changelog's, without the remedy."""
+    if written.source in REPORTED:
+        title, body = (remedy.body_without(part, "reporter") for part in (written.title, written.body))
+        return Wording(_joined(title or UNSTATED, body), written.source)
+    title = remedy.title_without(written.title) if written.has_title else UNSTATED
+    parts = [title, remedy.body_without(written.body, "author")]
+    for step in written.steps[:_MOST_STEPS]:
+        subject, _, rest = step.partition("\n")
+        for text in (without_prefix(subject), rest):
+            if _adds_to(parts, fair := remedy.body_without(text, "step")):
+                parts.append(fair)
+    notes = [remedy.body_without(clean(entry.text), "changelog") for entry in entries if not entry.is_feature]
+    notes = [note for note in notes if _adds_to(parts, note)] if len(notes) <= _MOST_ENTRIES else []
+    if notes:
+        parts.append("\n".join([_FROM_CHANGELOG, *(f"- {note}" for note in notes)]))
+    return Wording(_joined(*parts), written.source + "+changelog" * bool(notes))
+
+
+def _joined(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))[:LONGEST_TEXT].strip() + "\n"
+
+
+def _adds_to(parts: Sequence[str], text: str) -> bool:
+    """Whether a text says more than these do."""
+    new = set(stems(text)) - set(stems(" ".join(parts)))
+    return not is_empty(text) and sum(len(word) > 3 for word in new) >= 2 - is_empty(" ".join(parts))
+
+
+def _words_in(text: str) -> int:
+    return len(re.findall(r"\w+", re.sub(r"https?://\S+", "", text.replace(_FROM_CHANGELOG, ""))))
+
+
+def is_thin(text: str) -> bool:
+    """Whether a statement has only a few words, which name no symptom."""
+    return _words_in(text) < _FEWEST_WORDS and not states_symptom(text)
+
+
+def needs_example(text: str, source: str) -> bool:
+    """Whether a statement leaves too much open to act on. An author's has to say what should happen, or show it."""
+    if source in REPORTED:
+        return is_thin(text)
+    return _words_in(text) < _ENOUGH_WORDS or not (
+        EXPECTATION.search(text) or (_EXAMPLE.search(text) and states_symptom(text))
+    )
