@@ -69,7 +69,7 @@ def test_a_review_goes_from_the_page_to_the_study(study, ids, browser, tmp_path)
     assert page.is_visible("#none")
     page.fill("#search", "")
     page.select_option("#show", "dropped")
-    assert "Dropped as too_large" in page.inner_text("#case")
+    assert all(each in page.inner_text("#case") for each in ("Dropped as too_large", "git diff"))
     page.click("#accept")
 
     study.run("tasks", "apply", saved(page, tmp_path / "first.json"))
@@ -90,6 +90,14 @@ def test_a_review_goes_from_the_page_to_the_study(study, ids, browser, tmp_path)
     assert (page.is_visible("#stale"), page.input_value("#statement")) == (True, BETTER)
     page.keyboard.press("a")
     assert study.json("tasks", "apply", saved(page, tmp_path / "second.json"))["edited"] == [ids.second]
+
+
+def test_a_candidate_that_was_never_validated_is_shown_from_git_while_that_has_it(study, ids):
+    study.run("tasks", "reject", ids.large, "--reason", "No")
+    assert "line_29=1" in written(study).read_text()
+    study.configure(repository="gone")
+    page = written(study).read_text()
+    assert ("line_29=1" in page, f"case-{ids.large}" in page, f"case-{ids.first}" in page) == (False, True, True)
 
 
 def test_a_thousand_tasks_lay_out_only_the_one_that_is_shown(study, ids, browser):

@@ -1,9 +1,10 @@
-"""`tasks --html`: the page on which a maintainer judges the tasks. It needs no repository and no sandbox.
+"""`tasks --html`: the page on which a maintainer judges the tasks. It needs no sandbox.
 
 Each task's details lie in the page as text, which its script lays out only when that task is shown.
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from twoarm.core.pages.diff import file_diffs
 from twoarm.core.pages.environment import templates
 from twoarm.core.storage import write_durably
 from twoarm.mining.reasons import DOUBTS, REASONS, STATEMENT_REASONS, VALIDATION_FLAGS
+from twoarm.repository.git import is_repository, open_repository
 from twoarm.review.choices import Entry, fingerprint, last_entries, read_reviews, review_id
 from twoarm.review.draft_files import Draft, latest_draft
 from twoarm.scoring.paths import PathRules
-from twoarm.study.study import BuiltInPatterns, Study
+from twoarm.study.study import BuiltInPatterns, Project, Study
 from twoarm.study.tasks import Decision, Decisions, Task, TaskStore, source_in_words
 
 _FILE_START = re.compile(r"^(?=diff --git )", re.M)
@@ -121,32 +123,30 @@ def write_page(study: Study) -> tuple[Path, int]:
     return path, len(cases)
 
 
-def _cases(study: Study) -> list[_Case]:
+def _cases(study: Study) -> Iterator[_Case]:
     """The tasks that a reviewer can decide on, newest first."""
     store, applied = TaskStore(study), last_entries(read_reviews(study))
     frozen, decisions = store.frozen(), {decision.task: decision for decision in Decisions(study).all}
+    tasks = [task for task in store.all() if _can_be_kept(task) and store.has_statement(task.id)]
     rules = {project.id: project.path_rules(BuiltInPatterns()) for project in study.projects}
-    cases = []
-    for task in store.all():
-        if not (_can_be_kept(task) and store.has_statement(task.id)):
-            continue
+    references = {}
+    for project in study.projects:
+        references |= _references(project, [task for task in tasks if task.project == project.id])
+    for task in tasks:
         own_rules = task.validation.path_rules(rules[task.project]) if task.validation else rules[task.project]
-        fix, tests = _fix_and_tests(store.folder(task.id) / "reference.patch", own_rules)
-        cases.append(
-            _Case(
-                task=task,
-                project=study.project(task.project).name,
-                statement=store.statement(task.id),
-                original=store.statement_file(task.id).original,
-                is_frozen=task.id in frozen,
-                draft=latest_draft(study, task.id),
-                decision=decisions.get(task.id),
-                applied=applied.get(task.id),
-                fix=fix,
-                tests=tests,
-            )
+        fix, tests = _fix_and_tests(references.get(task.id, b"").decode(errors="replace"), own_rules)
+        yield _Case(
+            task=task,
+            project=study.project(task.project).name,
+            statement=store.statement(task.id),
+            original=store.statement_file(task.id).original,
+            is_frozen=task.id in frozen,
+            draft=latest_draft(study, task.id),
+            decision=decisions.get(task.id),
+            applied=applied.get(task.id),
+            fix=fix,
+            tests=tests,
         )
-    return cases
 
 
 def _can_be_kept(task: Task) -> bool:
@@ -154,9 +154,21 @@ def _can_be_kept(task: Task) -> bool:
     return not task.reason or REASONS[task.reason].can_overrule or task.reason in STATEMENT_REASONS
 
 
-def _fix_and_tests(reference: Path, rules: PathRules) -> tuple[_Patch, _Patch]:
-    """A reference in two parts, with source before documents. A candidate that was never validated has none."""
-    text = reference.read_bytes().decode(errors="replace") if reference.exists() else ""
+def _references(project: Project, tasks: Sequence[Task]) -> dict[str, bytes]:
+    """By task, its stored patch. One that was never validated has none, so git is asked, if it still has the fix."""
+    paths = {task.id: TaskStore(project.study).folder(task.id) / "reference.patch" for task in tasks}
+    references = {task_id: path.read_bytes() for task_id, path in paths.items() if path.exists()}
+    unstored = [task for task in tasks if task.id not in references and task.reason != "too_large"]
+    if unstored and is_repository(project.repository):
+        with open_repository(project.repository) as repository:
+            gone = set(repository.lacking(commit for task in unstored for commit in (task.base, task.commit)))
+            for task in (task for task in unstored if gone.isdisjoint((task.base, task.commit))):
+                references[task.id] = repository.git("diff-tree", "-r", "--patch", task.base, task.commit)
+    return references
+
+
+def _fix_and_tests(text: str, rules: PathRules) -> tuple[_Patch, _Patch]:
+    """A reference in two parts, with source before documents."""
     files = {file_diffs(part.partition("\n")[0])[0].path: part for part in _FILE_START.split(text) if part.strip()}
     paths = sorted(files, key=lambda path: not rules.is_counted(path))
     fix, tests = ({p: files[p] for p in paths if (p in rules.tests) == are_tests} for are_tests in (False, True))
