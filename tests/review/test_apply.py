@@ -85,6 +85,18 @@ def test_a_review_is_applied_once_lasts_and_can_be_undone(study, ids):
     assert files(study) == written
 
 
+def test_accepting_overrules_only_what_the_page_showed(study, ids):
+    statement_path(study, ids.first).write_text("About the value")
+    statement_path(study, ids.large).write_text(QUOTING)
+    flags = study.mined()[study.json("tasks", ids.first)["commit"]]["flags"]
+    assert flags == ["statement_edited", "thin_statement"]
+    path = saver(study)({task: {"verdict": "accept"} for task in (ids.first, ids.large)})
+    assert f"{ids.large} is now rejected: statement_quotes_fix" in study.run("tasks", "apply", path, status=1).stderr
+    assert study.json("tasks", ids.first)["flags"] == ["overruled", "statement_edited"]
+    study.run("tasks", "undo")
+    assert (study.json("tasks", ids.first)["flags"], study.json("tasks", ids.large)["reason"]) == (flags, "too_large")
+
+
 def test_one_bad_choice_stops_them_all_and_every_fault_is_named(study, ids):
     save = saver(study)
     statement_path(study, ids.second).write_text("Edited by hand, after the page was written")
