@@ -14,7 +14,7 @@ from twoarm.mining.fix import Fix, Versions, versions
 from twoarm.mining.quotes import answer_in_base
 from twoarm.mining.remedy import solution_in
 from twoarm.mining.validation.observed_failure import observed_failure
-from twoarm.mining.validation.private_details import NewNames, renamed, reworded
+from twoarm.mining.validation.private_details import NewNames, mocked_in, renamed, reworded
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import changes_between
@@ -258,6 +258,20 @@ def test_a_test_is_found_where_it_is_written(text, run_as):
 def test_a_made_up_code_that_the_tests_expect_is_renamed(repository, test, statement, needed):
     fix = fix_of(repository, {"a.py": "code"}, {"a.py": "result = {'code': 'NEG_AMOUNT'}"}, statement)
     assert [variant.detail for variant in variants(fix, {"tests/t.py": test}, fix.source.after)] == needed
+
+
+@pytest.mark.parametrize(
+    ("test", "statement", "mocked"),
+    [
+        ('monkeypatch.setattr("os.path.realpath", fake)', "", "realpath"),
+        ('patch.object(os.path,\n "realpath")', "", "realpath"),
+        ('patch.object(os.path, "realpath")', "It should agree with realpath.", None),
+        ('patch("os.stat"); os.path.realpath(x)', "", None),
+    ],
+)
+def test_a_mock_of_what_only_the_reference_calls_is_found(repository, test, statement, mocked):
+    fix = fix_of(repository, {"a.py": "os.stat(p)"}, {"a.py": "os.stat(os.path.realpath(p))"}, statement)
+    assert mocked_in(fix, test) == mocked
 
 
 def test_a_new_exception_of_one_word_is_renamed(repository):

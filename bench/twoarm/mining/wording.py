@@ -56,6 +56,11 @@ def _words_in(text: str) -> int:
     return len(re.findall(r"\w+", re.sub(r"https?://\S+", "", text.replace(_FROM_CHANGELOG, ""))))
 
 
+def entries_in(statement: str) -> int:
+    """How many of a changelog's entries a statement has."""
+    return statement.partition(_FROM_CHANGELOG)[2].partition("\n\n")[0].count("\n- ")
+
+
 def is_thin(text: str) -> bool:
     """Whether a statement has only a few words, which name no symptom."""
     return _words_in(text) < _FEWEST_WORDS and not states_symptom(text)

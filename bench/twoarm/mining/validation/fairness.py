@@ -15,7 +15,7 @@ from twoarm.mining.remedy import states_symptom
 from twoarm.mining.statement import is_empty
 from twoarm.mining.validation.fix_parts import FixParts
 from twoarm.mining.validation.observed_failure import observed_failure
-from twoarm.mining.validation.private_details import Variant, renamed, reworded
+from twoarm.mining.validation.private_details import Variant, mocked_in, renamed, reworded
 from twoarm.mining.validation.reported_bug import ReportedBug
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.trees import Changes
@@ -73,6 +73,9 @@ class Fairness:
         """Finds the tests that need the reference's own names or words. `base` is their run before the fix."""
         found, texts = self._found, {**self._tests.modules, **self._fix.tests.after}
         is_wanted = "needs_new_name" not in self._leeway.overruled
+        for test in self._flips(roles) if is_wanted else ():
+            if name := mocked_in(self._fix, self._tests.text_of(test)):
+                found.left_out[test] = f"needs_new_name: a call of {name}"
         if is_wanted and (variant := renamed(self._fix, texts, self._code)):
             found.left_out |= self._needing(variant, roles)
         if self._leeway.may_add and self._leeway.needs_example:

@@ -28,6 +28,7 @@ _ASSIGNED = re.compile(
     r"(?m)^\s*(?:(?:const|let|var) )?([\w, {}]+?)(?:: [^=\n]+)? :?= |\b(?:as|def|class|function|var|let) (\w+)"
 )
 _ROW = re.compile(r"""\s*[({\["'`]""")
+_SHOWS_CALL = re.compile(r"\A.*\w\([^)\n]")  # an error that tells its input needs no code
 _CASE_VALUE = re.compile(r"^    with (\w+ = .*)", re.M)
 # The error ends where a stack, the next error or the runner's advice begins.
 _AFTER_ERROR = re.compile(
@@ -48,8 +49,10 @@ def observed_failure(tests: WrittenTests, test: str, message: str, has_hung: boo
             re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "example", text) if "est" in name else text
             for text in (code, error)
         )
-    if not code or not error or len(code) > _LONGEST_CODE:
+    if not error or len(code) > _LONGEST_CODE:
         return None
+    if not code:
+        return f"One way in which it goes wrong today:\n\n{_fenced(error)}" if _SHOWS_CALL.search(error) else None
     return f"One case in which it goes wrong:\n\n{_fenced(code)}\n\nToday that gives:\n\n{_fenced(error)}"
 
 
@@ -103,6 +106,13 @@ def _places(tests: WrittenTests, test: str, message: str) -> Iterator[tuple["_Te
         new = [n for n in checks if files[each.path].lines[n].strip() in tests.added]
         if len(new or checks) <= 1 or not message:
             yield files[each.path], (new or checks or lines[-1:])[0]
+
+
+def _note_use(statement: str, needed: set[str]) -> None:
+    """Adds the names that a statement uses. One that it only sets is not needed before it."""
+    target, _, value = statement.partition(" = ")
+    needed |= names_in(statement)
+    needed -= {target} - names_in(value)
 
 
 class _TestFile:
@@ -179,15 +189,13 @@ class _TestFile:
             closing = [n for n in range(inside.stop, last.stop) if re.fullmatch(r"\s*[)}\];]+", self.lines[n])][-1:]
             body = self._pruned(inside, line, local, needed)
             kept = body if _NAMES_CASE.match(self.text(last)) else [*header, *body, *closing]
-        needed |= names_in(self.text(kept))
+        _note_use(self.text(kept), needed)
         for each in reversed(earlier):
             text = self.text(each)
             names, is_set_up = names_in(text), not (_ASSIGNED.match(text) or _ASSERTION.search(text))
             if not _PLAIN_CHECK.fullmatch(text) and (is_set_up or names & local & needed):
                 kept = [*each, *kept]
-                needed |= names
-                target, _, value = text.partition(" = ")
-                needed -= {target} - names_in(value)
+                _note_use(text, needed)
         return kept
 
     def _test_around(self, line: int) -> range | None:

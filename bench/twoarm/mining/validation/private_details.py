@@ -60,6 +60,7 @@ _SPEAKS_OF_ARITY = re.compile(r"\b(?:arguments?|parameters?|signature|TypeError)
 _MISSING_FILE = re.compile(
     r"(?:Cannot find source file:\s+|No rule to make target \W|ERROR: File |fatal error: \W?)(?:[\w.-]*/)*([\w-]+)\.\w"
 )
+_MOCKED = re.compile(r"""\b(?:patch(?:\.object)?|setattr|spyOn|stub|mock\.method)\(\s*(?:[\w.]+,\s*)?["'][\w.]*?(\w+)["']""")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 # What a message holds besides its wording: values, escapes and markup.
@@ -123,6 +124,13 @@ class NewNames:
         files = (self._files[stem] for stem in _MISSING_FILE.findall(failure) if stem in self._files)
         missing += [path for path in files if PurePosixPath(path).name not in self._statement]
         return missing[0] if missing else None
+
+
+def mocked_in(fix: Fix, test: str) -> str | None:
+    """A function that a test replaces, and that only the reference calls. Another fix need not call it at all."""
+    called = {name for path in fix.source.after for name in re.findall(r"(\w+)\(", fix.source.added(path))}
+    mocked = names_in(*_MOCKED.findall(test)) & called
+    return min(mocked - names_in(fix.statement, *fix.source.before.values()), default=None) if mocked else None
 
 
 def _found(pattern: re.Pattern[str], text: str) -> list[str]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from twoarm.mining.fix import Fix, content_words, names_in, stems, without_comments
 from twoarm.mining.validation.fix_parts import FixPart, FixParts
 from twoarm.mining.validation.written_tests import WrittenTests
+from twoarm.mining.wording import entries_in
 
 _MOST_PARTS = 8
 # A test that passes on the base is an everyday thing, so beside such tests the flips get the benefit of the doubt.
@@ -86,7 +87,8 @@ class ReportedBug:
                 failed = set(flips) - self._parts.run_without(part).passed
                 if failed.isdisjoint(spoken_of) or (part in unnamed and not self._parts.run_without(part).unloaded):
                     found |= dict.fromkeys(failed, part)
-        return found
+        # A changelog may tell a further bug in other words than its test has.
+        return found if len(set(map(repr, found.values()))) >= entries_in(self._fix.statement) else {}
 
     def _is_like(self, test: str, other: str) -> bool:
         """Whether two tests are cases of one definition. Those that a loop names have none."""
