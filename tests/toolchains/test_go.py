@@ -33,6 +33,7 @@ from twoarm.toolchains.go.constraints import is_built, platform_tags, tags_to_bu
 from twoarm.toolchains.go.releases import choose_release
 from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.reports import read_report
+from twoarm.toolchains.test_files import choose_test_files
 from twoarm.toolchains.test_run import TestRun
 
 CHANNEL = ["1.22.12", "1.23.12", "1.24.1", "1.24.13", "1.26.3"]
@@ -280,6 +281,21 @@ def test_an_awkward_project_is_mined_and_a_box_gets_only_its_own_bases_builds(us
         rules = context.study.projects[0].path_rules(BuiltInPatterns())
         tests = HiddenTests(environments, environment, rules, *trees, ["a/size_test.go"])
         assert tests.run(tests.reference_fix, Resources(), 600).satisfies(task["fail_to_pass"])
+
+
+def test_a_changed_script_or_helper_brings_in_no_unrelated_package():
+    modules = {
+        "api/a_test.go": 'import "m/server"\nfilepath.Glob("test/*")',
+        "script/runs/a_test.go": 'exec.Command("../test/setup.sh")',
+        "server/a_test.go": "",
+        "web/a_test.go": 'os.ReadDir(filepath.Join("..", "testdata", "cases"))',
+        "server/inner/a_test.go": "",
+    }
+    assert choose_test_files(modules, ["script/test/setup.sh"], {}) == ["script/runs/a_test.go"]
+    assert choose_test_files(modules, ["script/test/other.sh"], {}) == []
+    assert choose_test_files(modules, ["server/helpers_test.go"], {}) == ["server/a_test.go"]
+    assert choose_test_files(modules, ["server/testdata/x.json"], {}) == ["server/a_test.go"]
+    assert choose_test_files(modules, ["testdata/cases/x.json"], {}) == ["web/a_test.go"]
 
 
 def test_a_package_that_does_not_compile_is_told_from_one_that_crashed():

@@ -78,6 +78,12 @@ def _reads(module: str, text: str, path: str) -> bool:
     stem, own_stem = name.partition(".")[0], posixpath.basename(module).partition(".")[0]
     if folders and ".." not in folders and own_stem in (stem, *folders):
         return True
+    if ".." in folders and module.endswith(".go"):
+        # Every import names folders, and a script's stem is a common word. A Go test has to spell the way out.
+        way = "".join(rf"""{re.escape(folder)}["/, ]+""" for folder in folders[: folders.count("..") + 1])
+        is_data = not CODE.fullmatch(name) or "testdata" in folders
+        is_named = name in text and not name.endswith(".go")
+        return is_named or (is_data and folders[-1] != ".." and bool(re.search(way, text)))
     names = [stem] if stem and not name.endswith((".py", ".go")) else []
     if _LISTS_FILES.search(text):
         names += [folder for folder in folders if folder != ".."]
@@ -87,6 +93,8 @@ def _reads(module: str, text: str, path: str) -> bool:
 
 
 def _nearby(modules: Iterable[str], path: str) -> list[str]:
+    # No hook finds files for a Go package, so those outside its folder are not its own.
+    modules = [each for each in modules if not each.endswith(".go") or is_inside(path, posixpath.dirname(each))]
     for folder in reversed(["", *parent_folders(path)]):
         if nearby := [m for m in modules if (m.startswith(f"{folder}/") if folder else "/" not in m)]:
             return nearby
