@@ -287,11 +287,13 @@ class Experiment:
 
     def _locked_environment(self, dependencies: Dependencies) -> LockedEnvironment:
         # A dependency given by its address may name a private host.
-        shown = {pin: self.study.seal(pin) if "://" in pin else pin for pin in dependencies.packages}
+        shown = {
+            pin: self.study.seal(pin) if "://" in pin else pin for pin in (*dependencies.packages, *dependencies.hashes)
+        }
         return LockedEnvironment(
             toolchain=dependencies.toolchain,
             runtime=dependencies.runtime,
-            packages=tuple(shown.values()),
+            packages=tuple(shown[pin] for pin in dependencies.packages),
             hashes={shown[pin]: digest(*hashes) for pin, hashes in dependencies.hashes.items()},
             conda=dependencies.scoring_setup.pins,
         )

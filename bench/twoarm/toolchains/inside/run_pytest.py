@@ -152,10 +152,10 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        yield  # in which unittest's failures are put on the call
         if call.excinfo:
             case = item.callspec.params if hasattr(item, "callspec") else {}
             self._whereabouts[item.nodeid, call.when] = whereabouts(call.excinfo.tb, path_of(item), case)
-        yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
