@@ -81,7 +81,8 @@ _EXPLANATION = re.compile(
 _SO = re.compile(r",\s+so\s+(?!that\b|far\b)")
 _BESIDE_THE_BUG = re.compile(
     r"\b(?:add|updat|extend|new|existing|regression|unit|rewr)\w* (?:\S+ ){0,3}(?:tests?|coverage|docs|example)\b"
-    r"|(?-i:\btest_\w+|\bTest[A-Z]\w+)|^\[[^]]+\]: http|^(?:thanks\b|tests?:|regression introduced)",
+    r"|(?-i:\btest_\w+|\bTest[A-Z]\w+|\bCI\b)|\bjob failed"
+    r"|^\[[^]]+\]: http|^(?:thanks\b|tests?:|regression introduced)",
     re.I,
 )
 _WRONG = (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from twoarm.mining.fix import Fix, Hunk, indent_of, without_comments
+from twoarm.mining.fix import Fix, Hunk, indent_of, names_in, without_comments, without_text
 from twoarm.mining.quotes import squeezed
 from twoarm.repository.trees import Changes
 from twoarm.toolchains.test_files import CODE
@@ -44,18 +44,26 @@ class FixParts:
     def run_without(self, part: FixPart) -> TestRun:
         """The tests' run on the fix, less this part."""
         if (key := repr(part)) not in self._runs:
-            result = self._run(self._without(part.path, part.hunks))
-            imports = [hunk for hunk in self._fix.source.hunks(part.path) if self._is_imports(part.path, hunk)]
-            if result.unloaded and imports:  # a compiler may refuse an import that is now unused
-                result = self._run(self._without(part.path, [*part.hunks, *imports]))
-            self._runs[key] = result
+            text = self._without(part.path, [*part.hunks, *self._imports_of(part)])
+            self._runs[key] = self._run(self._fix.edited({part.path: text}) if text else {part.path: None})
         return self._runs[key]
 
-    def _without(self, path: str, hunks: Sequence[Hunk]) -> Changes:
+    def _imports_of(self, part: FixPart) -> Iterator[Hunk]:
+        """The changes to imports that go with a part. A compiler may refuse an import that is unused."""
+        old, new = self._fix.source.lines(part.path)
+        imports = [hunk for hunk in self._fix.source.hunks(part.path) if self._is_imports(part.path, hunk)]
+        rest = without_text(part.path, self._without(part.path, part.hunks))
+        used = names_in(*(line for line in rest.split("\n") if not _IMPORT.fullmatch(line)))
+        for hunk in imports:
+            before, after = names_in(*old[hunk.old]), names_in(*new[hunk.new])
+            if used.isdisjoint(after - before) and (after - before or used & (before - after)):
+                yield hunk
+
+    def _without(self, path: str, hunks: Sequence[Hunk]) -> str:
         old, lines = self._fix.source.lines(path)
         for hunk in sorted(hunks, key=lambda hunk: -hunk.new.start):
             lines[hunk.new] = old[hunk.old]
-        return self._fix.edited({path: "".join(lines)}) if lines else {path: self._fix.base.get(path)}
+        return "".join(lines)
 
     def _parts(self) -> Iterator[FixPart]:
         source = self._fix.source

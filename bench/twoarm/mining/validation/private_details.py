@@ -60,7 +60,9 @@ _SPEAKS_OF_ARITY = re.compile(r"\b(?:arguments?|parameters?|signature|TypeError)
 _MISSING_FILE = re.compile(
     r"(?:Cannot find source file:\s+|No rule to make target \W|ERROR: File |fatal error: \W?)(?:[\w.-]*/)*([\w-]+)\.\w"
 )
-_MOCKED = re.compile(r"""\b(?:patch(?:\.object)?|setattr|spyOn|stub|mock\.method)\(\s*(?:[\w.]+,\s*)?["'][\w.]*?(\w+)["']""")
+_MOCKED = re.compile(
+    r"""\b(?:patch(?:\.object)?|setattr|spyOn|stub|mock\.method)\(\s*(?:[\w.]+,\s*)?["'][\w.]*?(\w+)["']"""
+)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 # What a message holds besides its wording: values, escapes and markup.
