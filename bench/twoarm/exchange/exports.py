@@ -56,7 +56,9 @@ def harbor_files(context: StudyContext, instance: TaskInstance, limits: Limits) 
     for name, table in tables.items():
         lines += ["", f"[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items())]
     reward = "/logs/verifier/reward.txt"
-    test = f"#!/bin/bash\nmkdir -p /logs/verifier; echo 0 >{reward}\n{ready.grading} && echo 1 >{reward}\nexit 0\n"
+    # To Harbor, no reward is an error and not a loss.
+    rewarding = f"case $? in 0) echo 1 >{reward} ;; 3) rm {reward} ;; esac"
+    test = f"#!/bin/bash\nmkdir -p /logs/verifier; echo 0 >{reward}\n{ready.grading}\n{rewarding}\nexit 0\n"
     solve = f"#!/bin/bash\ncd {WORKSPACE}\nbase64 -d <<'END_OF_FIX' | git apply --whitespace=nowarn\n"
     contents = [
         File("task.toml", "\n".join([*lines, ""]).encode()),

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -15,7 +16,18 @@ from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.context import StudyContext
 from twoarm.toolchains.checkout import checked_out
 from twoarm.toolchains.environment import JOB, Environment
+from twoarm.toolchains.installer import CONDA_INSTALLER
 from twoarm.toolchains.interface import IMAGE_CONTEXT
+from twoarm.toolchains.manager import BUILD_SECONDS
+from twoarm.toolchains.setup.image import (
+    agent_services,
+    before_agent_script,
+    fresh_start_script,
+    install_script,
+    starting_script,
+)
+from twoarm.toolchains.setup.variables import safe_for_agents, with_setup
+from twoarm.toolchains.test_run import build_script
 
 _UNPACK = (
     f'unpack() {{ mkdir -p "$2"; tar -xf {IMAGE_CONTEXT}/"$1".tar -C "$2" --strip-components=1 --no-same-owner; }}'
@@ -27,7 +39,7 @@ _HAVE_TOOLS = "command -v python3 && command -v git || { apt-get update && apt-g
 class Portable:
     fix: bytes  # the reference, less its tests
     tests: bytes
-    grading: str  # shell lines. The last one's status is 0 if the task is resolved
+    grading: str  # shell lines. The last one's status is 0 if the task is resolved, and 3 if it cannot be told
     seconds: int
 
 
@@ -41,7 +53,8 @@ def portable(context: StudyContext, instance: TaskInstance) -> Portable:
     hidden = {path: blob for path, blob in changes.items() if path in rules.tests}
     tests = HiddenTests(environments, instance.environment, rules, base, reference, checked.test_files)
     request, put_back = tests.request(tests.reference_fix), tests.paths_put_back()
-    plan = environments.toolchain_of(instance.environment).plan(request)
+    toolchain, needs = environments.toolchain_of(instance.environment), instance.environment.dependencies
+    plan, recipe = toolchain.plan(request), toolchain.image_recipe(instance.environment)
     checkout = checked_out(repository, request.tree)
     restored = {file.path: file for file in repository.files({p: checkout[p] for p in put_back if p in checkout})}
     patterns = rules.patterns[1]
@@ -53,6 +66,11 @@ def portable(context: StudyContext, instance: TaskInstance) -> Portable:
         "delete": sorted(put_back - request.tree.keys()),
         "keep": checked.shipped,
         "script": plan.script,
+        "services": fresh_start_script(needs.scoring_setup.services),
+        "build": build_script(plan, needs),
+        "build_seconds": max(seconds, BUILD_SECONDS),
+        "agents_variables": sorted(needs.setup.variables),
+        "setup_variables": with_setup(recipe.variables, needs.scoring_setup, "$PATH"),
         "variables": {"PYTHONHASHSEED": "0", **plan.variables},
         "seconds": seconds,
         "canary": request.canary,
@@ -84,23 +102,38 @@ def image_files(context: StudyContext, environment: Environment) -> list[File]:
     base = environments.workspace(environment, toolchain.base_tree(environment))
     recipe = toolchain.image_recipe(environment)
     image = recipe.base_image or (own_image if isinstance(own_image, str) else "the-image-of-your-dockerfile")
-    script = ["set -e", _HAVE_TOOLS, _UNPACK, *recipe.script, f"ln -s {WORKSPACE} /testbed"]
-    variables = [f"ENV {name}={_quoted(value)}" for name, value in recipe.variables.items()]
+    needs = environment.dependencies
+    script = ["set -e", _HAVE_TOOLS, _UNPACK, install_script(needs.scoring_setup), *recipe.script]
+    script.append(f"ln -s {WORKSPACE} /testbed")
+    # What the project states is not for the build.
+    for_build = with_setup(recipe.variables, needs.scoring_setup.for_build, "$PATH")
+    for_agent = with_setup(recipe.variables, safe_for_agents(needs.setup), "$PATH")
     steps = [
+        *_env_lines(for_build.items()),
         f"COPY context {IMAGE_CONTEXT}",
         f"RUN sh {IMAGE_CONTEXT}/setup.sh && rm -r {IMAGE_CONTEXT}",
-        f"WORKDIR {WORKSPACE}",
+        *_env_lines(for_agent.items() - for_build.items()),
     ]
+    if before_agent := before_agent_script(needs):
+        steps.append(f"RUN {json.dumps(['sh', '-ec', before_agent])}")
+    if start := starting_script(agent_services(needs)):
+        steps.append("ENTRYPOINT " + json.dumps(["sh", "-ec", f'{start}\nexec "$@"', "sh"]))
+    steps.append(f"WORKDIR {WORKSPACE}")
     # The build context holds only what the agent may see: a Node project's manifests can be the fix's, and are deleted.
     return [
-        File(
-            "Dockerfile", "\n".join([f"ARG BASE={image}", "FROM $BASE", "USER root", *variables, *steps, ""]).encode()
-        ),
+        File("Dockerfile", "\n".join([f"ARG BASE={image}", "FROM $BASE", "USER root", *steps, ""]).encode()),
         File("context/setup.sh", "\n".join([*script, ""]).encode()),
         File("context/workspace.tar", pack([*context.repository.files(base), environment.untracked])),
         File("context/installed.tar", pack(environment.installed)),
         File("context/manifests.tar", pack(environment.manifests)),
-        *(File(f"context/{file.path}", file.content) for file in recipe.files),
+        *(File(f"context/{file.path}", file.content) for file in (*recipe.files, CONDA_INSTALLER)),
+    ]
+
+
+def _env_lines(variables: Iterable[tuple[str, str]]) -> list[str]:
+    """PATH comes last, since the others refer to what it was."""
+    return [
+        f"ENV {name}={_quoted(value)}" for name, value in sorted(variables, key=lambda each: (each[0] == "PATH", each))
     ]
 
 

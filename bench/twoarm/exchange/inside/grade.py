@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 JOB, WORKSPACE = Path("/opt/job"), Path("/workspace")
+NO_VERDICT = 3
 
 
 def delete_tests(patterns: list[str], others: list[str], kept: list[str]) -> None:
@@ -25,26 +27,35 @@ def delete_tests(patterns: list[str], others: list[str], kept: list[str]) -> Non
             path.unlink()
 
 
+def run(script: str, variables: dict[str, str], seconds: int) -> tuple[int | None, bytes]:
+    """A script's status, which is None if it ran out of time, and its output."""
+    try:
+        ended = subprocess.run(
+            ["sh", "-c", script], cwd=WORKSPACE, env=variables, capture_output=True, timeout=seconds, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return None, b"The tests ran out of time."
+    return ended.returncode, ended.stdout + ended.stderr
+
+
 def main() -> int:
     task = json.loads((JOB / "task.json").read_bytes())
     delete_tests(task["patterns"], task["delete"], task["keep"])
     subprocess.run(
         ["tar", "-xf", JOB / "hidden.tar", "--strip-components=1", "--no-same-owner"], cwd=WORKSPACE, check=True
     )
+    if subprocess.run(["/bin/sh", "-ec", task["services"]], check=False).returncode:
+        return NO_VERDICT
+    variables = {name: value for name, value in os.environ.items() if name not in task["agents_variables"]}
+    variables.update(
+        {name: text.replace("$PATH", os.environ["PATH"]) for name, text in task["setup_variables"].items()}
+    )
+    variables.update(task["variables"])
+    status, output = run(task["build"], variables, task["build_seconds"])
+    shutil.rmtree(JOB / "reports", ignore_errors=True)
     (JOB / "reports").mkdir()
-    try:
-        command = ["sh", "-c", task["script"]]
-        ended = subprocess.run(
-            command,
-            cwd=WORKSPACE,
-            env={**os.environ, **task["variables"]},
-            capture_output=True,
-            timeout=task["seconds"],
-            check=False,
-        )
-        status, output = ended.returncode, ended.stdout + ended.stderr
-    except subprocess.TimeoutExpired:
-        status, output = None, b"The tests ran out of time."
+    if status == 0:
+        status, output = run(task["script"], variables, task["seconds"])
     # Marked, so that nothing which the tests print can be taken for a result.
     print(*(f"| {line}" for line in output.decode(errors="replace").splitlines()[-200:]), sep="\n")
     files = [path.read_bytes() for path in sorted((JOB / "reports").rglob("*")) if path.is_file()]
