@@ -3,12 +3,15 @@
 import os
 import platform
 import re
+import shlex
 import ssl
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -26,15 +29,16 @@ from twoarm.toolchains.setup.variables import PACKAGES, with_setup
 
 ENVIRONMENT = "/opt/env"
 STEP_SECONDS = 1800
-_UV = "/opt/uv"
+UV = "/opt/uv"
 CACHE = "/opt/cache"
-_SETTINGS = "/opt/settings"
+SETTINGS = "/opt/settings"
 BUILD_RESOURCES = Resources(memory=8 * 1024**3, processes=4096)
 _USER_SETTINGS = re.compile(
     r"(?i:(https?|all|no)_proxy)|UV_(DEFAULT_INDEX|INDEX.*|EXTRA_INDEX_URL|INSECURE_HOST|HTTP_.*|OFFLINE"
     r"|PYTHON_DOWNLOADS.*|PYTHON_INSTALL_MIRROR)"
 )
 _FROM_PIP = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
+_NAME_CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CARGO_HTTP_CAINFO")
 _UNREACHABLE = re.compile(
     r"(?s)Failed to fetch.*(error sending request|Request failed after|network was disabled)"
     r"|\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ETIMEDOUT)\b"
@@ -43,6 +47,7 @@ _OTHER_FILE = re.compile(r"Hash mismatch|EINTEGRITY|ERR_PNPM_TARBALL_INTEGRITY|I
 CONDA_INSTALLER = inside_file("install_conda.py")
 _CONDA_SOLVER = inside_file("solve_conda.py")
 RATTLER = "py-rattler==0.30.0"
+_LONGEST_COMMAND = 300
 _OLDEST_PYTHON = (3, 10)
 
 
@@ -63,11 +68,14 @@ class Installer:
     def __init__(self, box: Box, variables: Mapping[str, str], log: list[str]) -> None:
         self.box = box
         self.variables = dict(variables)
+        self.secrets: Sequence[str] = ()  # to hide in what its commands print
         self._log = log
 
     def attempt(self, command: Sequence[str]) -> Exit:
         """Runs a command that may fail."""
         result = self.box.run(command, STEP_SECONDS, self.variables)
+        for secret in map(os.fsencode, self.secrets):
+            result = replace(result, stdout=result.stdout.replace(secret, b"***"), stderr=result.stderr.replace(secret, b"***"))
         if result.output.strip():
             self._log.append(without_credentials(result.output.strip()))
         return result
@@ -89,7 +97,8 @@ class Installer:
             )
         undated = "upload date" in result.output or "publish time" in result.output
         remedy = "\nThe index gives no upload dates. Set `python: {as_of_commit: false}` in study.yaml."
-        raise BuildError(f"Could not {purpose}:\n{result.summary()}{remedy if undated else ''}")
+        typed = textwrap.shorten(shlex.join(command), _LONGEST_COMMAND, placeholder=" ...")
+        raise BuildError(f"Could not {purpose}:\n{result.summary()}{remedy if undated else ''}\n$ {typed}")
 
 
 @contextmanager
@@ -102,13 +111,12 @@ def open_installer(
 ) -> Iterator[Installer]:
     """A box with the network on, uv, and the user's settings for indexes and proxies, and a set-up's packages."""
     architecture = sandbox.system.platform.architecture
-    uv = sandbox.share(f"uv-{version('uv')}-{architecture}", _UV, lambda: [linux_uv(architecture)])
-    settings = _settings_files()
+    uv = sandbox.share(f"uv-{version('uv')}-{architecture}", UV, lambda: [linux_uv(architecture)])
+    settings = settings_files()
     variables = {
-        **{_FROM_PIP[name]: value for name, value in os.environ.items() if name in _FROM_PIP},
-        **{name: value for name, value in os.environ.items() if _USER_SETTINGS.fullmatch(name)},
-        **{name: f"{_SETTINGS}/{file.path}" for name, file in settings.items()},
-        "PATH": f"{_UV}:{sandbox.system.path}",
+        **user_variables(),
+        **{name: f"{SETTINGS}/{file.path}" for name, file in settings.items()},
+        "PATH": f"{UV}:{sandbox.system.path}",
         "UV_CACHE_DIR": CACHE,
         "UV_PYTHON_CACHE_DIR": f"{CACHE}/pythons",
         "UV_PYTHON_INSTALL_DIR": f"{ENVIRONMENT}/.python",
@@ -119,7 +127,7 @@ def open_installer(
         variables = with_setup(variables, setup.for_build, sandbox.system.path)
         mounts = [*mounts, *package_mounts(sandbox, setup, log)]
     spec = BoxSpec(
-        folders={**folders, _SETTINGS: settings.values()},
+        folders={**folders, SETTINGS: settings.values()},
         mounts=[uv, Mount("uv-cache", CACHE, writable=True), *mounts],
         resources=BUILD_RESOURCES,
         network=True,
@@ -128,14 +136,24 @@ def open_installer(
         yield Installer(box, variables, log)
 
 
-def _settings_files() -> dict[str, File]:
+def user_variables() -> dict[str, str]:
+    """The user's variables for uv's indexes, and for proxies."""
+    return {
+        **{_FROM_PIP[name]: value for name, value in os.environ.items() if name in _FROM_PIP},
+        **{name: value for name, value in os.environ.items() if _USER_SETTINGS.fullmatch(name)},
+    }
+
+
+def settings_files() -> dict[str, File]:
     """The user's uv settings and certificates, by the variable that points uv to each."""
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
     config = Path(os.environ.get("UV_CONFIG_FILE") or usual)
     # Always named, or uv would obey the commit's own settings, which may demand another uv.
     files = {"UV_CONFIG_FILE": File("uv.toml", config.read_bytes() if config.is_file() else b"")}
     if certificates := ssl.get_default_verify_paths().cafile:
-        files["SSL_CERT_FILE"] = File("certificates.pem", Path(certificates).read_bytes())
+        named = filter(None, [certificates, *map(os.environ.get, _NAME_CERTIFICATES)])
+        bundles = filter(Path.is_file, map(Path, dict.fromkeys(named)))
+        files["SSL_CERT_FILE"] = File("certificates.pem", b"\n".join(map(Path.read_bytes, bundles)))
     return files
 
 

@@ -11,7 +11,7 @@ from twoarm.core.errors import BadInput
 from twoarm.core.files import is_inside
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree
-from twoarm.toolchains.custom import Custom
+from twoarm.toolchains.custom.toolchain import Custom
 from twoarm.toolchains.go.toolchain import Go
 from twoarm.toolchains.interface import Toolchain
 from twoarm.toolchains.node.toolchain import Node

@@ -12,8 +12,11 @@ from twoarm.core.storage import digest
 from twoarm.repository.patterns import IgnoreFiles, PathSet, is_ignore_file
 from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import HOME, WORKSPACE, BoxSpec, Mount
-from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, REPORTS, BuildRequest, Dependencies, Environment
-from twoarm.toolchains.installer import ENVIRONMENT, open_installer
+from twoarm.toolchains.custom.indexes import user_indexes
+from twoarm.toolchains.custom.kept import GENERATED, KEEP, RESTORE, job_files
+from twoarm.toolchains.custom.starts import EXAMPLE
+from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, REPORTS, BuildRequest, Dependencies, Environment, Setup
+from twoarm.toolchains.installer import ENVIRONMENT, UV, open_installer
 from twoarm.toolchains.interface import (
     UNPACK_WORKSPACE,
     ImageRecipe,
@@ -23,34 +26,22 @@ from twoarm.toolchains.interface import (
     Toolchain,
 )
 from twoarm.toolchains.settings import CustomSettings, ProjectSettings
+from twoarm.toolchains.setup.pinning import pinned, stated_setup
+from twoarm.toolchains.setup.variables import with_setup
+from twoarm.toolchains.stated.model import StatedCommand
+from twoarm.toolchains.stated.reader import read_stated
 
-_TEMPLATE = """\
-# This section is needed. Its commands are examples; docs/toolchains.md says more.
-# custom:
-#   setup: make deps  # with the network on. It may write to /opt/env, HOME and the workspace
-#   test: cmake -B build && cmake --build build && ctest --test-dir build --output-junit $TWOARM_REPORTS/all.xml
-#   reports: []       # patterns, for JUnit XML that the command leaves in the workspace instead
-#   variables: {}
-"""
 _TEST_PATTERNS = "*_test.go *_test.c *_test.cc *_test.cpp test_*.c test_*.cc test_*.cpp *_test.rb *_spec.rb *.Tests/"
-_KEPT = f"{ENVIRONMENT}/.kept"
-# What git ignores is kept in the volume. It is dated before any source file, so that a build that goes by
-# dates never takes the base's products for those of an agent's change.
-_KEEP = f"""
-mkdir -p {_KEPT}/workspace {_KEPT}/generated
-git ls-files -z --others --ignored --exclude-standard | xargs -0r cp -P --parents -t {_KEPT}/workspace
-git ls-files -z --others --exclude-standard | xargs -0r cp -P --parents -t {_KEPT}/generated
-cp -RP {HOME} {_KEPT}/home
-find {_KEPT}/workspace -exec touch -h -t 199001010000 {{}} +
-"""
-_RESTORE = f"cp -RPn --preserve=timestamps,mode {_KEPT}/workspace/. {WORKSPACE} || true; cp -RP {_KEPT}/home/. {HOME}\n"
+_TESTS = re.compile(r"test|check|verify|spec|phpunit")
+_BUILD_TOOLS = re.compile(r"cargo|mvnw?|gradlew?|ctest|dotnet|sbt|mix|swift|bazel|meson|rake|rspec|phpunit")
 
 
 class Custom(Toolchain):
     """A project that study.yaml gives commands for."""
 
     name = "custom"
-    settings_template = _TEMPLATE
+    settings_template = EXAMPLE
+    remedy = "Check `custom.setup` and `custom.test`."
     test_paths = r"(^|/)(tests?/.*|[^/]*[tT]est[^/]*)\.(c|cc|cpp|rs|java|kt|scala|cs|rb|php|swift)$"
     test_patterns = _TEST_PATTERNS.split()
     extensions: ClassVar = {
@@ -61,37 +52,61 @@ class Custom(Toolchain):
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:
         return dict.fromkeys(tests, "")
 
+    @staticmethod
+    def is_test_run(command: StatedCommand) -> bool:
+        return bool(_BUILD_TOOLS.fullmatch(command.program) and _TESTS.search(" ".join(command.words)))
+
     def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
-        dependencies = Dependencies(toolchain=self.name, root=request.root, custom=settings.section(CustomSettings))
+        own = settings.section(CustomSettings)
+        setup, fixed_setup = (self._stated(tree, request.root, own.test) for tree in (request.base, request.fixed))
+        dependencies = Dependencies(
+            toolchain=self.name,
+            root=request.root,
+            custom=own,
+            setup=pinned(self.sandbox, setup, settings, []),
+            fixed_setup=fixed_setup,
+        )
         installation = self.install(Environment(dependencies, request.commit, request.submodules), log)
         generated = []
         if installation.mounts:
             with self.sandbox.open(BoxSpec(mounts=installation.mounts)) as box:
-                box.run(["cp", "-RP", f"{_KEPT}/generated/.", WORKSPACE], 600)
+                box.run(["cp", "-RP", f"{GENERATED}/.", WORKSPACE], 600)
                 generated = list(box.read(WORKSPACE))
         return Environment(dependencies, request.commit, request.submodules, generated=generated)
 
+    def _stated(self, tree: Tree, root: str, test: str) -> Setup:
+        """The set-up of the project's own command that is most like the user's."""
+        stated, words = read_stated(self.repository, tree, root), set(re.findall(r"[\w.+-]+", test))
+        alike = (command for command in stated.commands if {command.program, *command.words[1:2]} <= words)
+        return stated_setup(next(alike, None) or next(iter(stated.test_runs(self.is_test_run)), None), stated.services)
+
     def install(self, environment: Environment, log: list[str]) -> Installation:
-        settings, folder = _settings_of(environment), environment.dependencies.folder
+        settings, needs = _settings_of(environment), environment.dependencies
         variables = _variables_of(settings, self.sandbox.system.path)
-        if not settings.setup:
+        if not (script := settings.setup):
             return Installation([], variables)
         needed = PathSet(settings.setup_needs)
         tree = {
             path: blob for path, blob in self.base_tree(environment).items() if path in needed or is_ignore_file(path)
         }
-        volume = f"custom-{digest(settings.setup, variables, folder, tree, self.sandbox.system.platform)[:20]}"
+        basis = (script, variables, needs.folder, tree, needs.setup.for_build, self.sandbox.system.platform)
+        volume = f"custom-{digest(*basis)[:20]}"
 
         def fill() -> None:
-            mounts = [Mount(volume, ENVIRONMENT, writable=True)]
-            with open_installer(self.sandbox, {WORKSPACE: self.repository.files(tree)}, mounts, log) as installer:
-                installer.variables |= variables
+            indexes, mounts = user_indexes(), [Mount(volume, ENVIRONMENT, writable=True)]
+            folders = {WORKSPACE: self.repository.files(tree), HOME: indexes.files, JOB: job_files(indexes)}
+            with open_installer(self.sandbox, folders, mounts, log, needs.setup) as installer:
+                installer.secrets = indexes.secrets
                 installer.run(["sh", "-ec", INIT_REPOSITORY], "make the workspace")
-                installer.run(["sh", "-ec", f'mkdir -p "$0"; cd "$0"\n{settings.setup}', folder], "run `custom.setup`")
-                installer.run(["sh", "-ec", _KEEP], "keep what `custom.setup` made")
+                plain = installer.variables
+                own = with_setup(variables, needs.setup.for_build, self.sandbox.system.path)
+                installer.variables = {**plain, **indexes.variables, **own, "PATH": f"{own['PATH']}:{UV}"}
+                installer.run(["sh", "-ec", f'mkdir -p "$0"; cd "$0"\n{script}', needs.folder], "run `custom.setup`")
+                installer.variables = plain
+                installer.run(["sh", "-ec", KEEP], "keep what `custom.setup` made")
 
         self.sandbox.store.ensure(volume, fill)
-        return Installation([Mount(volume, ENVIRONMENT)], variables, _RESTORE)
+        return Installation([Mount(volume, ENVIRONMENT)], variables, RESTORE)
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         build_files = PathSet(_settings_of(environment).build_files)
@@ -109,17 +124,24 @@ class Custom(Toolchain):
         # Products that a project does not ignore come with the patch. Dated before the sources, they are made again.
         base = self.base_tree(request.environment)
         added = "\0".join(path for path in request.tree if path not in base and path not in request.test_files)
+        command = shlex.join(["sh", "-c", settings.test, "sh", *files])
         script = f"""
-            xargs -0r touch -h -t 199101010000 -- <{JOB}/added
             cd {shlex.quote(dependencies.folder)} || exit
             {reports} -delete
-            sh -c {shlex.quote(settings.test)} sh {shlex.join(files)}
+            {command}
             status=$?
             {reports} -exec cp --parents -t {REPORTS} {{}} +
             find {REPORTS} -type f ! -name '*.xml' -delete
             exit $status
         """
-        return TestPlan(script, "junit", job=[File("added", os.fsencode(added))], variables={"TWOARM_REPORTS": REPORTS})
+        return TestPlan(
+            script,
+            "junit",
+            job=[File("added", os.fsencode(added))],
+            variables={"TWOARM_REPORTS": REPORTS},
+            build=f"xargs -0r touch -h -t 199101010000 -- <{JOB}/added || true" if added else "",
+            command=f"cd {shlex.quote(dependencies.folder)} && {command}",
+        )
 
     def image_recipe(self, environment: Environment) -> ImageRecipe:
         settings = _settings_of(environment)
