@@ -20,7 +20,7 @@ def init_command(terminal: Terminal, root: Path, options: InitOptions) -> None:
     terminal.document(
         start_study(terminal, root, options.repository, InitChoices(options.sandbox.value, options.image))
     )
-    terminal.say("Next: `twoarm mine --limit 20`.")
+    terminal.say(_next_line(Study(root).settings, "twoarm mine --limit 20"))
 
 
 def start_study(terminal: Terminal, root: Path, repository: str, choices: InitChoices) -> Document:
@@ -52,12 +52,18 @@ def add_command(terminal: Terminal, root: Path, options: AddOptions) -> None:
         terminal.say(_layer_line(added.layer, f"Give it one in an arm: `layer_by_project: {{{name}: {{dir: PATH}}}}`."))
     else:
         terminal.say(f"The study has that project already, as `{name}`. Its settings are left as they are.")
-    terminal.say(f"Next: `twoarm mine --project {name} --limit 20`.")
+    terminal.say(_next_line(project.settings, f"twoarm mine --project {name} --limit 20"))
 
 
 def _toolchain_line(settings: ProjectEntry) -> str:
-    advice = f". {CUSTOM_ADVICE}" if settings.toolchain == "custom" and not settings.custom else ""
+    advice = f". {SETTINGS_FILE} proposes commands that are untested on this project." if settings.custom else ""
     return f"Toolchain: {settings.toolchain}{advice}"
+
+
+def _next_line(settings: ProjectEntry, command: str) -> str:
+    if settings.toolchain == "custom" and not settings.custom:
+        return f"Next: {CUSTOM_ADVICE} Then run `{command}`."
+    return f"Next: `{command}`."
 
 
 def _layer_line(paths: list[str], remedy: str) -> str:

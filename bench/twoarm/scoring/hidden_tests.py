@@ -3,6 +3,8 @@
 import posixpath
 from collections.abc import Collection, Sequence
 
+from twoarm.repository.git import GitError
+from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Blob, Changes, Tree, changes_between, with_changes
 from twoarm.sandbox.interface import Resources
 from twoarm.scoring.paths import PathRules
@@ -74,6 +76,24 @@ class HiddenTests:
             or posixpath.basename(path) in toolchain.read_by_build
             or self._environment.is_stale_after(path)
         ]
+
+    def with_build_files_of(self, changes: Changes) -> "HiddenTests | None":
+        """The same tests, with a change's edits to a custom toolchain's build files, if they fit the reference's."""
+        custom, repository = self._environment.dependencies.custom, self._environments.repository
+        build_files = PathSet(custom.build_files if custom else ())
+        edits = {path: blob for path, blob in changes.items() if path in build_files and self._rules.is_scored(path)}
+        if not edits:
+            return None
+        try:
+            reference = repository.apply(self._reference, repository.diff(self._base, edits))
+        except GitError:
+            return None
+        return HiddenTests(
+            self._environments, self._environment, self._rules, self._base, reference, self._test_files, self._builds
+        )
+
+    def new_files_of(self, changes: Changes) -> Changes:
+        return {path: blob for path, blob in changes.items() if path not in self._base}
 
     def paths_put_back(self) -> set[str]:
         """The paths that are tested as the reference has them, whatever a change does to them."""

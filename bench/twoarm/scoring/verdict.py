@@ -50,6 +50,11 @@ class Verdict:
         return {**why, **run.stray_failures}
 
     @property
+    def is_unexplained(self) -> bool:
+        """Whether every test passed and only a custom command's status says otherwise, as under a coverage floor."""
+        return all(run.only_command_failed and run.satisfies(self.required) for run in self.runs)
+
+    @property
     def was_disturbed(self) -> bool:
         """Whether it lost while paused, or short of processors or memory. Any of these can fail a sound test."""
         return bool(self.lost_in and self.lost_in.exit.was_disturbed)

@@ -17,7 +17,6 @@ from twoarm.repository.git import as_user
 from twoarm.study.init import FoundProject, address_in, find_project, protect_from_git, yaml_text
 from twoarm.study.repositories import clone, clone_name
 from twoarm.study.study import NAME, SETTINGS_FILE, Project, Study, StudySettings, default_name
-from twoarm.toolchains.registry import TOOLCHAINS
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def _entry(found: FoundProject, root: Path) -> str:
         "toolchain": found.toolchain,
     }
     lines = "".join(f"{key}: {yaml_text(value)}\n" for key, value in settings.items() if value)
-    return lines + TOOLCHAINS[found.toolchain].settings_template
+    return lines + found.settings
 
 
 def _write_entry(study: Study, name: str, entry: str) -> None:

@@ -21,6 +21,7 @@ from twoarm.sandbox.choice import Choice
 from twoarm.scoring.outcomes import OUTCOMES
 from twoarm.study.repositories import clone, clone_name
 from twoarm.study.study import FOLDERS, SALT_FILE, SETTINGS_FILE, Study
+from twoarm.toolchains.custom.starts import proposed_start
 from twoarm.toolchains.registry import TOOLCHAINS, detect
 
 PROTOCOL = "ablation"
@@ -59,6 +60,7 @@ class FoundProject:
     toolchain: str
     layer: list[str]
     hash_name: str
+    settings: str  # the lines of study.yaml that are particular to it
 
     def place_from(self, root: Path) -> str:
         """The repository as study.yaml names it: relative if one is inside the other, since they move together."""
@@ -86,7 +88,9 @@ def find_project(source: str, address: str | None = None, layer_from: str | None
         raise BadInput(f"{address or source} lies in the git repository {path}, which has no files there.")
     if layer_from and not layer:
         raise BadInput(f"The repository has no instruction layer at `{layer_from}`. Name a commit with one.")
-    return FoundProject(path, address, folder, toolchain, layer, repository.hash_name)
+    start = proposed_start(head, folder) if toolchain == "custom" else None
+    settings = start or TOOLCHAINS[toolchain].settings_template
+    return FoundProject(path, address, folder, toolchain, layer, repository.hash_name, settings)
 
 
 def create_study(root: Path, source: str, choices: InitChoices) -> NewStudy:
@@ -110,7 +114,7 @@ def create_study(root: Path, source: str, choices: InitChoices) -> NewStudy:
             cloned_from=f"cloned_from: {yaml_text(address)}  # again, wherever the study lacks it\n" if address else "",
             toolchain=toolchain,
             folder=yaml_text(found.folder or "."),
-            toolchain_settings=TOOLCHAINS[toolchain].settings_template,
+            toolchain_settings=found.settings,
             sandbox=choices.sandbox,
             image=yaml_text(choices.image) if choices.image else "null",
         ),

@@ -45,6 +45,7 @@ class TestReport:
     known_failures: set[str] = field(default_factory=set)
     completed: bool = False  # the runner came to its own end
     can_fail: bool = False
+    tells_unloaded: bool = True  # JUnit has no word for it
 
     @property
     def passed(self) -> set[str]:
@@ -65,6 +66,14 @@ class TestReport:
     def only_command_failed(self) -> bool:
         """Whether a command that writes JUnit XML failed, and its report does not say why."""
         return _STATUS in self.stray_failures
+
+    def unloaded_beside(self, whole: TestReport) -> dict[str, str]:
+        """`unloaded`. In JUnit it shows as tests of a whole run that are missing, and a failure that is no test's."""
+        if self.tells_unloaded or whole.passed <= self.outcomes.keys():
+            return self.unloaded
+        strangers = [test for test, outcome in self.outcomes.items() if outcome in _FAILED and test not in whole.outcomes]
+        why = [*map(self.why_not_passed, strangers), *self.stray_failures.values()]
+        return {"": "\n".join(why)} if why else {}
 
     def why_not_passed(self, test: str) -> str:
         unloaded = (message for place, message in self.unloaded.items() if test.startswith(place))
@@ -92,6 +101,7 @@ def read_report(report_format: ReportFormat, files: Sequence[bytes], status: int
             report.stray_failures[_STATUS] = f"The test command ended with status {status}, though no test failed."
             report.completed &= status < _KILLED and bool(report.outcomes)
         report.can_fail = True  # no canary can be written for a language that is not known
+        report.tells_unloaded = False
         return report
     report.completed &= status in (0, 1) and "unfinished" not in report.outcomes.values()
     canaries = [report.outcomes.pop(test) for test in list(report.outcomes) if canary in test]
@@ -213,7 +223,9 @@ def _read_junit(content: bytes, report: TestReport, canary: str) -> None:
             test = f"{case.get('classname') or suite.get('name', '')}::{case.get('name')}"
             report.add(test, "skipped" if case.get("status") in ("notrun", "disabled", "skipped") else "passed")
             for child in (child for child in case if child.tag in results):
-                report.add(test, results[child.tag], _message_of(child))
+                # CTest, for one, says nothing there.
+                printed = "".join(case.findtext(tag, "") for tag in ("system-out", "system-err"))[-_LONGEST_MESSAGE // 2 :]
+                report.add(test, results[child.tag], f"{_message_of(child)}\n{printed}".strip())
             if report.outcomes[test] in _FAILED and _NOT_A_TEST.fullmatch(case.get("name", "")):
                 report.stray_failures[test] = report.why_not_passed(test)
 

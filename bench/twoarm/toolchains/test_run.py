@@ -14,7 +14,7 @@ from twoarm.toolchains.reports import TestReport, read_report
 
 _MAX_REPORT_BYTES = 256 * 1024**2
 _BEFORE_TESTS_FAILED = "The command `before_tests` failed."
-_SHOWN_BYTES = 2000
+_SHOWN_BYTES, _SHOWN_FAILURES = 2000, 10
 
 
 @dataclass
@@ -64,14 +64,20 @@ def run_tests(
         result = _after(built, held.run(["sh", f"{JOB}/{script.path}"], seconds, variables))
         files = [file.content for file in sorted(held.box.read(JOB, is_report), key=lambda file: file.path)]
     report = read_report(plan.report_format, files if room >= 0 else [], result.status, request.canary)
+    if plan.report_format == "junit":
+        result = _with_messages(result, report)
     return TestRun(**vars(report), exit=result, report=b"\n".join(files))
 
 
 def build_script(plan: TestPlan, dependencies: Dependencies) -> str:
-    """The toolchain's build, and then `before_tests`. If only that fails, the tests still have the last word."""
+    """The toolchain's build, and then `before_tests`. If only that fails, the tests still have the last word.
+
+    Not so for a custom toolchain, whose tests could then run on the products that its set-up made of the base.
+    """
     lines = [f"({plan.build}\n) || exit"] if plan.build else []
     if command := dependencies.scoring_setup.before_tests or dependencies.before_tests:
-        lines.append(f"{dependencies.in_folder(command)} || echo {_BEFORE_TESTS_FAILED!r} >&2")
+        ending = "false" if dependencies.custom else "true"
+        lines.append(f"{dependencies.in_folder(command)} || {{ echo {_BEFORE_TESTS_FAILED!r} >&2; {ending}; }}")
     return "\n".join(lines)
 
 
@@ -85,3 +91,11 @@ def _after(built: Exit, result: Exit) -> Exit:
         paused_seconds=result.paused_seconds + built.paused_seconds,
         was_short_of_memory=result.was_short_of_memory or built.was_short_of_memory,
     )
+
+
+def _with_messages(result: Exit, report: TestReport) -> Exit:
+    """The exit, with the first failures of a report whose runner may have printed none of them."""
+    failed = [test for test, outcome in report.outcomes.items() if outcome in ("failed", "error")][:_SHOWN_FAILURES]
+    why = {**{test: report.why_not_passed(test) for test in failed}, **report.stray_failures}
+    shown = "".join(f"\nFAILED {test}\n{message[:_SHOWN_BYTES]}\n" for test, message in why.items())
+    return replace(result, stderr=result.stderr + shown.encode(errors="replace"))

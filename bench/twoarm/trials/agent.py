@@ -65,6 +65,8 @@ def run_agent(
     session = Session(config, run_state, partial(artifacts.append, CALLS)) if config else None
     rebuilds = environments.rebuilds
     with open_agent_box(environments, environment, runner, workspace, attempt.prompt, limits.resources) as agent:
+        if agent.products:
+            workspace = {**environments.repository.store(agent.products), **workspace}
         if check_runner:
             agent.check()
         turns = take_turns(

@@ -33,20 +33,30 @@ class TaskScorer:
         self._resources, self._turns = limits.resources, environments.sandbox.test_turns
         self._seconds = min(limits.test_seconds, checked.hang_seconds or limits.test_seconds)
         self.reference_fix = self._tests.reference_fix
+        self._fail_to_pass = frozenset(checked.fail_to_pass)
         self._required = frozenset({*checked.fail_to_pass, *checked.pass_to_pass})
         load_on_base = "tests_do_not_load_on_base" not in instance.task.flags
         self._decisive = decisive_tests(checked.fail_to_pass, checked.pass_to_pass, load_on_base)
 
     def judge(self, changes: Changes) -> Verdict:
-        return judge(lambda: self._run(changes), self._required, self._decisive)
+        """Build files are put back. A change that loses so is tried with its own, if the bug still shows under them."""
+        verdict = self._judge(self._tests, changes)
+        if not verdict.resolved and (tests := self._tests.with_build_files_of(changes)):
+            unfixed = self._in_turn(tests, tests.new_files_of(changes))
+            if self._fail_to_pass <= unfixed.outcomes.keys() - unfixed.passed:
+                return min(verdict, self._judge(tests, changes), key=lambda each: not each.resolved)
+        return verdict
+
+    def _judge(self, tests: HiddenTests, changes: Changes) -> Verdict:
+        return judge(lambda: self._run(tests, changes), self._required, self._decisive)
 
     def doubts(self, changes: Changes, lost_in: TestRun) -> tuple[str, ...]:
         """The flags of a loss that may not be the fault of the change."""
         flags = {"build_change_untested": self._tests.untested(changes), "command_failed": lost_in.only_command_failed}
         return tuple(flag for flag, applies in flags.items() if applies)
 
-    def _run(self, changes: Changes) -> TestRun:
-        run = self._in_turn(changes)
+    def _run(self, tests: HiddenTests, changes: Changes) -> TestRun:
+        run = self._in_turn(tests, changes)
         if run.stray_failures and run.satisfies(self._decisive):
             strays = run.stray_failures.items()
             run.stray_failures = {place: why for place, why in strays if place not in self._references_strays}
@@ -55,11 +65,11 @@ class TaskScorer:
     @cached_property
     def _references_strays(self) -> set[str]:
         """Where the runner reports a failure with the reference fix too, so that it is not the change's doing."""
-        return self._in_turn(self.reference_fix).stray_places
+        return self._in_turn(self._tests, self.reference_fix).stray_places
 
-    def _in_turn(self, changes: Changes) -> TestRun:
+    def _in_turn(self, tests: HiddenTests, changes: Changes) -> TestRun:
         with self._turns:
-            return self._tests.run(changes, self._resources, self._seconds)
+            return tests.run(changes, self._resources, self._seconds)
 
 
 def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
@@ -85,6 +95,8 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
         logs[f"reference-tests{suffix}.log"] = b"".join(run.exit.stdout + run.exit.stderr for run in control.runs)
         if not control.resolved:
             resolved, reason = None, "reference_fails_too"
+        elif verdict.is_unexplained:
+            resolved, reason = None, "only_command_failed"
     elif not changes:
         resolved, reason = None, "passes_with_no_change"
     return Scored(

@@ -23,6 +23,12 @@ image: $image  # for Docker, with Python, git and make; by default $$TWOARM_IMAG
 # Where pull requests and issues come from: auto (the git remote) | off | OWNER/NAME | https://HOST/OWNER/NAME
 # github: auto
 
+# What the tests and the agent need, over what the project's own files state.
+# variables: {}
+# packages: []  # from conda-forge
+# services: null  # such as [postgresql, redis]
+# before_tests: null  # a command
+
 # mining:
 #   fixes_only: true  # false also takes features, refactorings and chores
 #   max_files: 20

@@ -24,6 +24,8 @@ _SCHEMES = {
     "mysql": r"(mysql2?|mariadb)(\+\w+)?",
     "redis": "redis",
 }
+# With these, a compiler's warning would decide a trial.
+_IS_LINT = re.compile(r"(-D|--deny) ?warnings|-Werror\b")
 _LOOPBACK = re.compile(r"localhost|[\d.]+|.*[:/].*|")
 
 
@@ -32,7 +34,7 @@ def stated_setup(command: StatedCommand | None, services: Iterable[StatedService
     if not command:
         return Setup(services=as_services(services))
     return Setup(
-        variables=command.variables,
+        variables={name: value for name, value in command.variables.items() if not _IS_LINT.search(value)},
         system_packages=command.system_packages,
         services=as_services(command.services or services),
     )
