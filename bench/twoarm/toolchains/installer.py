@@ -75,7 +75,9 @@ class Installer:
         """Runs a command that may fail."""
         result = self.box.run(command, STEP_SECONDS, self.variables)
         for secret in map(os.fsencode, self.secrets):
-            result = replace(result, stdout=result.stdout.replace(secret, b"***"), stderr=result.stderr.replace(secret, b"***"))
+            result = replace(
+                result, stdout=result.stdout.replace(secret, b"***"), stderr=result.stderr.replace(secret, b"***")
+            )
         if result.output.strip():
             self._log.append(without_credentials(result.output.strip()))
         return result
@@ -132,6 +134,7 @@ def open_installer(
         resources=BUILD_RESOURCES,
         network=True,
     )
+    sandbox.store.will_add_to("uv-cache")
     with sandbox.open(spec) as box:
         yield Installer(box, variables, log)
 

@@ -69,6 +69,7 @@ class TestPlan:
     job: Sequence[File] = ()  # put into JOB
     variables: Mapping[str, str] = field(default_factory=dict)
     build: str = ""  # a script that runs first, off the tests' clock. If it fails, no test runs
+    command: str = ""  # the same tests, as a user would type them in the workspace
 
 
 @dataclass(frozen=True)

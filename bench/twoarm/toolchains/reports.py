@@ -51,6 +51,10 @@ class TestReport:
     def passed(self) -> set[str]:
         return {test for test, outcome in self.outcomes.items() if outcome == "passed"}
 
+    @property
+    def failed(self) -> list[str]:
+        return [test for test, outcome in self.outcomes.items() if outcome in _FAILED]
+
     def satisfies(self, required: Iterable[str]) -> bool:
         """Whether these tests passed, in a whole run in which tests could fail."""
         return self.completed and self.can_fail and self.passed.issuperset(required)
@@ -58,8 +62,7 @@ class TestReport:
     @property
     def stray_places(self) -> set[str]:
         """Where there is a stray failure, or a failed test could hide one: Go and JUnit have one status for both."""
-        failed = [test for test, outcome in self.outcomes.items() if outcome in _FAILED]
-        places = {*self.stray_failures, *map(_status_of, failed)}
+        places = {*self.stray_failures, *map(_status_of, self.failed)}
         return places | {_STATUS} if places else places
 
     @property
@@ -71,8 +74,8 @@ class TestReport:
         """`unloaded`. In JUnit it shows as tests of a whole run that are missing, and a failure that is no test's."""
         if self.tells_unloaded or whole.passed <= self.outcomes.keys():
             return self.unloaded
-        strangers = [test for test, outcome in self.outcomes.items() if outcome in _FAILED and test not in whole.outcomes]
-        why = [*map(self.why_not_passed, strangers), *self.stray_failures.values()]
+        why = [self.why_not_passed(test) for test in self.failed if test not in whole.outcomes]
+        why += self.stray_failures.values()
         return {"": "\n".join(why)} if why else {}
 
     def why_not_passed(self, test: str) -> str:
@@ -224,8 +227,8 @@ def _read_junit(content: bytes, report: TestReport, canary: str) -> None:
             report.add(test, "skipped" if case.get("status") in ("notrun", "disabled", "skipped") else "passed")
             for child in (child for child in case if child.tag in results):
                 # CTest, for one, says nothing there.
-                printed = "".join(case.findtext(tag, "") for tag in ("system-out", "system-err"))[-_LONGEST_MESSAGE // 2 :]
-                report.add(test, results[child.tag], f"{_message_of(child)}\n{printed}".strip())
+                printed = "".join(case.findtext(tag, "") for tag in ("system-out", "system-err"))
+                report.add(test, results[child.tag], f"{_message_of(child)}\n{printed[-2000:]}".strip())
             if report.outcomes[test] in _FAILED and _NOT_A_TEST.fullmatch(case.get("name", "")):
                 report.stray_failures[test] = report.why_not_passed(test)
 

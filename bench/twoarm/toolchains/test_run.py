@@ -64,7 +64,7 @@ def run_tests(
         result = _after(built, held.run(["sh", f"{JOB}/{script.path}"], seconds, variables))
         files = [file.content for file in sorted(held.box.read(JOB, is_report), key=lambda file: file.path)]
     report = read_report(plan.report_format, files if room >= 0 else [], result.status, request.canary)
-    if plan.report_format == "junit":
+    if plan.report_format == "junit" and not report.only_command_failed:
         result = _with_messages(result, report)
     return TestRun(**vars(report), exit=result, report=b"\n".join(files))
 
@@ -95,7 +95,6 @@ def _after(built: Exit, result: Exit) -> Exit:
 
 def _with_messages(result: Exit, report: TestReport) -> Exit:
     """The exit, with the first failures of a report whose runner may have printed none of them."""
-    failed = [test for test, outcome in report.outcomes.items() if outcome in ("failed", "error")][:_SHOWN_FAILURES]
-    why = {**{test: report.why_not_passed(test) for test in failed}, **report.stray_failures}
+    why = {**{test: report.why_not_passed(test) for test in report.failed[:_SHOWN_FAILURES]}, **report.stray_failures}
     shown = "".join(f"\nFAILED {test}\n{message[:_SHOWN_BYTES]}\n" for test, message in why.items())
     return replace(result, stderr=result.stderr + shown.encode(errors="replace"))

@@ -11,7 +11,7 @@ from twoarm.toolchains.environment import Environment
 
 # What lies between `&&`, `;` and line breaks. Where that is no whole command, the tests do not run without it.
 _STEP = re.compile(r"""(?s)(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?<!&)&(?!&)|[^'"\\&;\n])+""")
-_NOT_ONLY_COMMANDS = re.compile(r"(^|\s)#|<<")
+_NOT_A_PLAIN_LIST = re.compile(r"(^|\s)#|<<|\|\|")
 _STEERS_THE_SHELL = re.compile(r"\s*($|(cd|export|set|mkdir|exit|\.)\s|\w+=\S*\s*$)")
 
 
@@ -27,7 +27,7 @@ def with_optional_steps(
     assert needs.custom
     custom = needs.custom
     steps = [step for step in _STEP.finditer(custom.test) if not _STEERS_THE_SHELL.match(step[0])]
-    if len(steps) < 2 or _NOT_ONLY_COMMANDS.search(custom.test):
+    if len(steps) < 2 or _NOT_A_PLAIN_LIST.search(custom.test):
         return environment
 
     def replacing(starts: set[int], form: str) -> Environment:
@@ -42,7 +42,10 @@ def with_optional_steps(
         if not fixed.satisfies(flips.fail_to_pass | flips.pass_to_pass):
             continue
         # Without a build step, old products would pass on the base too.
-        if not flips.fail_to_pass & tests.run({}, settings.resources, flips.hang_seconds or settings.test_seconds).passed:
+        if (
+            not flips.fail_to_pass
+            & tests.run({}, settings.resources, flips.hang_seconds or settings.test_seconds).passed
+        ):
             optional.add(step.start())
             log.append(f"== The tests do not need `{step[0].strip()}`, so a failure there decides no trial.")
     return replacing(optional, " {{ {} || true; }} ")

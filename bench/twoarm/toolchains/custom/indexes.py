@@ -31,7 +31,9 @@ _TRUST_STORE, _TRUST_STORE_PASSWORD = ".truststore.p12", "changeit"  # Java's us
 # How Maven's and Gradle's files refer to a variable.
 _REFERENCE = re.compile(r"""(?:\$\{env\.|getenv\(["']|environmentVariable\(["'])(\w+)""")
 # A key for signing releases, and paths of this machine.
-_NOT_FOR_INDEXES = re.compile(rb"(?mi)^\s*(signing|org\.gradle\.java\.home).*$|<localRepository>[^<]*</localRepository>")
+_NOT_FOR_INDEXES = re.compile(
+    rb"(?mi)^\s*(signing|org\.gradle\.java\.home).*$|<localRepository>[^<]*</localRepository>"
+)
 _LOGIN = re.compile(r"://([^/\s@\"'<>]+)@")
 _SECRET = re.compile(
     r"""(?i)(?:pass(?:word|phrase)?|token|secret|auth|ident|key)\w*["']?[ \t]*[=:>][ \t]*["']?(?:Bearer )?([^\s"'<]+)"""
@@ -115,7 +117,7 @@ def _secrets_in(text: str) -> Iterator[str]:
 
 def _trust_store(bundle: bytes) -> bytes:
     """The certificates in the only form that Java reads."""
-    certificates = []
+    certificates: list[pkcs12.PKCS12Certificate] = []
     with warnings.catch_warnings(action="ignore"):  # some old roots break today's rules
         for block in re.findall(rb"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", bundle):
             with suppress(ValueError):

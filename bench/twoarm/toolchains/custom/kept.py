@@ -10,13 +10,14 @@ from twoarm.toolchains.environment import JOB
 from twoarm.toolchains.installer import ENVIRONMENT
 
 _KEPT = f"{ENVIRONMENT}/.kept"
+_SPECIAL = re.compile(rb"[][\\/.*^$]")  # to sed
 GENERATED = f"{_KEPT}/generated"
 # Of a file that the command has added to, only the addition stays.
 _FORGET_SETTINGS = f"""
-cd {JOB}/home
+mkdir -p {JOB}/home; cd {JOB}/home
 find . -type f | while IFS= read -r name; do
   size=$(wc -c <"$name")
-  head -c $size "{HOME}/$name" 2>/dev/null | cmp -s - "$name" || continue
+  [ -f "{HOME}/$name" ] && head -c $size "{HOME}/$name" | cmp -s - "$name" || continue
   tail -c +$((size + 1)) "{HOME}/$name" >/tmp/added
   if [ -s /tmp/added ]; then cat /tmp/added >"{HOME}/$name"; else rm -f "{HOME}/$name"; fi
 done
@@ -70,10 +71,9 @@ RESTORE = f"cp -RPn --preserve=timestamps,mode {_KEPT}/workspace/. {WORKSPACE} |
 def job_files(indexes: Indexes) -> Sequence[File]:
     """What KEEP needs in JOB. A secret gives way to as many letters, so that a binary file keeps its layout."""
     secrets = [secret.encode(errors="replace") for secret in indexes.secrets]
-    edits = (b"s/%b/%b/g\n" % (re.sub(rb"[][\\/.*^$]", rb"\\\g<0>", each), re.sub(rb"[^:@]", b"x", each)) for each in secrets)
+    edits = (b"s/%b/%b/g\n" % (_SPECIAL.sub(rb"\\\g<0>", each), re.sub(rb"[^:@]", b"x", each)) for each in secrets)
     return [
         File("secrets", b"".join(secret + b"\n" for secret in secrets)),
         File("hide.sed", b"".join(edits)),
-        File("home/.empty", b""),
         *(File(f"home/{file.path}", file.content) for file in indexes.files),
     ]
