@@ -67,7 +67,7 @@ def portable(context: StudyContext, instance: TaskInstance) -> Portable:
         "keep": checked.shipped,
         "script": plan.script,
         "services": fresh_start_script(needs.scoring_setup.services),
-        "build": build_script(plan, needs),
+        "build": build_script(plan, request),
         "build_seconds": max(seconds, BUILD_SECONDS),
         "agents_variables": sorted(needs.setup.variables),
         "setup_variables": with_setup(recipe.variables, needs.scoring_setup, "$PATH"),

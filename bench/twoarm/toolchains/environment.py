@@ -166,6 +166,14 @@ class BuildRequest:
     try_tests: "Callable[[Environment], TestRun] | None" = None
 
 
+def guarded(commands: Sequence[str], paths: Sequence[str]) -> list[str]:
+    """Lines for the shell that put these files back after the commands, which may run an agent's code."""
+    if not (commands and paths):
+        return list(commands)
+    save = f"kept=$(tar -cf - -C {WORKSPACE} -- {shlex.join(paths)} | base64)"
+    return [save, *commands, f'echo "$kept" | base64 -d | tar -xf - -C {WORKSPACE} --no-same-owner']
+
+
 def inside_file(name: str) -> File:
     """One of the programs in the folder `inside`, which run in a box."""
     return File(name, files(__package__).joinpath("inside", name).read_bytes())

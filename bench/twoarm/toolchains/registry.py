@@ -79,8 +79,8 @@ def toolchain_for(repository: Repository, settings: EnvironmentSettings) -> str:
     name = detect(repository, head, settings.folder) if settings.toolchain == "auto" else settings.toolchain
     if name == Custom.name:
         raise BadInput(
-            f"This project's tests do not run with pytest, go test, Vitest or Jest. {CUSTOM_ADVICE} "
-            "If older commits use one of those, set `toolchain` to it."
+            f"This project's tests use no runner that twoarm knows. {CUSTOM_ADVICE} "
+            "If older commits use one, set `toolchain` to it."
         )
     return name
 

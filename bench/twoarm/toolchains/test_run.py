@@ -7,7 +7,7 @@ from itertools import chain
 
 from twoarm.core.files import File
 from twoarm.sandbox.interface import Exit, Resources
-from twoarm.toolchains.environment import JOB, REPORTS, Dependencies
+from twoarm.toolchains.environment import JOB, REPORTS, guarded
 from twoarm.toolchains.interface import TestPlan, TestRequest
 from twoarm.toolchains.manager import BUILD_SECONDS, Environments
 from twoarm.toolchains.reports import TestReport, read_report
@@ -41,7 +41,7 @@ def run_tests(
         path: blob for path, blob in environments.workspace(environment, request.tree).items() if path not in replaced
     }
     # Files, since a long list of tests would not fit in one argument.
-    build = File("build.sh", os.fsencode(build_script(plan, environment.dependencies)))
+    build = File("build.sh", os.fsencode(build_script(plan, request)))
     script = File("test.sh", os.fsencode(f"rm -rf {REPORTS}; mkdir {REPORTS}\n{plan.script}"))
     room = _MAX_REPORT_BYTES
 
@@ -69,15 +69,17 @@ def run_tests(
     return TestRun(**vars(report), exit=result, report=b"\n".join(files))
 
 
-def build_script(plan: TestPlan, dependencies: Dependencies) -> str:
+def build_script(plan: TestPlan, request: TestRequest) -> str:
     """The toolchain's build, and then `before_tests`. If only that fails, the tests still have the last word.
 
     Not so for a custom toolchain, whose tests could then run on the products that its set-up made of the base.
     """
+    dependencies = request.environment.dependencies
     lines = [f"({plan.build}\n) || exit"] if plan.build else []
     if command := dependencies.scoring_setup.before_tests or dependencies.before_tests:
-        ending = "false" if dependencies.custom else "true"
-        lines.append(f"{dependencies.in_folder(command)} || {{ echo {_BEFORE_TESTS_FAILED!r} >&2; {ending}; }}")
+        ending = "exit 1" if dependencies.custom else "true"
+        step = f"{dependencies.in_folder(command)} || {{ echo {_BEFORE_TESTS_FAILED!r} >&2; {ending}; }}"
+        lines += guarded([step], request.test_files)
     return "\n".join(lines)
 
 

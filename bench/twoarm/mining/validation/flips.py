@@ -112,8 +112,9 @@ class FlipFinder:
         flips.evidence |= {flag: f"{VALIDATION_FLAGS[flag]}\n{_listed(each)}" for flag, each in found.items() if each}
         return flips
 
-    def require_no_lint(self) -> None:
+    def require_no_lint(self, tests: HiddenTests | None = None) -> None:
         """Raises `Dropped` if the test command fails on the fix once that is untidy, though no test does."""
+        self._tests = tests or self._tests
         untidy = {path: f"{text} \n\n\n" for path, text in self._fix.source.after.items() if CODE.fullmatch(path)}
         run = self._with_other_fix("with the fix, and blank lines after it", self._fix.edited(untidy))
         if not run.exit.limit and (not run.outcomes or run.stray_failures.keys() - self._strays_with_fix):
@@ -166,7 +167,8 @@ class FlipFinder:
                 self._flips.hang_seconds = self._patience
                 self._flips.evidence["hangs_on_base"] = f"The tests had not ended after {2 * self._patience} seconds."
             nothing_loaded = not (run.completed or run.outcomes or run.unloaded or outcomes)
-            for place, message in ({"": run.exit.output[-8000:]} if nothing_loaded else run.unloaded).items():
+            unloaded = {"": run.exit.output[-8000:]} if nothing_loaded else run.unloaded_beside(fixed)
+            for place, message in unloaded.items():
                 for test in (t for t in fixed.outcomes if t.startswith(place)):
                     outcomes[test], messages[test] = "error", message
                     self._flips.evidence["tests_do_not_load_on_base"] = f"{place}\n{message[-800:]}".strip()
