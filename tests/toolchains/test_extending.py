@@ -66,12 +66,13 @@ class Shell(Toolchain):
         return ImageRecipe("debian:bookworm", environment.dependencies.variables, [UNPACK_WORKSPACE])
 """
 LIBRARY = 'expect() {{ [ "$1" = "$2" ]; }}\nvalue() {{ echo {}; }}\n'.format
-MOCHA_REPORTER = """
-const write = (event) => require("fs").appendFileSync(process.env.TWOARM_REPORT, JSON.stringify(event) + "\\n");
-const idOf = (test) => `${require("path").relative("/workspace", test.file)}::${test.fullTitle()}`;
-module.exports = function (runner) {
-  runner.on("test end", (test) => write({ test: idOf(test), outcome: test.state ?? "skipped" }));
-  runner.on("end", () => write({ ended: true }));
+JASMINE_REPORTER = """
+const { idOf, testFiles, textOf, write } = require("./node_events.cjs");
+module.exports = class {
+  specDone({ description, status, failedExpectations }) {
+    write({ test: idOf(testFiles[0], [description]), outcome: status, message: textOf(failedExpectations) });
+  }
+  jasmineDone() { write({ ended: true }); process.on("exit", () => process.exit(0)); }
 };
 """
 
@@ -123,15 +124,15 @@ def test_a_toolchain_cannot_take_a_built_in_name(tmp_path):
 
 
 def test_a_further_test_runner_for_node(usable, tmp_path, monkeypatch):
-    mocha = NodeRunner(
-        options=f"--pass-on-failing-test-suite --reporter {JOB}/mocha.cjs",
-        reporter=File("mocha.cjs", MOCHA_REPORTER.encode()),
-        canaries=lambda test_file, name: f'\nit("{name}", () => require("assert").equal(1, 2));',
+    jasmine = NodeRunner(
+        options=f"--reporter={JOB}/jasmine.cjs",
+        job=[File("jasmine.cjs", JASMINE_REPORTER.encode())],
+        canaries=lambda canaries: [f'it("{canaries.name}", () => expect(1).toBe(2));'],
     )
-    monkeypatch.setitem(RUNNERS, "mocha", mocha)
+    monkeypatch.setitem(RUNNERS, "jasmine", jasmine)
     repo = Repo(tmp_path / "repo", date="2026-12-01")
-    package = {"scripts": {"test": "MODE=own mocha"}, "devDependencies": {"mocha": "10.8.2"}}
+    package = {"scripts": {"test": "MODE=own jasmine"}, "devDependencies": {"jasmine": "5.4.0"}}
     repo.commit("Start", {"package.json": json.dumps(package)})
-    tests = 'it("passes", () => require("assert").equal(process.env.MODE, "own")); it("fails", () => { throw 1; });'
+    tests = 'it("passes", () => expect(process.env.MODE).toBe("own")); it("fails", () => { throw 1; });'
     with scorer(usable("auto"), repo, "node") as run:
         assert run({"a.test.js": tests}).outcomes == {"a.test.js::passes": "passed", "a.test.js::fails": "failed"}

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 from base64 import b64encode
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import date
+from textwrap import dedent
 from types import SimpleNamespace
 
 import pytest
@@ -21,10 +22,12 @@ from twoarm.repository.trees import with_changes
 from twoarm.sandbox.installed import InstalledPackages, survey
 from twoarm.toolchains.environment import BuildRequest
 from twoarm.toolchains.installer import BuildError
-from twoarm.toolchains.node.project import choose_version, package_manager
+from twoarm.toolchains.node.project import choose_version, package_managers, stated_versions
 from twoarm.toolchains.node.runs import pinned_config
 from twoarm.toolchains.node.scripts import steps_of
 from twoarm.toolchains.node.toolchain import Node
+from twoarm.toolchains.node.tries import Choices
+from twoarm.toolchains.node.workspace import Workspace
 from twoarm.toolchains.registry import EnvironmentSettings
 
 VITEST = 'import {{ expect, test }} from "vitest";\nimport {{ value }} from "{}";\n'.format
@@ -91,6 +94,71 @@ def test_a_pnpm_workspace_in_a_subfolder_with_vitest(usable, tmp_path):
     assert json.loads(cheated.read_text()) == {}  # only the canaries stop it
 
 
+WORKFLOW = """
+on: [push]
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    services: {redis: {image: redis, ports: ["6400:6379"]}}
+    env: {CACHE_PORT: "6400"}
+    steps:
+      - uses: actions/setup-node@v4
+        with: {node-version: 22}
+      - run: pnpm install && pnpm -r build && pnpm test
+"""
+USES_REDIS = """
+    const assert = require("assert");
+    describe("app", () => {
+      it("is two", () => assert.equal(require("..").value(), 2));
+      it("has what CI has", (done) => {
+        assert.match(process.version, /^v22/);
+        const socket = require("net").connect(process.env.CACHE_PORT, "127.0.0.1").end("PING\\r\\n");
+        socket.on("data", (answer) => done(assert.match(String(answer), /PONG/)));
+      });
+    });
+"""
+
+
+def test_a_workspace_whose_tests_need_a_build_and_what_its_workflow_names(usable, tmp_path):
+    """One agent mends a package that the reference leaves alone, and one turns to a package that it never loads."""
+    usable("auto")
+    built = {"main": "dist/index.js", "scripts": {"build": "copy-source"}, "devDependencies": {"tool": "workspace:*"}}
+    files = {
+        "package.json": {
+            "devEngines": {"packageManager": {"name": "pnpm", "version": "12.31.0", "onFail": "download"}},
+            "devDependencies": {"mocha": "12.0.3", "spare": "workspace:*"},
+            "scripts": {"test": "mocha 'packages/*/test/*.js'"},
+        },
+        "pnpm-workspace.yaml": "packages: [packages/*]\nallowBuilds: {}\n",
+        ".github/workflows/ci.yml": WORKFLOW,
+        ".gitignore": "dist/\n",
+        "packages/tool/package.json": {"name": "tool", "bin": {"copy-source": "index.js"}},
+        "packages/tool/index.js": 'require("fs").cpSync("src", "dist", { recursive: true });\n',
+        "packages/core/package.json": {"name": "core", **built},
+        "packages/core/src/index.js": "exports.number = 1;\n",
+        "packages/spare/package.json": {"name": "spare", **built},
+        "packages/spare/src/index.js": "exports.number = 2;\n",
+        "packages/app/package.json": {"name": "app", "dependencies": {"core": "workspace:*"}},
+        "packages/app/index.js": 'exports.value = () => require("core").number;\n',
+    }
+    repo = start(tmp_path, files, "npm exec --force --yes pnpm@12.31.0 -- install --lockfile-only")
+    changes = {"packages/app/index.js": 'exports.value = () => require("core").number + 1;\n'}
+    fix = repo.commit("Fix the value, which should be two", {**changes, "packages/app/test/a.js": dedent(USES_REDIS)})
+    study = StudyFolder.of(repo, tmp_path / "study", validation={"passes": 1})
+    task = study.mined()[fix]
+    names = [[test.rpartition(" > ")[2] for test in task[kind]] for kind in ("fail_to_pass", "pass_to_pass")]
+    assert names == [["is two"], ["has what CI has"]], study.run("tasks", task["id"]).stdout
+    script = """
+        if [ -f AGENTS.md ]; then sed -i s/1/2/ packages/core/src/index.js
+        else sed -i s/core/spare/ packages/app/index.js; fi
+        pnpm -r build >/dev/null 2>&1 && node -p 'require("./packages/app").value()'
+    """
+    study.runner("agent", script)
+    study.protocol()
+    assert [row["resolved"] for row in study.finish()] == ["1", "1"]
+    assert study.artifact("with", "stdout.txt") == "2\n"
+
+
 def test_npm_with_jest_in_docker(usable, tmp_path):
     usable("docker")
     package = {"name": "calc", "devDependencies": {"jest": "29.7.0"}, "jest": {"bail": 1}}
@@ -125,32 +193,113 @@ def test_yarn_with_a_runner_that_needs_a_release_of_the_project(usable, tmp_path
     assert "older_release_installed" in task["flags"]
 
 
-@pytest.mark.parametrize(
-    ("texts", "expected"),
-    [
-        ({"package.json": "{}"}, "unlocked@2024-01-02"),
-        ({"package.json": '{"packageManager": "pnpm@8.1.0+sha1.0"}', "pnpm-lock.yaml": ""}, "pnpm@8.1.0"),
-        ({"package.json": "broken", "pnpm-lock.yaml": "lockfileVersion: 5.4\n"}, "pnpm@7.33.7"),
-        ({"package.json": '{"packageManager": "yarn@3.6.0"}', "yarn.lock": ""}, "@yarnpkg/cli-dist@3.6.0"),
-        ({"package.json": '{"packageManager": "pnpm@1.0.0; rm x"}', "package-lock.json": ""}, "npm@"),
-    ],
-)
-def test_the_package_manager_goes_by_the_lock_file(texts, expected):
-    assert package_manager(texts, "", datetime(2024, 1, 2, tzinfo=UTC)) == expected
+OWN_PNPM = """---
+importers:
+  .:
+    packageManagerDependencies:
+      pnpm:
+        specifier: ^12
+        version: 12.1.0
+"""
 
 
 @pytest.mark.parametrize(
-    ("hints", "engines", "day", "expected"),
+    ("package", "locks", "expected"),
     [
-        ([], "", "2020-01-01", "16"),
-        ([], "", "2024-06-01", "20"),
-        ([], ">=22.1 <25", "2024-06-01", "22"),
-        (["v18.1\n"], "", "2026-01-01", "18"),
-        (["lts/*"], "", "2040-01-01", "24"),
+        ("{}", {}, "unlocked@2026-06-01"),
+        ('{"packageManager": "pnpm@8.1.0+sha1.0"}', {"pnpm-lock.yaml": ""}, "pnpm@8.1.0"),
+        ("broken", {"pnpm-lock.yaml": "lockfileVersion: 5.4\n"}, "pnpm@7.33.7"),
+        ("{}", {"pnpm-lock.yaml": OWN_PNPM}, "pnpm@12.1.0"),
+        ("{}", {"pnpm-lock.yaml": "lockfileVersion: '9.0'\n"}, "pnpm@11.29.2 pnpm@10.34.11 pnpm@9.15.9"),
+        (
+            '{"devEngines": {"packageManager": [{"name": "pnpm", "version": "^10.2"}]}}',
+            {"pnpm-lock.yaml": "lockfileVersion: '9.0'\n"},
+            "pnpm@10.34.11 pnpm@11.29.2 pnpm@9.15.9",
+        ),
+        ('{"packageManager": "yarn@3.6.0"}', {"yarn.lock": ""}, "@yarnpkg/cli-dist@3.6.0"),
+        ("{}", {"yarn.lock": "__metadata:\n  version: 9\n"}, "@yarnpkg/cli-dist@4.19.0"),
+        ('{"packageManager": "pnpm@1.0.0; rm x"}', {"package-lock.json": ""}, "npm@ unlocked@2026-06-01"),
     ],
 )
-def test_the_release_suits_the_project_and_the_date(hints, engines, day, expected):
-    assert choose_version(hints, engines, date.fromisoformat(day), None).startswith(f"{expected}.")
+def test_the_package_manager_goes_by_the_lock_file(package, locks, expected):
+    assert package_managers({"package.json": package, **locks}, "", date(2026, 6, 1)) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("stated", "day", "expected"),
+    [
+        ({}, "2020-01-01", "16"),
+        ({}, "2024-06-01", "20"),
+        ({"engines": ">=22.1 <25"}, "2024-06-01", "22"),
+        ({"files": {".nvmrc": "v18.1\n"}, "tested": "24"}, "2026-01-01", "18"),
+        ({"files": {".nvmrc": "lts/*"}}, "2040-01-01", "24"),
+        ({"files": {".tool-versions": "python 3.12\nnodejs 20.1.0\n"}}, "2026-01-01", "20"),
+        ({"package": {"volta": {"node": "22.1.0"}}}, "2026-01-01", "22"),
+        ({"tested": "0.10 18 20.x"}, "2026-01-01", "20"),
+        ({"tested": "18 lts/*"}, "2026-01-01", "24"),
+        ({"tested": "20", "manager": "pnpm@11.0.0"}, "2026-06-01", "22"),
+    ],
+)
+def test_the_release_suits_the_project_and_the_date(stated, day, expected):
+    pinned = stated_versions(stated.get("files", {}), stated.get("package", {}))
+    others = (stated.get(key, "") for key in ("tested", "engines", "manager"))
+    assert choose_version(pinned, *others, date.fromisoformat(day)).startswith(f"{expected}.")
+
+
+def scripts(**scripts):
+    return json.dumps({"scripts": scripts})
+
+
+@pytest.mark.parametrize(
+    ("files", "text", "expected"),
+    [
+        ({"package.json": scripts(test="vitest"), "a/package.json": scripts(test="vitest")}, "", "a: npm run test"),
+        (
+            {
+                "package.json": scripts(test="vitest"),
+                "vitest.config.ts": "projects: ['*']",
+                "a/package.json": scripts(test="vitest"),
+            },
+            "",
+            ": npm run test",
+        ),
+        ({"package.json": scripts(test="turbo test"), "a/package.json": scripts(ci="jest")}, "", "a: npm run ci"),
+        (
+            {"package.json": scripts(test="mocha b", watch="mocha a -w", slow="mocha 'a/**/*.{js,ts}'")},
+            "",
+            ": npm run slow",
+        ),
+        (
+            {"package.json": scripts(test="jest", tools="node --test")},
+            'import { it } from "node:test"',
+            ": npm run tools",
+        ),
+        (
+            {"package.json": scripts(test="jest", tools="node --test")},
+            'import { mock } from "node:test"',
+            ": npm run test",
+        ),
+        (
+            {"package.json": '{"scripts": {"test": "TZ=CET own-tool"}, "devDependencies": {"tsx": "4"}}'},
+            'import test from "node:test"',
+            ": export npm_lifecycle_event=test; export TZ=CET; node --test --import=tsx",
+        ),
+    ],
+)
+def test_a_file_is_started_where_and_as_the_project_starts_it(tmp_path, files, text, expected):
+    with open_repository(Repo(tmp_path / "repo").path) as repository:
+        tree = repository.store(File(path, content.encode()) for path, content in files.items())
+        assert ": ".join(Workspace(repository, tree).starts("a/test/b.ts", text)[0]) == expected
+
+
+@pytest.mark.parametrize(("imported", "builds"), [("../dist/a.js", (("", "npm run build"),)), ("../src/a.js", ())])
+def test_a_build_whose_products_are_committed_is_run_if_the_tests_use_them(tmp_path, imported, builds):
+    package = json.dumps({"main": "./dist/a.js", "scripts": {"build": "tsc", "test": "mocha"}})
+    files = {"package.json": package, "src/a.js": "", "dist/a.js": "", "test/a.js": f'require("{imported}");'}
+    with open_repository((repo := Repo(tmp_path / "repo")).path) as repository:
+        tree = repository.store(File(path, content.encode()) for path, content in files.items())
+        request = BuildRequest("", (), {}, tree, repo.date, "", ["test/a.js"])
+        assert Choices(repository, request, None).first().builds == builds
 
 
 def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):
@@ -280,6 +429,9 @@ def test_tests_run_as_the_script_runs_them_and_see_nothing_of_ours(runner):
         ({"test": "run-s 'test:*'", "test:a": "jest a || exit 1", "test:b": "jest b"}, ["jest <a>", "jest <b>"]),
         ({"pretest": "npm ci && rimraf .cache/jest", "test": "npm test"}, ["rimraf .cache/jest", "npm test"]),
         ({"test": "echo 'no jest; yet' && node server.js &"}, ["echo 'no jest; yet'", "node server.js &"]),
+        ({"test": "c8 --all node --import tsx --test --test-reporter spec a"}, ["node --import tsx --test <a>"]),
+        ({"test": "glob -c \"tsx --test\" '*.ts'"}, ["tsx --test"]),
+        ({"test": "pnpm -r test && nyc _mocha -b -R dot --exit -r x a"}, ["nyc _mocha --exit -r x <a>"]),
     ],
 )
 def test_a_script_is_read_into_its_steps(scripts, expected):

@@ -12,6 +12,7 @@ const tree = path.join(volume, "tree");
 const inWorkspace = (place) => path.join(workspace, path.relative(tree, place));
 const installed = [];
 const own = new Map();
+const programs = [];
 const copies = [];
 
 function packageAt(folder) {
@@ -23,8 +24,11 @@ function packageAt(folder) {
 }
 
 function survey(folder) {
-  const { name } = packageAt(folder);
+  const { name, bin = {} } = packageAt(folder);
   if (name && !own.has(name)) own.set(name, inWorkspace(folder));
+  for (const [program, script] of Object.entries(typeof bin === "string" ? { [name]: bin } : bin || {})) {
+    if (name) programs.push({ name, program: path.basename(program), script: path.join(inWorkspace(folder), String(script)) });
+  }
   for (const entry of entries(folder)) {
     const place = path.join(folder, entry.name);
     if (!entry.isDirectory()) fs.unlinkSync(place);
@@ -62,6 +66,18 @@ function link(folder) {
   }
 }
 
+// The package manager had no source, so it left out the programs of the project's packages, or led them nowhere.
+function addPrograms(folder) {
+  for (const { name, program, script } of programs) {
+    if (!fs.lstatSync(path.join(folder, name), { throwIfNoEntry: false })?.isSymbolicLink()) continue;
+    if (fs.readlinkSync(path.join(folder, name)) !== own.get(name)) continue;
+    const file = path.join(folder, ".bin", program);
+    fs.mkdirSync(path.dirname(file), { recursive: true });
+    fs.rmSync(file, { force: true });
+    fs.writeFileSync(file, `#!/bin/sh\nexec node '${script.replace(/'/g, "'\\''")}' "$@"\n`, { mode: 0o755 });
+  }
+}
+
 const list = path.join(volume, "copies.json");
 const listed = () => JSON.parse(fs.readFileSync(list, "utf8"));
 const steps = {
@@ -70,6 +86,7 @@ const steps = {
     fs.mkdirSync(path.join(volume, "links"));
     for (const folder of installed) {
       inspect(folder);
+      addPrograms(folder);
       link(folder);
     }
     for (const copy of copies) {

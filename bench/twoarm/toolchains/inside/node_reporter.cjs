@@ -1,18 +1,8 @@
-// A reporter for Vitest and Jest. It appends a JSON line for each event to the file that TWOARM_REPORT names.
+// A reporter for Vitest and Jest.
 //
 // Canaries always fail, so the runner's status would say nothing. Failed tests are therefore kept out of it, and
 // what is left is a failure after the tests, as of a global teardown.
-const { appendFileSync } = require("fs");
-const { relative } = require("path");
-
-const { TWOARM_REPORT: report, TWOARM_PLACE: group } = process.env;
-delete process.env.TWOARM_REPORT;
-delete process.env.TWOARM_PLACE;
-
-const write = (event) => appendFileSync(report, `${JSON.stringify(event)}\n`);
-const placeOf = (file) => relative("/workspace", file);
-const idOf = (file, titles) => `${placeOf(file)}::${titles.filter(Boolean).join(" > ")}`;
-const textOf = (errors) => errors.map((error) => String(error?.stack || error?.message || error)).join("\n");
+const { canary, checksTypes, group, idOf, placeOf, textOf, write } = require("./node_events.cjs");
 
 function watchStatus(beforeExit = () => {}) {
   process.prependListener("exit", (status) => {
@@ -42,6 +32,20 @@ function writeVitestTask(task, file, setUpErrors) {
   }
 }
 
+// The file ends in a type error. Unless the checker finds that one, its silence about the tests shows nothing.
+function writeTypeTests(file) {
+  const isCanary = (error) => error.message.includes(canary);
+  const tasksOf = (task) => [task, ...(task.tasks ?? []).flatMap(tasksOf)];
+  const isChecked = tasksOf(file).flatMap(errorsOf).some(isCanary);
+  if (isChecked) write({ test: idOf(file.filepath, [canary]), outcome: "failed" });
+  for (const task of tasksOf(file)) {
+    const errors = errorsOf(task).filter((error) => !isCanary(error));
+    const outcome = errors.length ? "failed" : isChecked && hasRun(task) ? "passed" : "skipped";
+    const message = errors.map((error) => error.message).join("\n");
+    write({ test: `${idOf(file.filepath, titlesOf(task).filter((title) => title !== file.name))}[types]`, outcome, message });
+  }
+}
+
 function writeUnhandledErrors({ config, state }) {
   const errors = config.dangerouslyIgnoreUnhandledErrors ? [] : state.getUnhandledErrors();
   const counts = new Map();
@@ -56,9 +60,12 @@ module.exports = class {
   onInit(vitest) {
     this.vitest = vitest;
     // Not options, since old releases refuse those that they do not know.
-    for (const { config } of [vitest, ...(vitest.projects ?? [])]) {
+    const configs = [vitest, ...(vitest.projects ?? [])].map(({ config }) => config);
+    const isChosen = configs.some(({ typecheck }) => typecheck?.enabled);
+    for (const config of configs) {
       config.bail = 0;
       config.snapshotOptions.updateSnapshot = "none";
+      if (config.typecheck) config.typecheck.enabled = checksTypes && (config.typecheck.enabled || !isChosen);
     }
   }
 
@@ -68,7 +75,8 @@ module.exports = class {
     if (this.isWritten) return;
     this.isWritten = true;
     for (const file of this.vitest.state.getFiles()) {
-      if (testsOf(file).length) writeVitestTask(file, file, []);
+      if (file.meta?.typecheck) writeTypeTests(file);
+      else if (testsOf(file).length) writeVitestTask(file, file, []);
       else write({ unloaded: idOf(file.filepath, []), message: textOf(errorsOf(file)) });
     }
     watchStatus(() => writeUnhandledErrors(this.vitest));

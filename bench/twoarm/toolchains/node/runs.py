@@ -1,89 +1,135 @@
-"""Runs some test files as the project's `test` script does, with the reference's configuration."""
+"""Runs some test files as the project's script does, with the reference's configuration."""
 
 import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, takewhile
 
-from twoarm.core.files import File, parent_folders
+from twoarm.core.files import File, is_inside, parent_folders
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet
-from twoarm.repository.trees import Changes, Tree
+from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE
-from twoarm.toolchains.environment import REPORTS
+from twoarm.toolchains.environment import JOB, REPORTS, TestCommand, inside_file
 from twoarm.toolchains.interface import TestPlan, TestRequest
-from twoarm.toolchains.node.project import read_package, runner_of
-from twoarm.toolchains.node.runners import RUNNERS
-from twoarm.toolchains.node.scripts import ScriptStep, steps_of, unquoted
+from twoarm.toolchains.node.runners import RUNNERS, Canaries
+from twoarm.toolchains.node.scripts import ScriptStep, unquoted
+from twoarm.toolchains.node.workspace import TEST_FILE, Line, Workspace
 
-_TRANSPILER_CONFIG = ("babel.config.*", ".babelrc*", ".swcrc")
-_CONFIG = PathSet([*(each for runner in RUNNERS.values() for each in runner.config_files), *_TRANSPILER_CONFIG])
-_TEST_KEYS = ("jest", "babel", "scripts", "config", "dependencies", "devDependencies", "optionalDependencies")
+_TOOLS_CONFIG = ("babel.config.*", ".babelrc*", ".swcrc", ".nycrc*", "nyc.config.*")
+_CONFIG = PathSet([*(each for runner in RUNNERS.values() for each in runner.config_files), *_TOOLS_CONFIG])
+_TYPES_CONFIG = PathSet(["tsconfig*.json"])
+_TEST_KEYS = (
+    *("jest", "mocha", "ava", "nyc", "babel", "scripts", "config"),
+    *("dependencies", "devDependencies", "optionalDependencies"),
+)
+_BUILD_FAILURES = f"{JOB}/build-failures.log"
+_IMPORTED = re.compile(r"""(?:\bfrom|\bimport|\brequire)\s*\(?\s*["']((?:@[\w.-]+/)?[\w.-]+)""")
 
 
-def pinned_config(repository: Repository, tree: Tree, reference: Tree) -> Changes:
+def pinned_config(repository: Repository, tree: Tree, reference: Tree, checks_types: bool = False) -> Changes:
     """The changes that give a tree the reference's test configuration.
 
     package.json also holds things that a fix may change, so only its keys that steer the tests are put back.
     """
-    paths = [path for path in {*tree, *reference} if posixpath.basename(path) == "package.json"]
-    texts, wanted = (repository.texts(side, paths) for side in (tree, reference))
-    changes = {path: reference.get(path) for path in {*tree, *reference} if path in _CONFIG}
+    ours, theirs = Workspace(repository, tree), Workspace(repository, reference)
+    named = _named_paths(theirs)
+    paths = {*tree, *reference}
+    changes = {
+        p: reference.get(p) for p in paths if p in _CONFIG or p in named or (checks_types and p in _TYPES_CONFIG)
+    }
     # A package that an agent forces into its patch would stand in for the installed one, or keep it from being linked.
-    installed = tuple(posixpath.join(posixpath.dirname(path), "node_modules/") for path in wanted)
+    installed = tuple(posixpath.join(folder, "node_modules/") for folder in theirs.packages)
     changes |= {path: None for path in tree if path not in reference and f"{path}/".startswith(installed)}
     merged = []
-    for path in paths:
-        package, theirs = read_package(texts.get(path, "")), read_package(wanted.get(path, ""))
-        named = _named_paths(posixpath.dirname(path), theirs) - {*paths}
-        changes |= {each: reference.get(each) for each in named if each in tree or each in reference}
-        if path in wanted and not package:
+    for folder in {*ours.packages, *theirs.packages}:
+        path = posixpath.join(folder, "package.json")
+        package, wanted = ours.packages.get(folder, {}), theirs.packages.get(folder, {})
+        if path in reference and not package:
             changes[path] = reference[path]
-        elif any(package.get(key) != theirs.get(key) for key in _TEST_KEYS):
-            package = {k: v for k, v in package.items() if k not in _TEST_KEYS} | {
-                k: theirs[k] for k in _TEST_KEYS if k in theirs
-            }
+        elif any(package.get(key) != wanted.get(key) for key in _TEST_KEYS):
+            package = {k: v for k, v in package.items() if k not in _TEST_KEYS}
+            package |= {key: wanted[key] for key in _TEST_KEYS if key in wanted}
             merged.append(File(path, json.dumps(package, indent=2).encode()))
     return {**changes, **repository.store(merged)}
 
 
-def _named_paths(folder: str, package: Mapping[str, Any]) -> set[str]:
-    """What the test runner's command may name: its configuration, set-up files, a file of variables, or a folder."""
-    steps = [step for step in steps_of(package) if step.runner]
-    words = [word for step in steps for word in (*" ".join(step.shell).split(), *step.words, *step.options)]
-    return {posixpath.normpath(posixpath.join(folder, unquoted(word).rpartition("=")[2])) for word in words}
+def _named_paths(workspace: Workspace) -> set[str]:
+    """What the test runners' commands may name: their configuration, set-up files, or a file of variables."""
+    lines = [line for folder in workspace.packages for line in workspace.test_scripts(folder)]
+    steps = [(line.folder, step) for line in lines for step in workspace.steps(line) if step.runner]
+    words = {
+        (f, word) for f, step in steps for word in (*" ".join(step.shell).split(), *step.words[:-1], *step.options)
+    }
+    paths = {posixpath.normpath(posixpath.join(folder, unquoted(word).rpartition("=")[2])) for folder, word in words}
+    # Node adds the extension of a module that is named without one.
+    return {path + end for path in paths if not path.endswith("package.json") for end in ("", ".js")}
 
 
-def plan_for(repository: Repository, request: TestRequest) -> TestPlan:
-    """A plan with one run of the `test` script for each configured folder and test runner."""
-    tree, dependencies = request.tree, request.environment.dependencies
-    manifests = repository.texts(tree, [path for path in tree if posixpath.basename(path) == "package.json"])
-    packages = {posixpath.dirname(path): read_package(text) for path, text in manifests.items()}
-    runners = {folder: runner_of(package) for folder, package in packages.items()}
-    # A configuration that a script names is used from that script's folder.
-    named = {path for folder, package in packages.items() for path in _named_paths(folder, package)}
-    configs = [path for path in tree if path in _CONFIG]
-    configured = {posixpath.dirname(path) for path in configs if "babel" not in path and path not in named} - named
-    configured |= {folder for folder, package in packages.items() if runners[folder] or "jest" in package}
-    groups: dict[tuple[str, str], list[str]] = {}
-    overlay = []
+def plan_for(repository: Repository, request: TestRequest, base: Tree) -> TestPlan:
+    """A plan with one run of each script that starts some of the files. Only the runners' own results decide."""
+    tree, needs = request.tree, request.environment.dependencies
+    command, is_prepared = needs.command or TestCommand(), needs.scoring_setup.before_tests or needs.before_tests
+    workspace = Workspace(repository, tree)
+    runs: dict[Line, dict[int, list[str]]] = {}  # by the place of the script's step
+    overlay, job = [], [inside_file("node_events.cjs"), _description(request, command)]
     for file in repository.files({path: tree[path] for path in request.test_files}):
-        above = list(reversed(["", *parent_folders(file.path)]))
-        runner = next(filter(None, map(runners.get, above)), "vitest")
-        groups.setdefault((next((f for f in above if f in configured), ""), runner), []).append(file.path)
-        canaries = RUNNERS[runner].canaries(file.content, request.canary)
-        overlay.append(File(file.path, file.content + canaries.encode(), file.mode))
-    lines = []
-    if dependencies.before_tests:
-        lines.append(f"(cd {shlex.quote(dependencies.folder)} && {{ {dependencies.before_tests}\n}})")
-    pinned = [*request.test_files, *configs, *sorted(named & tree.keys())]
-    for number, ((folder, runner), paths) in enumerate(groups.items()):
-        package = packages.get(folder, {})
-        lines += ["(", *_enter(folder, package), *_group(number, folder, runner, package, paths, pinned), ")"]
-    reporters = dict.fromkeys(RUNNERS[runner].reporter for _, runner in groups)
-    return TestPlan("\n".join(lines), "events", overlay, job=list(reporters))
+        text = file.content.decode(errors="replace")
+        chosen = [Line(*command.start)] if command.start and is_inside(file.path, command.start[0]) else []
+        starts = [*chosen, *workspace.starts(file.path, text)]
+        line, places = next((each, places) for each in starts if (places := workspace.runs(each, file.path, text)))
+        for place in places:
+            runs.setdefault(line, {}).setdefault(place, []).append(f"{WORKSPACE}/{file.path}")
+        name = workspace.steps(line)[places[0]].runner or ""
+        marker = f"{request.canary}_{request.test_files.index(file.path)}_"
+        lines = RUNNERS[name].canaries(Canaries(file, request.canary, marker))
+        overlay.append(_with_canaries(file, lines, request.canary if command.checks_types else ""))
+        job += RUNNERS[name].job
+
+    pinned = [
+        *request.test_files,
+        *(path for path in tree if path in _CONFIG),
+        *sorted(_named_paths(workspace) & {*tree}),
+    ]
+    builds = [*_newly_needed(repository, workspace, base), *(Line(*each) for each in command.builds)]
+    build = [_in(workspace, line.folder, map(_noting_failure, workspace.steps(line))) for line in dict.fromkeys(builds)]
+    script = [f"cat {_BUILD_FAILURES} 2>/dev/null"]
+    for number, (line, files) in enumerate(runs.items()):
+        steps = workspace.steps(line)[: max(files) + 1]
+        # A server that a step leaves running has to last through the tests, and `before_tests` precedes every step.
+        first = [] if is_prepared else list(takewhile(lambda step: not step.runner and step.words[-1] != "&", steps))
+        build += [_in(workspace, line.folder, map(_noting_failure, first))] if first else []
+        script.append(_in(workspace, line.folder, _run(number, line, steps, len(first), files, pinned)))
+    return TestPlan(
+        "\n".join(script), "events", overlay, job=list(dict.fromkeys(job)), build="\n".join(_guarded(build, pinned))
+    )
+
+
+def _description(request: TestRequest, command: TestCommand) -> File:
+    """What node_events.cjs knows of the run."""
+    facts = {"canary": request.canary, "paths": list(request.test_files), "checksTypes": command.checks_types}
+    return File("tests.json", json.dumps(facts).encode())
+
+
+def _with_canaries(file: File, lines: Iterable[str], type_canary: str) -> File:
+    """With lines at its end, which move no other, and which linters and type checks are told to pass over."""
+    code = "\n/* eslint-disable */\n" + "".join(f"// prettier-ignore\n// @ts-ignore\n{line}\n" for line in lines)
+    if type_canary and re.search(r"\.[cm]?tsx?$", file.path):
+        code += f'void ((): "{type_canary}" => 0);\n'
+    return File(file.path, file.content + code.encode(), file.mode)
+
+
+def _newly_needed(repository: Repository, workspace: Workspace, base: Tree) -> list[Line]:
+    """The builds of the packages that a change starts to import. The reference fix may have done without them."""
+    changed = [path for path in changes_between(base, workspace.tree) if re.search(r"\.[cm]?[jt]sx?$", path)]
+    old, new = (repository.texts(tree, changed) for tree in (base, workspace.tree))
+    folders: set[str] = set()
+    for path in (path for path in new if not TEST_FILE.fullmatch(path)):
+        names = {*_IMPORTED.findall(new[path])} - {*_IMPORTED.findall(old.get(path, ""))}
+        folders |= {workspace.by_name[name] for name in names & workspace.by_name.keys()} - {workspace.package_of(path)}
+    return workspace.builds(filter(workspace.is_unbuilt, workspace.with_dependencies(sorted(folders))))
 
 
 def programs_path(folder: str) -> str:
@@ -92,40 +138,53 @@ def programs_path(folder: str) -> str:
     return ":".join(posixpath.join(WORKSPACE, each, "node_modules/.bin") for each in folders)
 
 
-def _enter(folder: str, package: Mapping[str, Any]) -> Iterator[str]:
-    """Gives the folder and the variables that npm gives a script."""
+def _in(workspace: Workspace, folder: str, commands: Iterable[str]) -> str:
+    """The commands, in the folder and with the variables that npm gives a package's script."""
+    package = workspace.packages.get(folder, {})
     config = package.get("config")
     values = {"name": package.get("name"), "version": package.get("version")}
     values |= {f"config_{key}": value for key, value in config.items()} if isinstance(config, dict) else {}
-    yield f"cd {shlex.quote(f'{WORKSPACE}/{folder}')} || exit"
-    yield f'export PATH={shlex.quote(programs_path(folder))}:"$PATH" INIT_CWD="$PWD"'
+    lines = [f"cd {shlex.quote(f'{WORKSPACE}/{folder}')} || exit"]
+    lines.append(f'export PATH={shlex.quote(programs_path(folder))}:"$PATH" INIT_CWD="$PWD"')
     for key, value in values.items():
         if isinstance(value, str | int) and re.fullmatch(r"\w+", key, re.A):
-            yield f"export npm_package_{key}={shlex.quote(str(value))}"
+            lines.append(f"export npm_package_{key}={shlex.quote(str(value))}")
+    return "\n".join(["(", *lines, *commands, ")"])
 
 
-def _group(
-    number: int, folder: str, runner: str, package: Mapping[str, Any], paths: Sequence[str], pinned: Sequence[str]
+def _noting_failure(step: ScriptStep) -> str:
+    """A build's step. What it prints is shown with the tests' output, if it fails."""
+    heading = shlex.quote(f"This step of the build failed: {' '.join(step.words)}")
+    return (
+        f"{step.command()} >{JOB}/step.log 2>&1 || {{ echo {heading}; tail -n 15 {JOB}/step.log; }} >>{_BUILD_FAILURES}"
+    )
+
+
+def _guarded(commands: Sequence[str], pinned: Sequence[str]) -> list[str]:
+    """A build step may be the agent's code, so the tests are put back after it. They show whether it worked."""
+    if not commands:
+        return []
+    save = f"pinned=$(tar -cf - -C {WORKSPACE} -- {shlex.join(pinned)} | base64)"
+    return ["set +e", save, *commands, f'echo "$pinned" | base64 -d | tar -xf - -C {WORKSPACE} --no-same-owner']
+
+
+def _run(
+    number: int,
+    line: Line,
+    steps: Sequence[ScriptStep],
+    start: int,
+    files: Mapping[int, Sequence[str]],
+    pinned: Sequence[str],
 ) -> Iterator[str]:
-    """The script's steps, up to the last that runs one of the files. Only the runner's own results decide."""
-    steps = steps_of(package)
-    if not any(step.runner == runner for step in steps):
-        steps = [*steps_of(package, "pretest"), ScriptStep((), (runner,), runner)]
-    runs = {place: list[str]() for place, step in enumerate(steps) if step.runner == runner}
-    for path in paths:
-        for place in [place for place in runs if steps[place].chooses(path)] or [min(runs)]:
-            runs[place].append(f"{WORKSPACE}/{path}")
-    last = max(place for place in runs if runs[place])
-    # A build step may be the agent's code, so the tests are put back after it.
-    is_built = any(not step.runner for step in steps[:last])
-    if is_built:
-        yield f"pinned=$(tar -cf - -C {WORKSPACE} -- {shlex.join(pinned)} | base64)"
-    for place, step in enumerate(steps[: last + 1]):
-        if not step.runner:
-            yield step.command()
-        elif runs.get(place):
-            if is_built:
-                yield f'echo "$pinned" | base64 -d | tar -xf - -C {WORKSPACE} --no-same-owner'
-            name = shlex.quote(f"{folder or '.'}, {runner} run {list(runs).index(place) + 1}")
-            variables = f"TWOARM_REPORT={REPORTS}/{number}-{place}.jsonl TWOARM_PLACE={name}"
-            yield f"{variables} {step.command(*RUNNERS[runner].options.split(), *runs[place])}"
+    """A script's steps from `start` on. `files` are by the place of the step that runs them."""
+    done: list[str] = []
+    places = [place for place in range(start, len(steps)) if place in files or not steps[place].runner]
+    for is_runner, group in groupby(places, files.__contains__):
+        if not is_runner:
+            yield from _guarded([steps[place].command() for place in group], pinned)
+            continue
+        for place in group:
+            if (command := steps[place].command(*files[place])) not in done:
+                done.append(command)
+                name = shlex.quote(f"{line.folder or '.'}, {steps[place].runner} run {len(done)}")
+                yield f"TWOARM_REPORT={REPORTS}/{number}-{place}.jsonl TWOARM_PLACE={name} {command}"

@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar
@@ -15,8 +16,8 @@ from twoarm.core.storage import digest, sha256
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount
-from twoarm.toolchains.environment import RUNTIME, BuildRequest, Dependencies, Environment
-from twoarm.toolchains.installer import ENVIRONMENT, BuildError, conda_package
+from twoarm.toolchains.environment import RUNTIME, BuildRequest, Dependencies, Environment, Setup, TestCommand
+from twoarm.toolchains.installer import ENVIRONMENT, BuildError, IndexUnreachable, conda_package
 from twoarm.toolchains.interface import (
     IMAGE_CONTEXT,
     UNPACK_WORKSPACE,
@@ -33,36 +34,43 @@ from twoarm.toolchains.node.install import (
     LINK_PACKAGES,
     LINKER,
     MANAGER,
-    VARIABLES,
     install_packages,
     install_scripts,
+    manager_variables,
     write_lock,
 )
-from twoarm.toolchains.node.runners import RUNNERS
+from twoarm.toolchains.node.runners import TYPE_TEST, runners_imported_by
 from twoarm.toolchains.node.runs import pinned_config, plan_for, programs_path
+from twoarm.toolchains.node.scripts import scripts_of, steps_of
+from twoarm.toolchains.node.tries import Choices
+from twoarm.toolchains.node.workspace import TEST_FILE, Workspace
 from twoarm.toolchains.settings import ProjectSettings, Script
+from twoarm.toolchains.setup.pinning import pinned, stated_setup
+from twoarm.toolchains.stated.model import StatedCommand
+from twoarm.toolchains.stated.reader import read_stated
 
 _TEMPLATE = """\
 # node:
-#   version: null       # such as 22; by default, that of .nvmrc, or one that suits each commit's date
-#   before_tests: null  # such as `npm run build`, if the tests import built files
+#   version: null  # such as 22; by default, one that the project states, or that suits each commit's date
 """
 _TEST_PATTERNS = """
-    __tests__/ __mocks__/ __fixtures__/ *.test.[jt]s *.test.[cm][jt]s *.test.[jt]sx *.test-d.ts *.spec.[jt]s
-    *.spec.[cm][jt]s *.spec.[jt]sx vitest.* jest.config.* jest.setup.* setupTests.*
+    __tests__/ __mocks__/ __fixtures__/ *[._-]test.[jt]s *[._-]test.[cm][jt]s *.test.[jt]sx *[._-]spec.[jt]s
+    *.spec.[cm][jt]s *.spec.[jt]sx test.[jt]s test.[cm][jt]s *.test-d.ts *.spec-d.ts *.tst.ts test-d/ *test.[jt]s.snap
+    *test.[jt]s.md vitest.* jest.config.* jest.setup.* setupTests.*
 """
 _EXTENSIONS = "js jsx cjs mjs ts tsx cts mts vue svelte"
-_SCRIPT = re.compile(r"(?!.*(node_modules|fixtures|__mocks__)/).*(?<!-d)\.[cm]?[jt]sx?")
+_SCRIPT = re.compile(r"(?!.*(node_modules|fixtures|__mocks__)/).*\.[cm]?[jt]sx?")
 _NAMED_AS_TEST = re.compile(r"\.(test|spec)\.\w+$")
-_DECLARES_TESTS = re.compile(r"^(describe|it|test|suite)[.(]", re.M)
+_DECLARES_TESTS = re.compile(r"^(await )?(describe|context|it|test|suite)[.(]", re.M)
+_EXPORTS = re.compile(r"^(export |(module\.)?exports\b)", re.M)
 
 
 class NodeSettings(Settings):
     version: Annotated[str, Field(pattern=r"^\d+(\.\d+\.\d+)?$")] | None = None
-    """The Node.js to use, such as `22`. By default it is that of `.nvmrc`, or else the long-term release of the
-    commit's date, and at least 16."""
+    """The Node.js to use, such as `22`. By default it is that of `.nvmrc` and its like, or else the one among CI's that
+    is nearest to the long-term release of the commit's date, and at least 16."""
     before_tests: Script | None = None
-    """A command to run offline before each scoring, such as `npm run build` if the tests import built files."""
+    """The same as the project's own `before_tests`, which comes first."""
 
 
 class Node(Toolchain):
@@ -85,18 +93,26 @@ class Node(Toolchain):
     )
     extensions: ClassVar = dict.fromkeys(_EXTENSIONS.split(), "quoted")
     load_command = "npm run && for tool in pnpm yarn; do if command -v $tool; then $tool --version || exit; fi; done"
+    remedy = (
+        "Set `node.version` if the tests need another Node.js, and `before_tests` if they need a build that was not "
+        "found. For a runner other than Vitest, Jest, Mocha, AVA and node:test, use `toolchain: custom`."
+    )
     cheats = staticmethod(node_cheats)
 
     @staticmethod
     def can_test(repository: Repository, tree: Tree) -> bool:
-        manifests = repository.texts(tree, [path for path in tree if path.endswith("package.json")])
-        return any(runner in text for text in manifests.values() for runner in RUNNERS)
+        workspace = Workspace(repository, tree)
+        if any(project.runner_of(each) or workspace.test_scripts(f) for f, each in workspace.packages.items()):
+            return True
+        return any(map(runners_imported_by, repository.texts(tree, filter(TEST_FILE.fullmatch, tree)).values()))
+
+    @staticmethod
+    def is_test_run(command: StatedCommand) -> bool:
+        return any(step.runner for step in steps_of({}, shlex.join(command.words)))
 
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:
         texts = self.repository.texts(tree, filter(_SCRIPT.fullmatch, tests))
-        return {
-            path: text for path, text in texts.items() if _NAMED_AS_TEST.search(path) or _DECLARES_TESTS.search(text)
-        }
+        return {path: text for path, text in texts.items() if _holds_tests(path, text)}
 
     def root_among(self, tree: Tree, folders: Sequence[str]) -> str | None:
         locked = [f for f in folders if any(posixpath.join(f, name) in tree for name in project.LOCKS)]
@@ -104,41 +120,91 @@ class Node(Toolchain):
         return next(iter(locked or packages), None)
 
     def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
-        root, asked = request.root, settings.section(NodeSettings)
+        asked = settings.section(NodeSettings)
+        (_, setup), (stated, fixed_setup) = (
+            self._stated(tree, request, asked) for tree in (request.base, request.fixed)
+        )
+        setup = pinned(self.sandbox, setup, settings, log)  # an addon may need its packages
+        environment = self._installed(request, asked, setup, stated.runtimes if stated else {}, log)
+
+        def under(command: TestCommand) -> Environment:
+            update = {"setup": setup, "fixed_setup": fixed_setup, "command": command}
+            return replace(environment, dependencies=environment.dependencies.model_copy(update=update))
+
+        choices = Choices(self.repository, request, stated)
+        if not (try_tests := request.try_tests):
+            return under(choices.first())
+        may_build = not (settings.before_tests or asked.before_tests)
+        return under(choices.settled(lambda command: try_tests(under(command)), may_build))
+
+    def _stated(self, tree: Tree, request: BuildRequest, asked: NodeSettings) -> tuple[StatedCommand | None, Setup]:
+        """The command with which a tree says that the task's tests run, and the set-up that goes with it."""
+        stated = read_stated(self.repository, tree, request.root)
+        paths = [f"{WORKSPACE}/{path}" for path in request.test_files]
+        runs = sorted(
+            stated.test_runs(self.is_test_run), key=lambda run: not any(is_inside(p, run.folder) for p in paths)
+        )
+        command = next(iter(runs), None)
+        setup = stated_setup(command, stated.services)
+        # A script sets its own variables, for itself alone.
+        scripts = " ".join(
+            text for each in self._packages(tree, request.root).values() for text in scripts_of(each).values()
+        )
+        variables = {
+            name: value for name, value in setup.variables.items() if not re.search(rf"\b{re.escape(name)}=", scripts)
+        }
+        return command, setup.model_copy(update={"variables": variables, "before_tests": asked.before_tests})
+
+    def _installed(
+        self, request: BuildRequest, asked: NodeSettings, setup: Setup, runtimes: Mapping[str, str], log: list[str]
+    ) -> Environment:
+        """An environment with the packages, from the first package manager that can install them."""
+        root, day = request.root, request.date.date()
         old, new = (self._packages(tree, root) for tree in (request.base, request.fixed))
         if root not in old:
             raise BuildError("This commit has no package.json above its tests.")
-        if not any(map(project.runner_of, [*old.values(), *new.values()])):
+        if not self.can_test(self.repository, request.fixed):
             raise BuildError(
-                "This commit's tests use neither Vitest nor Jest. For another runner, use `toolchain: custom`."
+                "This commit's tests use none of Vitest, Jest, Mocha, AVA and node:test. For another runner, use "
+                "`toolchain: custom`."
             )
         # The fix may need a new dependency, but the base has to keep all of its own.
         drops = any(project.dependency_names(old[f]) - project.dependency_names(new.get(f, {})) for f in old)
-        tree = request.base if drops else request.fixed
+        tree, packages = (request.base, old) if drops else (request.fixed, new)
         manifests = self._manifests(tree, root)
-        texts = {file.path: file.content.decode(errors="replace") for file in manifests}
-        hints = self.repository.texts(
-            tree, [posixpath.join(f, n) for f in (root, "") for n in (".nvmrc", ".node-version")]
-        )
-        engines = str((old[root].get("engines") or {}).get("node", ""))
-        runtime = project.choose_version(list(hints.values()), engines, request.date.date(), asked.version)
-        manager = project.package_manager(texts, root, request.date)
-        if manager.startswith("unlocked@"):
-            node = conda_package(self.sandbox, project.conda_spec(runtime), RUNTIME, log)
-            manifests.append(write_lock(self.sandbox, root, manager.partition("@")[2], manifests, node, log))
-            manager = "npm@"
-        dependencies = Dependencies(
-            toolchain="node",
-            runtime=runtime,
-            root=root,
-            packages=(manager,),
-            modules=tuple(sorted({str(package["name"]) for package in old.values() if "name" in package})),
-            manifests=sha256(pack(manifests)),
-            before_tests=asked.before_tests,
-        )
-        environment = Environment(dependencies, request.commit, request.submodules, manifests=manifests)
-        flags = self._check_kept_copies(self.install(environment, log).mounts, old)
-        return replace(environment, flags=flags)
+        texts = self.repository.texts(tree, [posixpath.join(root, name) for name in ("package.json", *project.LOCKS)])
+        files = [posixpath.join(folder, name) for folder in (root, "") for name in project.VERSION_FILES]
+        versions = project.stated_versions(self.repository.texts(tree, files), packages[root])
+        engines = project.field_of(old[root], "engines", "node")
+        names = tuple(sorted({str(package["name"]) for package in old.values() if "name" in package}))
+        errors = []
+        for manager in project.package_managers(texts, root, day, runtimes.get("pnpm", "")):
+            runtime = project.choose_version(versions, runtimes.get("node", ""), engines, manager, day)
+            runtime = project.exact_version(asked.version or runtime)
+            needs = Dependencies(
+                toolchain="node", runtime=runtime, root=root, packages=(manager,), modules=names, setup=setup
+            )
+            try:
+                environment = self._locked(Environment(needs, request.commit, request.submodules), manifests, log)
+                mounts = self.install(environment, log).mounts
+            except IndexUnreachable:
+                raise
+            except BuildError as error:
+                errors.append(error)
+            else:
+                return replace(environment, flags=self._check_kept_copies(mounts, old))
+        raise errors[0]
+
+    def _locked(self, environment: Environment, manifests: Sequence[File], log: list[str]) -> Environment:
+        """The environment with its manifests, and among them a lock file of npm's making if it needs one."""
+        needs = environment.dependencies
+        packages = needs.packages
+        if packages[0].startswith("unlocked@"):
+            node = conda_package(self.sandbox, project.conda_spec(needs.runtime), RUNTIME, log)
+            lock = write_lock(self.sandbox, needs, manifests, node, log)
+            packages, manifests = ("npm@",), [*(file for file in manifests if file.path != lock.path), lock]
+        update = {"packages": packages, "manifests": sha256(pack(manifests))}
+        return replace(environment, dependencies=needs.model_copy(update=update), manifests=manifests)
 
     def _packages(self, tree: Tree, root: str) -> dict[str, dict[str, Any]]:
         paths = [
@@ -154,7 +220,9 @@ class Node(Toolchain):
         manifests = {file.path: file for file in self.repository.files(paths)}
         for folder, package in self._packages(tree, root).items():
             path = posixpath.join(folder, "package.json")
-            manifests[path] = File(path, json.dumps({k: v for k, v in package.items() if k != "scripts"}).encode())
+            # npm refuses to run under any release but the one that `devEngines` names. pnpm's lock depends on it.
+            left_out = ("scripts",) if posixpath.join(root, "pnpm-lock.yaml") in tree else ("scripts", "devEngines")
+            manifests[path] = File(path, json.dumps({k: v for k, v in package.items() if k not in left_out}).encode())
         return list(manifests.values())
 
     def _check_kept_copies(self, mounts: Sequence[Mount], own: Mapping[str, Mapping[str, object]]) -> list[str]:
@@ -172,22 +240,24 @@ class Node(Toolchain):
     def install(self, environment: Environment, log: list[str]) -> Installation:
         dependencies = environment.dependencies
         node = conda_package(self.sandbox, project.conda_spec(dependencies.runtime), RUNTIME, log)
-        installed = dependencies.model_copy(update={"before_tests": None, "modules": ()})
+        pins = dependencies.model_dump(include={"toolchain", "runtime", "root", "packages", "manifests"})
+        installed = Dependencies(**pins, setup=dependencies.setup.for_build)
         volume = f"node-{digest(installed, self.sandbox.system.platform)[:20]}"
         self.sandbox.store.ensure(
             volume, lambda: install_packages(self.sandbox, installed, environment.manifests, node, volume, log)
         )
         path = f"{programs_path(dependencies.root)}:{MANAGER}/bin:{RUNTIME}/bin:{self.sandbox.system.path}"
-        variables = {**VARIABLES, "PATH": path, "npm_config_offline": "true"}
+        variables = {**manager_variables(dependencies), "PATH": path, "npm_config_offline": "true"}
         return Installation(
             [node, Mount(volume, ENVIRONMENT)], variables, LINK_PACKAGES, probe="node --version >/dev/null"
         )
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
-        return pinned_config(self.repository, tree, reference)
+        command = environment.dependencies.command or TestCommand()
+        return pinned_config(self.repository, tree, reference, command.checks_types)
 
     def plan(self, request: TestRequest) -> TestPlan:
-        return plan_for(self.repository, request)
+        return plan_for(self.repository, request, self.base_tree(request.environment))
 
     def declared_releases(self, package: str, environment: Environment, base: Tree) -> Iterable[str]:
         manifests = self.repository.texts(base, [path for path in base if path.endswith("package.json")])
@@ -200,7 +270,18 @@ class Node(Toolchain):
         script = [f"unpack manifests {WORKSPACE}; mkdir -p {ENVIRONMENT}", f"({download})", f"({finish})"]
         script += [f"cd /; rm -rf {WORKSPACE}", UNPACK_WORKSPACE, LINK_PACKAGES]
         path = f"{programs_path(needs.root)}:{MANAGER}/bin:$PATH"
-        return ImageRecipe(f"node:{needs.runtime}-bookworm", {**VARIABLES, "PATH": path}, script, [LINKER])
+        return ImageRecipe(
+            f"node:{needs.runtime}-bookworm", {**manager_variables(needs), "PATH": path}, script, [LINKER]
+        )
+
+
+def _holds_tests(path: str, text: str) -> bool:
+    if TYPE_TEST.fullmatch(path):  # other tools name their tests so too
+        return "expectTypeOf" in text or "vitest" in text
+    if _NAMED_AS_TEST.search(path) or _DECLARES_TESTS.search(text):
+        return True
+    # Its tests may all be in a loop. A helper exports what it declares.
+    return bool(runners_imported_by(text) and re.search(r"\b(it|test)(\.\w+)?\(", text) and not _EXPORTS.search(text))
 
 
 def _release(version: object) -> list[int]:
