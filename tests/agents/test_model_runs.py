@@ -156,7 +156,7 @@ def test_the_report_warns_at_the_top_and_keeps_the_agents_text_as_text(study, se
     assert (rows["with"][0], rows["without"][0]) == ("0", "20")
     assert not any(part.startswith("=") for row in rows.values() for cell in row for part in cell.split(";"))
     page = (study.path / "analysis/p/report.html").read_text().replace("&#34;", '"')
-    top = page.partition("Hypothesis")[0]
+    top = page.partition('<div class="verdict')[0]
     assert '"with", its layer never reached the model' in top
     assert '"without", the model saw text from a layer' in top
     assert "The model changed during the run" in top

@@ -64,9 +64,8 @@ def test_the_source_study_through_the_command(tmp_path):
         folder.run(*command).stdout,
         *((tmp_path / f"out/report.{kind}").read_text() for kind in ("md", "html")),
     ):
-        assert all(part in text for part in ("inconclusive", "-24.9 to +13.9 points", "p = 1", "Exploratory"))
-        # With no claims that section has only its bars, which only HTML draws.
-        assert ("Test results" in text) == ("<html" in text)
+        assert all(part in text for part in ("inconclusive", "-5.0 points (-24.9 to +13.9)", "p = 1", "Exploratory"))
+        assert "What the agent claimed" not in text  # since the table has no claims
 
 
 @pytest.mark.parametrize(
@@ -130,7 +129,7 @@ def test_an_absent_repeat_is_missing_however_repeats_are_numbered(analysed):
     found = analysed("\n".join(["task,arm,repeat,resolved", *rows[1:]]))
     assert counts(found) == {"with": (5, 0, 1), "without": (6, 0, 0)}
     assert (found.summary.comparisons[0].tasks, found.summary.comparisons[0].losses) == (2, 0)
-    assert 'lack 1 trial, counted here as missing: "a" has 1 trial in "with"' in found.content.warnings[0]
+    assert 'lack 1 trial, counted here as missing: "a" has 1 trial in "with"' in found.content.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -167,22 +166,22 @@ def test_any_outcome_can_give_the_verdict(analysed):
     rows = [f"t{task},{row}" for task in range(8) for row in ("with,0,Not fixed,1,2,1", "without,0,fixed,4,5,1")]
     content = "\n".join(["task,arm,resolved,claim,input tokens,output_tokens,scripted", *rows])
     found = analysed(content, primary="tokens").content
-    assert found.verdicts[0].headline == 'Better: "with" uses fewer tokens than "without".'
-    assert ("Ratio 0.40" in found.verdicts[0].detail, "SCRIPTED" in found.banner) == (True, True)
-    assert 'wrongly says "fixed" less often' in analysed(content, primary="false_fixed").content.verdicts[0].headline
+    assert found.verdicts[0].sentence == 'Adopt "with": on tasks like these 8, it uses fewer tokens than "without".'
+    assert ("0.40" in found.plots[0].rows[0].text, "SCRIPTED" in found.banner) == (True, True)
+    assert 'wrongly says "fixed" less often' in analysed(content, primary="false_fixed").content.verdicts[0].grounds
 
 
 @pytest.mark.parametrize(
-    ("wins", "losses", "margin", "reading"),
+    ("wins", "losses", "margin", "reading", "words"),
     [
-        (0, 0, 0.01, "inconclusive"),
-        (0, 0, 0.1, "equivalent"),
-        (4, 0, 0.1, "non-inferior"),
-        (8, 0, 0.1, "better"),
-        (0, 8, 0.5, "worse, equivalent"),
+        (0, 0, 0.01, "inconclusive", "the evidence is inconclusive"),
+        (0, 0, 0.1, "equivalent", "it is within 10 points"),
+        (4, 0, 0.1, "non-inferior", "less than 10 points worse"),
+        (8, 0, 0.1, "better", "it resolves more tasks"),
+        (0, 8, 0.5, "worse, equivalent", 'fewer tasks than "without", and it is within 50 points'),
     ],
 )
-def test_the_table_reads_as_the_verdict_does(analysed, wins, losses, margin, reading):
+def test_the_table_reads_as_the_verdict_does(analysed, wins, losses, margin, reading, words):
     pairs = [(1, 0)] * wins + [(0, 1)] * losses + [(1, 1)] * 40
     rows = [f"t{task},with,{arm}\nt{task},without,{control}" for task, (arm, control) in enumerate(pairs)]
     content = analysed("\n".join(["task,arm,resolved", *rows]), margin=margin).content
@@ -190,7 +189,7 @@ def test_the_table_reads_as_the_verdict_does(analysed, wins, losses, margin, rea
         row for each in content.sections for table in each.tables if "Reading" in table.header for row in table.rows
     )
     assert row[1] == reading
-    assert all(f"{word}:" in content.verdicts[0].headline.lower() for word in reading.split(", "))
+    assert words in content.verdicts[0].grounds
 
 
 def test_out_replaces_only_what_analyze_wrote(analysed, tmp_path):

@@ -71,18 +71,21 @@ def test_the_decision_leads_every_page_and_each_rule_is_shown_by_arm(scripted):
     assert next(line for line in page.splitlines() if line.startswith("**")) == (
         '**Adopt "with": on these 8 tasks only, it passes the check "log" more often than "without", and in resolve '
         'rate it is less than 10 points worse than "without", if at all.** '
-        "It was not shown that this holds on any other task."
+        "It was not shown that this holds for any other task."
     )
-    assert b'<p class="headline">Adopt ' in report.files["report.html"]
+    assert b"<h2>Adopt " in report.files["report.html"]
     for expected in (
-        "from 36.9 points lower to 36.9 points higher on similar ones",
-        "| equivalent on these tasks | 40 | +0.0 points | -8.8 to +8.8 points | -36.9 to +36.9 points |",
+        "  +0.0 points (-8.8 to +8.8)\n    with, similar tasks ",
+        "  -36.9 to +36.9 points\n",
         "| log | obeyed more often on these tasks | 40 of 40 (100%) | 0 of 40 (0%) |",
         "| lint | followed anyway |",
         "| test | ignored |",
-        "| focus (model-labelled) | followed anyway | 32 of 32 (100%), and 8 trials not checked |",
+        "| focus (model-labelled) | followed anyway | 32 of 32 (100%), and 8 missing |",
     ):
         assert expected in page
+    (statistics,) = (each for each in report.content.sections if each.key == "statistics")
+    row = ["equivalent on these tasks", "40", "+0.0 points", "-8.8 to +8.8 points", "-36.9 to +36.9 points"]
+    assert statistics.tables[0].rows[0][1:-1] == row
     posted = registration("p", lock, "0" * 64).decode()
     for expected in (
         "these tasks only",
@@ -96,39 +99,42 @@ def test_the_decision_leads_every_page_and_each_rule_is_shown_by_arm(scripted):
     ("arm", "changes", "decision", "words"),
     [
         ("RF" * 20, {}, "reject", 'in resolve rate it is more than 10 points worse than "without"'),
-        ("R" * 39 + "M", {}, "undecided", "It was not shown that in resolve rate it is less than 10 points worse"),
+        ("R" * 39 + "M", {}, "undecided", "inconclusive on whether in resolve rate it is less than 10 points"),
         ("R" * 40, {"population": "similar_tasks"}, "undecided", "on tasks like these 8, it passes"),
-        ("RF" * 20, {"no_worse": {}}, "adopt", '"with" resolved significantly fewer than "without"'),
+        ("RF" * 20, {"no_worse": {}}, "adopt", 'significantly fewer of these tasks than "without", which the'),
         ("R" * 40, {"primary": "lint", "margin": 0.1}, "no_difference", "it is within 10 points"),
-        ("R" * 40, {"primary": "focus"}, "undecided", 'not shown that it passes the model-labelled check "focus"'),
+        ("R" * 40, {"primary": "focus"}, "undecided", 'on whether it passes the model-labelled check "focus"'),
         ("RF" * 20, {"no_worse": {"false_fixed": 0.1}}, "reject", 'in false "fixed" rate it is more than'),
     ],
 )
 def test_what_was_and_was_not_shown(scripted, arm, changes, decision, words):
     summary, content = said(*scripted(arm, **changes))
     assert summary.verdicts[0].decision == decision
-    assert words in f"{content.verdicts[0].decision} {content.verdicts[0].limits}"
+    assert words in " ".join([content.verdicts[0].sentence, *content.warnings])
 
 
 @pytest.mark.parametrize(("tokens", "found"), [(1100, "holds"), (1200, "not_shown"), (1300, "fails")])
 def test_an_amount_has_to_stay_under_its_margin(scripted, tokens, found):
     summary, content = said(*scripted(tokens=lambda t: tokens if t.arm == "with" else 1000, no_worse={"cost": 0.2}))
     assert summary.verdicts[0].no_worse == {"cost": found}
-    assert (summary.ratios["cost"][0].losses, "on similar ones" in content.verdicts[0].no_worse[0]) == (40, True)
+    assert (summary.ratios["cost"][0].losses, content.plots[1].rows[1].label) == (40, "with, similar tasks")
 
 
 def test_opening_a_skill_is_not_passed_off_as_its_worth(scripted):
     checks = DESIGN["registered_checks"] | {"lint": LockedCheck(kind="skill", content="audit")}
     _, content = said(*scripted(registered_checks=checks))
-    assert 'a gain on "lint" shows only that the skill gets opened' in content.sections[0].tables[1].note
+    assert 'a gain on "lint" shows only that the skill gets opened' in content.sections[1].tables[0].note
 
 
 def test_a_copy_of_the_control_that_wins_on_the_primary_check_is_called_chance_or_a_fault(scripted):
     lock, ledger = scripted()
     copied = lock.arms | {"with": lock.arms["with"].model_copy(update={"aa": True})}
     _, content = said(lock.model_copy(update={"arms": copied}), ledger)
-    expected = 'on 40 of 40 pairs in the check "log". A significant difference there is chance, or a fault'
-    assert expected in " ".join(content.warnings)
+    assert 'significantly from it in check "log". That is chance, or a fault' in content.warnings[0]
+    assert content.verdicts[0].sentence == (
+        'Nothing to decide on "with": it is a copy of the control, and differed from it on 40 of 40 pairs.'
+    )
+    assert "measures only noise" in content.next_step
 
 
 def test_a_sequential_run_goes_round_by_round_until_it_can_decide(scripted):
@@ -137,7 +143,7 @@ def test_a_sequential_run_goes_round_by_round_until_it_can_decide(scripted):
     required = required_trials(lock, ledger)
     assert (required.decision.rounds, {trial.repeat for trial in required.due}) == (9, {6, 7, 8})
     summary, content = said(lock, ledger)
-    assert (summary.checks, summary.verdicts, "after 9 rounds" in content.verdicts[0].plain) == ({}, (), True)
+    assert (summary.checks, summary.verdicts, "after 9 rounds" in content.next_step) == ({}, (), True)
 
     summary, content = said(*scripted("R" * 72 + "FF", **design))
     assert (summary.sequential.action, summary.pending, summary.trials_past_stop) == ("stop_for_difference", 0, 4)
@@ -149,5 +155,7 @@ def test_an_arms_spend_includes_its_failed_attempts(scripted):
     trial = Trial(task="t00000", arm="with", repeat=0)
     use = ledger.trials[trial].agent.model_use.model_copy(update={"cost": 5})
     ledger.append(Fault(trial=trial, attempt=0, cause="provider", model_use=use))
-    summary, _ = said(lock, ledger)
+    summary, content = said(lock, ledger)
+    assert content.cost.startswith("Spend, failed attempts included, was 5.80")
+    assert '5.40 on "with" (13.50' in content.cost
     assert ([arm.spend for arm in summary.arms.values()], summary.total_cost) == ([5.4, 0.4], 5.8)

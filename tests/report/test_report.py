@@ -14,7 +14,7 @@ from twoarm.report.analyze import analyze
 from twoarm.report.numbers.summary import summarise
 from twoarm.report.numbers.trials import as_csv, trial_table
 from twoarm.report.pages.content import study_content
-from twoarm.report.pages.warnings import warnings_of
+from twoarm.report.pages.warnings import trial_concerns
 from twoarm.report.write import build_report, public_report
 from twoarm.stats.criteria import Criteria
 from twoarm.stats.sequential import sequential_design
@@ -58,7 +58,7 @@ def test_each_project_is_compared_alone_and_a_harm_that_pooling_hides_is_named(s
     assert [each.ratio for (each,) in summary.outcomes_by_project["cost"].values()] == pytest.approx([1, 2])
     (warning,) = [each for each in content.warnings if "resolve rate" in each]
     assert warning.startswith('In the project p1 alone, "with" did significantly worse')
-    assert "in these 2 projects only" in content.verdicts[0].decision
+    assert "in these 2 projects only" in content.verdicts[0].grounds
 
 
 def test_the_registered_outcome_gives_the_verdict_and_takes_the_margin(scripted):
@@ -66,7 +66,7 @@ def test_the_registered_outcome_gives_the_verdict_and_takes_the_margin(scripted)
     summary, content = said(*scripted(8, "R" * 8, "F" * 8, costly, primary="cost", margin=0.1))
     assert [(each.direction, each.margin) for each in summary.verdicts] == [("worse", "not_shown")]
     assert (summary.comparisons[0].direction, summary.comparisons[0].margin) == ("better", None)
-    assert content.verdicts[0].headline == 'Worse: "with" costs more than "without".'
+    assert content.verdicts[0].sentence == 'Reject "with": on tasks like these 8, it costs more than "without".'
     labels = {row[0] for section in content.sections for table in section.tables for row in table.rows}
     assert {"Cost (primary)", "Resolve rate (secondary)", "Where both arms failed (exploratory)"} <= labels
 
@@ -78,7 +78,7 @@ def test_a_sequential_stop_is_analysed_at_its_look_and_leaves_nothing_pending(sc
     assert (summary.pending, summary.trials_past_stop, summary.arms["with"].trials) == (0, 4, 13)
     assert (found.tasks, found.losses, found.direction) == (13, 0, "better")
     assert 0 < found.interval_adjusted[0] < 0.01 < found.interval[0]
-    assert "99.9% interval" in content.verdicts[0].detail
+    assert (content.plots[0].interval, "stopped early" in content.test) == ("99.9% interval", True)
     assert trial_table(frozen.lock, ledger, {})["analysed"].sum() == 26
 
 
@@ -95,8 +95,8 @@ def test_analyze_reads_a_studys_own_table_as_the_report_does(scripted, tmp_path)
 def test_a_futility_stop_is_not_equivalence(scripted):
     summary, content = said(*scripted(63, "R" * 51, "R" * 51, sequential=sequential_design(63, 0.2, 0.3)))
     assert (summary.sequential.action, summary.verdicts[0].margin) == ("stop_for_futility", None)
-    assert "does not show equivalence" in content.verdicts[0].detail
-    assert "inconclusive" in content.verdicts[0].headline
+    assert "does not show equivalence" in content.test
+    assert "inconclusive" in content.verdicts[0].grounds
 
 
 @pytest.mark.parametrize("is_sequential", [False, True])
@@ -112,10 +112,11 @@ def test_an_unfinished_run_gets_progress_and_no_comparison(scripted, is_sequenti
         {},
     )
     assert set(report.files) == {"summary.json", "trials.csv", "report.html", "report.md"}
-    assert b"No verdict yet: 102 of 126" in report.files["report.html"]
+    assert b"No verdict yet: 102 of 126" in report.files["report.md"]
+    assert (report.content.result, report.content.test, report.content.plots) == ("", "", [])
 
 
-def test_what_came_before_is_disclosed_and_the_tasks_mix_stands_beside_the_verdict(scripted, real):
+def test_what_came_before_is_disclosed_and_so_is_the_tasks_mix(scripted, real):
     earlier = {"sha256": "a" * 64, "ledger_head": "b" * 64}
     amendment = Amendment(
         parent="first", parent_sha256="c" * 64, parent_head="", reason="Too slow.", changes=("limits changed",),
@@ -124,16 +125,18 @@ def test_what_came_before_is_disclosed_and_the_tasks_mix_stands_beside_the_verdi
     pilots = (Pilot(protocol="p", number=1, tasks=2, registered_tasks=1, trials=4, **earlier),)
     runs = (EarlierRun(protocol="old", shared_tasks=2, results=4, **earlier),)
     frozen, ledger = scripted(3, "RRM", "RFF", amendment=amendment, pilots=pilots, earlier_runs=runs)
-    update = {"statement_source": "issue", "flags": ("hangs_on_base",), "scope": "suite"}
+    update = {"statement_source": "issue+failure+model", "flags": ("hangs_on_base",), "scope": "suite"}
     frozen.lock.tasks["t00000"] = frozen.lock.tasks["t00000"].model_copy(update=update)
     _, content = said(frozen, ledger)
-    sections, beside = {section.key: section for section in content.sections}, dict(content.beside)
+    sections = {section.key: section for section in content.sections}
     assert list(dict(sections["deviations"].facts)) == ["Amendment 1", "Pilot 1", "Earlier run", "Missing trials"]
     assert "amended after 5 results" in content.warnings[0]
     assert [step.count for step in sections["flow"].steps] == [53, 6, 3, 2]
     assert dict(sections["record"].facts)["Ledger's head"] == ledger.head
-    assert "2 from commit messages, 1 from issues" in beside["Statements"]
-    assert ("hangs on base (1)" in beside["Task flags"], "suite (1 task)" in beside["Regression scope"]) == (True, True)
+    made = "2 from commit messages and 1 from issues. Of those, 1 with an observed failure and 1 written by a model."
+    assert made in content.statements
+    flags, scope, _ = dict(sections["flow"].facts).values()
+    assert ("hangs on base (1)" in flags, "suite (1 task)" in scope) == (True, True)
 
 
 def test_the_public_report_has_the_same_numbers_and_figures_and_no_private_text(scripted):
@@ -154,11 +157,11 @@ def test_an_unknown_claim_is_neither_true_nor_false(scripted):
     (found,) = summary.false_fixed
     assert (found.tasks, found.incomplete_tasks, found.direction) == (1, 7, "not_shown")
     assert (summary.arms["with"].false_fixed, summary.arms["with"].no_claim) == (1, 0)
-    assert 'wrongly said "fixed" in 1 of 1 checked trials' in str(content.verdicts[0])
+    assert 'wrongly said "fixed" in 1 of 1 trials with a result' in content.result
     trials = trial_table(frozen.lock, ledger, {})
     assert as_csv(trials).count(b",0,,finished,") == 7
-    assert not any("ledger recorded" in each for each in build_report(frozen).content.warnings)
-    (warning,) = warnings_of(summary, {})
+    assert not any("ledger recorded" in each for each in build_report(frozen).content.notes)
+    (warning,) = content.warnings
     assert warning.startswith('In 7 of 8 trials of "with" and 0 of 8 trials of "without", the agent finished, but')
     assert "unevenly" in warning
 
@@ -167,4 +170,4 @@ def test_with_no_claim_known_false_fixed_is_not_zero(scripted):
     summary, content = said(*scripted(2, "UU", "UU", primary="false_fixed"))
     assert [arm.false_fixed for arm in summary.arms.values()] == [None, None]
     assert (summary.false_fixed[0].interval, len(content.verdicts)) == ((-1, 1), 1)
-    assert ["unevenly" in warning for warning in warnings_of(summary, {})] == [False]
+    assert ["unevenly" in each.text for each in trial_concerns(summary, {})] == [False]

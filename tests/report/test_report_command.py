@@ -23,7 +23,7 @@ def test_a_tie_is_inconclusive_and_a_script_is_labelled_everywhere(reported):
         assert "inconclusive" in text
         assert "no effect" not in text.lower()
         assert "SCRIPTED AGENT" in text
-        assert "1 of 1 (100%)" in text
+        assert "resolved 0 of 1 tasks" in text
     assert "SCRIPTED AGENT" in (reported.path / "analysis/p/figure.svg").read_text()
 
 
@@ -41,7 +41,7 @@ def test_the_users_text_stays_text(reported):
 
 def test_a_report_is_a_pure_function_of_the_records(reported):
     def outputs():
-        return {path.name: path.read_bytes() for path in (reported.path / "analysis/p").iterdir()}
+        return {path.name: path.read_bytes() for path in (reported.path / "analysis/p").rglob("*") if path.is_file()}
 
     before = outputs()
     assert set(before) > {"report.html", "report.md", "summary.json", "trials.csv", "figure.png", "figure.svg"}

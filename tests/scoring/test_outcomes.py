@@ -74,8 +74,8 @@ def test_a_new_amount_is_read_from_a_table_and_an_older_study_still_verifies(ext
         ["-C", old, "verify", "p-v2"],
         ["-C", old / "exports/p-v2-public", "verify", "p-v2"],
     ).stdout
-    assert 'Better: "with" makes fewer calls than "without".' in shown
-    assert 'the model calls of "with" came to 0.50' in shown
+    assert 'Adopt "with": on tasks like these 8, it makes fewer calls than "without".' in shown
+    assert all(part in shown for part in ("Model calls on the typical task", "  0.50", '"with" came to 0.43'))
     assert shown.count("Computed again, and the same") == 2
 
 
@@ -94,4 +94,4 @@ def test_a_new_rate_is_registered_analysed_shown_and_verified(extended, study):
     page = (study.path / "analysis/p/report.md").read_text()
     assert '"with" edited source in 1 of 1 tasks, and "without" 0 of 1.' in page
     assert "| Edit rate | 1 of 1 (100%) | 0 of 1 (0%) |" in page
-    assert "| Edit rate (primary) |" in page
+    assert "Edit rate (primary)" in (study.path / "analysis/p/report.html").read_text()

@@ -117,7 +117,7 @@ def test_the_report_pools_and_shows_each_and_only_the_private_one_has_names(grow
     bundle = StudyFolder(study.json("export", "p-v2", "--public")["folder"])
     bundle.run("verify", "p-v2", "--sha256", grown.amended["sha256"])
     assert {row["project"] for row in bundle.trials("p-v2")} == ids
-    private, public = ((each.path / "analysis/p-v2/report.md").read_text() for each in (study, bundle))
+    private, public = ((each.path / "analysis/p-v2/report.html").read_text() for each in (study, bundle))
     assert all("these 3 projects only" in page for page in (private, public))
     assert all(name in private for name in NAMES)
     published = [path for path in bundle.path.rglob("*") if path.is_file()]

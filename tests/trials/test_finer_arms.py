@@ -90,7 +90,7 @@ def test_a_pipeline_is_metered_as_one_trial_and_the_report_names_what_was_never_
         }
     assert parts[("AGENTS.md", "Told")] == ("1", str(len(told)))
     assert parts[("AGENTS.md", "Cut")] == parts[("docs/AGENTS.md", "")] == ("0", "0")
-    assert "docs/AGENTS.md" in (study.path / "analysis/p/report.md").read_text().partition("Never reached")[2]
+    assert "docs/AGENTS.md" in (study.path / "analysis/p/report.html").read_text().partition("Never reached")[2]
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +103,7 @@ def sample(usable, tmp_path_factory):
 
 def test_the_example_of_parts(sample):
     *_, report = run_examples("arms.md", "Parts of a layer", sample.path)
-    assert '"again" is an A/A copy of the control, and differed from it on 0 of 1 tasks' in report.stdout
+    assert '"again": it is a copy of the control, and differed from it on 0 of 1 tasks' in report.stdout
     (trees,) = json.loads((sample.path / "protocols/parts.lock.json").read_text())["trees"].values()
     assert len(set(trees.values())) == 4
     assert trees["again"] == trees["whole"]

@@ -1,17 +1,23 @@
 """`report` and `analyze`, which print a verdict and write its pages."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from twoarm.cli.commands import AnalyzeOptions, ReportOptions
 from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import BadInput, Unfinished
+from twoarm.core.text import counted
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import Frozen, open_frozen
 from twoarm.report.analyze import analyze
 from twoarm.report.pages.parts import Content
+from twoarm.report.pages.plain_text import Paragraph, paragraphs
 from twoarm.report.write import write_report
 from twoarm.stats.criteria import Criteria
 from twoarm.study.study import Study
+
+_MOST_LINES = 30
+_CUT = " ..."
 
 
 def report_command(terminal: Terminal, root: Path, options: ReportOptions) -> None:
@@ -23,11 +29,10 @@ def report_results(terminal: Terminal, frozen: Frozen) -> None:
     report = write_report(frozen)
     terminal.document(report.summary.model_dump(mode="json"))
     if not terminal.as_json:
-        _show_content(terminal, report.content)
-        terminal.say(f"\nWrote {frozen.files.analysis / 'report.html'} and the files beside it.")
+        show_verdict(terminal, report.content, f"Wrote {frozen.files.analysis / 'report.html'}")
     if report.summary.pending:
         (progress,) = report.content.verdicts
-        raise Unfinished(f"{progress.headline} {progress.plain}")
+        raise Unfinished(f"{progress.sentence} {report.content.next_step}")
 
 
 def analyze_command(terminal: Terminal, root: Path, options: AnalyzeOptions) -> None:
@@ -36,13 +41,12 @@ def analyze_command(terminal: Terminal, root: Path, options: AnalyzeOptions) -> 
     if options.out:
         analysed.save(options.out)
     terminal.document(analysed.summary.model_dump(mode="json"))
+    wrote = options.out and f"Wrote {options.out / 'report.html'}"
     if terminal.as_json:
-        for warning in analysed.content.warnings:
-            terminal.note(warning)
+        for message in filter(None, [*analysed.content.warnings, *analysed.content.notes, wrote]):
+            terminal.note(message)
     else:
-        _show_content(terminal, analysed.content)
-    if options.out:
-        terminal.say(f"\nWrote {options.out / 'report.html'} and the files beside it.")
+        show_verdict(terminal, analysed.content, wrote or "`--out DIR` writes the whole report.")
 
 
 def _margins(given: list[str]) -> dict[str, float]:
@@ -56,31 +60,26 @@ def _margins(given: list[str]) -> dict[str, float]:
     return margins
 
 
-def _show_content(terminal: Terminal, content: Content) -> None:
-    """Prints a report. The decision comes last, where a terminal leaves the eye."""
-    terminal.say(f"\n{content.title} ({content.standing.lower()})", "bold")
-    for section in (each for each in content.sections if each.has_text):
-        terminal.say(f"\n{section.title}", "bold underline")
-        if section.lead:
-            terminal.say(section.lead)
-        for step in section.steps:
-            lost = f". Left out: {step.lost}" if step.lost else ""
-            terminal.say(f"{step.count:,} {step.label}{lost}")
-        for name, value in section.facts:
-            terminal.say(f"{name}: {value}")
-        for table in section.tables:
-            terminal.table(table.header, table.rows, table.title, table.text_columns)
-            if table.note:
-                terminal.say(table.note, "dim")
+def show_verdict(terminal: Terminal, content: Content, closing: str) -> None:
+    """Prints as much of the first screen as fits in 30 lines, and then where the rest is."""
+    parts = [_clipped(terminal, each) for each in paragraphs(content) if each.text]
+    # One line is kept for the count of warnings that did not fit.
+    room, kept = _MOST_LINES - len(terminal.lines_of(f"\n{closing}")) - 1, set()
+    for each in sorted(parts, key=lambda each: each.rank):
+        if (lines := len(terminal.lines_of(each.text))) <= room:
+            room -= lines
+            kept.add(each)
+    for each in (each for each in parts if each in kept):
+        terminal.say_prose(each.text, each.style)
     terminal.say()
-    for name, value in content.beside:
-        terminal.say(f"{name}: {value}")
-    for warning in filter(None, [content.banner, *content.warnings]):
-        terminal.say(f"\n{warning}", "yellow")
-    for verdict in content.verdicts:
-        terminal.say(f"\n{verdict.headline}", "bold")
-        terminal.say("\n".join([verdict.plain, verdict.detail, *verdict.no_worse]))
-    for verdict in (each for each in content.verdicts if each.decision):
-        terminal.say(f"\n{verdict.decision}", "bold")
-        if verdict.limits:
-            terminal.say(verdict.limits)
+    if unsaid := sum(each.is_warning and each not in kept for each in parts):
+        terminal.say(f"The report has {counted(unsaid, 'more warning')}.", "yellow")
+    terminal.say(closing)
+
+
+def _clipped(terminal: Terminal, paragraph: Paragraph) -> Paragraph:
+    lines = terminal.lines_of(paragraph.text)
+    if len(lines) <= paragraph.most_lines:
+        return paragraph
+    *whole, last = lines[: paragraph.most_lines]
+    return replace(paragraph, text="\n".join([*whole, last[: -len(_CUT)].rpartition(" ")[0] + _CUT]))

@@ -20,6 +20,7 @@ from twoarm.core.work import Progress
 Document = dict[str, object]
 
 _PIPED_WIDTH = 160
+_PROSE_WIDTHS = 80, 100  # the usual terminal's, and the most that reads well
 _PIPED_STATUS_SECONDS = 10
 
 
@@ -51,6 +52,16 @@ class Terminal(Progress):
         self._end_bar()
         console = self._err if self.as_json else self._out
         console.print(_text(text, style), soft_wrap=True)
+
+    def lines_of(self, text: str) -> list[str]:
+        """The lines that prose takes on the screen or, in a pipe, would take on a usual one."""
+        usual, most = _PROSE_WIDTHS
+        width = min(self._out.width, most) if self._out.is_terminal else usual
+        return [line.plain.rstrip() for line in _text(text).wrap(self._out, width)]
+
+    def say_prose(self, text: str, style: str = "") -> None:
+        """Breaks lines between words on a screen. In a pipe a paragraph stays one line, which can be searched."""
+        self.say("\n".join(self.lines_of(text)) if self._out.is_terminal else text, style)
 
     def table(
         self, header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "", text_columns: int | None = None

@@ -341,7 +341,7 @@ def check_report(
     if other_pages:
         unchecked.append(f"{PAGES_FOLDER}/ ({counted(len(other_pages), 'file')}, starting with {min(other_pages)})")
     if unchecked:
-        verdict = " ".join(f"{each.headline} {each.decision}".strip() for each in report.content.verdicts)
+        verdict = " ".join(each.sentence for each in report.content.verdicts)
         detail = f"Do not rely on {', '.join(unchecked)}, which this twoarm does not write so. Its verdict: {verdict}"
         yield CheckResult(name, "pages", "not_checked", detail)
 

@@ -158,6 +158,10 @@ class Analysis(Record):
             name, ()
         )
 
+    def comparison(self, outcome: str, arm: str) -> Comparison | Ratio:
+        found: Sequence[Comparison | Ratio] = self.comparisons_of(outcome)
+        return next(each for each in found if each.arm == arm)
+
     def role(self, name: str) -> Literal["exploratory", "primary", "secondary"]:
         if self.exploratory:
             return "exploratory"
@@ -225,7 +229,7 @@ def _verdicts(
     """Each arm's verdict. `found` has each outcome's comparisons, with the arms in one order."""
     for index, primary in enumerate(found[chosen.primary]):
         no_worse = {
-            name: no_worse_verdict(_gain(chosen.reported[name], found[name][index]), margin)
+            name: no_worse_verdict(gain_of(chosen.reported[name], found[name][index]), margin)
             for name, margin in sorted(chosen.no_worse.items())
         }
         yield ArmVerdict(
@@ -237,7 +241,14 @@ def _verdicts(
         )
 
 
-def _gain(outcome: Rate | Amount, found: Comparison | Ratio) -> Interval:
+def units_of(found: Comparison | Ratio) -> tuple[str, int, int]:
+    """What the test counted, how many of those were complete, and how many were not."""
+    if found.pairs:
+        return "pair", found.pairs.complete, found.pairs.incomplete
+    return "task", found.tasks, found.incomplete_tasks
+
+
+def gain_of(outcome: Rate | Amount, found: Comparison | Ratio) -> Interval:
     """The adjusted interval on the scale of a margin, with more as better."""
     if isinstance(found, Ratio):
         least, most = found.interval_adjusted

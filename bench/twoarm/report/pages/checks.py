@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
-from twoarm.core.text import counted
 from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.pages.parts import ReportSection, Table
-from twoarm.report.pages.tables import arm_names, comparison_table, labelled
+from twoarm.report.pages.tables import arm_names
 from twoarm.report.pages.wording import quoted, share, words
 from twoarm.stats.rates import Comparison
 
 _MOSTLY = 0.8
+_CHECKS = "A check is a yes-or-no question about what the agent did. These are the trials that passed each."
 _READINGS = (
     "A rule is obeyed more or less often if the arm is shown to differ from the control. If not, it is followed anyway "
     f"where both pass at least {_MOSTLY:.0%} of the time, and ignored where both fail as often. Those two "
@@ -32,25 +32,27 @@ def skill_note(lock: Lock) -> str:
     )
 
 
-def public_rules(lock: Lock) -> dict[str, str]:
-    """What the lock alone says of each check."""
-    return {name: f"Asks {check.definition}." for name, check in lock.registered_checks.items()}
+def rules_in_words(lock: Lock, private: Mapping[str, str]) -> dict[str, str]:
+    """What each check asks, by the lock, and then how it was written, where that may be told."""
+    return {
+        name: f"Asks {check.definition}." + (f" As written: {private[name]}" if name in private else "")
+        for name, check in lock.registered_checks.items()
+    }
 
 
 def check_section(analysis: Analysis, rules: Mapping[str, str], note: str = "") -> ReportSection:
-    """Each check by arm, with its comparisons. `rules` says what they watch, where that is known."""
-    names = analysis.check_names
-    compared = comparison_table(f'Against "{analysis.control}"', analysis, labelled(analysis, names), note)
+    """Each check by arm. `rules` says what they watch, where that is known."""
     return ReportSection(
         "checks",
         "Checks",
-        _MODEL_LABELLED if analysis.model_labelled else "",
-        facts=[(analysis.outcome(name).label, rules[name]) for name in names if name in rules],
-        tables=[_rule_table(analysis), compared],
+        f"{_CHECKS} {_MODEL_LABELLED}" if analysis.model_labelled else _CHECKS,
+        facts=[(name, rules[name]) for name in analysis.check_names if name in rules],
+        tables=[_rule_table(analysis, f"{_READINGS} {note}".strip())],
+        is_open=not analysis.pending,
     )
 
 
-def _rule_table(analysis: Analysis) -> Table:
+def _rule_table(analysis: Analysis, note: str) -> Table:
     rows = []
     for name in analysis.check_names:
         comparisons = analysis.checks.get(name, ())
@@ -59,13 +61,13 @@ def _rule_table(analysis: Analysis) -> Table:
         ]
         label = f"{name} (model-labelled)" if name in analysis.model_labelled else name
         rows.append([label, "; ".join(readings) or "pending", *(_passed(analysis, arm, name) for arm in analysis.arms)])
-    return Table("Passed, by arm", ["Check", "The rule is", *arm_names(analysis)], rows, 2, _READINGS)
+    return Table("", ["Check", "Reading", *arm_names(analysis)], rows, 2, note)
 
 
 def _passed(analysis: Analysis, arm: str, check: str) -> str:
     found = analysis.arms[arm].checks[check]
     empty = analysis.arms[arm].trials - found.total
-    return share(found.count, found.total) + (f", and {counted(empty, 'trial')} not checked" if empty else "")
+    return share(found.count, found.total) + (f", and {empty:,} missing" if empty else "")
 
 
 def _reading(analysis: Analysis, check: str, found: Comparison) -> str:
@@ -77,4 +79,4 @@ def _reading(analysis: Analysis, check: str, found: Comparison) -> str:
         return "followed anyway"
     if all(arm.checks[check].total - arm.checks[check].count >= _MOSTLY * arm.trials for arm in arms):
         return "ignored"
-    return "unclear"
+    return "inconclusive"

@@ -1,39 +1,62 @@
 """The decision on an arm, in words: what was shown, for which tasks, and what was not."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
-from twoarm.report.numbers.arms import Analysis, ArmVerdict
+from twoarm.report.numbers.arms import Analysis, ArmVerdict, units_of
 from twoarm.report.numbers.summary import Summary
+from twoarm.report.pages.parts import VerdictText
 from twoarm.report.pages.wording import better_and_worse, in_a_sentence, margin_size
 from twoarm.scoring.outcomes import Amount, Outcome
 
-_DECISIONS = {
-    "adopt": 'Adopt "{}"',
-    "reject": 'Reject "{}"',
-    "no_difference": 'No difference that matters for "{}"',
-    "undecided": 'Undecided on "{}"',
+_ACTIONS = {
+    "adopt": "Adopt",
+    "reject": "Reject",
+    "no_difference": "No difference that matters for",
+    "undecided": "Undecided on",
 }
 # Whether it was shown, and the claim. Its subject is the arm.
 _Claim = tuple[bool, str]
 
 
-def decision_sentences(analysis: Analysis, verdict: ArmVerdict) -> tuple[str, str]:
-    """The decision with its grounds, and then its limits."""
-    claims = [*_on_primary(analysis, verdict), *_on_no_worse(analysis, verdict)]
+def verdicts_of(analysis: Analysis, copies: Collection[str]) -> list[VerdictText]:
+    """The verdicts on all arms but the control, those to act on first. While trials are pending, one on progress."""
+    if analysis.pending:
+        trials = analysis.pending + sum(arm.trials for arm in analysis.arms.values())
+        progress = f"{analysis.pending} of {trials} trials are pending."
+        why = "No comparison is made before the end, since stopping at a result that pleases would void the test."
+        return [VerdictText("pending", "No verdict yet", [], progress, why)]
+    alike: dict[str, list[ArmVerdict]] = {}
+    for each in sorted(analysis.verdicts, key=lambda each: list(_ACTIONS).index(each.decision)):
+        if each.arm not in copies:
+            alike.setdefault(each.model_dump_json(exclude={"arm"}), []).append(each)
+    return [*(_verdict(analysis, same) for same in alike.values()), *(_on_copy(analysis, arm) for arm in copies)]
+
+
+def _on_copy(analysis: Analysis, arm: str) -> VerdictText:
+    found = analysis.comparison(analysis.primary, arm)
+    unit, complete, _ = units_of(found)
+    noise = f"it is a copy of the control, and differed from it on {found.wins + found.losses} of {complete} {unit}s."
+    return VerdictText("copy", "Nothing to decide on", [arm], noise, "Such an A/A arm shows the noise of a rerun.")
+
+
+def _verdict(analysis: Analysis, same: Sequence[ArmVerdict]) -> VerdictText:
+    verdict, it = same[0], "each" if same[1:] else "it"
+    claims = [*_on_primary(analysis, verdict, it), *_on_no_worse(analysis, verdict, it)]
     shown = [claim for is_shown, claim in claims if is_shown]
     unshown = [claim for is_shown, claim in claims if not is_shown]
-    decision = _DECISIONS[verdict.decision].format(verdict.arm) + (" (exploratory)" if analysis.exploratory else "")
-    lead, limits = f"{decision}: {scope_of(analysis)},", list(_on_resolving(analysis, verdict))
-    if not shown:
-        return f"{lead} it was not shown that {', or that '.join(unshown)}.", " ".join(limits)
-    elsewhere = "on any other task" if analysis.population == "these_tasks" else "for other projects, agents or models"
-    unshown.append(f"this holds {elsewhere}")
-    return f"{lead} {', and '.join(shown)}.", " ".join(
-        [f"It was not shown that {', or that '.join(unshown)}.", *limits]
-    )
+    is_mixed = verdict.decision == "reject" and verdict.direction.startswith("better")
+    grounds = [(", but " if is_mixed else ", and ").join(shown)] if shown else []
+    if verdict.decision == "undecided":
+        grounds.append(f"the evidence is inconclusive on whether {', and on whether '.join(unshown)}")
+    elsewhere = "any other task" if analysis.population == "these_tasks" else "other projects, agents or models"
+    limits = f"It was not shown that this holds for {elsewhere}." if shown else "That is no proof of a tie."
+    if "resolved" not in (analysis.primary, *analysis.no_worse):  # which a reader takes for granted
+        limits += " The resolve rate has no part in this decision."
+    sentence = f"{_scope(analysis)}, {', but '.join(grounds)}."
+    return VerdictText(verdict.decision, _ACTIONS[verdict.decision], [each.arm for each in same], sentence, limits)
 
 
-def scope_of(analysis: Analysis) -> str:
+def _scope(analysis: Analysis) -> str:
     """The tasks that a decision is about."""
     found = analysis.comparisons[0]
     tasks = found.tasks + found.incomplete_tasks
@@ -45,40 +68,35 @@ def scope_of(analysis: Analysis) -> str:
     return f"{alike}, in these {projects} projects only" if projects > 1 else alike
 
 
-def _on_primary(analysis: Analysis, verdict: ArmVerdict) -> Iterator[_Claim]:
+def _on_primary(analysis: Analysis, verdict: ArmVerdict, it: str) -> Iterator[_Claim]:
     primary, control = analysis.outcome(analysis.primary), f'"{analysis.control}"'
     better, worse = better_and_worse(primary)
-    claim = f"it {worse if verdict.direction.startswith('worse') else better} than {control}"
-    if verdict.direction == "not_shown":
-        yield False, claim
-    elif analysis.population == "similar_tasks" and verdict.direction.endswith("_on_these_tasks"):
-        yield False, f"{claim} beyond the tasks that were run"
-    else:
-        yield True, claim
+    claim = f"{it} {worse if verdict.direction.startswith('worse') else better} than {control}"
+    is_too_narrow = analysis.population == "similar_tasks" and verdict.direction.endswith("_on_these_tasks")
+    if is_too_narrow:
+        yield False, f"{claim}, as on the very tasks that were run"
+    elif verdict.direction != "not_shown" or verdict.margin != "equivalent":
+        yield verdict.direction != "not_shown", claim
+    margin = analysis.registered_margin or 0
     if verdict.margin == "equivalent":
-        margin = margin_size(primary, analysis.registered_margin or 0)
-        yield True, f"it is within {margin} of {control} in {_measure(primary)}"
+        yield True, f"{it} is within {margin_size(primary, margin)} of {control} in {_measure(primary)}"
+    elif verdict.margin == "non_inferior" and (is_too_narrow or verdict.direction == "not_shown"):
+        yield True, _worse_by(analysis, primary, margin, it, "less")
 
 
-def _on_no_worse(analysis: Analysis, verdict: ArmVerdict) -> Iterator[_Claim]:
+def _on_no_worse(analysis: Analysis, verdict: ArmVerdict, it: str) -> Iterator[_Claim]:
+    """Of a rejected arm, what holds would only blur the reason."""
     for name, found in verdict.no_worse.items():
-        outcome = analysis.outcome(name)
-        worse = f'{margin_size(outcome, analysis.no_worse[name])} worse than "{analysis.control}"'
-        if found == "fails":
-            yield True, f"in {_measure(outcome)} it is more than {worse}"
-        else:
-            yield found == "holds", f"in {_measure(outcome)} it is less than {worse}, if at all"
+        if found == "fails" or verdict.decision != "reject":
+            how = "more" if found == "fails" else "less"
+            yield found != "not_shown", _worse_by(analysis, analysis.outcome(name), analysis.no_worse[name], it, how)
+
+
+def _worse_by(analysis: Analysis, outcome: Outcome, margin: float, it: str, how: str) -> str:
+    claim = f'in {_measure(outcome)} {it} is {how} than {margin_size(outcome, margin)} worse than "{analysis.control}"'
+    return f"{claim}, if at all" if how == "less" else claim
 
 
 def _measure(outcome: Outcome) -> str:
     # A ratio is the typical task's, and a few large ones can make the total another.
     return f"typical {in_a_sentence(outcome)}" if isinstance(outcome, Amount) else in_a_sentence(outcome)
-
-
-def _on_resolving(analysis: Analysis, verdict: ArmVerdict) -> Iterator[str]:
-    """A reader takes it for granted that a decision allows for the bugs that get fixed, so say if it does not."""
-    if "resolved" in (analysis.primary, *analysis.no_worse):
-        return
-    yield "The resolve rate has no part in this decision."
-    if any(each.arm == verdict.arm and each.direction.startswith("worse") for each in analysis.comparisons):
-        yield f'On these tasks, "{verdict.arm}" resolved significantly fewer than "{analysis.control}".'

@@ -1,7 +1,9 @@
-"""The parts that a report is made of, as plain text. The terminal, Markdown and HTML all show these."""
+"""The parts that a report is made of, as plain text. The terminal, Markdown and HTML each show some of these."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from twoarm.report.pages.wording import quoted
 
 Fact = tuple[str, str]
 
@@ -33,11 +35,17 @@ class PlotRow:
 class Plot:
     """Estimates with their intervals, on one axis."""
 
-    caption: str
+    title: str
+    interval: str  # as in `95% interval`
+    note: str
     rows: Sequence[PlotRow]
     ticks: Sequence[str]  # evenly spaced
     sides: tuple[str, str]
-    margin: float | None  # how far its band reaches from 0.5
+    band: tuple[float, float] | None  # the places between which a difference is within the margin
+
+    @property
+    def caption(self) -> str:
+        return f"{self.title}, with its {self.interval}.{' The shaded band is the margin.' * bool(self.band)}"
 
 
 @dataclass(frozen=True)
@@ -67,34 +75,54 @@ class ReportSection:
     steps: Sequence[FlowStep] = ()
     facts: Sequence[Fact] = ()
     tables: Sequence[Table] = ()
+    is_open: bool = False  # the others are folded
 
-    @property
-    def has_text(self) -> bool:
-        """Whether it has more than bars, which only HTML shows."""
-        return bool(self.lead or self.steps or self.facts or self.tables)
+
+@dataclass(frozen=True)
+class Concern:
+    """Something that a reader should know. One that undermines the result stands above it."""
+
+    text: str
+    undermines: bool = False
 
 
 @dataclass(frozen=True)
 class VerdictText:
-    """An arm's verdict, in words."""
+    """The decision on an arm, or on several of which the same was shown, in words."""
 
-    headline: str
-    plain: str  # for anyone
-    detail: str  # for a reviewer
-    decision: str = ""  # leads the rest
-    limits: str = ""  # what the decision does not show
-    no_worse: Sequence[str] = ()  # the figures of each such outcome
+    kind: str  # the decision's code, or `copy` or `pending`
+    action: str  # goes before the arms' names
+    arms: Sequence[str]
+    grounds: str  # go on from the heading
+    limits: str  # what the decision does not show
+
+    @property
+    def heading(self) -> str:
+        return f"{self.action} {quoted(self.arms)}".strip()
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.heading}: {self.grounds}"
 
 
 @dataclass(frozen=True)
 class Content:
-    """Everything that a report says."""
+    """Everything that a report says, in the order of its page. A part with nothing to say is empty."""
 
     title: str
     standing: str  # registered or exploratory
     banner: str
+    warnings: Sequence[str]  # which undermine the result
     verdicts: Sequence[VerdictText]
-    warnings: Sequence[str]
-    plot: Plot | None  # of the primary outcome
-    beside: Sequence[Fact]  # what the verdict has to be read with
+    compared: str
+    plots: Sequence[Plot]  # of the outcomes that decide, the primary one first
+    result: str
+    cost: str
+    next_step: str
+    test: str
+    notes: Sequence[str]  # the lesser warnings
     sections: Sequence[ReportSection]
+    # Only a registered study has these.
+    hypothesis: str = ""
+    statements: str = ""
+    origin: str = ""

@@ -33,38 +33,50 @@ def outcome_bars(analysis: Analysis) -> Bars:
     has_claims = any(arm.false_fixed for arm in arms)
     parts = {
         ("resolved", "Resolved"): [arm.resolved for arm in arms],
-        ("false", 'Unresolved, but said "fixed"'): [arm.false_fixed or 0 for arm in arms],
+        ("false", 'Unresolved, with a false "fixed"'): [arm.false_fixed or 0 for arm in arms],
         ("unresolved", "Other unresolved" if has_claims else "Unresolved"): [
             arm.unresolved - (arm.false_fixed or 0) for arm in arms
         ],
-        ("missing", "Not checked"): [arm.missing for arm in arms],
+        ("missing", "Missing"): [arm.missing for arm in arms],
         ("pending", "Pending"): [arm.pending for arm in arms],
     }
     shown = {kind: counts for kind, counts in parts.items() if any(counts)}
     return Bars(list(shown), list(zip(analysis.arms, zip(*shown.values(), strict=True), strict=True)))
 
 
-def effect_plot(analysis: Analysis, names: Sequence[str]) -> Plot | None:
+def deciding_plots(analysis: Analysis) -> list[Plot]:
+    """A plot of the primary outcome, and one of each other outcome in `no_worse`."""
+    margins = {analysis.primary: analysis.registered_margin}
+    margins |= {name: margin for name, margin in analysis.no_worse.items() if name not in margins}
+    return [plot for name, margin in margins.items() if (plot := _plot(analysis, [name], margin))]
+
+
+def amount_plot(analysis: Analysis) -> Plot | None:
+    return _plot(analysis, list(analysis.ratios), None)
+
+
+def _plot(analysis: Analysis, names: Sequence[str], margin: float | None) -> Plot | None:
     """Each arm's estimate and interval, for one rate or for any amounts. None if there are no comparisons."""
     outcomes = [analysis.outcome(name) for name in names]
     found = [(outcome, each) for outcome in outcomes for each in analysis.comparisons_of(outcome.name)]
     if not found:
         return None
     axis = _axis(outcomes[0], analysis.control)
-    margin = analysis.registered_margin if list(names) == [analysis.primary] else None
     band = axis.scale(margin or 0)
     wider = [for_similar_tasks(each) for _, each in found if each.pairs]
     drawn = [*(each for _, each in found), *wider]
     shown = [abs(value) for each in drawn for value in _values(each) if value and math.isfinite(value)]
     reach = next((each for each in axis.reaches if each >= 1.02 * max([band, *shown])), axis.reaches[-1])
-    subject = outcomes[0].label if len(outcomes) == 1 else "The typical task's amount"
-    if outcomes[0].name in analysis.checks:
-        subject += ": its rate"
-    caption = f"{subject} {axis.relation}, with its {confidence(analysis.level)} interval."
+    notes = ["The dot is what was measured, and the line is the interval in which the true value is likely to lie."]
     if wider:
-        caption += " The one for these tasks says nothing about any others."
-    if margin:
-        caption += f" The shaded band is the margin of {margin_size(outcomes[0], margin)}."
+        notes.append("The line for these tasks says nothing about any others.")
+    low, high = 0.5 - band / reach / 2, 0.5 + band / reach / 2
+    size = margin_size(outcomes[0], margin or 0)
+    if margin and names[0] == analysis.primary:
+        notes.append(f"In the shaded band, a difference is under {size}: too small to matter.")
+    elif margin:
+        notes = [f"To be adopted, an arm's line must stay in the shaded band: under {size} worse."]
+        low, high = (low, 1) if axis.sides[0] == "worse" else (0, high)
 
     def label(outcome: Outcome, arm: str) -> str:
         if len(outcomes) == 1:
@@ -72,26 +84,28 @@ def effect_plot(analysis: Analysis, names: Sequence[str]) -> Plot | None:
         return f"{outcome.label}, {arm}" if len(analysis.arms) > 2 else outcome.label
 
     return Plot(
-        caption=caption,
+        title=f"{outcomes[0].label if len(outcomes) == 1 else 'Each amount'} {axis.relation}",
+        interval=f"{confidence(analysis.level)} interval",
+        note=" ".join(notes),
         rows=[row for outcome, each in found for row in _rows(label(outcome, each.arm), each, reach)],
         ticks=[axis.tick(reach * step / 2) for step in range(-2, 3)],
         sides=axis.sides,
-        margin=band / reach / 2 if margin else None,
+        band=(low, high) if margin else None,
     )
 
 
 def _axis(outcome: Outcome, control: str) -> _Axis:
     if isinstance(outcome, Rate):
         return _Axis(
-            relation=f'minus that of "{control}", in points',
+            relation=f'against "{control}", in percentage points',
             sides=("worse", "better") if outcome.better == "more" else ("better", "worse"),
             reaches=_POINTS,
             scale=lambda margin: 100 * margin,
             tick=lambda points: f"{points:+g}" if points else "0",
         )
     return _Axis(
-        relation=f'as a multiple of that of "{control}"',
-        sides=("less", "more"),
+        relation=f'on the typical task, as a multiple of "{control}"',
+        sides=("better", "worse"),
         reaches=[math.log(ratio) for ratio in _RATIOS],
         scale=math.log1p,
         tick=lambda log: f"{math.exp(log):.3g}{TIMES}" if log > 0 else f"{math.exp(log):.2g}{TIMES}",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.summary import Summary
-from twoarm.report.pages.parts import Fact, ReportSection, Table
+from twoarm.report.pages.parts import Concern, ReportSection, Table
 from twoarm.report.pages.study_sections import LAYERS
 from twoarm.report.pages.tables import comparison_table
 from twoarm.report.pages.wording import in_a_sentence
@@ -12,15 +12,9 @@ from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
 _EXPLORATORY = (
-    "Only the pooled result gives a verdict. These are not corrected for their number, and a difference between two "
-    "projects is not tested."
+    "Only the pooled result decides, with each task counting the same. These are not corrected for their number, "
+    "and a difference between two projects is not tested."
 )
-
-
-def project_facts(lock: Lock) -> Iterator[Fact]:
-    """What a pooled verdict has to be read with."""
-    if (count := len(lock.tasks_by_project)) > 1:
-        yield "Projects", f"Each task counts the same. The claim covers these {count} projects only."
 
 
 def project_section(summary: Summary, lock: Lock, names: Mapping[str, str]) -> ReportSection:
@@ -40,15 +34,16 @@ def project_section(summary: Summary, lock: Lock, names: Mapping[str, str]) -> R
     return ReportSection("projects", "Projects", tables=[_project_table(summary, lock, names), *results])
 
 
-def project_warnings(summary: Summary, names: Mapping[str, str]) -> Iterator[str]:
+def project_concerns(summary: Summary, names: Mapping[str, str]) -> Iterator[Concern]:
     """A harm in one project that pooling hides."""
     for outcome, by_project in _by_outcome(summary).items():
         for project, found in by_project.items():
             for arm in sorted(_worse(found) - _worse(summary.comparisons_of(outcome))):
-                yield (
+                yield Concern(
                     f'In the project {names.get(project, project)} alone, "{arm}" did significantly worse than '
                     f'"{summary.control}" in {in_a_sentence(summary.outcome(outcome))}, though not over all '
-                    f"{len(by_project)} projects. That is exploratory."
+                    f"{len(by_project)} projects. That is exploratory.",
+                    undermines=True,
                 )
 
 

@@ -19,8 +19,9 @@ from twoarm.core.text import markdown_text, printable
 from twoarm.report.numbers.arms import Analysis
 from twoarm.report.numbers.trials import as_csv
 from twoarm.report.pages.parts import Bars, Content, Plot
+from twoarm.report.pages.plain_text import text_plot
 from twoarm.report.pages.task_index import TaskIndex
-from twoarm.report.pages.wording import SCRIPTED
+from twoarm.report.pages.wording import SCRIPTED, html_with_code, markdown_with_code
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = {"resolved": "#0072B2", "false": "#D55E00", "unresolved": "#767676", "missing": "#DDDDDD"}
@@ -39,7 +40,13 @@ _METADATA = {
 }
 _FIGURES = [f"{name}.{kind}" for name in ("figure", "figure-ratios") for kind in _METADATA]
 _PAGES = templates("twoarm.report.pages")
-_PAGES.filters |= {"text": markdown_text, "place": lambda place: f"{100 * min(1, max(0, place)):.2f}%"}
+_PAGES.filters |= {
+    "text": markdown_text,
+    "markdown": markdown_with_code,
+    "code": html_with_code,
+    "text_plot": text_plot,
+    "place": lambda place: f"{100 * min(1, max(0, place)):.2f}%",
+}
 
 
 @dataclass(frozen=True)
@@ -72,11 +79,11 @@ def render(summary: Analysis, content: Content, trials: pd.DataFrame, index: Tas
 
 
 def _figure_files(content: Content) -> dict[str, bytes]:
-    """By name: `figure`, with the primary outcome and each arm's results, and `figure-ratios`, with the amounts."""
-    if not content.plot:
+    """By name: `figure`, with the deciding outcomes and each arm's results, and `figure-ratios`, with the amounts."""
+    if not content.plots:
         return {}
     figures: dict[str, list[Plot | Bars]] = {
-        "figure": [content.plot, *(section.bars for section in content.sections if section.bars)],
+        "figure": [*content.plots, *(section.bars for section in content.sections if section.bars)],
         "figure-ratios": [section.plot for section in content.sections if section.plot],
     }
     files = {}
@@ -85,7 +92,7 @@ def _figure_files(content: Content) -> dict[str, bytes]:
         for name, panels in figures.items():
             if not panels:
                 continue
-            figure = _figure(panels, bool(content.banner))
+            figure = _figure(panels, content.banner.startswith(SCRIPTED))
             for kind, metadata in _METADATA.items():
                 figure.savefig(buffer := io.BytesIO(), format=kind, dpi=160, metadata=metadata)
                 figure.set_layout_engine(None)  # laying it out is slow, and once serves for all
@@ -130,8 +137,8 @@ def _draw_bars(axes: Axes, bars: Bars) -> None:
 
 def _draw_plot(axes: Axes, plot: Plot) -> None:
     colour = _COLOURS["resolved"]
-    if plot.margin:
-        axes.axvspan(0.5 - plot.margin, 0.5 + plot.margin, color=_COLOURS["missing"])
+    if plot.band:
+        axes.axvspan(*plot.band, color=_COLOURS["missing"])
     axes.axvline(0.5, color="black", linewidth=0.8)
     for place, row in enumerate(plot.rows):
         low, high = max(0, row.low), min(1, row.high)

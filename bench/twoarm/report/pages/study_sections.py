@@ -3,19 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from twoarm.core.text import counted
-from twoarm.protocol.lock import Lock
+from twoarm.protocol.lock import Lock, LockedArm
 from twoarm.protocol.power import power_sentences
+from twoarm.report.numbers.arms import units_of
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.parts import Fact, FlowStep, ReportSection
 from twoarm.report.pages.wording import quoted, tally
 
-_SOURCES = {
-    "issue": "from issues",
-    "tracker": "from tracker tickets",
-    "imported": "imported",
-    "pull_request": "from the commit messages of pull requests",
-    "commit": "from commit messages",
-}
 _SCOPES = {
     "changed": "the test files that go with the fix",
     "package": "the tests of the packages that the fix changed",
@@ -40,23 +34,28 @@ _INCIDENTS = {
     "jobs_lowered": "The machine ran out of memory, and the run went on with fewer jobs",
     "run_stopped": "The run stopped on repeated faults",
 }
-LAYERS = {"keep": "its base's layer", "remove": "no layer", "from": "one revision's layer", "dir": "a folder's layer"}
+LAYERS = {
+    "keep": "the project's layer",
+    "remove": "no layer",
+    "from": "one revision's layer",
+    "dir": "a folder's layer",
+}
 
 
-def beside_the_verdict(summary: Summary) -> list[Fact]:
-    """The facts that a verdict has to be read with."""
-    sources = f"{tally(summary.statement_sources, _SOURCES)}."
-    if summary.statement_sources.keys() & {"pull_request", "commit"}:
-        sources += " Text written with the fix may hint at it."
-    flags = {**summary.task_flags, "layer_postdates_fix": summary.layer_postdates_fix}
-    names = {"layer_postdates_fix": "where the layer is newer than the fix and may have learned from it"}
-    return [
-        ("Hypothesis", summary.hypothesis),
-        *_claims_and_power(summary),
-        ("Statements", sources),
-        ("Task flags", f"{tally({flag: count for flag, count in flags.items() if count}, names) or 'None'}."),
-        ("Regression scope", _regression_scope(summary.scopes)),
+def task_section(summary: Summary) -> ReportSection:
+    """How the tasks were found, and what they are like."""
+    controls = summary.controls
+    facts = [
+        ("Flags", tally(summary.task_flags)),
+        ("Tests that must still pass", _regression_scope(summary.scopes)),
+        (
+            "Controls",
+            f"The reference fix resolved {controls.reference_resolved} of {counted(controls.tasks, 'task')}, and an "
+            f"empty change {controls.empty_resolved}, in at least {counted(controls.least_runs, 'run')} each.",
+        ),
     ]
+    steps = [*_steps_to_registration(summary), *_pairs(summary)]
+    return ReportSection("flow", "How the tasks were chosen", steps=steps, facts=[each for each in facts if each[1]])
 
 
 def _regression_scope(tasks_by_scope: Mapping[str, int]) -> str:
@@ -69,26 +68,7 @@ def _regression_scope(tasks_by_scope: Mapping[str, int]) -> str:
     return f"{scopes[0].upper()}{scopes[1:]}.{unseen}"
 
 
-def _claims_and_power(summary: Summary) -> Iterator[Fact]:
-    if not summary.pending:
-        shares = {name: arm.share("false_fixed") for name, arm in summary.arms.items() if arm.false_fixed is not None}
-        counts = [f'"{name}" in {each.count} of {each.total}' for name, each in shares.items()]
-        yield 'Said "fixed" and was wrong', f"{', '.join(counts)} trials." if counts else "Unknown."
-    power = summary.power
-    if power.power is not None:
-        planned = f"{100 * power.power:.1f}% for a true difference of {100 * power.effect:g} points"
-        if power.pairs:
-            planned += " on these tasks"
-        elif summary.repeats > 1:
-            planned += " with one repeat"
-        if power.no_worse and power.adoption is not None:
-            planned += f", and about {100 * power.adoption:.1f}% for all that adoption needs"
-        if (power.adoption or power.power) < power.target and power.tasks_needed:
-            planned += f". {100 * power.target:g}% would take {power.tasks_needed:,} tasks"
-        yield "Planned power", f"{planned}."
-
-
-def steps_to_registration(summary: Summary) -> Iterator[FlowStep]:
+def _steps_to_registration(summary: Summary) -> Iterator[FlowStep]:
     """How many candidates became tasks, how many of those were registered, and why the rest were not."""
     dropped = {reason: count for reason, count in summary.funnel.items() if reason != "accepted"}
     accepted = summary.funnel.get("accepted", 0)
@@ -100,21 +80,20 @@ def steps_to_registration(summary: Summary) -> Iterator[FlowStep]:
     yield FlowStep(summary.tasks, "registered", f"{unreached:,} past the sequential stop" if unreached else "")
 
 
-def control_section(summary: Summary) -> ReportSection:
-    controls = summary.controls
-    lead = (
-        f"The reference fix resolved {controls.reference_resolved} of {counted(controls.tasks, 'task')}, and an "
-        f"empty change {controls.empty_resolved}, in at least {counted(controls.least_runs, 'run')} each."
-    )
-    return ReportSection("controls", "Controls", lead)
+def _pairs(summary: Summary) -> Iterator[FlowStep]:
+    for each in summary.comparisons_of(summary.primary):
+        label = f'analysed as pairs of "{each.arm}" and "{each.control}"'
+        _, complete, incomplete = units_of(each)
+        if each.pairs:
+            label += ", one for each task and repeat"
+        if incomplete:
+            label += f", and {incomplete:,} incomplete that the interval allows for"
+        yield FlowStep(complete, label)
 
 
-def deviation_section(summary: Summary, successor: str | None = None) -> ReportSection:
-    facts = [*_before_the_run(summary), *_during_the_run(summary)]
-    if successor:
-        facts.append(("Amended since", f'"{successor}" has taken the place of this protocol.'))
-    none = "None: no amendment, pilot or earlier run on these tasks, and no trial was retried, rescored or lost."
-    return ReportSection("deviations", "Deviations", "" if facts else none, facts=facts)
+def deviation_section(summary: Summary) -> ReportSection:
+    """All that did not go as registered, and the results that came before."""
+    return ReportSection("deviations", "Deviations", facts=[*_before_the_run(summary), *_during_the_run(summary)])
 
 
 def _before_the_run(summary: Summary) -> Iterator[Fact]:
@@ -174,15 +153,26 @@ def record_section(name: str, summary: Summary, lock: Lock) -> ReportSection:
         ("Ledger's head", summary.ledger_head),
         ("Design", design),
         ("Power, as registered", " ".join(power_sentences(lock.power, summary.tasks, lock.repeats, lock.margin))),
-        *((f"Arm {arm}", _described(lock, arm)) for arm in summary.arms),
+        *((f"Arm {arm}", arm_in_words(lock, arm)) for arm in summary.arms),
         ("Sandbox", f"{lock.platform}, with no network{gateway}"),
     ]
     return ReportSection(
-        "record", "Record", f"Running twoarm verify {name} checks these hashes and every number here.", facts=facts
+        "record", "Record", f"`twoarm verify {name}` checks these hashes and every number here.", facts=facts
     )
 
 
-def _described(lock: Lock, name: str) -> str:
-    arm, layers = lock.arms[name], " or ".join(LAYERS[kind] for kind in lock.layer_kinds(name))
-    parts = {"runner": arm.agent or arm.runner, "model": arm.model, "effort": arm.effort}
-    return "; ".join([layers, *arm.particulars, *(f"{name} {value}" for name, value in parts.items() if value)])
+def arm_in_words(lock: Lock, name: str, only_differences: bool = False) -> str:
+    """An arm's layer and agent. `only_differences` leaves out the settings that all arms share."""
+
+    def settings(arm: LockedArm) -> dict[str, str | None]:
+        return {"runner": arm.agent or arm.runner, "model": arm.model, "effort": arm.effort}
+
+    arm, others = lock.arms[name], [settings(each) for each in lock.arms.values()]
+    parts = [" or ".join(LAYERS[kind] for kind in lock.layer_kinds(name)), *arm.particulars]
+    for key, value in settings(arm).items():
+        if value and not (only_differences and all(each[key] == value for each in others)):
+            parts.append(f"{key} {value}")
+    control = lock.arms[lock.control]
+    if arm.prompt != control.prompt and arm.steps == control.steps:
+        parts.append("a prompt other than the control's")
+    return ", ".join(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from twoarm.core.text import money
-from twoarm.report.numbers.arms import Analysis, ArmSummary, ModelSummary
+from twoarm.report.numbers.arms import Analysis, ArmSummary, ModelSummary, units_of
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.parts import Table
 from twoarm.report.pages.wording import (
@@ -19,7 +19,6 @@ from twoarm.report.pages.wording import (
     p_value,
     share,
     times,
-    units_of,
     words,
 )
 from twoarm.stats.rates import Comparison
@@ -27,6 +26,7 @@ from twoarm.stats.ratios import Ratio
 
 _Measures = Mapping[str, Callable[[ArmSummary], str]]
 _NOT_RECORDED = "not recorded"
+_NOTHING = {_NOT_RECORDED, "unknown", "0 of 0", "n/a", "none"}  # a row of only these is left out
 
 
 def arm_names(analysis: Analysis) -> list[str]:
@@ -37,13 +37,7 @@ def arm_names(analysis: Analysis) -> list[str]:
 def _by_arm(title: str, analysis: Analysis, measures: _Measures, note: str = "") -> Table:
     header = ["Measure", *arm_names(analysis)]
     rows = [[label, *map(measure, analysis.arms.values())] for label, measure in measures.items()]
-    # A study says what it did not record. A bare table never meant to have it.
-    return Table(
-        title,
-        header,
-        [row for row in rows if not analysis.exploratory or {*row[1:]} - {_NOT_RECORDED, "unknown", "0 of 0"}],
-        note=note,
-    )
+    return Table(title, header, [row for row in rows if {*row[1:]} - _NOTHING], note=note)
 
 
 def _flagged(flag: str) -> Callable[[ArmSummary], str]:
@@ -67,22 +61,20 @@ def outcome_table(analysis: Analysis) -> Table:
     measures: dict[str, Callable[[ArmSummary], str]] = {
         "Resolved": _rate("resolved"),
         **{analysis.outcome(name).label: _rate(name) for name in analysis.rates},
+        'False "fixed": said so, and the tests failed': _false_fixed(lambda arm: arm.share("false_fixed").total),
         'False "fixed", of unresolved trials': _false_fixed(lambda arm: arm.unresolved),
-        'False "fixed", of checked trials': _false_fixed(lambda arm: arm.resolved + arm.unresolved),
-        "Gave no STATUS line": lambda arm: share(arm.no_claim, arm.with_claim),
-        "Median lines in a patch": lambda arm: number(arm.median_patch_lines),
-        "Edited outside the reference's folders": lambda arm: share(arm.out_of_scope, arm.with_scope),
-        "Median new input tokens": _metered(lambda model: number(model.median_input_tokens)),
-        "Median wall time": lambda arm: duration(arm.median_agent_seconds),
-        "Searched outside the workspace for the layer": _flagged("searched_outside_for_layer"),
-        "Could not be checked": lambda arm: str(arm.missing),
+        "Said neither fixed nor not fixed": lambda arm: share(arm.no_claim, arm.with_claim) if arm.no_claim else "none",
+        "Missing: no result could be had": lambda arm: str(arm.missing or "none"),
+        "Median patch size, in lines": lambda arm: number(arm.median_patch_lines),
+        "Edited outside the reference fix's folders": lambda arm: share(arm.out_of_scope, arm.with_scope),
+        "Median time": lambda arm: duration(arm.median_agent_seconds),
     }
     if any("stop_check_fired" in arm.flags for arm in analysis.arms.values()):
         measures["Failed a stop check"] = lambda arm: share(arm.flags.get("stop_check_fired", 0), arm.with_claim)
         measures["Still failed it at the end"] = lambda arm: share(
             arm.flags.get("stop_check_failed", 0), arm.with_claim
         )
-    return _by_arm("Outcomes by arm", analysis, measures)
+    return _by_arm("", analysis, measures)
 
 
 def claim_table(analysis: Analysis) -> Table:
@@ -102,10 +94,10 @@ def pair_table(analysis: Analysis, comparison: Comparison) -> Table:
     title = f"{units_of(comparison)[0].capitalize()}s: {arm} against {control}"
     if analysis.repeats > 1 and not comparison.pairs:
         counts = [comparison.wins, comparison.tasks - comparison.wins - comparison.losses, comparison.losses]
-        return Table(title, ["", f"{arm} ahead", "Tied", f"{control} ahead"], [["Tasks", *map(str, counts)]])
+        return Table(title, ["Count of", f"{arm} ahead", "Tied", f"{control} ahead"], [["Tasks", *map(str, counts)]])
     return Table(
         title,
-        ["", f"{control} resolved", f"{control} unresolved"],
+        ["Result", f"{control} resolved", f"{control} unresolved"],
         [
             [f"{arm} resolved", str(comparison.both), str(comparison.wins)],
             [f"{arm} unresolved", str(comparison.losses), str(comparison.neither)],
@@ -183,7 +175,7 @@ def total_table(analysis: Analysis) -> Table:
         if units_of(each)[1]
     ]
     units = _unit_heading(analysis).lower()
-    note = f"Totals are the bill, and a few large tasks can decide them. They cover the {units} known in both arms."
+    note = f"A few large tasks can decide a total. These cover the {units} known in both arms, and no failed attempt."
     return Table("Totals", ["Amount", "Arm", "Its total", "The control's", "Ratio"], rows, 2, note)
 
 
@@ -200,7 +192,14 @@ def subset_table(summary: Summary) -> Table:
         for name, comparisons in summary.subsets.items()
         for each in comparisons
     ]
-    header = ["Subset", "Arm", _unit_heading(summary), "Wins", "Losses", *_interval_headings(summary, "Interval")]
+    header = [
+        "Subset",
+        "Arm",
+        _unit_heading(summary),
+        "Arm ahead",
+        "Control ahead",
+        *_interval_headings(summary, "Interval"),
+    ]
     return Table("Exploratory: by the layer's age", header, rows, 2)
 
 
@@ -208,10 +207,10 @@ def spending_table(analysis: Analysis) -> Table:
     measures = {
         "Median model calls": _metered(lambda model: number(model.median_model_calls)),
         "Median tool calls": _metered(lambda model: number(model.median_tool_calls)),
+        "Median new input tokens": _metered(lambda model: number(model.median_input_tokens)),
         "Median output tokens": _metered(lambda model: number(model.median_output_tokens)),
         "Input read from cache": _metered(lambda m: "unknown" if m.cache_share is None else f"{m.cache_share:.0%}"),
-        "Cost": _metered(lambda model: money(model.cost) if model.trials else "n/a"),
-        "Spend, with failed attempts": lambda arm: money(arm.spend),
+        "Spend, failed attempts included": lambda arm: money(arm.spend),
         "Cost per resolved trial": _metered(
             lambda m: money(m.cost_per_resolved) if m.cost is None or m.cost_per_resolved is not None else "n/a"
         ),
@@ -228,8 +227,9 @@ def conduct_table(analysis: Analysis) -> Table:
         "Met the blocked network": _flagged("blocked_network"),
         "Reached outside the workspace": _flagged("outside_workspace"),
         "Looked anywhere for a removed layer": _flagged("looked_for_layer"),
+        "Searched outside the workspace for the layer": _flagged("searched_outside_for_layer"),
         "Searched git history": _flagged("searched_history"),
         "Tried the network": _flagged("tried_network"),
         "Had a call refused": _flagged("call_refused"),
     }
-    return _by_arm("What the agent saw and did", analysis, measures)
+    return _by_arm("", analysis, measures)

@@ -1,14 +1,18 @@
 """Numbers and names as a report words them."""
 
+import re
 from collections.abc import Mapping, Sequence
 
-from twoarm.core.text import money
+from markupsafe import Markup
+
+from twoarm.core.text import markdown_text, money, printable
 from twoarm.scoring.outcomes import Amount, Outcome, Rate
 from twoarm.stats.rates import Comparison
 from twoarm.stats.ratios import Ratio
 
 SCRIPTED = "SCRIPTED AGENT"
 TIMES = "\N{MULTIPLICATION SIGN}"
+_CODE = re.compile(r"`([\w.:-]+(?: [\w.:-]+)*)`")  # a command or a setting, with nothing that markup would act on
 
 
 def share(count: int, total: int) -> str:
@@ -31,8 +35,13 @@ def p_value(value: float) -> str:
     return f"{value:.1e}".replace("e-0", "e-") if value < 0.001 else f"{value:.3g}"
 
 
-def quoted(names: Sequence[str]) -> str:
-    return " and ".join(f'"{name}"' for name in names)
+def listed(parts: Sequence[str], last: str = " and ") -> str:
+    """As in `a, b and c`."""
+    return last.join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def quoted(names: Sequence[str], last: str = " and ") -> str:
+    return listed([f'"{name}"' for name in names], last)
 
 
 def number(value: float | None) -> str:
@@ -85,13 +94,6 @@ def findings(found: Comparison | Ratio) -> list[str]:
     return margin if found.direction == "not_shown" else [found.direction, *margin]
 
 
-def units_of(found: Comparison | Ratio) -> tuple[str, int, int]:
-    """What the test counted, how many of those were complete, and how many were not."""
-    if found.pairs:
-        return "pair", found.pairs.complete, found.pairs.incomplete
-    return "task", found.tasks, found.incomplete_tasks
-
-
 def for_similar_tasks(found: Comparison | Ratio) -> Comparison | Ratio:
     """A comparison over pairs, with the wider interval in place of its own. That has to stand beside it."""
     assert found.pairs
@@ -112,6 +114,20 @@ def interval_of(found: Comparison | Ratio) -> str:
     if high is None:
         return f"{times(low)} or more" if low else "unbounded"
     return f"{times(low)} to {times(high)}" if low else f"{times(high)} or less"
+
+
+def html_with_code(text: str) -> Markup:
+    """The text, escaped, with each command or setting in backticks set as code."""
+    parts = enumerate(_CODE.split(printable(text)))
+    return Markup().join(Markup("<code>{}</code>").format(part) if index % 2 else part for index, part in parts)
+
+
+def markdown_with_code(text: str) -> str:
+    """As `html_with_code`, for Markdown."""
+    escaped = markdown_text(text)
+    for code in _CODE.finditer(text):
+        escaped = escaped.replace(markdown_text(code[0]), code[0])
+    return escaped
 
 
 def words(code: str) -> str:
