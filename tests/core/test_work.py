@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from twoarm.core.work import doing, in_parallel, is_cancelled, saying_slow_steps
+from twoarm.core.work import doing, in_parallel, is_cancelled, saying_slow_steps, slow_activities
 
 
 def test_a_signal_that_reaches_another_thread_stops_the_work_at_once():
@@ -42,3 +42,5 @@ def test_only_the_innermost_slow_step_is_said_and_then_that_it_goes_on(monkeypat
                 while said.get(timeout=10) != "Inner...":
                     pass
                 assert said.get(timeout=10).startswith("Inner... (")
+                assert slow_activities() == ["Inner"]
+    assert slow_activities() == []

@@ -114,6 +114,7 @@ def test_an_unfinished_run_gets_progress_and_no_comparison(scripted, is_sequenti
     assert set(report.files) == {"summary.json", "trials.csv", "report.html", "report.md"}
     assert b"No verdict yet: 102 of 126" in report.files["report.md"]
     assert (report.content.result, report.content.test, report.content.plots) == ("", "", [])
+    assert [each.key for each in report.content.sections] == ["flow", "record"]
 
 
 def test_what_came_before_is_disclosed_and_so_is_the_tasks_mix(scripted, real):

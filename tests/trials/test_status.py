@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from faulty_runs import run_with_faults
 from helpers import wait_until, write
 from made_up import NOON, lines_of, opened
 from model_server import ModelServer
@@ -15,6 +16,7 @@ from small_agent import AGENT, FIX, PRICES
 from studies import stored_study
 from twoarm.agents.gateway.usage import Call, ModelUse
 from twoarm.cli.terminal import Terminal
+from twoarm.core.work import Progress
 from twoarm.trials.events import AttemptBegan, Checked, Fault
 from twoarm.trials.ledger import open_ledger
 from twoarm.trials.live import Activity, LiveFile, RunningTrial, read_activity
@@ -159,3 +161,12 @@ def test_a_run_is_watched_while_it_waits_after_it_is_killed_and_to_its_end(study
     assert (end["faults"], end["seconds_left"]) == ({"interrupted": 1}, 0)
     assert f"Spend: {end['spend']:.3g} of 5.00" in resumed.stdout
     assert not OUTCOME.search(shown + killed.stderr + resumed.stdout + resumed.stderr)
+
+
+def test_the_pause_after_a_fault_is_shown_as_a_wait(study, monkeypatch):
+    shown, faults = [], [True]
+    monkeypatch.setattr("twoarm.core.work._SLOW_SECONDS", 0)
+    monkeypatch.setattr("twoarm.trials.run._STATUS_SECONDS", 0.05)
+    monkeypatch.setattr(Progress, "show", lambda _, sentences: shown.extend(sentences))
+    run_with_faults(study, lambda purpose: purpose == "tests" and faults and faults.pop())
+    assert "Waiting to try again after a fault." in shown

@@ -41,7 +41,7 @@ def analyze_command(terminal: Terminal, root: Path, options: AnalyzeOptions) -> 
     if options.out:
         analysed.save(options.out)
     terminal.document(analysed.summary.model_dump(mode="json"))
-    wrote = options.out and f"Wrote {options.out / 'report.html'}"
+    wrote = f"Wrote {options.out / 'report.html'}" if options.out else ""
     if terminal.as_json:
         for message in filter(None, [*analysed.content.warnings, *analysed.content.notes, wrote]):
             terminal.note(message)

@@ -56,13 +56,23 @@ def doing(activity: str) -> Iterator[None]:
         _steps.remove(step)
 
 
+def _slow_steps() -> list[_Step]:
+    """Each thread's innermost step that has taken long. Of several with one name, the oldest."""
+    now = time.monotonic()
+    innermost = {step.thread: step for step in _steps.copy() if now - step.began >= _SLOW_SECONDS}
+    return list({step.activity: step for step in reversed(innermost.values())}.values())
+
+
+def slow_activities() -> list[str]:
+    return [step.activity for step in _slow_steps()]
+
+
 def saying_slow_steps(say: Callable[[str], None]) -> AbstractContextManager[None]:
-    """Until the block ends, says each thread's innermost slow step, and now and then that it still goes on."""
+    """Until the block ends, says each slow step, and now and then that it still goes on."""
 
     def look() -> None:
         now = time.monotonic()
-        innermost = {step.thread: step for step in _steps.copy() if now - step.began >= _SLOW_SECONDS}
-        for step in {step.activity: step for step in reversed(innermost.values())}.values():
+        for step in _slow_steps():
             if step.said is None or now - step.said >= _REMINDER_SECONDS:
                 so_far = "" if step.said is None else f" ({rough_duration(now - step.began)} so far)"
                 say(f"{step.activity}...{so_far}")

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 
 from twoarm.core.text import without_credentials
-from twoarm.core.work import exclusively, in_parallel, repeating
+from twoarm.core.work import doing, exclusively, in_parallel, repeating, slow_activities
 from twoarm.protocol.frozen import Frozen
 from twoarm.study.context import StudyContext
 from twoarm.trials.artifacts import discard_reserves
@@ -95,7 +95,8 @@ class _Run:
         states, lock = self._ledger.trials, self._frozen.lock
         pause = 0.0
         while pending := [trial for trial in trials if not states[trial].is_settled(lock)]:
-            time.sleep(pause)
+            with doing("Waiting to try again after a fault"):
+                time.sleep(pause)
             unrun = [trial for trial in pending if not states[trial].agent]
             # Saved work comes first: if it cannot be scored, no more agents should be paid for.
             self._advance([trial for trial in pending if states[trial].agent])
@@ -109,9 +110,13 @@ class _Run:
 
         in_parallel(advance, trials, lambda: self._executor.jobs, lambda news: self._context.progress.advance(*news))
 
+    def _post_activity(self) -> None:
+        waits = (*self._executor.waits, *slow_activities())
+        self._live.update(jobs=self._executor.jobs, waits=tuple(map(without_credentials, waits)))
+
     def _show_status(self) -> None:
-        frozen, live, executor = self._frozen, self._live, self._executor
-        live.update(jobs=executor.jobs, waits=tuple(map(without_credentials, executor.waits)))
+        frozen, live = self._frozen, self._live
+        self._post_activity()
         run = PastRun(frozen.files, frozen.lock, frozen.sha256, self._ledger)
         with suppress(OSError):  # the trials report a failing disk
             self._context.progress.show(status_of(run, self._required.trials, live.activity).sentences())
@@ -127,7 +132,9 @@ class _Run:
         checks = [check for name, check in experiment.checks.items() if not all(s.has_answer(name) for s in states)]
         newest = max(instances.values(), key=lambda instance: instance.task.merged_at)
         context.check_disk(newest.base_in(context.repository), min(self._executor.jobs, len(pending)))
-        self._executor.prepare(arms, checks, instances.values())
+        with repeating(self._post_activity, _STATUS_SECONDS), doing("Making the environments and agents ready"):
+            self._executor.prepare(arms, checks, instances.values())
+        self._post_activity()
         system = context.sandbox.system
         self._ledger.append(
             RunBegan(

@@ -48,7 +48,7 @@ def check_section(analysis: Analysis, rules: Mapping[str, str], note: str = "") 
         f"{_CHECKS} {_MODEL_LABELLED}" if analysis.model_labelled else _CHECKS,
         facts=[(name, rules[name]) for name in analysis.check_names if name in rules],
         tables=[_rule_table(analysis, f"{_READINGS} {note}".strip())],
-        is_open=not analysis.pending,
+        is_open=True,
     )
 
 
@@ -60,7 +60,7 @@ def _rule_table(analysis: Analysis, note: str) -> Table:
             (f"{each.arm}: " if len(comparisons) > 1 else "") + _reading(analysis, name, each) for each in comparisons
         ]
         label = f"{name} (model-labelled)" if name in analysis.model_labelled else name
-        rows.append([label, "; ".join(readings) or "pending", *(_passed(analysis, arm, name) for arm in analysis.arms)])
+        rows.append([label, "; ".join(readings), *(_passed(analysis, arm, name) for arm in analysis.arms)])
     return Table("", ["Check", "Reading", *arm_names(analysis)], rows, 2, note)
 
 

@@ -43,15 +43,18 @@ def study_content(
 
     `rules` has the private words for each check, and `project_names` those for each project.
     """
-    sections = [
+    by_arm = [
         _result_section(summary),
         check_section(summary, rules_in_words(lock, rules or {}), skill_note(lock)),
         _claim_section(summary),
         _amount_section(summary),
         project_section(summary, lock, project_names),
         _exposure_section(summary, evidence),
-        study_sections.task_section(summary),
         _statistics_section(summary, tables.subset_table(summary)),
+    ]
+    sections = [
+        *(() if summary.pending else by_arm),  # a look at the results could decide when a run ends
+        study_sections.task_section(summary),
         study_sections.deviation_section(summary),
         study_sections.record_section(name, summary, lock),
     ]
@@ -111,8 +114,8 @@ def _content(
 
 
 def _result_section(analysis: Analysis) -> ReportSection:
-    by_arm, is_open = tables.outcome_table(analysis), not analysis.pending
-    return ReportSection("results", "Results by arm", bars=outcome_bars(analysis), tables=[by_arm], is_open=is_open)
+    by_arm = tables.outcome_table(analysis)
+    return ReportSection("results", "Results by arm", bars=outcome_bars(analysis), tables=[by_arm], is_open=True)
 
 
 def _claim_section(analysis: Analysis) -> ReportSection:

@@ -38,7 +38,6 @@ def outcome_bars(analysis: Analysis) -> Bars:
             arm.unresolved - (arm.false_fixed or 0) for arm in arms
         ],
         ("missing", "Missing"): [arm.missing for arm in arms],
-        ("pending", "Pending"): [arm.pending for arm in arms],
     }
     shown = {kind: counts for kind, counts in parts.items() if any(counts)}
     return Bars(list(shown), list(zip(analysis.arms, zip(*shown.values(), strict=True), strict=True)))
