@@ -95,15 +95,22 @@ def plan_for(repository: Repository, request: TestRequest, base: Tree) -> TestPl
     ]
     builds = [*_newly_needed(repository, workspace, base), *(Line(*each) for each in command.builds)]
     build = [_in(workspace, line.folder, map(_noting_failure, workspace.steps(line))) for line in dict.fromkeys(builds)]
+    typed = [f"(cd {shlex.quote(line.folder or '.')} && {line.text})" for line in dict.fromkeys(builds)]
     script = [f"cat {_BUILD_FAILURES} 2>/dev/null"]
     for number, (line, files) in enumerate(runs.items()):
         steps = workspace.steps(line)[: max(files) + 1]
         # A server that a step leaves running has to last through the tests, and `before_tests` precedes every step.
         first = [] if is_prepared else list(takewhile(lambda step: not step.runner and step.words[-1] != "&", steps))
         build += [_in(workspace, line.folder, map(_noting_failure, first))] if first else []
+        typed += [steps[place].as_typed(line.folder, paths) for place, paths in files.items()]
         script.append(_in(workspace, line.folder, _run(number, line, steps, len(first), files, pinned)))
     return TestPlan(
-        "\n".join(script), "events", overlay, job=list(dict.fromkeys(job)), build="\n".join(_guarded(build, pinned))
+        "\n".join(script),
+        "events",
+        overlay,
+        job=list(dict.fromkeys(job)),
+        build="\n".join(_guarded(build, pinned)),
+        command="; ".join(typed),
     )
 
 

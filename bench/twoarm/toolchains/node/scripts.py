@@ -57,6 +57,12 @@ class ScriptStep:
             words += [*self.options, runner.options, *(self.filters if runner.keeps_filters else ()), '"$@"']
         return shlex.join(["sh", "-c", "\n".join([*self.shell, " ".join(words)]), "sh", *files])
 
+    def as_typed(self, folder: str, files: Sequence[str]) -> str:
+        """As a user would run it on these files, from the workspace."""
+        shell = [line for line in self.shell if "npm_lifecycle_event" not in line]
+        line = " ".join([*self.words, *self.options, *map(shlex.quote, files)])
+        return f"(cd {shlex.quote(folder or '.')} && {' && '.join([*shell, line])})"
+
 
 def scripts_of(package: Mapping[str, Any]) -> dict[str, str]:
     scripts = package.get("scripts")
