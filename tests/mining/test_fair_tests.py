@@ -421,6 +421,9 @@ func TestRoundsUp(t *testing.T) {
 }
 """
 JS_LOOP = """
+const sheets = [
+  { rows: 11, out: 2, to: 3 },
+];
 describe("pages", () => {
   const cases = [
     { rows: 10, out: 2 },
@@ -464,7 +467,7 @@ GO_FAILURE = "=== RUN   TestRoundsUp/rounds\n    a_test.go:17: Pages(11) = 2, wa
             "test/a.test.js",
             JS_LOOP,
             "test/a.test.js::pages > 11",
-            "AssertionError: expected 2 to be 3\n    at /workspace/test/a.test.js:10:32\n    at node_modules/x.js:1",
+            "AssertionError: expected 2 to be 3\n    at /workspace/test/a.test.js:13:32\n    at node_modules/x.js:1",
             ["{ rows: 11, out: 3 }\nexpect(pages(c.rows, 5)).toBe(c.out);\n```", "expected 2 to be 3\n```"],
             ["16", "node_modules"],
         ),

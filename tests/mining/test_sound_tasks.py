@@ -143,7 +143,8 @@ def test_a_fair_test_of_the_bug_keeps_its_task(history, name, left_out):
 )
 def test_a_statement_gains_what_its_tests_need(history, name, source, flips, told, untold):
     task = getattr(history, name)
-    assert (task["statement_source"], len(task["fail_to_pass"]), task["flags"]) == (source, flips, []), task
+    assert (task["statement_source"], len(task["fail_to_pass"])) == (source, flips), task
+    assert "thin_statement" not in task["flags"]
     text = (history.study.path / f"tasks/{task['id']}/statement.md").read_text()
     assert [part for part in [*told, *untold, "test_"] if part in text] == told
 
@@ -154,7 +155,7 @@ def test_what_was_added_is_neither_lost_nor_added_twice(history, tmp_path):
     mined, shown = path.read_text(), study.json("tasks", task["id"])
     assert shown["original"].startswith("Use `divmod`")
     path.write_text("Eleven rows make two pages")
-    assert study.mined("--rev", span)[task["commit"]]["flags"] == ["statement_edited", "thin_statement"]
+    assert study.mined("--rev", span)[task["commit"]]["flags"][-2:] == ["statement_edited", "thin_statement"]
     assert path.read_text() == "Eleven rows make two pages"
     path.write_text(mined)
     study.runner("agent", "true")

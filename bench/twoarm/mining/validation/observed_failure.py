@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from textwrap import dedent
+from typing import NamedTuple
 
 from twoarm.core.text import printable
 from twoarm.mining.fix import indent_of, names_in, strings, without_comments
@@ -29,6 +30,7 @@ _ASSIGNED = re.compile(
 )
 _ROW = re.compile(r"""\s*[({\["'`]""")
 _SHOWS_CALL = re.compile(r"\A.*\w\([^)\n]")  # an error that tells its input needs no code
+_VALUE = re.compile(r"""(["'`])(.+?)\1|(\d+)""")
 _CASE_VALUE = re.compile(r"^    with (\w+ = .*)", re.M)
 # The error ends where a stack, the next error or the runner's advice begins.
 _AFTER_ERROR = re.compile(
@@ -38,6 +40,13 @@ _BEFORE_ERROR = re.compile(
     r"\A(?:(?:\s*(?:=== |--- FAIL|# |Error Trace:).*\n)+|\s*\S+\.go:\d+(?::\d+)?:|\s+)+"
     r"|\A(?s:.*)Traceback(?s:.*)\n(?:E +)?(?=[\w.]+(?:Error|Exception)\b)"
 )
+
+
+class _Clues(NamedTuple):
+    """What tells which row of a table failed."""
+
+    name: str
+    error: str
 
 
 def observed_failure(tests: WrittenTests, test: str, message: str, has_hung: bool = False) -> str | None:
@@ -73,13 +82,13 @@ def _code_of(tests: WrittenTests, test: str, message: str) -> str:
     if not (place := next(_places(tests, test, message), None)):
         return ""
     file, line = place
-    clues = names_in(test.partition("::")[2], _error_in(message))
+    clues = _Clues(re.sub(r"\A\w+/", "", test.partition("::")[2]), _error_in(message))
     shown = file.leading_to(line)
     if _OPENS_LOOP.search(file.text(shown)):
-        shown = file.with_one_row(shown, tests.added, clues)
+        shown = file.with_one_row(shown, clues)
     values = _CASE_VALUE.findall(message)
     if not values and file.is_in_loop(line):  # its table is outside it
-        row = file.best_row(list(file.rows(range(len(file.lines)))), tests.added, clues)
+        row = file.row_around(line, clues)
         values = [f"// With the case {' '.join(file.text(row).split()).rstrip(',')}"] if row else []
     return "\n".join([*values, file.text(shown)])
 
@@ -88,7 +97,7 @@ def _places(tests: WrittenTests, test: str, message: str) -> Iterator[tuple["_Te
     """The lines at which the test may have failed, the likeliest first."""
     written = tests.definitions_of(test)
     paths = [each.path for each in written] or sorted(tests.modules, key=lambda path: not test.startswith(path))
-    files = {path: _TestFile(path, tests.files[path]) for path in paths if path in tests.files}
+    files = {path: _TestFile(path, tests.files[path], tests.added_lines(path)) for path in paths if path in tests.files}
     frames = [
         (file, int(number) - 1)
         for path, file in files.items()
@@ -103,7 +112,7 @@ def _places(tests: WrittenTests, test: str, message: str) -> Iterator[tuple["_Te
         start = tests.files[each.path].partition(each.text)[0].count("\n")
         lines = [n for n in range(start, start + each.text.count("\n") + 1) if files[each.path].lines[n].strip()]
         checks = [n for n in lines if _ASSERTION.match(files[each.path].lines[n])]
-        new = [n for n in checks if files[each.path].lines[n].strip() in tests.added]
+        new = [n for n in checks if n in files[each.path].added]
         if len(new or checks) <= 1 or not message:
             yield files[each.path], (new or checks or lines[-1:])[0]
 
@@ -118,7 +127,8 @@ def _note_use(statement: str, needed: set[str]) -> None:
 class _TestFile:
     """A test file without its comments, cut into statements by indentation. Lines are counted from 0."""
 
-    def __init__(self, path: str, text: str) -> None:
+    def __init__(self, path: str, text: str, added: set[int]) -> None:
+        self.added = added  # by the fix
         code = without_comments(path, text)
         self.lines = [line.rstrip() for line in code.split("\n")]
         self._in_string: set[int] = set()
@@ -146,13 +156,13 @@ class _TestFile:
             if each.start <= test.start
         )
 
-    def with_one_row(self, shown: list[int], added: str, clues: set[str]) -> list[int]:
+    def with_one_row(self, shown: list[int], clues: _Clues) -> list[int]:
         """The lines, with only that row of a table which fails."""
         rows = [row for row in self.rows(range(shown[0], shown[-1] + 1)) if row.start in shown]
         loop = max(n for n in shown if _OPENS_LOOP.search(self.lines[n]))
         body = next((n for n in shown if n >= loop and self.lines[n].endswith((":", "{"))), loop)
         rows = [row for row in rows if row.start < body]
-        best = self.best_row(rows, added, clues)
+        best = self.best_row(rows, clues)
         others = {
             n
             for row in rows
@@ -170,15 +180,25 @@ class _TestFile:
                 # A table may follow its type, as in Go, where a line at the statement's own depth parts the two.
                 yield from self.rows(range(each.start + 1, each.stop))
 
-    def best_row(self, rows: Sequence[range], added: str, clues: set[str]) -> range | None:
-        """Of the rows that the fix adds or changes, the one most like the failure."""
-        fresh = {line.strip() for line in added.split("\n") if re.search(r"\w", line)}
-        new = [row for row in rows if any(self.lines[n].strip() in fresh for n in row)]
-        return max(
-            new,
-            key=lambda row: len((words := names_in(self.text(row))) & clues) / (1 + len(words | clues)),
-            default=None,
-        )
+    def row_around(self, line: int, clues: _Clues) -> range | None:
+        """The failing row of the nearest table outside the line's test."""
+        test = self._test_around(line) or range(0)
+        scopes = [range(len(self.lines)), *(each for each in self._around(line) if each.start <= test.start)]
+        rows = ([row for row in self.rows(scope) if row.start < line] for scope in reversed(scopes))
+        return next(filter(None, (self.best_row(each, clues) for each in rows)), None)
+
+    def best_row(self, rows: Sequence[range], clues: _Clues) -> range | None:
+        """The row with most values that the case's name has, or else a new one with most that the error has."""
+
+        def likeness(row: range) -> tuple[int, bool, int]:
+            is_new = not self.added.isdisjoint(row)
+            values = {text or number for _, text, number in _VALUE.findall(self.text(row)) if text or is_new}
+            # Go writes a case's name with underscores.
+            wholes = [rf"(?<![\w.:/-]){'[ _]'.join(map(re.escape, each.split(' ')))}(?![\w/-])" for each in values]
+            in_name, in_error = (sum(bool(re.search(whole, clue)) for whole in wholes) for clue in clues)
+            return in_name, is_new, in_error
+
+        return max((row for row in rows if any(likeness(row)[:2])), key=likeness, default=None)
 
     def _pruned(self, block: range, line: int, local: set[str], needed: set[str]) -> list[int]:
         """Goes back from the line, and adds to `needed` the names that the kept statements use."""

@@ -35,6 +35,10 @@ class WrittenTests:
         """All the lines that the fix adds to its tests."""
         return "\n".join(map(self._fix.tests.added, self._fix.tests.after))
 
+    def added_lines(self, path: str) -> set[int]:
+        """The numbers, from 0, of the lines that the fix adds to a file."""
+        return {n for hunk in self._fix.tests.hunks(path) for n in range(hunk.new.start, hunk.new.stop)}
+
     @cached_property
     def added_cases(self) -> str:
         """What the fix adds around its tests: tables, data files and helpers."""
