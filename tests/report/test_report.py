@@ -126,7 +126,7 @@ def test_what_came_before_is_disclosed_and_so_is_the_tasks_mix(scripted, real):
     pilots = (Pilot(protocol="p", number=1, tasks=2, registered_tasks=1, trials=4, **earlier),)
     runs = (EarlierRun(protocol="old", shared_tasks=2, results=4, **earlier),)
     frozen, ledger = scripted(3, "RRM", "RFF", amendment=amendment, pilots=pilots, earlier_runs=runs)
-    update = {"statement_source": "issue+failure+model", "flags": ("hangs_on_base",), "scope": "suite"}
+    update = {"statement_source": "issue+failure+model", "flags": ("hangs_on_base", "statement_edited"), "scope": "suite"}
     frozen.lock.tasks["t00000"] = frozen.lock.tasks["t00000"].model_copy(update=update)
     _, content = said(frozen, ledger)
     sections = {section.key: section for section in content.sections}
@@ -134,8 +134,8 @@ def test_what_came_before_is_disclosed_and_so_is_the_tasks_mix(scripted, real):
     assert "amended after 5 results" in content.warnings[0]
     assert [step.count for step in sections["flow"].steps] == [53, 6, 3, 2]
     assert dict(sections["record"].facts)["Ledger's head"] == ledger.head
-    made = "2 from commit messages and 1 from issues. Of those, 1 with an observed failure and 1 written by a model."
-    assert made in content.statements
+    assert "2 from commit messages and 1 from issues. Of those, 1 with an observed failure, 1 " in content.statements
+    assert "1 written by a model and 1 edited by hand." in content.statements
     flags, scope, _ = dict(sections["flow"].facts).values()
     assert ("hangs on base (1)" in flags, "suite (1 task)" in scope) == (True, True)
 

@@ -131,6 +131,8 @@ def statements(summary: Summary) -> str:
         origin, *changes = source.split("+")
         origins[origin] += count
         steps.update(dict.fromkeys(changes, count))
+    if edited := summary.task_flags.get("statement_edited"):
+        steps["edited by hand"] = edited
     by_origin, by_step = (
         listed([f"{count:,} {SOURCE_PARTS.get(part, part)}" for part, count in each.most_common()])
         for each in (origins, steps)
