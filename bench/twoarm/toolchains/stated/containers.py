@@ -98,8 +98,12 @@ class Compose:
         for name in filter(self.containers.__contains__, wanted):
             container = self.containers[name]
             image = self._filled(container.get("image", ""))
-            if "build" in container:  # the project's own code, unless it is named after a server
-                image = name if re.fullmatch(r"postgres(ql)?|mysql|mariadb|redis", name) else ""
+            if not servers.kind_in(posixpath.basename(image)) and re.fullmatch(
+                r"postgres(ql)?|mysql|mariadb|redis", name
+            ):
+                image = name
+            elif "build" in container or "entrypoint" in container:  # the project's own code, or a server's client
+                image = ""
             ports = [
                 self._filled(f"{port.get('published')}:{port.get('target')}" if isinstance(port, dict) else port)
                 for port in listed(container.get("ports"))

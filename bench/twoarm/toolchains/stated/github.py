@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -15,21 +16,22 @@ from twoarm.toolchains.stated.job import Job, Project
 from twoarm.toolchains.stated.launchers import values_of
 from twoarm.toolchains.stated.matrices import Row, combinations, plainest, row_text
 from twoarm.toolchains.stated.model import UNKNOWN, Source, StatedService
-from twoarm.toolchains.stated.names import Purpose, purpose_of
+from twoarm.toolchains.stated.names import Purpose, is_about_others, purpose_of
 from twoarm.toolchains.stated.shell import Shell
 
-WORKFLOW = re.compile(r"\.(github|gitea|forgejo)/workflows/[^/]+\.ya?ml")
+_WORKFLOW = re.compile(r"\.(github|gitea|forgejo)/workflows/[^/]+\.ya?ml")
 _EVENTS = ("pull_request", "push", "merge_group", "pull_request_target", "workflow_call")
 _ELSEWHERE = re.compile(r"windows|macos|\bwin\b|\bmac\b", re.I)
 # The files through which a step speaks to later ones.
 _FILES = {"GITHUB_ENV": "/github/env", "GITHUB_OUTPUT": "/github/output", "GITHUB_PATH": "/github/path"}
 _DEEPEST = 3
+_SHARED_BY = 3
 _ALL_ROWS = "all rows"  # a context of our own
 Contexts = dict[str, Any]
 
 
 def github_jobs(project: Project, new_shell: Callable[[Job], Shell]) -> Iterator[Job]:
-    paths = sorted(filter(WORKFLOW.fullmatch, project.tree))
+    paths = sorted(path for path in filter(_WORKFLOW.fullmatch, project.tree) if not is_about_others(path))
     project.load(paths)
     reader = _Workflows(project, new_shell)
     # One that is only ever called comes last, and on its own only if nothing here calls it.
@@ -158,6 +160,7 @@ def _start_services(shell: Shell, stated: Any, contexts: Contexts, is_inside: bo
 
 def _steps(shell: Shell, steps: list[dict[str, Any]], contexts: Contexts) -> None:
     written, outputs = shell.job.written, Partial()
+    conditions = Counter(step.get("if") for step in steps)
     for step in steps:
         shell.job.steps_left -= 1
         shell.variables |= read_env(written.get(_FILES["GITHUB_ENV"], ""))
@@ -165,7 +168,9 @@ def _steps(shell: Shell, steps: list[dict[str, Any]], contexts: Contexts) -> Non
         here["env"] = variables = shell.variables | _table(step.get("env"), here)
         if (is_run := is_met(step.get("if", "true"), here)) is False or shell.job.steps_left < 0:
             continue
-        inner = shell.child(variables=variables, is_conditional=shell.is_conditional or not is_run, printed=[])
+        # A condition that many steps share only spares the job when, say, no code has changed.
+        is_sure = is_run or conditions[step["if"]] >= _SHARED_BY
+        inner = shell.child(variables=variables, is_conditional=shell.is_conditional or not is_sure, printed=[])
         inner.source = Source(shell.source.path, line_of(step.get("run") or step.get("uses")))
         if purpose_of(step.get("name", "")) is Purpose.SPECIAL:
             inner.purpose = Purpose.SPECIAL

@@ -21,7 +21,7 @@ _LAUNCHERS = {
     "c8|nyc": _COVERAGE,
     "sudo|env|cross-env|exec|time|nice|nohup|stdbuf|catchsegv|dbus-run-session": r"-[un]|--user",
     "xvfb-run": r"-[sne]|--server-(args|num)",
-    r"timeout( -\S+)* \d\S*": "",
+    "timeout": r"-[sk]|--signal|--kill-after",
     "dotenv( run)?|env-cmd": r"-[efvc]",
 }
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
@@ -31,13 +31,14 @@ _ALSO_PROGRAMS = ("tox", "nox", "hatch", "uv", "poetry", "pipenv", "pdm", "pipx"
 def launched(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """The outermost launcher with its options, and the command that it starts. With no launcher, the first is empty."""
     program = posixpath.basename(words[0])
+    if UNKNOWN in program and "--" in words:
+        return list(words[: words.index("--") + 1]), list(words[words.index("--") + 1 :])
     if UNKNOWN in program and words[1:2] == ["-m"]:
         return [program], ["python", *words[1:]]
     if UNKNOWN in words[0] and UNKNOWN not in program:  # a folder of programs
         return [posixpath.dirname(words[0])], [program, *words[1:]]
     if program == UNKNOWN:
-        end = words.index("--") + 1 if "--" in words else 1
-        return list(words[:end]), list(words[end:])
+        return [program], list(words[1:])
     words = [program, *words[1:]]
     if _PYTHON.fullmatch(program) and "-m" in words[:-1]:
         place = words.index("-m")
@@ -48,9 +49,9 @@ def launched(words: Sequence[str]) -> tuple[list[str], list[str]]:
     if words[:2] == ["coverage", "run"]:
         return _measured(["python"], words[2:])
     for pattern, takes_value in _LAUNCHERS.items():
-        for length in (4, 3, 2, 1):
+        for length in (3, 2, 1):
             if re.fullmatch(pattern, " ".join(words[:length])):
-                end = length + count_options(words[length:], takes_value)
+                end = length + count_options(words[length:], takes_value) + (program == "timeout")
                 if program == "uv" and words[end - 1] in ("-m", "--module"):
                     return words[: end - 1], ["python", "-m", *words[end:]]
                 return words[:end], words[end:]

@@ -31,6 +31,7 @@ class StatedService:
     password: str = ""
     databases: tuple[str, ...] = ()
     root_password: str = ""  # MySQL's and MariaDB's
+    extensions: tuple[str, ...] = ()  # PostgreSQL's, as conda-forge names them
     host: str = ""  # the name by which the project's other containers reach it
 
 

@@ -14,8 +14,9 @@ _NOT_TESTING = re.compile(
     r"\w*lint\w*|format\w*|fmt|style|prettier|ruff|flake|black|isort|mypy|pyright|typecheck\w*|typing|types?|precommit"
     r"|docs?|documentation|spell\w*|release|publish|deploy\w*|codeql|audit|bench\w*|clean|labeler|stale|website"
 )
+_OF_OTHERS = re.compile(r"downstream|third|ecosystem|citgm")  # such a job runs other projects' tests
 _SPECIAL = re.compile(
-    r"integration|e2e|acceptance|smoke|nightly|fuzz\w*|examples?|downstream|upstream|experimental|canary|slow|stress"
+    r"integration|e2e|acceptance|smoke|nightly|fuzz\w*|examples?|upstream|experimental|canary|slow|stress"
     r"|perf\w*|browsers?|playwright|cypress|selenium|wheels?|sdist|docker|pypy|pyodide|wasm|deno|bun|doctest\w*|legacy"
     r"|min|minimal|minimum|mindeps|lowest|oldest|compat\w*|dev|devel|prerelease|pre|beta|alpha|next|git|watch|update"
     r"|windows|win|macos|mac|osx|freebsd|android|ios|[atm]san|valgrind|ssl"
@@ -36,6 +37,10 @@ def words_in(name: str) -> list[str]:
     return re.findall(r"e2e|[a-z]+", name.replace("pre-commit", "precommit"))
 
 
+def is_about_others(name: str) -> bool:
+    return any(map(_OF_OTHERS.fullmatch, words_in(name)))
+
+
 def speaks_of_tests(name: str) -> bool:
     return any(map(_TESTING.fullmatch, words_in(name)))
 
@@ -44,7 +49,7 @@ def purpose_of(name: str) -> Purpose:
     words = words_in(name)
     is_joint = "and" in words or "&" in name or "unit" in words  # as in "lint and test"
     is_testing = speaks_of_tests(name)
-    if any(map(_NOT_TESTING.fullmatch, words)) and not is_testing:
+    if is_about_others(name) or (any(map(_NOT_TESTING.fullmatch, words)) and not is_testing):
         return Purpose.OTHER
     if any(_SPECIAL.fullmatch(word) or _NOT_TESTING.fullmatch(word) for word in words):
         return Purpose.PARTICULAR if is_joint and is_testing else Purpose.SPECIAL

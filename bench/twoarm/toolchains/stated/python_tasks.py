@@ -135,8 +135,11 @@ class _Noxfile:
             if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
                 self._values[statement.targets[0].id] = self._value(statement.value)
 
-    def call(self, shell: Shell, name: str) -> None:
+    def call(self, shell: Shell, name: str, keywords: Sequence[ast.keyword] = ()) -> None:
         function = self.functions.pop(name)  # so that it cannot call itself
+        defaults = zip(reversed(function.args.args), reversed(function.args.defaults), strict=False)
+        given = {keyword.arg or "": self._value(keyword.value) for keyword in keywords}
+        self._values |= {parameter.arg: self._value(default) for parameter, default in defaults} | given
         self._follow(shell, function.body)
         self.functions[name] = function
 
@@ -151,8 +154,8 @@ class _Noxfile:
                     shell.variables[self._text(name)] = self._text(value)
                 case ast.Assign([ast.Name(name)], value):
                     self._values[name] = UNKNOWN if shell.is_conditional else self._value(value)
-                case ast.Expr(ast.Call(ast.Name(name))) if name in self.functions:
-                    self.call(shell, name)
+                case ast.Expr(ast.Call(ast.Name(name), _, keywords)) if name in self.functions:
+                    self.call(shell, name, keywords)
                 case ast.Expr(ast.Call(ast.Attribute(attr=method), arguments, keywords)):
                     env = [self._value(keyword.value) for keyword in keywords if keyword.arg == "env"]
                     self._method(shell, method, self._words(arguments), table(next(iter(env), None)))
@@ -198,6 +201,8 @@ class _Noxfile:
                 return dict(zip(map(self._text, keys), map(self._text, values), strict=True))
             case ast.BoolOp(ast.Or(), choices):
                 return next(filter(None, map(self._value, choices)), [])
+            case ast.IfExp(orelse=ast.Tuple([]) | ast.List([])):  # an optional argument
+                return []
             case ast.JoinedStr(parts):
                 return bounded(
                     "".join(self._text(part.value if isinstance(part, ast.FormattedValue) else part) for part in parts)

@@ -12,6 +12,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.toolchains.stated import servers
+from twoarm.toolchains.stated.circleci import circleci_jobs
 from twoarm.toolchains.stated.containers import Compose, follow_docker
 from twoarm.toolchains.stated.documents import MALFORMED
 from twoarm.toolchains.stated.github import github_jobs
@@ -31,6 +32,7 @@ from twoarm.toolchains.stated.python_tasks import (
 from twoarm.toolchains.stated.shell import Follower, Shell, usable
 from twoarm.toolchains.stated.tox import follow_tox, other_environments
 
+_CI_READERS = (github_jobs, gitlab_jobs, circleci_jobs)
 # To learn from a further kind of file, add the program that reads it here, and its usual call to `_usual_calls`.
 _FOLLOWERS: dict[str, Follower] = {
     **dict.fromkeys(["make", "gmake"], follow_make),
@@ -64,7 +66,7 @@ _TEST_FOLDER = re.compile(r"tests?|testing|src|test_?(proj|app)\w*")
 def read_stated(repository: Repository, tree: Tree, root: str = "", python: str = "") -> Stated:
     """What the tree states for the project in the folder `root`. `python`, such as 3.12, chooses among environments."""
     project = Project(repository, tree, root, python)
-    in_ci = [job for read in (github_jobs, gitlab_jobs) for job in read(project, _new_shell) if _concerns(project, job)]
+    in_ci = [job for read in _CI_READERS for job in read(project, _new_shell) if _concerns(project, job)]
     in_ci.sort(key=lambda job: (job.purpose, -sum(map(speaks_of_tests, job.name.split())), len(words_in(job.name))))
     composed = _composed(project)
     examples, addressed = _example_variables(project, {service.host for service in composed})
@@ -128,6 +130,8 @@ def _distance(project: Project, command: StatedCommand, is_own: bool = False) ->
     folder, own = f"{command.folder}/", f"{project.folder}/"
     if UNKNOWN in folder or not folder.startswith(f"{WORKSPACE}/"):
         return None
+    if folder[len(WORKSPACE) + 1 : -1] not in project.folders:  # the job makes it, as to try an installed copy
+        return 4 if folder.startswith(own) else None
     if folder.startswith(own):
         return 0 if is_own or folder == own or _TEST_FOLDER.fullmatch(folder[len(own) : -1]) else 2
     if own.startswith(folder):

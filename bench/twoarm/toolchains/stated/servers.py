@@ -73,6 +73,7 @@ def from_image(
     service = configured(
         kind, source, {"version": version, **options, **own, "password": options.get("requirepass", "")}
     )
+    service = replace(service, extensions=tuple(name for name in ("pgvector", "postgis") if name in repository))
     inside = service.port or USUAL_PORTS[kind]
     published = (re.search(rf"(\d+):{inside}(/tcp)?$", port) for port in ports)
     return replace(service, port=next((port_number(match[1]) for match in published if match), service.port))
@@ -133,7 +134,11 @@ def on_loopback(name: str, value: str, hosts: Collection[str]) -> str:
 def addressed(variables: Mapping[str, str], source: Source) -> list[StatedService]:
     """The servers on loopback whose addresses these variables hold."""
     found = []
-    for url in filter(None, map(_URL.fullmatch, variables.values())):
+    for value in variables.values():
+        keywords = dict(re.findall(r"(\w+)=(\S+)", value.replace("dbname=", "database=")))  # as libpq takes them
+        if "dbname=" in value and keywords.get("host") in ("localhost", LOOPBACK):
+            found.append(configured("postgresql", source, keywords))
+    for url in filter(None, map(_URL.fullmatch, re.findall(r"[^\s,]+", " ".join(variables.values())))):
         if kind := kind_in(url["scheme"].replace("psql", "pgsql")):
             settings = {key: unquote(value) for key, value in url.groupdict("").items()}
             found.append(configured(kind, source, settings | ({"database": ""} if kind == "redis" else {})))
