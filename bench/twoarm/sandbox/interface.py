@@ -1,6 +1,5 @@
 """What every sandbox offers. tests/sandbox/test_conformance.py holds each back end to it."""
 
-import re
 import socket
 import threading
 from abc import ABC, abstractmethod
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol
 
+from twoarm.core.error_text import error_excerpt
 from twoarm.core.errors import Unfinished
 from twoarm.core.files import File, FileFilter, everything
 from twoarm.core.storage import Record
@@ -145,12 +145,9 @@ class Exit:
         return (self.stdout + self.stderr).decode(errors="replace")
 
     def summary(self, lines: int = 12) -> str:
-        """The last lines of its output, and how it ended."""
+        """The last lines of its output, any error before them, and how it ended."""
         ending = f"reached the {self.limit} limit" if self.limit else f"exit status {self.status}"
-        end = self.output[-4000:]
-        if end != self.output:  # half an address would no longer show that it holds a password
-            end = re.sub(r"^\S*@", "", end)
-        return "\n".join([*end.strip().splitlines()[-lines:], f"({ending})"])
+        return f"{error_excerpt(self.output, lines)}\n({ending})".lstrip()
 
 
 class Link(Protocol):

@@ -62,5 +62,6 @@ def _reason(ended: Exit) -> str | None:
         return None
     if ended.limit:
         return f"command_{ended.limit}_limit"
-    is_missing = StopCheck.could_not_run(ended.status) or _NOTHING_TO_RUN.search(ended.summary())
+    end = "\n".join(ended.output[-4000:].strip().splitlines()[-12:])
+    is_missing = StopCheck.could_not_run(ended.status) or _NOTHING_TO_RUN.search(end)
     return "command_missing" if is_missing else "command_failed"
