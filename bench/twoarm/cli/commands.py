@@ -133,8 +133,25 @@ class MineOptions(NamedTuple):
         list[Path] | None,
         Option(metavar="FILE", help="Read issues from this CSV or JSON export of GitLab, Jira or Linear."),
     ] = None
+    keep_going: Annotated[
+        bool, Option("--keep-going", help="Try every candidate, even when they keep failing alike.")
+    ] = False
     jobs: ClusterJobs = None
     scheduler: Scheduler = None
+
+
+class ShellOptions(NamedTuple):
+    """Open a shell in the box where a task's tests run.
+
+    It holds the base with the hidden tests, and has the task's variables and services. A candidate that was rejected or
+    could not be checked opens too, as far as its environment builds. Nothing done there is kept.
+    """
+
+    task: Annotated[str, Argument(metavar="ID", help=_TASK_HELP)]
+    command: Annotated[
+        list[str] | None, Argument(metavar="-- COMMAND", help="Run this in place of a shell, and fail if it does.")
+    ] = None
+    fix: Annotated[bool, Option("--fix", help="Apply the reference fix too.")] = False
 
 
 class PlanOptions(NamedTuple):
@@ -530,6 +547,7 @@ STAGES: dict[str, list[Command | CommandGroup]] = {
                 Command("draft", DraftOptions, "review"),
             ],
         ),
+        Command("shell", ShellOptions, "shell"),
         Command("add", AddOptions, "start"),
         Command("import", ImportOptions, "mining"),
         Command("controls", ControlsOptions, "trials"),

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from twoarm.cli.commands import AddOptions, DoctorOptions, InitOptions, SchemasOptions
+from twoarm.cli.survey import show_survey
 from twoarm.cli.terminal import Document, Terminal
 from twoarm.core.errors import Refused
 from twoarm.doctor import diagnose, runner_trial
@@ -27,31 +28,34 @@ def start_study(terminal: Terminal, root: Path, repository: str, choices: InitCh
     """Creates the study unless it exists, and says what was written and detected."""
     created = create_study(root, repository, choices)
     write_schemas(root / FOLDER)
+    survey: Document = {}
     if created.written:
         for path in created.written:
             terminal.say(f"Wrote {path}")
         terminal.say(_toolchain_line(created.study.settings))
+        survey = show_survey(terminal, created.study.projects[0])
         terminal.say(_layer_line(created.layer, f"Put the files to test in {root / 'layer'}/."))
         terminal.say("A study holds code, fixes and transcripts. Commit it only where the repository itself may go.")
     else:
         terminal.say(f"{root.resolve()} is already a study. Its settings are left as they are.")
-    return {"study": str(root.resolve()), "written": list(map(str, created.written)), "layer": created.layer}
+    return {"study": str(root.resolve()), "written": list(map(str, created.written)), "layer": created.layer, **survey}
 
 
 def add_command(terminal: Terminal, root: Path, options: AddOptions) -> None:
     added = add_project(Study(root), options.repository, options.name)
     project, name = added.project, added.project.name
     write_schemas(root / FOLDER)
-    found = {"toolchain": project.settings.toolchain, "layer": added.layer}
-    terminal.document({"project": name, "project_id": project.id, "is_new": added.is_new, **found})
+    found: Document = {"toolchain": project.settings.toolchain, "layer": added.layer}
     if added.is_new:
         terminal.say(
             f"Added the project `{name}` to {root / SETTINGS_FILE}. Published files will call it {project.id}."
         )
         terminal.say(_toolchain_line(project.settings))
+        found |= show_survey(terminal, project)
         terminal.say(_layer_line(added.layer, f"Give it one in an arm: `layer_by_project: {{{name}: {{dir: PATH}}}}`."))
     else:
         terminal.say(f"The study has that project already, as `{name}`. Its settings are left as they are.")
+    terminal.document({"project": name, "project_id": project.id, "is_new": added.is_new, **found})
     terminal.say(_next_line(project.settings, f"twoarm mine --project {name} --limit 20"))
 
 

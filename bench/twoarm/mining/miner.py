@@ -1,34 +1,38 @@
-"""`twoarm mine`, `tasks accept` and `tasks reject`: screens history, then validates candidates, newest first."""
+"""`twoarm mine`: screens history, then validates candidates, newest first, for as long as their environments work."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from datetime import UTC, date, datetime
+from datetime import date
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
-from twoarm.core.errors import BadInput, Refused
+from twoarm.core.errors import BadInput
 from twoarm.core.storage import Record, digest, write_durably
 from twoarm.core.text import counted
-from twoarm.core.work import Progress, exclusively, in_parallel
+from twoarm.core.work import Progress, doing, exclusively, in_parallel
 from twoarm.mining.candidate import Candidate
 from twoarm.mining.duplicates import Duplicates
+from twoarm.mining.faults import Diagnosis, Streak, cause_of, diagnose, is_fault, is_proof
 from twoarm.mining.history import list_changes, resolve_range
-from twoarm.mining.reasons import GUESSES, REASONS, TRANSIENT, WORDING_REASONS, Dropped
-from twoarm.mining.records import TaskRecords, drop_lost, drop_stored
+from twoarm.mining.reasons import REASONS, TRANSIENT, WORDING_REASONS, Dropped
+from twoarm.mining.records import TaskRecords, drop_lost
 from twoarm.mining.screens import HistoryScan, screen_stored
 from twoarm.mining.sources import Sources
 from twoarm.mining.validation.validator import Validator
 from twoarm.sandbox.interface import SandboxError
 from twoarm.study.context import ProjectContext, StudyContext
-from twoarm.study.study import Project, Study
-from twoarm.study.tasks import Decision, Decisions, Task, TaskStore
+from twoarm.study.study import Project
+from twoarm.study.tasks import Decisions, Task, TaskStore
 from twoarm.toolchains.installer import BuildError, IndexUnreachable
+from twoarm.toolchains.registry import toolchain_for
 
 ACTIVITY = "mining this study"
-_SCREENS_VERSION = 3  # raise it when a screen changes, so that studies are screened again
+_SCREENS_VERSION = 4  # raise it when a screen changes, so that studies are screened again
+_PROBED = (4, 12)  # how many candidates further back to look, when the environment is in doubt
+_TITLE_SHOWN = 40
 
 
 class _Finished(Record):
@@ -50,12 +54,16 @@ def mine(
     limit: int | None = None,
     exports: Sequence[Path] = (),
     since: date | None = None,
-) -> None:
-    """Mines a range of each project's history, until they have `limit` accepted tasks between them."""
+    keeps_going: bool = False,
+) -> list[Diagnosis]:
+    """Mines a range of each project's history, until they have `limit` accepted tasks between them.
+
+    Returns what is wrong with each project that it gave up on, or that has only failures.
+    """
     if exports and len(projects) > 1:
         raise BadInput("An issue's number means something else in each project. With --issues, give --project NAME.")
     study, finished = context.study, context.study.tasks / "finished.json"
-    passes = [_Pass(context.of(project), jobs, revisions, since) for project in projects]
+    passes = [_Pass(context.of(project), jobs, revisions, since, keeps_going) for project in projects]
 
     def inputs() -> str:
         store = TaskStore(study)
@@ -69,17 +77,17 @@ def mine(
                 each.sources.add_exports(exports)
             each.sources.say_what_is_missing()
             each.say_if_period_is_empty()
-        if finished.exists() and _Finished.load(finished).covers(inputs(), limit):
-            return
-        finished.unlink(missing_ok=True)
-        with ExitStack() as stack:
-            for each in passes:
-                stack.callback(each.records.save_dropped)
-                each.screen(is_whole=limit is None)
-            _validate_new(passes, limit, context.progress)
-        are_settled = [each.end() for each in passes]
-        if all(are_settled):
-            write_durably(finished, _Finished(inputs=inputs(), limit=limit).to_json())
+        if not (finished.exists() and _Finished.load(finished).covers(inputs(), limit)):
+            finished.unlink(missing_ok=True)
+            with ExitStack() as stack:
+                for each in passes:
+                    stack.callback(each.records.save_dropped)
+                    each.screen(is_whole=limit is None)
+                _validate_new(passes, limit, context.progress)
+            are_settled = [each.end() for each in passes]
+            if all(are_settled):
+                write_durably(finished, _Finished(inputs=inputs(), limit=limit).to_json())
+        return list(filter(None, (each.diagnosis() for each in passes)))
 
 
 def _validate_new(passes: Sequence["_Pass"], limit: int | None, progress: Progress) -> None:
@@ -120,14 +128,17 @@ def refresh(context: StudyContext, tasks: Sequence[Task], jobs: int) -> None:
 class _Pass:
     """One project's part in `mine`: its candidates, newest first, which are screened as they are wanted."""
 
-    def __init__(self, context: ProjectContext, jobs: int, revisions: str, since: date | None) -> None:
+    def __init__(
+        self, context: ProjectContext, jobs: int, revisions: str, since: date | None, keeps_going: bool
+    ) -> None:
         self._context, self._jobs, self._miner = context, jobs, Miner(context, jobs)
         self._span = resolve_range(context.repository, revisions, since)
         self._waiting: Iterator[Candidate] = iter(())
         self.sources = Sources(context.project, context.progress)
         self.screened: list[Candidate] = []  # new ones that passed, before any validation
         self.accepted = 0
-        self.has_run_out = False
+        self._keeps_going = keeps_going
+        self.has_run_out = self.has_stopped = False
 
     @cached_property
     def records(self) -> TaskRecords:
@@ -150,13 +161,14 @@ class _Pass:
     def screen(self, is_whole: bool) -> None:
         """Brings the stored tasks up to date. Only if `is_whole` are all other changes screened at once."""
         context, records = self._context, self.records
-        scan = HistoryScan(context.project, context.repository, self.sources, self._span)
+        with doing("Reading the history"):
+            scan = HistoryScan(context.project, context.repository, self.sources, self._span)
         if is_whole:
             context.progress.note(f"Screening {counted(len(scan.changes), 'change')}{context.project.in_words}.")
         # Whatever the limit, the tasks that are there meet the screens again, since these may know more by now.
         in_range = {each.commit.id for each in scan.changes}
         unseen = {task.commit for task in records.stored.values()} & in_range
-        stream, again = iter(scan), list[Candidate]()
+        stream, again = _said_if_slow(scan), list[Candidate]()
 
         def take(screened: Candidate) -> None:
             if candidate := records.take(screened):
@@ -164,7 +176,7 @@ class _Pass:
                 (again if stored and stored.status == "accepted" else self.screened).append(candidate)
 
         others = [task for task in records.stored.values() if task.commit not in in_range]
-        reworded = [task for task in others if task.statement_source == "imported" and task.reason in WORDING_REASONS]
+        reworded = [task for task in others if task.is_imported and task.reason in WORDING_REASONS]
         for task in (*records.stale(others), *reworded):
             take(screen_stored(context, task))
         while (unseen or is_whole) and (screened := next(stream, None)):
@@ -176,23 +188,85 @@ class _Pass:
         self._waiting = chain(self.screened, filter(None, map(records.take, stream)))
 
     def validate(self, target: int | None) -> None:
-        """Validates further candidates, until the project has `target` accepted tasks or no history left."""
+        """Validates further candidates, until the project has `target` accepted tasks or none is worth trying."""
+        progress, streak = self._context.progress, self._streak
 
         def done(task: Task) -> None:
-            if task.status == "accepted":
-                self.accepted += 1
-            self._context.progress.advance(_news(task), steps=int(target is None or task.status == "accepted"))
+            if is_proof(task) and not streak.is_proven:
+                progress.note(f"The environment works{self._context.project.in_words}: tests ran on {task.commit[:8]}.")
+            streak.add(task)
+            self.accepted += task.status == "accepted"
+            progress.advance(_news(task), steps=int(target is None or task.status == "accepted"))
 
         def width() -> int:
             # Never more than are still wanted, so that any number of jobs picks the same tasks.
-            return self._jobs if target is None else min(self._jobs, target - self.accepted)
+            wanted = self._jobs if target is None else min(self._jobs, target - self.accepted)
+            return wanted if self._keeps_going or (streak.is_proven and streak.room) else min(wanted, streak.room)
 
-        self._miner.validate(self._waiting, self.records, width, done)
+        if width():
+            self._check_disk()
+        while not self.has_stopped:
+            self._miner.validate(self._waiting, self.records, width, done)
+            if self._keeps_going or streak.room:
+                break
+            self._settle_doubt()
         self.has_run_out = target is None or self.accepted < target
+
+    def _ahead(self, count: int) -> list[Candidate]:
+        """The next candidates, which stay in line."""
+        ahead = list(islice(self._waiting, count))
+        self._waiting = chain(ahead, self._waiting)
+        return ahead
+
+    def _check_disk(self) -> None:
+        for candidate in self._ahead(1):
+            self._context.check_disk(self._context.repository.tree(candidate.base), self._jobs)
+
+    @cached_property
+    def _streak(self) -> Streak:
+        return Streak(task for task in self.records.stored.values() if task.conditions == self._miner.conditions)
+
+    def _settle_doubt(self) -> None:
+        """Stops, unless a candidate further back shows that only a few commits are at fault."""
+        ahead = self._ahead(_PROBED[-1])
+        if len(ahead) <= len(_PROBED):  # trying them all costs no more
+            self._keeps_going = True
+            return
+        note = self._context.progress.note
+        note(f"{len(self._streak.tasks)} candidates in a row have failed. Trying older ones, to see whether all would.")
+        untried = dict(enumerate(ahead, 1))
+        for distance in _PROBED:
+            for place in sorted(untried, key=lambda place: abs(place - distance)):
+                failure = self._miner.failure_of(candidate := untried.pop(place))
+                if not failure or is_proof(failure):
+                    note(f"The tests of {candidate.commit[:8]} run, so mining goes on.")
+                    self._streak.excuse_until(candidate.id)
+                    return
+                note(_news(failure))
+                if is_fault(failure):
+                    break
+        self.has_stopped = True
+
+    def diagnosis(self) -> Diagnosis | None:
+        """How its candidates fail, if that stopped the pass or left the project with no task."""
+        project, miner = self._context.project, self._miner
+        tasks = [task for task in TaskStore(project.study).validated() if task.project == project.id]
+        if self.has_stopped:
+            tasks = [task for task in tasks if task.id in self._streak.tasks]
+        elif any(task.status == "accepted" for task in tasks):
+            return None
+        current = [task for task in tasks if task.conditions == miner.conditions]
+        return diagnose(project.name, miner.toolchain, current, self.has_stopped)
 
     def end(self) -> bool:
         """Says what was left unanswered. Returns whether another pass would find the same."""
-        return self.sources.end_pass() and not any(task.reason in TRANSIENT for task in self.records.stored.values())
+        has_transient = any(task.reason in TRANSIENT for task in self.records.stored.values())
+        return self.sources.end_pass() and not (has_transient or self.has_stopped)
+
+
+def _said_if_slow(scan: HistoryScan) -> Iterator[Candidate]:
+    next_candidate = doing("Screening the history")(partial(next, iter(scan), None))
+    return iter(next_candidate, None)
 
 
 class Miner:
@@ -204,6 +278,10 @@ class Miner:
         self._validator = Validator(context)
         self.conditions = self._validator.conditions
 
+    @property
+    def toolchain(self) -> str:
+        return toolchain_for(self._context.repository, self._context.project.settings)
+
     def records(self) -> TaskRecords:
         """The project's tasks as they are now."""
         return TaskRecords(self._context.project, self.conditions)
@@ -212,7 +290,7 @@ class Miner:
         """Screens and validates one candidate again. The caller holds the tasks folder."""
         records = self.records()
         screened: Iterable[Candidate]
-        if task.statement_source == "imported":
+        if task.is_imported:
             screened = [screen_stored(self._context, task)]
         else:
             project, repository = self._context.project, self._context.repository
@@ -298,59 +376,40 @@ class Miner:
         if earlier := records.accepted_earlier(candidate):
             return save(earlier)
         try:
-            grading = self._validator.validate(request, log)
+            with doing(f"Building and testing {candidate.instance_id or candidate.commit[:8]}"):
+                grading = self._validator.validate(request, log)
             return save(records.accept(candidate, request, grading, sandbox.system.platform))
-        except Dropped as dropped:
-            return save(candidate.as_dropped(dropped))
-        except BuildError as error:
-            saved = save(candidate.as_dropped(Dropped("environment_failed", str(error))))
-            if isinstance(error, IndexUnreachable):
-                raise
+        except (Dropped, BuildError, SandboxError) as error:
+            saved = save(candidate.as_dropped(_as_dropped(error)))
+            self._raise_if_lasting(error)
             return saved
-        except SandboxError as error:
-            saved = save(candidate.as_dropped(Dropped("sandbox_failed", str(error))))
-            sandbox.check()
-            return saved
+
+    def failure_of(self, candidate: Candidate) -> Task | None:
+        """Validates a candidate out of its turn, and so keeps nothing. None if it is sound."""
+        try:
+            with doing(f"Building and testing {candidate.commit[:8]}"):
+                self._validator.validate(self._validator.request_for(candidate, []), [])
+        except (Dropped, BuildError, SandboxError) as error:
+            self._raise_if_lasting(error)
+            return candidate.as_dropped(_as_dropped(error))
+        return None
+
+    def _raise_if_lasting(self, error: Exception) -> None:
+        if isinstance(error, IndexUnreachable):
+            raise error
+        if isinstance(error, SandboxError):
+            self._context.sandbox.check()
+
+
+def _as_dropped(error: Exception) -> Dropped:
+    if isinstance(error, Dropped):
+        return error
+    return Dropped("environment_failed" if isinstance(error, BuildError) else "sandbox_failed", str(error))
 
 
 def _news(task: Task) -> str:
-    return f"{task.instance_id or task.commit[:8]} {task.reason or task.status}: {task.title}"
-
-
-def accept(context: StudyContext, name: str, reason: str) -> Task:
-    """Overrules the screens that the user was shown. Another screen, or its tests, may still drop the task."""
-    study, store = context.study, TaskStore(context.study)
-    with exclusively(study.tasks, ACTIVITY):
-        task = store.find(name, store.all())
-        if task.reason and not REASONS[task.reason].can_overrule:
-            _, meaning, remedy, _ = REASONS[task.reason]
-            advice = f" What may change it: {remedy}." if remedy else ""
-            raise Refused(f"{task.id} has the outcome {task.reason}, which cannot be overruled. {meaning}{advice}")
-        codes = {task.reason} - {"rejected_by_user"} if task.reason else GUESSES.intersection(task.flags)
-        if codes and task.id in store.frozen():
-            raise Refused(f"A frozen protocol rests on {task.id} as it is, so it cannot take the flag `overruled`.")
-        decision = Decision(
-            task=task.id, verdict="accept", reason=_given(reason), overruled=tuple(sorted(codes)), at=_now()
-        )
-        Decisions(study).add(decision)
-        Miner(context.of(study.project(task.project)), jobs=1).mine_one(task)
-        return store.find(task.id, store.all())
-
-
-def reject(study: Study, name: str, reason: str) -> Task:
-    """Keeps a task out of protocols that are frozen from now on."""
-    store = TaskStore(study)
-    with exclusively(study.tasks, ACTIVITY):
-        task = store.find(name, store.all())
-        Decisions(study).add(Decision(task=task.id, verdict="reject", reason=_given(reason), at=_now()))
-        return drop_stored(store, task, Dropped("rejected_by_user", _given(reason)))
-
-
-def _given(reason: str) -> str:
-    if not reason.strip():
-        raise BadInput("--reason is empty. Say why, since it is kept with the decision.")
-    return reason.strip()
-
-
-def _now() -> datetime:
-    return datetime.now(UTC).replace(microsecond=0)
+    news = f"{task.instance_id or task.commit[:8]} {task.reason or task.status}"
+    if not task.reason:
+        return f"{news}: {task.title}"
+    why = cause_of(task) if is_fault(task) or task.reason == "fails_with_fix" else REASONS[task.reason].meaning
+    return f"{news}: {task.title[:_TITLE_SHOWN]}. {why}"

@@ -27,6 +27,7 @@ class DropReason(NamedTuple):
     can_overrule: bool = False
 
 
+_SET_UP = "The toolchain's settings, `variables`, `packages`, `services`"
 _ACCEPT = "`twoarm tasks accept`"
 _REWRITE = "Edit its statement.md"
 REASONS = {
@@ -65,13 +66,13 @@ REASONS = {
     "environment_failed": DropReason(
         "checked",
         "Its environment could not be built.",
-        "The toolchain's `version`, `python.as_of_commit`, `custom.setup`",
+        "The toolchain's settings, `packages`",
     ),
     "sandbox_failed": DropReason("checked", "The sandbox failed while it was being checked.", "`sandbox`"),
     "tests_cannot_run": DropReason(
         "checked",
         "The tests of its bug do not load, are skipped or are left out, even with the fix.",
-        "`python.requirements`, `go.tags`, `custom.setup`",
+        _SET_UP,
     ),
     "tests_did_not_finish": DropReason(
         "checked", "Its tests hang or crash with the fix.", "`validation.test_seconds`, `validation.memory`"
@@ -95,7 +96,7 @@ REASONS = {
     "base_holds_fix": DropReason(
         "accepted", "A document, comment or copy in its base has the fix's code.", _ACCEPT, True
     ),
-    "fails_with_fix": DropReason("accepted", "Its tests fail even with the fix, offline.", "The toolchain's `version`"),
+    "fails_with_fix": DropReason("accepted", "Its tests fail even with the fix, offline.", _SET_UP),
     "unstable_tests": DropReason("accepted", "The tests that flip do not do so in every pass."),
     "only_snapshots": DropReason(
         "accepted", "Only recorded output grades it, and its statement does not say what is wrong.", _REWRITE, True

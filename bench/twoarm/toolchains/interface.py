@@ -15,6 +15,7 @@ from twoarm.sandbox.interface import WORKSPACE, Mount, Sandbox
 from twoarm.toolchains.environment import INIT_REPOSITORY, BuildRequest, Environment
 from twoarm.toolchains.reports import ReportFormat
 from twoarm.toolchains.settings import ProjectSettings
+from twoarm.toolchains.stated.model import StatedCommand
 
 # How a file names another: as Python and Java do, as Go does, or by a path in quotes, as JavaScript, C and Ruby do.
 ImportSyntax = Literal["dotted", "go", "quoted"]
@@ -118,6 +119,7 @@ class Toolchain(ABC):
     name: ClassVar[str]
     settings_model: ClassVar[type[Settings] | None] = None  # of its section in study.yaml, with a default for each key
     settings_template: ClassVar[str] = ""  # the comment with which `init` shows that section
+    remedy: ClassVar[str] = ""  # a sentence that names the settings of that section for an environment that fails
     # Regular expressions for paths, by which `auto` chooses.
     test_paths: ClassVar[str]
     source_paths: ClassVar[str | None] = None
@@ -137,6 +139,11 @@ class Toolchain(ABC):
     def can_test(repository: Repository, tree: Tree) -> bool:
         """Whether a project in its language has a test runner that it knows."""
         return True
+
+    @staticmethod
+    def is_test_run(command: StatedCommand) -> bool:
+        """Whether a command that the project states runs its tests."""
+        return False
 
     @abstractmethod
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:

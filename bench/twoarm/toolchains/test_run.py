@@ -2,6 +2,8 @@
 
 import os
 import secrets
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -9,7 +11,7 @@ from twoarm.core.files import File
 from twoarm.sandbox.interface import Exit, Resources
 from twoarm.toolchains.environment import JOB, REPORTS, guarded
 from twoarm.toolchains.interface import TestPlan, TestRequest
-from twoarm.toolchains.manager import BUILD_SECONDS, Environments
+from twoarm.toolchains.manager import BUILD_SECONDS, Environments, PreparedBox
 from twoarm.toolchains.reports import TestReport, read_report
 
 _MAX_REPORT_BYTES = 256 * 1024**2
@@ -34,15 +36,7 @@ def run_tests(
     environments: Environments, request: TestRequest, resources: Resources, seconds: float, seed: int
 ) -> TestRun:
     """Runs the tests in a fresh box, and reads their reports. `seed` is Python's hash seed."""
-    environment = request.environment
-    plan = environments.toolchain_of(environment).plan(request)
-    replaced = {file.path for file in plan.overlay}
-    tree = {
-        path: blob for path, blob in environments.workspace(environment, request.tree).items() if path not in replaced
-    }
-    # Files, since a long list of tests would not fit in one argument.
-    build = File("build.sh", os.fsencode(build_script(plan, request)))
-    script = File("test.sh", os.fsencode(f"rm -rf {REPORTS}; mkdir {REPORTS}\n{plan.script}"))
+    plan = environments.toolchain_of(request.environment).plan(request)
     room = _MAX_REPORT_BYTES
 
     def is_report(path: str, size: int) -> bool:
@@ -52,21 +46,42 @@ def run_tests(
         room -= size
         return room >= 0
 
-    workspace = chain(environments.repository.files(tree), plan.overlay)
-    job = [*plan.job, build, script]
-    with environments.open(environment, workspace, job, resources, builds=request.builds) as held:
+    with open_for_tests(environments, request, plan, resources) as held:
         variables = {"PYTHONHASHSEED": str(seed), **held.variables, **plan.variables}
-        built = TestRun.exit
-        if build.content:
-            built = held.run(["sh", f"{JOB}/{build.path}"], max(seconds, BUILD_SECONDS), variables)
-            if not built.ok:
-                return TestRun(exit=built)
-        result = _after(built, held.run(["sh", f"{JOB}/{script.path}"], seconds, variables))
+        built = build_for_tests(held, plan, request, variables, seconds)
+        if not built.ok:
+            return TestRun(exit=built)
+        result = _after(built, held.run(["sh", f"{JOB}/test.sh"], seconds, variables))
         files = [file.content for file in sorted(held.box.read(JOB, is_report), key=lambda file: file.path)]
     report = read_report(plan.report_format, files if room >= 0 else [], result.status, request.canary)
     if plan.report_format == "junit" and not report.only_command_failed:
         result = _with_messages(result, report)
     return TestRun(**vars(report), exit=result, report=b"\n".join(files))
+
+
+def open_for_tests(
+    environments: Environments, request: TestRequest, plan: TestPlan, resources: Resources
+) -> AbstractContextManager[PreparedBox]:
+    """A box with the request's tree, and the plan's scripts in JOB."""
+    environment = request.environment
+    replaced = {file.path for file in plan.overlay}
+    tree = {
+        path: blob for path, blob in environments.workspace(environment, request.tree).items() if path not in replaced
+    }
+    # Files, since a long list of tests would not fit in one argument.
+    build = File("build.sh", os.fsencode(build_script(plan, request)))
+    script = File("test.sh", os.fsencode(f"rm -rf {REPORTS}; mkdir {REPORTS}\n{plan.script}"))
+    workspace = chain(environments.repository.files(tree), plan.overlay)
+    return environments.open(environment, workspace, [*plan.job, build, script], resources, builds=request.builds)
+
+
+def build_for_tests(
+    held: PreparedBox, plan: TestPlan, request: TestRequest, variables: Mapping[str, str], seconds: float = 0
+) -> Exit:
+    """Runs what comes before the tests in such a box, if anything does."""
+    if not build_script(plan, request):
+        return Exit(0, None, b"", b"", 0)
+    return held.run(["sh", f"{JOB}/build.sh"], max(seconds, BUILD_SECONDS), variables)
 
 
 def build_script(plan: TestPlan, request: TestRequest) -> str:

@@ -10,6 +10,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 from twoarm.core.errors import BadInput
 from twoarm.core.files import is_inside
 from twoarm.mining.candidate import Candidate
+from twoarm.mining.faults import naming_the_command
 from twoarm.mining.file_roles import FileRoles, sorted_by_use
 from twoarm.mining.fix import Fix, versions
 from twoarm.mining.quotes import answer_in_base
@@ -165,10 +166,8 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     if answer and answer.is_certain and "base_holds_fix" not in request.leeway.overruled:
         raise Dropped("base_holds_fix", str(answer))
 
-    chosen, source = list(files.own_modules), files.changed_source
-    root = environments.root_of(request.toolchain, base, settings.folder, chosen, source)
-    test_files = widened(chosen, files.modules, settings.validation.scope, source, root)
-    subject = BuildRequest(request.base, request.submodules, base, reference, request.date, root, test_files)
+    subject = _build_request(environments, request, base, reference, files)
+    test_files, source = subject.test_files, files.changed_source
 
     def hidden_tests(environment: Environment, rules: PathRules = files.rules) -> HiddenTests:
         return HiddenTests(environments, environment, rules, base, reference, test_files, builds="of_any_commit")
@@ -179,7 +178,8 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     written = WrittenTests(fix, files.own_modules)
     finder = FlipFinder(hidden_tests(environment), fix, written, files.code, request.leeway, settings.validation, log)
     limits = (settings.validation.resources, settings.validation.test_seconds)
-    flips = finder.find(tried)
+    with naming_the_command(environments, hidden_tests(environment)):
+        flips = finder.find(tried)
     if environment.dependencies.custom:
         finder.require_no_lint()
     if files.doubtful:
@@ -190,6 +190,23 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     if answer:
         flips.evidence["base_may_hold_fix"] = str(answer)
     return Grading(environment, test_files, files.support, sorted(files.shipped), flips)
+
+
+def build_request_of(environments: Environments, request: ValidationRequest) -> tuple[BuildRequest, PathRules]:
+    """What validation would build for a candidate, sound or not, and the rules for its files."""
+    base = environments.repository.tree(request.base, request.submodules)
+    reference = environments.repository.apply(base, request.patch)
+    files = _sorted_files(environments, request, base, reference)
+    return _build_request(environments, request, base, reference, files), files.rules
+
+
+def _build_request(
+    environments: Environments, request: ValidationRequest, base: Tree, reference: Tree, files: _Files
+) -> BuildRequest:
+    settings, chosen, source = request.settings, list(files.own_modules), files.changed_source
+    root = environments.root_of(request.toolchain, base, settings.folder, chosen, source)
+    test_files = widened(chosen, files.modules, settings.validation.scope, source, root)
+    return BuildRequest(request.base, request.submodules, base, reference, request.date, root, test_files)
 
 
 def _sorted_files(environments: Environments, request: ValidationRequest, base: Tree, reference: Tree) -> _Files:
