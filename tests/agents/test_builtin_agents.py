@@ -239,6 +239,7 @@ def test_its_tasks_page_shows_its_steps_as_it_shows_any_agents(ran, browser):
         assert column.locator(f"{own}.test > .output").all_inner_texts() == ["pytest -q"]
         assert "passed" in column.locator(f"{own}.test > .result").text_content()
         assert column.locator(own.removesuffix(" > ")).count() == 1  # it never seems to begin anew
+    assert "CONTROL-ARM" in control.locator(f"{own}.user").text_content()  # its program's own words are folded away
     helpers = ran.name == "gemini-cli"  # it has a model mend an edit
     assert arm.locator(".sub-agent").count() == SUB_AGENTS[ran.name] + helpers
     first = arm.locator("li:has(> .arrival)").first

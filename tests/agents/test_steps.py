@@ -93,6 +93,18 @@ def test_each_agents_tools_read_alike(tool, arguments, kind, text):
     ]
 
 
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [
+        ('Done\n{"exit_code":0,"output":"a\\nb"}', "Done\nexit_code: 0\noutput:\na\nb"),
+        ('{\n  "output": {"path": "dist"}\n}', '{\n  "output": {"path": "dist"}\n}'),  # a file that was read
+    ],
+)
+def test_only_a_wrapper_around_output_is_written_out(result, shown):
+    ((conversation,),) = conversations_by_run([Item("tool_result", result)], ()).values()
+    assert [step.result for step in conversation.steps] == [shown]
+
+
 def test_layer_text_is_marked_on_the_step_that_brought_it_with_its_sections():
     guide = "# Tests\n\nAlways run the tests of the module.\n\n# Money\n\nKeep all money in whole cents.\n"
     transcript = [

@@ -5,17 +5,20 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
-from twoarm.agents.gateway.dialect import MALFORMED, Item
+from twoarm.agents.gateway.dialect import MALFORMED, Item, Json
 from twoarm.agents.transcripts.commands import Purpose, actions_of, purpose_of, result_positions
 from twoarm.agents.transcripts.exposure import Arrival
 
 _PURPOSES: tuple[Purpose, ...] = ("edit", "test", "command", "read")  # a call with several is known by the first
-_KEY_START = re.compile(r'\s*\{\s*"')
+# Some agents wrap a command's output in a JSON object: the whole of a result, or lines of it.
+_OBJECT = re.compile(r'\A\{\s*"(?s:.*)\}\Z|^\{".*\}$', re.M)
+_OUTPUT_KEYS = ("output", "stdout")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class TranscriptStep:
     """A message, or a tool call with its result."""
 
@@ -44,8 +47,19 @@ class Conversation:
             yield from entry.steps if isinstance(entry, Conversation) else [entry]
 
     @property
+    def preamble(self) -> list[TranscriptStep]:
+        """What the agent's program says of its own before the first reply: all but the prompt and layer text."""
+        opening = [entry for entry in takewhile(_is_told, self.entries) if isinstance(entry, TranscriptStep)]
+        prompt = next((step for step in reversed(opening) if step.kind == "user"), None)
+        return [step for step in opening if step is not prompt and not step.arrivals]
+
+    @property
     def has_calls(self) -> bool:
         return any(step.is_call for step in self.steps)
+
+
+def _is_told(entry: TranscriptStep | Conversation) -> bool:
+    return isinstance(entry, TranscriptStep) and entry.kind in ("system", "user")
 
 
 def parse_transcript(content: bytes) -> list[Item]:
@@ -62,7 +76,7 @@ def conversations_by_run(transcript: Sequence[Item], arrivals: Iterable[Arrival]
             continue
         steps[position] = step = _step(position, item)
         if position in results:
-            step.result = _readable(transcript[results[position]].text)
+            step.result = _unwrapped(transcript[results[position]].text)
             steps[results[position]] = step
         members.setdefault(item.run, {}).setdefault(item.conversation, []).append(step)
     for arrival in arrivals:
@@ -94,7 +108,7 @@ def _end(last: TranscriptStep, results: dict[int, int]) -> float:
 
 def _step(position: int, item: Item) -> TranscriptStep:
     if item.role == "tool_result":  # of a call that the agent's program made up
-        return TranscriptStep(position, "tool", "", result=_readable(item.text))
+        return TranscriptStep(position, "tool", "", result=_unwrapped(item.text))
     if item.role != "tool_call":
         return TranscriptStep(position, item.role, item.text)
     actions = list(actions_of(item))
@@ -102,15 +116,30 @@ def _step(position: int, item: Item) -> TranscriptStep:
     kind = next((purpose for purpose in _PURPOSES if purpose in purposes), None)
     is_command = bool(actions) and all(action.is_shell for action in actions)
     text = "\n".join(action.text for action in actions) or item.tool
-    return TranscriptStep(position, kind or "tool", text, "" if is_command else _readable(item.text))
+    return TranscriptStep(position, kind or "tool", text, "" if is_command else _arguments(item.text))
 
 
-def _readable(text: str) -> str:
-    """The text, or if it is a JSON object, its keys and values with no quoting."""
-    if _KEY_START.match(text):
-        with suppress(*MALFORMED):
-            return "\n".join(_field(key, value) for key, value in json.loads(text).items())
+def _arguments(text: str) -> str:
+    with suppress(*MALFORMED):
+        return _fields(json.loads(text))
     return text
+
+
+def _unwrapped(result: str) -> str:
+    """A tool's result, with any output that it holds as a JSON string written out in lines."""
+
+    def written_out(match: re.Match[str]) -> str:
+        with suppress(*MALFORMED):
+            fields = json.loads(match[0])
+            if any(key.startswith(_OUTPUT_KEYS) and isinstance(fields[key], str) for key in fields):
+                return _fields(fields)
+        return match[0]
+
+    return _OBJECT.sub(written_out, result) if any(f'"{key}' in result for key in _OUTPUT_KEYS) else result
+
+
+def _fields(fields: Json) -> str:
+    return "\n".join(_field(key, value) for key, value in fields.items())
 
 
 def _field(key: str, value: object) -> str:
