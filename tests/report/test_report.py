@@ -126,7 +126,11 @@ def test_what_came_before_is_disclosed_and_so_is_the_tasks_mix(scripted, real):
     pilots = (Pilot(protocol="p", number=1, tasks=2, registered_tasks=1, trials=4, **earlier),)
     runs = (EarlierRun(protocol="old", shared_tasks=2, results=4, **earlier),)
     frozen, ledger = scripted(3, "RRM", "RFF", amendment=amendment, pilots=pilots, earlier_runs=runs)
-    update = {"statement_source": "issue+failure+model", "flags": ("hangs_on_base", "statement_edited"), "scope": "suite"}
+    update = {
+        "statement_source": "issue+failure+model",
+        "flags": ("hangs_on_base", "statement_edited"),
+        "scope": "suite",
+    }
     frozen.lock.tasks["t00000"] = frozen.lock.tasks["t00000"].model_copy(update=update)
     _, content = said(frozen, ledger)
     sections = {section.key: section for section in content.sections}

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 from types import SimpleNamespace
 
@@ -33,6 +34,13 @@ def test_a_stop_check_that_cannot_run_costs_no_further_turn(command, runs):
     assert (len(turns.runs), turns.checks[-1].ok) == (runs, False)
 
 
+def marks_on_the_page(study):
+    """The turns, stop checks, edits and arrivals of layer text on the one task's page."""
+    (page,) = study.path.glob("analysis/p/tasks/*")
+    marks = r'class="(?:turn"|stop-check".*?<b class="\w+"|arrival"><b|edit"><b)>([^<]+)'
+    return re.findall(marks, page.read_text())
+
+
 def test_a_stop_check_gives_further_turns_and_never_the_hidden_tests(kind, mined, tmp_path):
     study = mined(kind).study.copy(tmp_path / "study")
     study.runner(
@@ -46,6 +54,10 @@ def test_a_stop_check_gives_further_turns_and_never_the_hidden_tests(kind, mined
         "turns5": ("1", "3", "stop_check_fired"),
     }
     assert study.artifact("turns5", "check-3.txt") == "SAID-BY-CHECK 3\n(exit status 0)"
+    assert marks_on_the_page(study) == [
+        *("First turn", "failed", "Further turn 1", "failed", "Further turn 2", "passed"),
+        *("First turn", "failed", "Further turn 1", "failed"),  # the control's
+    ]
     study.protocol(
         arms=arms | {"turns5": {"layer": "keep", "stop_check": {"command": "true", "turns": 5}}},
         control="turns1",
@@ -83,6 +95,10 @@ def test_a_pipeline_is_metered_as_one_trial_and_the_report_names_what_was_never_
     assert {name: int(rows["with"][name]) for name in sent} == sent
     assert (rows["with"]["resolved"], rows["with"]["returned_models"]) == ("1", "large-snapshot;m-snapshot")
     assert "STATUS" not in study.artifact("with", "prompt.md")
+    assert marks_on_the_page(study)[:7] == [
+        *("Step 1 of 2", "Step 2 of 2"),
+        *("Step 1 of 2", "Layer text arrived:", "Step 2 of 2", "Layer text arrived:", "Edit"),
+    ]
     with (study.path / "analysis/p/layer.csv").open() as stream:
         parts = {
             (row["file"], row["section"]): (row["trials_reached"], row["median_bytes_seen"])
