@@ -23,6 +23,7 @@ from twoarm.toolchains.reports import TestReport
 from twoarm.toolchains.test_run import TestRun
 
 _MOST_TRIED = 30  # tests, in search of one whose failure is short
+_PRIVATE_NAME = re.compile(r"\b_[a-z]\w*[^\W_]\b")
 _RAISED = re.compile(r"\b(?:raise|throw new) (?:\w+\.)*(\w+(?:Error|Exception))\b")
 
 
@@ -127,8 +128,9 @@ class Fairness:
         return self._shown in needing or not self._flips(rest) or bool(self.bug.doubt(rest))
 
     def _show_one(self, flips: set[str], base: TestReport) -> None:
-        """Takes the first failure of the test nearest to the statement. Every other failure stays hidden."""
-        for test in self.bug.nearest_first(flips)[:_MOST_TRIED]:
+        """Takes the first failure of the nearest test that keeps to public names. Every other stays hidden."""
+        nearest = self.bug.nearest_first(flips)[:_MOST_TRIED]
+        for test in sorted(nearest, key=lambda test: bool(_PRIVATE_NAME.search(self._tests.text_of(test)))):
             has_hung = base.outcomes.get(test) == "unfinished"
             if failure := observed_failure(self._tests, test, base.messages.get(test, ""), has_hung):
                 self._shown, self._found.failure = test, failure

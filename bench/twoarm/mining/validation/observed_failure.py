@@ -16,6 +16,7 @@ from twoarm.mining.fix import indent_of, names_in, strings, without_comments
 from twoarm.mining.validation.written_tests import WrittenTests
 
 _LONGEST_CODE, _LONGEST_ERROR, _MOST_ERROR_LINES = 1500, 700, 12
+_FEW_LINES = 15
 _OPENS_TEST = re.compile(
     r"(?:@(?s:.*?)\n)?\s*(?:(?:\w+ )*(?:def|func|fn|fun|void) |TEST\w*\(|(?:await )?(?:t\.)?(?:it|test)[.(])"
 )
@@ -23,7 +24,7 @@ _OPENS_BLOCK = re.compile(r"\s*(?:(?:async )?(?:for|if|with|while|try|switch)\b|
 _OPENS_LOOP = re.compile(r"^\s*(?:async )?for\b|\.forEach\(", re.M)
 _NAMES_CASE = re.compile(r"\s*(?:t\.Run\(|with \w+\.(?:subTest|test)\()")
 _GOES_ON = re.compile(r"\s*(?:[)\]}.]|(?:else|elif|except|finally)\b)")
-_ASSERTION = re.compile(r"(?m)^\s*(?:await )?(?:assert|self\.assert|expect|require\.|t\.assert|with .*(?:aises|arns))")
+_ASSERTION = re.compile(r"(?m)^\s*(?:await )?(?:assert|self\.assert|expect|require\.|t\.assert)")
 _PLAIN_CHECK = re.compile(r"\s*if [^;]*\{\s*t\.(?:Error|Fatal)f?\(.*\)\s*\}\s*|\s*t\.(?:Parallel|plan)\(.*")
 _ASSIGNED = re.compile(
     r"(?m)^\s*(?:(?:const|let|var) )?([\w, {}]+?)(?:: [^=\n]+)? :?= |\b(?:as|def|class|function|var|let) (\w+)"
@@ -51,6 +52,7 @@ class _Clues(NamedTuple):
 
 def observed_failure(tests: WrittenTests, test: str, message: str, has_hung: bool = False) -> str | None:
     """A paragraph for a statement, from a test's message on the base. None if it would be long or say nothing."""
+    message = re.sub(r" at 0x[0-9a-f]+| \[recovered.*?\]", "", message)
     error = "It never returns, or it ends the process." if has_hung and "panic" not in message else _error_in(message)
     code = _code_of(tests, test, message)
     for name in {each.name for each in tests.definitions_of(test)}:
@@ -67,7 +69,6 @@ def observed_failure(tests: WrittenTests, test: str, message: str, has_hung: boo
 
 def _error_in(message: str) -> str:
     error = _AFTER_ERROR.split(_BEFORE_ERROR.sub("", message), maxsplit=1)[0]
-    error = re.sub(r" at 0x[0-9a-f]+| \[recovered.*?\]", "", error)
     error = "\n".join([line.rstrip() for line in error.split("\n") if line.strip()][:_MOST_ERROR_LINES])
     return error if len(error) <= _LONGEST_ERROR else f"{error[:_LONGEST_ERROR]}..."
 
@@ -145,7 +146,9 @@ class _TestFile:
         if test is None or line not in self._inside(test, line):  # in a helper, an import or a test of one line
             return [] if test else [line]
         local = names_in(*("".join(found) for found in _ASSIGNED.findall(self.text(test))))
-        return self._pruned(self._inside(test, line), line, local, set())
+        # Any call may have an effect that its names do not show, so only a long test loses more than its idle checks.
+        whole = self._pruned(self._inside(test, line), line, local, set(local))
+        return whole if len(whole) <= _FEW_LINES else self._pruned(self._inside(test, line), line, local, set())
 
     def is_in_loop(self, line: int) -> bool:
         """Whether the line's test is made in a loop, or once for each row of a table."""
@@ -181,11 +184,11 @@ class _TestFile:
                 yield from self.rows(range(each.start + 1, each.stop))
 
     def row_around(self, line: int, clues: _Clues) -> range | None:
-        """The failing row of the nearest table outside the line's test."""
+        """The failing row of a table outside the line's test. Of two that are alike, it is the nearer."""
         test = self._test_around(line) or range(0)
         scopes = [range(len(self.lines)), *(each for each in self._around(line) if each.start <= test.start)]
-        rows = ([row for row in self.rows(scope) if row.start < line] for scope in reversed(scopes))
-        return next(filter(None, (self.best_row(each, clues) for each in rows)), None)
+        rows = [row for scope in reversed(scopes) for row in self.rows(scope) if row.start < line]
+        return self.best_row(rows, clues)
 
     def best_row(self, rows: Sequence[range], clues: _Clues) -> range | None:
         """The row with most values that the case's name has, or else a new one with most that the error has."""
@@ -196,7 +199,7 @@ class _TestFile:
             # Go writes a case's name with underscores.
             wholes = [rf"(?<![\w.:/-]){'[ _]'.join(map(re.escape, each.split(' ')))}(?![\w/-])" for each in values]
             in_name, in_error = (sum(bool(re.search(whole, clue)) for whole in wholes) for clue in clues)
-            return in_name, is_new, in_error
+            return in_name, is_new, 0 if in_name else in_error
 
         return max((row for row in rows if any(likeness(row)[:2])), key=likeness, default=None)
 
