@@ -22,17 +22,22 @@ def test_a_rejection_lasts_and_leaves_a_frozen_protocol_whole(study, origin):
     restored = study.json("tasks", "accept", task["id"], "--reason", "On second thoughts")
     assert [each["verdict"] for each in restored["decisions"]] == ["reject", "accept"]
     assert restored | {"decisions": []} == origin.new
-    study.run("tasks", "accept", task["id"], "--reason", "It is not thin", status=1)
     assert study.json("freeze", "p")["sha256"] == lock
 
 
 def test_a_flag_can_be_overruled_and_only_a_real_edit_is_marked(study, origin):
     path = statement_path(study, origin.old)
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert study.json("tasks", "accept", origin.old["id"], "--reason", "It says enough")["flags"] == ["overruled"]
-    path.write_text("Mine")
-    assert study.json("tasks", origin.old["id"])["flags"] == ["overruled", "statement_edited"]
+    assert study.json("tasks", origin.old["id"])["flags"] == []
+    for each in (path, statement_path(study, origin.new)):
+        each.write_text("Mine")
+    accepted = study.json("tasks", "accept", origin.old["id"], "--reason", "As it is")
+    assert accepted["flags"] == ["statement_edited", "thin_statement"]
+    accepted = study.json("tasks", "accept", origin.old["id"], "--reason", "It says enough")
+    assert accepted["flags"] == ["overruled", "statement_edited"]
     assert "a statement or a base has changed for 1 task" in study.run("freeze", "p").stderr
+    # Its flags are frozen with it.
+    study.run("tasks", "accept", origin.new["id"], "--reason", "It is not thin", status=1)
 
 
 def test_a_screened_out_candidate_can_be_read_edited_and_accepted(usable, tmp_path):

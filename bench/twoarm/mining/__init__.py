@@ -7,5 +7,6 @@
 5. `duplicates` passes over one that is already a task, and `validation` runs the tests of the others.
 6. `records` writes each `Task`, and decides when one is validated again. `reasons` lists why one may be dropped.
 
-`diffs` and `fix` read a fix's text for these steps.
+`diffs` and `fix` read a fix's text for these steps. `faults` tells when the environment is broken. `survey` and
+`task_box` serve `init` and `shell`.
 """
