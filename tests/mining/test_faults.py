@@ -123,11 +123,11 @@ def test_an_excerpt_keeps_the_error_and_no_half_of_a_password():
 
 
 def test_init_and_add_say_what_they_found_and_count_the_last_years_candidates(tmp_path):
-    repo = Repo(tmp_path / "repo", date=str(datetime.now(UTC).date() - timedelta(days=400)))
+    repo = Repo(tmp_path / "repo", date="2024-01-01")
     files = {".github/workflows/ci.yml": WORKFLOW, "Makefile": "test:\n\tcd api && pytest -q\n", "api/setup.py": ""}
     repo.commit("Start", files)
     repo.bug_and_fix("old")
-    repo.date += timedelta(days=300)
+    repo.date += timedelta(days=400)
     repo.bug_and_fix("new")
     study = StudyFolder(tmp_path / "study")
     said = study.run("init", repo.path).stdout
@@ -136,7 +136,7 @@ def test_init_and_add_say_what_they_found_and_count_the_last_years_candidates(tm
         "System packages: libpq-dev",
         "postgresql 16 on port 5433, from .github/workflows/ci.yml:4",
         "elasticsearch, from .github/workflows/ci.yml:4. twoarm cannot start it",
-        "The last year holds 1 candidate, among 2 changes",
+        "The last year, up to 2025-02-04, holds 1 candidate among 2 changes",
     ):
         assert text in said
     added = study.json("add", repo.path / "api")

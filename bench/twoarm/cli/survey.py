@@ -23,7 +23,7 @@ def show_survey(terminal: Terminal, project: Project) -> Document:
             terminal.say(f"The last year's candidates could not be counted. {error}")
             return document
     terminal.say(_year_line(year))
-    return {**document, "last_year": {**vars(year), "since": str(year.since)}}
+    return {**document, "last_year": {**vars(year), "since": str(year.since), "until": str(year.until)}}
 
 
 def _show_tests(terminal: Terminal, found: StatedTests) -> Document:
@@ -64,12 +64,7 @@ def _service_line(service: StatedService) -> str:
 
 
 def _year_line(year: LastYear) -> str:
-    if not year.changes:
-        return f"The last year holds 0 candidates: nothing was merged since {year.since}. Older fixes can be mined too."
+    period, candidates = f"The last year, up to {year.until},", counted(year.candidates, "candidate")
     if year.screened < year.changes:
-        among = f"the newest {year.screened} of its {year.changes} changes"
-        return f"The last year holds at least {counted(year.candidates, 'candidate')}, among {among}."
-    return (
-        f"The last year holds {counted(year.candidates, 'candidate')}, among {counted(year.changes, 'change')} "
-        f"since {year.since}. Those whose tests flip become tasks."
-    )
+        return f"{period} holds at least {candidates}, among the newest {year.screened} of its {year.changes} changes."
+    return f"{period} holds {candidates} among {counted(year.changes, 'change')}. Those whose tests flip become tasks."

@@ -16,7 +16,7 @@ from twoarm.toolchains.stated.model import StatedCommand, StatedService
 from twoarm.toolchains.stated.reader import read_stated
 
 _YEAR = timedelta(days=365)
-_MOST_SECONDS = 20
+_MOST_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,10 @@ class StatedTests:
 
 @dataclass(frozen=True)
 class LastYear:
-    """What the screens make of the last 365 days."""
+    """What the screens make of the 365 days up to the newest commit."""
 
     since: date
+    until: date
     changes: int
     screened: int  # fewer than `changes` if the time ran out
     candidates: int
@@ -46,14 +47,15 @@ def stated_tests(project: Project, repository: Repository) -> StatedTests:
 
 @doing("Counting the last year's candidates")
 def last_year(project: Project, repository: Repository) -> LastYear:
-    offline, since = copy(project), (datetime.now(UTC) - _YEAR).date()
+    offline = copy(project)
     offline.settings = project.settings.model_copy(update={"github": "off"})
-    if not repository.git("rev-list", "-1", f"--since={since}T00:00:00Z", repository.commit("HEAD")):
-        return LastYear(since, 0, 0, 0)
+    newest = int(repository.git("log", "-1", "--format=%ct", repository.commit("HEAD")))
+    until = datetime.fromtimestamp(newest, UTC).date()
+    since = until - _YEAR
     scan = HistoryScan(offline, repository, Sources(offline, Progress()), resolve_range(repository, "HEAD", since))
     screened, candidates, deadline = 0, 0, time.monotonic() + _MOST_SECONDS
     for candidate in scan:
         screened, candidates = screened + 1, candidates + (not candidate.dropped)
         if time.monotonic() > deadline:
             break
-    return LastYear(since, len(scan.changes), screened, candidates)
+    return LastYear(since, until, len(scan.changes), screened, candidates)

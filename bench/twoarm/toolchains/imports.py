@@ -29,7 +29,7 @@ class Imports:
         self._files: dict[str, set[str]] = defaultdict(set)  # by module: a path with no extension, or a folder
         for path in paths:
             folder, name = posixpath.split(path)
-            if not name.endswith(".go"):
+            if not name.endswith((".go", ".po", ".mo")):  # or `import django` would load every django.po
                 self._files[posixpath.splitext(path)[0]].add(path)
             if _STANDS_FOR_FOLDER.fullmatch(name):
                 self._files[folder].add(path)
