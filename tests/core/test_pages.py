@@ -41,7 +41,7 @@ def test_folding_loses_nothing_and_makes_no_markup(text):
     assert set(re.findall(r"<(\w+)", block)) <= {"div", "pre", "details", "summary"}
     pieces = [html.unescape(each) for each in re.findall("<pre>(.*?)</pre>", block, re.DOTALL)]
     assert "".join(pieces).replace("\n", "") == text.replace("\n", "")
-    assert len(pieces[0]) < 2_500
+    assert len(pieces[0]) < 5_000
 
 
 def test_a_terminal_s_codes_do_not_reach_a_page():

@@ -1,6 +1,5 @@
 """The index of tasks and each task's page, in a real browser."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -128,7 +127,7 @@ def test_a_tasks_page_says_why_the_arms_differed_and_keeps_text_as_text(reported
     page = browser.open(reported / "tasks/t00001.html")
     assert texts(page, ".repeat h2") == ["Repeat 1"]  # on which the arms differ
     assert texts(page, ".card:first-child li") == [
-        "The model saw AGENTS.md",
+        "The model saw AGENTS.md (124 of 169 bytes)",
         "Used a sub-agent",
         f"Changed {HOSTILE}",
         "Passed the check lint",
@@ -140,9 +139,8 @@ def test_a_tasks_page_says_why_the_arms_differed_and_keeps_text_as_text(reported
     assert texts(page, "#repeat-1-tests + .columns pre") == [f"why {HOSTILE}"]
     assert texts(page, ".diff .added")[0] == f"+{HOSTILE}"
     assert "src/calc" in texts(page, "#repeat-1-change + .columns > :last-child")[0]
-    size, seen = len(GUIDE), len(GUIDE) - GUIDE.index("# <")
     (arrival,) = texts(page, "li:has-text('tail -3') > .arrival")
-    assert re.fullmatch(rf"Layer text arrived: AGENTS.md, ({seen}|{seen + 1}) of {size} bytes: .*alert.*", arrival)
+    assert arrival == f"Layer text arrived: AGENTS.md, 124 of 169 bytes: {HOSTILE}"
     assert texts(page, ".layers tr:has-text('Tests') td") == ["Never", "Not in its layer"]
     assert texts(page, ".sub-agent .read > .output") == ["grep -r cents"]
     assert [text.split()[1] for text in texts(page, ".parting + li")] == ["tail", "echo"]
@@ -171,8 +169,8 @@ def test_a_damaged_or_missing_file_is_named_and_never_shown(tmp_path):
     for path in results.glob("t00001/with-*/*"):
         path.write_text("FORGED")
     shutil.rmtree(results / "t00002")
-    warnings = write_report(frozen).content.warnings
-    assert any("results/p/t00001/with-repeat0-attempt0/evidence.json" in each for each in warnings)
+    notes = write_report(frozen).content.notes
+    assert any("results/p/t00001/with-repeat0-attempt0/evidence.json" in each for each in notes)
     forged, gone, whole = ((pages / f"t0000{number}.html").read_text() for number in (1, 2, 0))
     assert "FORGED" not in forged
     assert "<li>Changed" not in forged  # what is unknown is no difference
@@ -196,6 +194,7 @@ def test_a_study_of_the_first_release_gets_its_pages_with_no_repository(tmp_path
     page = browser.open(study.path / "analysis/p-v2/report.html")
     page.locator("#task-index th a").first.click()
     assert texts(page, ".card .result") == ["\N{CHECK MARK} Resolved", '! False "fixed" tests failed']
+    assert "Matches the reference in src/calc/" in texts(page, ".card")[0]
     assert texts(page, ".steps .edit > .output")[0].startswith("sed -i s/1/2/")
     assert "before the first tool result: AGENTS.md. The exact step was not recorded" in texts(page, ".arrival")[0]
     browser.audit(page)

@@ -25,6 +25,11 @@ class FileDiff:
     about: list[str] = field(default_factory=list)  # such as that the file is new, or was renamed
     lines: list[str] = field(default_factory=list)  # its hunks
 
+    @property
+    def edits(self) -> list[str]:
+        """The lines that are added or removed, each with its sign."""
+        return [line for line in self.lines if line.startswith(("+", "-"))]
+
     def count(self, sign: str) -> int:
         return sum(line.startswith(sign) for line in self.lines)
 

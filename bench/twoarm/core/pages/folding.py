@@ -9,13 +9,13 @@ from twoarm.core.text import counted, printable
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PLAIN_ASCII = b"\t\n" + bytes(range(32, 127))
-_LINE_WIDTH = 120  # what a line counts for, so that one endless line folds too
+_LINE_WIDTH = 220  # what a line counts for, so that one endless line folds too
 _FEW_LINES = 4  # not worth a fold
 _LONGEST_MIDDLE = 200_000
 
 
 def escaped(text: str) -> str:
-    """The text as an element's content, without a terminal's colours, and with nothing that could hide or reorder it."""
+    """The text as an element's content, with no terminal colours and nothing that could hide or reorder it."""
     if _is_plain_ascii(text):
         return html.escape(text, quote=False)
     return html.escape(printable(_TERMINAL_CODE.sub("", text).replace("\r\n", "\n")), quote=False)

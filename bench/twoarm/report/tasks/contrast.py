@@ -5,7 +5,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from twoarm.agents.gateway.usage import ModelUse
-from twoarm.agents.transcripts.exposure import PartSeen
+from twoarm.agents.transcripts.exposure import FileSeen, PartSeen
+from twoarm.core.pages.diff import FileDiff
 from twoarm.core.text import counted, money
 from twoarm.protocol.lock import Lock
 from twoarm.report.numbers.summary import spend_of
@@ -38,9 +39,9 @@ class LayerRow(NamedTuple):
     seen: Sequence[PartSeen | None]  # None where the arm does not have it
 
 
-def differences(trials: Sequence[TrialWork]) -> list[list[Difference]]:
+def differences(trials: Sequence[TrialWork], reference: Sequence[FileDiff]) -> list[list[Difference]]:
     """For each trial, what is true of it and not of all. What is unknown of any of them is not compared."""
-    facts = [dict(_facts(trial)) for trial in trials]
+    facts = [dict(_facts(trial, reference)) for trial in trials]
     leads = [lead for lead in facts[0] if all(lead in each for each in facts)]
     common = {lead: set.intersection(*(set(each[lead]) for each in facts)) for lead in leads}
     own = [{lead: [name for name in each[lead] if name not in common[lead]] for lead in leads} for each in facts]
@@ -54,20 +55,19 @@ def differences(trials: Sequence[TrialWork]) -> list[list[Difference]]:
     ]
 
 
-def _facts(trial: TrialWork) -> Iterator[tuple[str, Collection[str]]]:
+def _facts(trial: TrialWork, reference: Sequence[FileDiff]) -> Iterator[tuple[str, Collection[str]]]:
     """What is known of a trial, from cause to effect: how a sentence begins, and each way in which it ends."""
     agent, attempt = trial.state.agent, trial.attempt
     if not (agent and attempt):
         return
     if trial.evidence:
-        files = [file for file in trial.evidence.files if file.bytes_seen]
-        # An agent may drop a file's comments, and always sends a skill's description.
-        yield "The model saw", [file.name for file in files if 2 * file.bytes_seen > file.size]
-        yield "The model saw a part of", [file.name for file in files if 2 * file.bytes_seen <= file.size]
+        yield "The model saw", [_with_size(file) for file in trial.evidence.files if file.bytes_seen]
     if attempt.has_transcript:
         yield "Used a sub-agent", _if(attempt.sub_agents > 0)
     if attempt.changes is not None:
         yield "Changed", [file.path for file in attempt.changes if file.path]
+        fixes = {file.path: file.edits for file in reference if file.edits}
+        yield "Matches the reference in", [file.path for file in attempt.changes if file.edits == fixes.get(file.path)]
         yield "Changed nothing", _if(not attempt.changes)
     if agent.observed:
         yield "Ran tests after its last edit", _if(agent.observed.tested_after_edit is True)
@@ -79,6 +79,12 @@ def _facts(trial: TrialWork) -> Iterator[tuple[str, Collection[str]]]:
     yield "Passed the check", [name for name, passed in trial.cell.checks.items() if passed]
     yield "Failed the check", [name for name, passed in trial.cell.checks.items() if passed is False]
     yield "Has the flag", [words(flag) for flag in trial.cell.flags]
+
+
+def _with_size(file: FileSeen) -> str:
+    """Arms may have other texts under one name, or see other parts of one text."""
+    part = f"{file.bytes_seen:,} of " if file.bytes_seen < file.size else ""
+    return f"{file.name} ({part}{file.size:,} bytes)"
 
 
 def _if(applies: bool) -> list[str]:

@@ -66,14 +66,15 @@ def task_pages(
         instance, repeats = frozen.experiment.instances[row.id], _repeats(frozen, ledger, row, evidence)
         reference = file_diffs(instance.reference_patch.decode(errors="replace"))
         tests = [file for file in reference if file.path in instance.project_rules.tests]
+        fix = [file for file in reference if file not in tests]
         page = template.render(
             study,
             row=row,
             previous=rows[place - 1] if place else None,
             following=rows[place + 1] if place + 1 < len(rows) else None,
             statement=instance.statement,
-            reference_fix=coloured_files(file for file in reference if file not in tests),
-            reference_tests=coloured_files(tests),
+            reference_fix=fix,
+            reference_tests=tests,
             repeats=repeats,
             first_repeat=max(repeats, key=lambda repeat: _unlikeness(repeats[repeat]), default=0),
             system_texts=SystemTexts(),
