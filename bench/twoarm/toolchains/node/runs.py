@@ -25,7 +25,7 @@ _TEST_KEYS = (
     *("jest", "mocha", "ava", "nyc", "babel", "scripts", "config"),
     *("dependencies", "devDependencies", "optionalDependencies"),
 )
-_BUILD_FAILURES = f"{JOB}/build-failures.log"
+_STEP_OUTPUT, _BUILD_FAILURES = f"{JOB}/step.log", f"{JOB}/build-failures.log"
 _IMPORTED = re.compile(r"""(?:\bfrom|\bimport|\brequire)\s*\(?\s*["']((?:@[\w.-]+/)?[\w.-]+)""")
 
 
@@ -71,47 +71,43 @@ def _named_paths(workspace: Workspace) -> set[str]:
 def plan_for(repository: Repository, request: TestRequest, base: Tree) -> TestPlan:
     """A plan with one run of each script that starts some of the files. Only the runners' own results decide."""
     tree, needs = request.tree, request.environment.dependencies
-    command, is_prepared = needs.command or TestCommand(), needs.scoring_setup.before_tests or needs.before_tests
-    workspace = Workspace(repository, tree)
-    runs: dict[Line, dict[int, list[str]]] = {}  # by the place of the script's step
+    command, workspace = needs.command or TestCommand(), Workspace(repository, tree)
+    runs: dict[Line, dict[int, list[str]]] = {}  # the files, by the place of the script's step that runs them
     overlay, job = [], [inside_file("node_events.cjs"), _description(request, command)]
     for file in repository.files({path: tree[path] for path in request.test_files}):
-        text = file.content.decode(errors="replace")
-        chosen = [Line(*command.start)] if command.start and is_inside(file.path, command.start[0]) else []
-        starts = [*chosen, *workspace.starts(file.path, text)]
-        line, places = next((each, places) for each in starts if (places := workspace.runs(each, file.path, text)))
+        line, places = _start_of(workspace, file, command)
         for place in places:
             runs.setdefault(line, {}).setdefault(place, []).append(f"{WORKSPACE}/{file.path}")
-        name = workspace.steps(line)[places[0]].runner or ""
+        runner = RUNNERS[workspace.steps(line)[places[0]].runner or ""]
         marker = f"{request.canary}_{request.test_files.index(file.path)}_"
-        lines = RUNNERS[name].canaries(Canaries(file, request.canary, marker))
+        lines = runner.canaries(Canaries(file, request.canary, marker))
         overlay.append(_with_canaries(file, lines, request.canary if command.checks_types else ""))
-        job += RUNNERS[name].job
+        job += [each for each in runner.job if each not in job]
 
-    pinned = [
-        *request.test_files,
-        *(path for path in tree if path in _CONFIG),
-        *sorted(_named_paths(workspace) & {*tree}),
-    ]
-    builds = [*_newly_needed(repository, workspace, base), *(Line(*each) for each in command.builds)]
-    build = [_in(workspace, line.folder, map(_noting_failure, workspace.steps(line))) for line in dict.fromkeys(builds)]
-    typed = [f"(cd {shlex.quote(line.folder or '.')} && {line.text})" for line in dict.fromkeys(builds)]
+    named = _named_paths(workspace)
+    pinned = [*request.test_files, *(path for path in tree if path in _CONFIG or path in named)]
+    builds = dict.fromkeys([*_newly_needed(repository, workspace, base), *map(Line._make, command.builds)])
+    build = [_building(workspace, line.folder, workspace.steps(line)) for line in builds]
+    typed = [f"(cd {shlex.quote(line.folder or '.')} && {line.text})" for line in builds]
     script = [f"cat {_BUILD_FAILURES} 2>/dev/null"]
+    is_prepared = needs.scoring_setup.before_tests or needs.before_tests
     for number, (line, files) in enumerate(runs.items()):
         steps = workspace.steps(line)[: max(files) + 1]
         # A server that a step leaves running has to last through the tests, and `before_tests` precedes every step.
         first = [] if is_prepared else list(takewhile(lambda step: not step.runner and step.words[-1] != "&", steps))
-        build += [_in(workspace, line.folder, map(_noting_failure, first))] if first else []
-        typed += [steps[place].as_typed(line.folder, paths) for place, paths in files.items()]
+        build += [_building(workspace, line.folder, first)] if first else []
         script.append(_in(workspace, line.folder, _run(number, line, steps, len(first), files, pinned)))
-    return TestPlan(
-        "\n".join(script),
-        "events",
-        overlay,
-        job=list(dict.fromkeys(job)),
-        build="\n".join(_guarded(build, pinned)),
-        command="; ".join(typed),
-    )
+        typed += [steps[place].as_typed(line.folder, paths) for place, paths in files.items()]
+    build = _guarded(build, pinned)
+    return TestPlan("\n".join(script), "events", overlay, job, build="\n".join(build), command="; ".join(typed))
+
+
+def _start_of(workspace: Workspace, file: File, command: TestCommand) -> tuple[Line, list[int]]:
+    """The line that starts a test file, and the places of its steps that run it."""
+    text = file.content.decode(errors="replace")
+    settled = [Line(*command.start)] if command.start and is_inside(file.path, command.start[0]) else []
+    starts = [*settled, *workspace.starts(file.path, text)]
+    return next((line, places) for line in starts if (places := workspace.runs(line, file.path, text)))
 
 
 def _description(request: TestRequest, command: TestCommand) -> File:
@@ -159,12 +155,14 @@ def _in(workspace: Workspace, folder: str, commands: Iterable[str]) -> str:
     return "\n".join(["(", *lines, *commands, ")"])
 
 
-def _noting_failure(step: ScriptStep) -> str:
-    """A build's step. What it prints is shown with the tests' output, if it fails."""
-    heading = shlex.quote(f"This step of the build failed: {' '.join(step.words)}")
-    return (
-        f"{step.command()} >{JOB}/step.log 2>&1 || {{ echo {heading}; tail -n 15 {JOB}/step.log; }} >>{_BUILD_FAILURES}"
-    )
+def _building(workspace: Workspace, folder: str, steps: Iterable[ScriptStep]) -> str:
+    """A build's steps. What one prints is shown with the tests' output, if it fails."""
+    lines = []
+    for step in (step for step in steps if not step.runner):
+        heading = shlex.quote(f"This step of the build failed: {' '.join(step.words)}")
+        note = f"{{ echo {heading}; tail -n 15 {_STEP_OUTPUT}; }} >>{_BUILD_FAILURES}"
+        lines.append(f"{step.command()} >{_STEP_OUTPUT} 2>&1 || {note}")
+    return _in(workspace, folder, lines)
 
 
 def _guarded(commands: Sequence[str], pinned: Sequence[str]) -> list[str]:

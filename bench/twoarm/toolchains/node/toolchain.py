@@ -41,7 +41,7 @@ from twoarm.toolchains.node.install import (
 )
 from twoarm.toolchains.node.runners import TYPE_TEST, runners_imported_by
 from twoarm.toolchains.node.runs import pinned_config, plan_for, programs_path
-from twoarm.toolchains.node.scripts import scripts_of, steps_of
+from twoarm.toolchains.node.scripts import steps_of, unquoted
 from twoarm.toolchains.node.tries import Choices
 from twoarm.toolchains.node.workspace import TEST_FILE, Workspace
 from twoarm.toolchains.settings import ProjectSettings, Script
@@ -121,9 +121,8 @@ class Node(Toolchain):
 
     def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
         asked = settings.section(NodeSettings)
-        (_, setup), (stated, fixed_setup) = (
-            self._stated(tree, request, asked) for tree in (request.base, request.fixed)
-        )
+        _, setup = self._stated(request.base, request, asked)
+        stated, fixed_setup = self._stated(request.fixed, request, asked)
         setup = pinned(self.sandbox, setup, settings, log)  # an addon may need its packages
         environment = self._installed(request, asked, setup, stated.runtimes if stated else {}, log)
 
@@ -140,19 +139,14 @@ class Node(Toolchain):
     def _stated(self, tree: Tree, request: BuildRequest, asked: NodeSettings) -> tuple[StatedCommand | None, Setup]:
         """The command with which a tree says that the task's tests run, and the set-up that goes with it."""
         stated = read_stated(self.repository, tree, request.root)
-        paths = [f"{WORKSPACE}/{path}" for path in request.test_files]
-        runs = sorted(
-            stated.test_runs(self.is_test_run), key=lambda run: not any(is_inside(p, run.folder) for p in paths)
-        )
-        command = next(iter(runs), None)
-        setup = stated_setup(command, stated.services)
+        runs, paths = stated.test_runs(self.is_test_run), [f"{WORKSPACE}/{path}" for path in request.test_files]
+        nearby = [run for run in runs if any(is_inside(path, run.folder) for path in paths)]
+        command = next(iter(nearby or runs), None)
+        setup, workspace = stated_setup(command, stated.services), Workspace(self.repository, tree)
         # A script sets its own variables, for itself alone.
-        scripts = " ".join(
-            text for each in self._packages(tree, request.root).values() for text in scripts_of(each).values()
-        )
-        variables = {
-            name: value for name, value in setup.variables.items() if not re.search(rf"\b{re.escape(name)}=", scripts)
-        }
+        scripts = workspace.test_scripts(command.folder.removeprefix(WORKSPACE).strip("/")) if command else []
+        own = {unquoted(line) for script in scripts for step in workspace.steps(script) for line in step.shell}
+        variables = {name: value for name, value in setup.variables.items() if f"export {name}={value}" not in own}
         return command, setup.model_copy(update={"variables": variables, "before_tests": asked.before_tests})
 
     def _installed(
@@ -174,7 +168,7 @@ class Node(Toolchain):
         manifests = self._manifests(tree, root)
         texts = self.repository.texts(tree, [posixpath.join(root, name) for name in ("package.json", *project.LOCKS)])
         files = [posixpath.join(folder, name) for folder in (root, "") for name in project.VERSION_FILES]
-        versions = project.stated_versions(self.repository.texts(tree, files), packages[root])
+        versions = project.stated_versions(self.repository.texts(tree, files), packages.get(root, {}))
         engines = project.field_of(old[root], "engines", "node")
         names = tuple(sorted({str(package["name"]) for package in old.values() if "name" in package}))
         errors = []
