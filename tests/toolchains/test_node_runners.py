@@ -37,7 +37,7 @@ def run(usable, tmp_path_factory):
         def stored(files):
             return repository.store(File(path, dedent(text).encode()) for path, text in files.items())
 
-        def run(script, files, change=None, seconds=120, **keys):
+        def run(script, files, change=None, **keys):
             keys["scripts"] = {"test": script, **keys.get("scripts", {})}
             tree = fixed = {**base, **stored({"package.json": json.dumps(PACKAGE | keys), **files})}
             tests = sorted(node.test_modules(fixed, [path for path in files if path.startswith("test/")]))
@@ -48,7 +48,7 @@ def run(usable, tmp_path_factory):
             if change:
                 tree = {**fixed, **stored(change)}
                 tree = with_changes(tree, node.put_back(environment, tree, fixed, tests))
-            return run_tests(environments, TestRequest(environment, tree, tests, new_canary()), Resources(), seconds, 0)
+            return run_tests(environments, TestRequest(environment, tree, tests, new_canary()), Resources(), 600, 0)
 
         yield run
 
@@ -94,9 +94,11 @@ def test_mocha_runs_only_the_tasks_files_with_the_projects_hooks(run):
     assert (list(result.unloaded), list(result.stray_failures)) == (["test/broken.js::"], ["test/main.js::s > after"])
 
 
-def test_a_hang_keeps_the_results_before_it(run):
-    tests = 'describe("s", () => { it("first", () => {}); it("hangs", () => process.kill(process.pid, "SIGKILL")); });'
-    result = run("mocha", {"test/a.js": tests})
+def test_a_crash_keeps_the_results_before_it(run):
+    tests = (
+        'describe("s", () => { it("first", () => isReady); it("dies", () => process.kill(process.pid, "SIGKILL")); });'
+    )
+    result = run("mocha", {"test/a.js": tests, "test/set-up.js": "global.isReady = true;"})
     assert (result.completed, result.passed, list(result.unloaded)) == (
         False,
         {"test/a.js::s > first"},

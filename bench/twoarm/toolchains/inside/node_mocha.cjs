@@ -2,13 +2,14 @@
 //
 // Mocha finds files by the project's own patterns. Of those, the task's are loaded, and so are the ones that declare no
 // tests, for their hooks and globals. One that cannot be loaded does not stop the others.
-const { readFileSync } = require("fs");
+const { existsSync, readdirSync, readFileSync } = require("fs");
+const { resolve } = require("path");
 const events = require("./node_events.cjs");
 
 const { canary, failureOf, group, idOf, sourceOf, write } = events;
 const Mocha = Object.values(require.cache).find(({ id }) => /\/lib\/mocha\.c?js$/.test(id)).exports;
 const { loadFiles, loadFilesAsync = loadFiles, run } = Mocha.prototype;
-const DECLARES_TESTS = /^\s*(describe|context|it|suite|test)(\.\w+)?\s*\(/m;
+const DECLARES_TESTS = /^\s*(describe|context|it|suite|test|\w*[tT]ester)(\.\w+)?\s*\(/m;
 
 const suitesOf = (suite) => [suite, ...suite.suites.flatMap(suitesOf)];
 const titlesOf = (each) => (each ? [...titlesOf(each.parent), each.title] : []);
@@ -21,8 +22,16 @@ function idFor(test) {
   return ids.get(test);
 }
 
+// Given no pattern, Mocha would have loaded these.
+function usualFiles({ spec = [], recursive }) {
+  if (!spec.every((pattern) => events.testFiles.includes(pattern)) || !existsSync("test")) return [];
+  const names = readdirSync("test", { recursive }).filter((name) => /\.[cm]?js$/.test(name));
+  return names.sort().map((name) => resolve("test", name));
+}
+
 async function load(mocha) {
-  const found = mocha.files;
+  const first = mocha.files.slice(0, mocha.options.file?.length ?? 0);
+  const found = [...first, ...usualFiles(mocha.options), ...mocha.files];
   for (const source of events.testFiles.filter((file) => process.argv.includes(file))) {
     sources.set(found.find((file) => file !== source && sourceOf(file) === source) ?? source, source);
     write({ began: idOf(source, []) });

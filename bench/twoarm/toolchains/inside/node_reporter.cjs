@@ -59,6 +59,9 @@ function writeUnhandledErrors({ config, state }) {
 module.exports = class {
   onInit(vitest) {
     this.vitest = vitest;
+    // No browser is installed, and one that fails to start takes the other projects' tests along.
+    const others = vitest.projects?.filter(({ config }) => !config.browser?.enabled);
+    if (others?.length) vitest.projects = others;
     // Not options, since old releases refuse those that they do not know.
     const configs = [vitest, ...(vitest.projects ?? [])].map(({ config }) => config);
     const isChosen = configs.some(({ typecheck }) => typecheck?.enabled);

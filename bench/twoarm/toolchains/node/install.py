@@ -62,6 +62,10 @@ _WHILE_INSTALLING = {
     "pnpm_config_engine_strict": "false",
     "pnpm_config_strict_dep_builds": "false",
     "pnpm_config_trust_lockfile": "true",
+    # Browsers would go to HOME, which is not kept.
+    "CYPRESS_INSTALL_BINARY": "0",
+    "PLAYWRIGHT_SKIP_BROWSER_DOWNLOAD": "1",
+    "PUPPETEER_SKIP_DOWNLOAD": "1",
     "YARN_CACHE_FOLDER": f"{CACHE}/yarn",
     "YARN_ENABLE_IMMUTABLE_INSTALLS": "false",
 }

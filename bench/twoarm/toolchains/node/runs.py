@@ -12,7 +12,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE
-from twoarm.toolchains.environment import JOB, REPORTS, TestCommand, inside_file
+from twoarm.toolchains.environment import JOB, REPORTS, TestCommand, guarded, inside_file
 from twoarm.toolchains.interface import TestPlan, TestRequest
 from twoarm.toolchains.node.runners import RUNNERS, Canaries
 from twoarm.toolchains.node.scripts import ScriptStep, unquoted
@@ -98,7 +98,7 @@ def plan_for(repository: Repository, request: TestRequest, base: Tree) -> TestPl
         build += [_building(workspace, line.folder, first)] if first else []
         script.append(_in(workspace, line.folder, _run(number, line, steps, len(first), files, pinned)))
         typed += [steps[place].as_typed(line.folder, paths) for place, paths in files.items()]
-    build = _guarded(build, pinned)
+    build = guarded(build, pinned)
     return TestPlan("\n".join(script), "events", overlay, job, build="\n".join(build), command="; ".join(typed))
 
 
@@ -165,14 +165,6 @@ def _building(workspace: Workspace, folder: str, steps: Iterable[ScriptStep]) ->
     return _in(workspace, folder, lines)
 
 
-def _guarded(commands: Sequence[str], pinned: Sequence[str]) -> list[str]:
-    """A build step may be the agent's code, so the tests are put back after it. They show whether it worked."""
-    if not commands:
-        return []
-    save = f"pinned=$(tar -cf - -C {WORKSPACE} -- {shlex.join(pinned)} | base64)"
-    return ["set +e", save, *commands, f'echo "$pinned" | base64 -d | tar -xf - -C {WORKSPACE} --no-same-owner']
-
-
 def _run(
     number: int,
     line: Line,
@@ -186,7 +178,7 @@ def _run(
     places = [place for place in range(start, len(steps)) if place in files or not steps[place].runner]
     for is_runner, group in groupby(places, files.__contains__):
         if not is_runner:
-            yield from _guarded([steps[place].command() for place in group], pinned)
+            yield from guarded([steps[place].command() for place in group], pinned)
             continue
         for place in group:
             if (command := steps[place].command(*files[place])) not in done:

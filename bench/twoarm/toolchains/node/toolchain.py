@@ -61,7 +61,7 @@ _TEST_PATTERNS = """
 _EXTENSIONS = "js jsx cjs mjs ts tsx cts mts vue svelte"
 _SCRIPT = re.compile(r"(?!.*(node_modules|fixtures|__mocks__)/).*\.[cm]?[jt]sx?")
 _NAMED_AS_TEST = re.compile(r"\.(test|spec)\.\w+$")
-_DECLARES_TESTS = re.compile(r"^(await )?(describe|context|it|test|suite)[.(]", re.M)
+_DECLARATION = r"(await )?((describe|it|test|suite)[.(]|context\(|\w*[tT]ester\.run\()"
 _EXPORTS = re.compile(r"^(export |(module\.)?exports\b)", re.M)
 
 
@@ -272,10 +272,10 @@ class Node(Toolchain):
 def _holds_tests(path: str, text: str) -> bool:
     if TYPE_TEST.fullmatch(path):  # other tools name their tests so too
         return "expectTypeOf" in text or "vitest" in text
-    if _NAMED_AS_TEST.search(path) or _DECLARES_TESTS.search(text):
+    if _NAMED_AS_TEST.search(path) or re.search(f"^{_DECLARATION}", text, re.M):
         return True
     # Its tests may all be in a loop. A helper exports what it declares.
-    return bool(runners_imported_by(text) and re.search(r"\b(it|test)(\.\w+)?\(", text) and not _EXPORTS.search(text))
+    return bool(re.search(rf"^[ \t]+{_DECLARATION}", text, re.M)) and not _EXPORTS.search(text)
 
 
 def _release(version: object) -> list[int]:
