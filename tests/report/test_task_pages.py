@@ -169,6 +169,7 @@ def test_a_damaged_or_missing_file_is_named_and_never_shown(tmp_path):
     for path in results.glob("t00001/with-*/*"):
         path.write_text("FORGED")
     shutil.rmtree(results / "t00002")
+    (results / "t00003/with-repeat0-attempt0/transcript.jsonl").unlink()  # its evidence still names steps
     notes = write_report(frozen).content.notes
     assert any("results/p/t00001/with-repeat0-attempt0/evidence.json" in each for each in notes)
     forged, gone, whole = ((pages / f"t0000{number}.html").read_text() for number in (1, 2, 0))

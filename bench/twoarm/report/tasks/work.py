@@ -81,11 +81,10 @@ class AttemptWork:
         self.changes: list[FileDiff] | None = None if patch is None else file_diffs(patch)
         self.message = files.text(FINAL_MESSAGE)
         self.has_transcript = transcript is not None
-        arrivals = evidence.arrivals if evidence else ()
-        by_run = None if transcript is None else conversations_by_run(parse_transcript(transcript), arrivals)
-        self.turns = list(self._turns(by_run))
+        arrivals = evidence.arrivals if evidence and transcript else ()
+        self.turns = list(self._turns(conversations_by_run(parse_transcript(transcript or b""), arrivals)))
         has_finished = isinstance(record, AgentStopped) and record.stop == "finished"
-        self.logs = [] if has_finished and self.has_transcript else files.logs("stderr")
+        self.logs = [] if has_finished and transcript else files.logs("stderr")
 
     @cached_property
     def steps(self) -> list[TranscriptStep]:
@@ -101,22 +100,22 @@ class AttemptWork:
         entries = (entry for turn in self.turns for each in turn.conversations for entry in each.entries)
         return sum(isinstance(entry, Conversation) and entry.has_calls for entry in entries)
 
-    def _turns(self, by_run: Mapping[int, list[Conversation]] | None) -> Iterator[AgentTurn]:
+    def _turns(self, by_run: Mapping[int, list[Conversation]]) -> Iterator[AgentTurn]:
         runs = 1 + sum(name.startswith("prompt-") for name in self._files.seals)
         steps, checks = len(self._arm.steps), dict(enumerate(self._stop_checks()))
         # A transcript of the first release does not say where a run begins.
-        is_unparted = runs > 1 and by_run is not None and list(by_run) == [0]
+        is_unparted = runs > 1 and list(by_run) == [0]
         for run in range(runs):
             title = f"Step {run + 1} of {steps}" if run < steps else f"Further turn {run - steps + 1}"
             if run == 0 and steps == 1:
                 title = "First turn" if checks else ""
-            conversations = [self._messages(run)] if by_run is None else by_run.get(run, [])
             if is_unparted:
                 title = f"All {runs} runs of the agent" if run == 0 else ""
+            conversations = by_run.get(run) or ([] if is_unparted else [self._messages(run)])
             yield AgentTurn(title, conversations, checks.get(run - steps + 1))
 
     def _messages(self, run: int) -> Conversation:
-        """All that is known of a run with no transcript: what the agent was told, and what it said."""
+        """All that is known of a run with no recorded model call: what the agent was told, and what it said."""
         prompt = self._files.text(f"prompt-{run + 1}.md" if run else "prompt.md")
         name = f"message-{run + 1}.md"
         said = self._files.text(name) if name in self._files.seals else self.message
