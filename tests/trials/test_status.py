@@ -5,6 +5,8 @@ import signal
 import threading
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -14,6 +16,7 @@ from made_up import NOON, lines_of, opened
 from model_server import ModelServer
 from small_agent import AGENT, FIX, PRICES
 from studies import stored_study
+from twoarm.agents.gateway.session import RunState
 from twoarm.agents.gateway.usage import Call, ModelUse
 from twoarm.cli.terminal import Terminal
 from twoarm.core.work import Progress
@@ -21,6 +24,7 @@ from twoarm.trials.events import AttemptBegan, Checked, Fault
 from twoarm.trials.ledger import open_ledger
 from twoarm.trials.live import Activity, LiveFile, RunningTrial, read_activity
 from twoarm.trials.past_runs import PastRun
+from twoarm.trials.remote import _paid_services, _RemoteRunState
 from twoarm.trials.schedule import schedule
 from twoarm.trials.status import status_of
 
@@ -170,3 +174,14 @@ def test_the_pause_after_a_fault_is_shown_as_a_wait(study, monkeypatch):
     monkeypatch.setattr(Progress, "show", lambda _, sentences: shown.extend(sentences))
     run_with_faults(study, lambda purpose: purpose == "tests" and faults and faults.pop())
     assert "Waiting to try again after a fault." in shown
+
+
+def test_a_workers_wait_shows_until_it_ends_or_the_worker_is_lost():
+    here = RunState(None, 0)
+    with _paid_services(Mock(), here, None) as services:
+        there = _RemoteRunState(SimpleNamespace(ask=lambda service, *arguments: services[service](*arguments)))
+        with there.waiting_because("A rate limit"):
+            assert here.waits == ("A rate limit",)
+        assert here.waits == ()
+        services["now_waiting"](["A silence"])
+    assert here.waits == ()

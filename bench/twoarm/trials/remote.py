@@ -1,7 +1,7 @@
 """Runs an attempt's agent, its scoring or a check on a cluster. The same steps run there as here."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -107,10 +107,16 @@ class RemoteSteps:
 def _paid_services(attempt: Attempt, run_state: RunState, write: Write) -> Iterator[Services]:
     """What a worker asks of the coordinator while it calls a model."""
     calls: set[str] = set()
+    waits = ExitStack()
 
     def reserve(call: str, waited: float) -> bool:
         calls.add(call)
         return run_state.reserve(call, waited)
+
+    def now_waiting(messages: Sequence[str]) -> None:
+        waits.close()
+        for message in messages:
+            waits.enter_context(run_state.waiting_because(message))
 
     try:
         yield {
@@ -121,8 +127,10 @@ def _paid_services(attempt: Attempt, run_state: RunState, write: Write) -> Itera
             "charge": run_state.charge,
             "halt": lambda: (run_state.halt, run_state.dead_key),
             "refuse_key": run_state.refuse_key,
+            "now_waiting": now_waiting,
         }
     finally:
+        waits.close()
         for call in calls:  # a lost worker releases none
             run_state.release(call)
 
@@ -171,6 +179,19 @@ class _RemoteRunState(RunState):
         super().refuse_key(message)
         with suppress(Cancelled):
             self._worker.ask("refuse_key", f"On a worker, {message}")
+
+    @contextmanager
+    def waiting_because(self, message: str) -> Iterator[None]:
+        try:
+            with super().waiting_because(message):
+                self._tell_waits()
+                yield
+        finally:
+            self._tell_waits()
+
+    def _tell_waits(self) -> None:
+        with suppress(Cancelled):
+            self._worker.ask("now_waiting", self.waits)
 
     @property
     def halt(self) -> Halt | None:
