@@ -570,7 +570,7 @@ changes:
             assert invoice.total() == Decimal("107.10")
     script: {with_layer: sprawl, without_layer: sprawl}
 
-  - title: Refunds on bank statements are incorrectly read as charges
+  - title: Refunds from the bank are incorrectly read as charges
     body: |
       Our bank prints refunds as "(45.00)" or "$(1,204.50)". money.parse_amount
       returns a positive amount for both, so each refund is booked as a new charge.

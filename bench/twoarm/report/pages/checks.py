@@ -33,9 +33,9 @@ def skill_note(lock: Lock) -> str:
 
 
 def rules_in_words(lock: Lock, private: Mapping[str, str]) -> dict[str, str]:
-    """What each check asks, by the lock, and then how it was written, where that may be told."""
+    """Each check as it was written, where that may be told, and what the lock says that it asks."""
     return {
-        name: f"Asks {check.definition}." + (f" As written: {private[name]}" if name in private else "")
+        name: (f"{private[name]}. " if name in private else "") + f"It asks {check.definition}."
         for name, check in lock.registered_checks.items()
     }
 

@@ -42,7 +42,12 @@ def _by_arm(title: str, analysis: Analysis, measures: _Measures, note: str = "")
 
 def _flagged(flag: str) -> Callable[[ArmSummary], str]:
     # Without the gateway an agent's commands are not visible, and unknown must not read as none.
-    return lambda arm: share(arm.flags.get(flag, 0), arm.model.trials) if arm.model else _NOT_RECORDED
+    def measure(arm: ArmSummary) -> str:
+        if not arm.model:
+            return _NOT_RECORDED
+        return share(count, arm.model.trials) if (count := arm.flags.get(flag)) else "none"
+
+    return measure
 
 
 def _metered(measure: Callable[[ModelSummary], str]) -> Callable[[ArmSummary], str]:
@@ -85,7 +90,7 @@ def claim_table(analysis: Analysis) -> Table:
         for claim, label in said.items()
         if any(by_claim.get(claim) for by_claim in arm.claims.values())
     ]
-    return Table("What the agent said, and what the tests showed", ["Arm", "Said", "Resolved", "Unresolved"], rows, 2)
+    return Table("", ["Arm", "Said", "Resolved", "Unresolved"], rows, 2)
 
 
 def pair_table(analysis: Analysis, comparison: Comparison) -> Table:
