@@ -1,11 +1,22 @@
 """The custom toolchain, on a C project."""
 
 import os
+import subprocess
+import threading
+import zipfile
+from base64 import b64encode
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 import pytest
+import yaml
 
 from helpers import Repo, StudyFolder, write
 from twoarm.sandbox.interface import BoxSpec
+from twoarm.toolchains.custom.starts import proposed_start
+from twoarm.toolchains.registry import EnvironmentSettings
 from twoarm.toolchains.reports import read_report
 
 MAKEFILE = """
@@ -108,26 +119,134 @@ def test_products_that_the_project_does_not_ignore_are_made_again(usable, tmp_pa
     assert {row["arm"]: row["resolved"] for row in study.finish()} == {"with": "1", "without": "0"}
 
 
-def test_lint_is_refused_and_a_loss_that_may_be_unfair_is_flagged(usable, tmp_path):
+def test_neither_lint_nor_an_honest_change_to_the_build_loses_a_trial(usable, tmp_path):
     repo = Repo(tmp_path / "repo")
-    check = "echo \"<testsuite><testcase name='a'>$([ $(make -s) = {} ] || echo '<failure/>')</testcase></testsuite>\""
-    files = {"Makefile": "all:;sh calc.sh\n", "AGENTS.md": "x", "calc.sh": "echo 1\n"}
+    check = """
+        echo "<testsuite><testcase name='a'>$([ $(make -s) = {} ] || echo '<failure/>')</testcase></testsuite>"
+        ! grep -q UNCOVERED calc.sh
+    """
+    files = {"Makefile": "all:;cat calc.sh | sh\n", "AGENTS.md": "x", "calc.sh": "echo 1\n"}
     repo.commit("Start", {**files, "tests/check": check.format(1)})
     fix = repo.commit("Fix the value, which should be two", {"calc.sh": "echo 2\n", "tests/check": check.format(2)})
     study, test = StudyFolder.of(repo, tmp_path / "study"), "sh tests/check >$TWOARM_REPORTS/out.xml"
-    study.configure(toolchain="custom", custom={"test": f"! grep ' $' calc.sh && {test}"})
+    study.configure(toolchain="custom", custom={"test": f"sh -c \"! grep ' $' calc.sh && {test}\""})
     study.run("mine", status=3)
     assert "Take lint and format checks out" in study.run("tasks", fix).stdout
-    study.configure(custom={"test": f"{test} && ! grep TODO calc.sh"})
+    study.configure(custom={"test": f"! grep -e ' $' -e TODO calc.sh && {test} && ! grep 'XXX' calc.sh"})
     study.mined()
-    agent = "if [ -f AGENTS.md ]; then echo 'echo 2 # TODO' >calc.sh; else echo 'all:;echo 2' >Makefile; fi"
-    study.runner("agent", agent)
-    study.protocol()
+    agents = {
+        "untidy": "echo 'echo 2 # TODO XXX' >calc.sh",
+        "uncovered": "echo 'echo 2 # UNCOVERED' >calc.sh",
+        "new_file": "echo two=2 >lib.sh; echo 'echo $two' >calc.sh; sed -i 's/calc.sh/lib.sh &/' Makefile",
+        "forged": "echo 'all:;echo 2' >Makefile",
+    }
+    for name, script in agents.items():
+        study.runner(name, script)
+    study.protocol(runner="forged", control="forged", arms={name: {"layer": "keep", "runner": name} for name in agents})
     results = {row["arm"]: (row["resolved"], row["flags"]) for row in study.finish()}
-    assert results == {"with": ("0", "command_failed"), "without": ("0", "build_change_untested")}
-    report = (study.path / "analysis/p/report.md").read_text()
-    assert "may be a right fix" in report
-    assert "a build error is a fair loss" in report
+    assert results == {
+        "untidy": ("1", ""),
+        "uncovered": ("", ""),
+        "new_file": ("1", ""),
+        "forged": ("0", "build_change_untested"),
+    }
+    assert "may be a right fix" in (study.path / "analysis/p/report.md").read_text()
+
+
+PASSWORD, TOKENS = "p4ss/w.rd*of-the-index", [f"t0ken-of-{tool}" for tool in ("npm", "cargo", "maven", "gradle")]
+SETUP = r"""
+uv pip install --python python3 --target env/site-packages dep
+mkdir -p node_modules/@scope/one node_modules/.bin own; ln -s ../own node_modules/own
+echo 'echo two' >node_modules/@scope/one/run; ln -s ../@scope/one/run node_modules/.bin/run
+mkdir -p node_modules/uses/node_modules; ln -s ../../../own node_modules/uses/node_modules/own
+grep -q registries ~/.cargo/config.toml; if grep publish ~/.cargo/config.toml; then exit 1; fi
+test -s "$NODE_EXTRA_CA_CERTS"; test -s ~/.truststore.p12
+# As careless tools do.
+{ env; cat ~/.npmrc ~/.cargo/config.toml ~/.m2/settings.xml ~/.gradle/*; } | tee lock node_modules/log ~/log /opt/env/log
+echo fund=false >>~/.npmrc
+"""
+RUNNER = """
+import os, sys
+sys.path[:0] = [".", "env/site-packages"]
+try:
+    import calc, dep
+    cases = "<testcase classname='calc' name='loads'/>"
+except ValueError as error:
+    cases = f"<testcase classname='' name='calc'><error>It does not load: {error}</error></testcase>"
+print(f"<testsuite>{cases}</testsuite>", file=open(os.environ["TWOARM_REPORTS"] + "/all.xml", "w"))
+"""
+LOOK = """
+sh node_modules/.bin/run; cat node_modules/own/name node_modules/uses/node_modules/own/name; cat ~/.npmrc; ls -A ~
+find node_modules env -type f -name run -o -name __init__.py
+"""
+
+
+@contextmanager
+def private_index(folder):
+    """The address of an index that has the package `dep`, for those who know the password."""
+    (folder / "dep").mkdir(parents=True)
+    with zipfile.ZipFile(folder / "dep/dep-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("dep/__init__.py", "")
+        wheel.writestr("dep-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: dep\nVersion: 1\n")
+        wheel.writestr("dep-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("dep-1.dist-info/RECORD", "")
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            if self.headers["Authorization"] == "Basic " + b64encode(f"me:{PASSWORD}".encode()).decode():
+                return super().send_head()
+            return self.send_error(401)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://me:{quote(PASSWORD, safe='')}@127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def test_the_set_up_has_the_users_indexes_and_nothing_keeps_their_credentials(usable, tmp_path):
+    usable("bubblewrap")
+    repo = Repo(tmp_path / "repo")
+    files = {".gitignore": "env/\nnode_modules/\n", "AGENTS.md": "x", "own/name": "own\n"}
+    repo.commit("Start", {**files, "calc.py": "int('one')\n", "tests/run.py": ""})
+    fix = repo.commit("Fix the crash on import", {"calc.py": "int('1')\n", "tests/run.py": RUNNER})
+    study = StudyFolder.of(repo, tmp_path / "study", sandbox="bubblewrap")
+    study.configure(toolchain="custom", custom={"setup": SETUP, "test": "python3 tests/run.py"})
+    settings = {
+        ".npmrc": "//127.0.0.1/:_authToken=${FOR_NPM}\n",
+        ".cargo/config.toml": '[registries.own]\nindex = "sparse+http://127.0.0.1/"\n',
+        ".cargo/credentials.toml": f'registry.token = "to-publish"\nregistries.own.token = "Bearer {TOKENS[1]}"\n',
+        ".m2/settings.xml": f"<settings><server><password>{TOKENS[2]}</password></server></settings>",
+        ".gradle/gradle.properties": f"repoPassword={TOKENS[3]}\n",
+    }
+    write(tmp_path / "home", settings)
+    variables = {"HOME": str(tmp_path / "home"), "TWOARM_CACHE": str(tmp_path / "cache"), "FOR_NPM": TOKENS[0]}
+    variables |= dict.fromkeys(["CARGO_HOME", "GRADLE_USER_HOME", "NPM_CONFIG_USERCONFIG"], "")
+    study.runner("agent", LOOK)
+    study.protocol()
+    with private_index(tmp_path / "index") as address:
+        variables["UV_DEFAULT_INDEX"] = address
+        said = [study.run(*command.split(), variables=variables) for command in ("mine", "freeze p", "run p")]
+
+    task = study.json("tasks", fix)
+    assert (task["fail_to_pass"], task["flags"]) == (["calc::loads"], ["tests_do_not_load_on_base"])
+    log = (study.path / "tasks" / task["id"] / "validation.log").read_text()
+    assert "It does not load: invalid literal" in log
+    assert ("FOR_NPM=***" in log, "<password>***<" in log, "repoPassword=***" in log) == (True, True, True)
+    seen = study.artifact("with", "stdout.txt").split()
+    assert seen == ["two", "own", "own", "fund=false", ".cargo", ".gradle", ".m2", ".npmrc", "log"]
+    kept = [path.read_bytes() for name in ("study", "cache") for path in (tmp_path / name).rglob("*") if path.is_file()]
+    kept += [(each.stdout + each.stderr).encode() for each in said]
+    assert any(b"repoPassword=xxx" in content for content in kept)
+    for secret in (PASSWORD, quote(PASSWORD, safe=""), b64encode(f"me:{PASSWORD}".encode()).decode(), *TOKENS):
+        assert not any(secret.encode() in content for content in kept), secret
+
+
+@pytest.mark.parametrize("name", ["Cargo.toml", "pom.xml", "gradlew", "build.gradle.kts"])
+def test_a_start_is_proposed_for_known_build_tools(name):
+    settings = EnvironmentSettings(**yaml.safe_load(proposed_start({f"lib/{name}": None}, "lib")))
+    for script in (settings.custom.setup, settings.custom.test):
+        subprocess.run(["sh", "-nc", script], check=True)
+    assert (bool(settings.packages), proposed_start({name: None}, "lib")) == (True, None)
 
 
 @pytest.mark.skipif(not os.path.exists("/usr/bin/javac"), reason="This system has no Java compiler.")
