@@ -176,7 +176,7 @@ except ValueError as error:
 print(f"<testsuite>{cases}</testsuite>", file=open(os.environ["TWOARM_REPORTS"] + "/all.xml", "w"))
 """
 LOOK = """
-sh node_modules/.bin/run; cat node_modules/own/name node_modules/uses/node_modules/own/name; cat ~/.npmrc; ls -A ~
+sh node_modules/.bin/run; cat node_modules/own/name node_modules/uses/node_modules/own/name; cat ~/.npmrc; find ~ -type f | sort
 find node_modules env -type f -name run -o -name __init__.py
 """
 
@@ -233,7 +233,7 @@ def test_the_set_up_has_the_users_indexes_and_nothing_keeps_their_credentials(us
     assert "It does not load: invalid literal" in log
     assert ("FOR_NPM=***" in log, "<password>***<" in log, "repoPassword=***" in log) == (True, True, True)
     seen = study.artifact("with", "stdout.txt").split()
-    assert seen == ["two", "own", "own", "fund=false", ".cargo", ".gradle", ".m2", ".npmrc", "log"]
+    assert seen == ["two", "own", "own", "fund=false", "/home/agent/.npmrc", "/home/agent/log"]
     kept = [path.read_bytes() for name in ("study", "cache") for path in (tmp_path / name).rglob("*") if path.is_file()]
     kept += [(each.stdout + each.stderr).encode() for each in said]
     assert any(b"repoPassword=xxx" in content for content in kept)

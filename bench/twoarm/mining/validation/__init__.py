@@ -7,4 +7,6 @@ fix, and `fairness` makes them agree with the statement. It has the help of:
 - `private_details`, for the names and words that only the reference could know;
 - `reported_bug`, for which tests are about the bug, which takes back `fix_parts`;
 - `written_tests`, for the tests' text.
+
+`optional_steps` keeps the lint in a custom test command from deciding anything.
 """

@@ -112,9 +112,9 @@ class FlipFinder:
         flips.evidence |= {flag: f"{VALIDATION_FLAGS[flag]}\n{_listed(each)}" for flag, each in found.items() if each}
         return flips
 
-    def require_no_lint(self, tests: HiddenTests | None = None) -> None:
+    def require_no_lint(self, tests: HiddenTests) -> None:
         """Raises `Dropped` if the test command fails on the fix once that is untidy, though no test does."""
-        self._tests = tests or self._tests
+        self._tests = tests
         untidy = {path: f"{text} \n\n\n" for path, text in self._fix.source.after.items() if CODE.fullmatch(path)}
         run = self._with_other_fix("with the fix, and blank lines after it", self._fix.edited(untidy))
         if not run.exit.limit and (not run.outcomes or run.stray_failures.keys() - self._strays_with_fix):

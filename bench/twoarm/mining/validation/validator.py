@@ -18,6 +18,7 @@ from twoarm.mining.reasons import Dropped
 from twoarm.mining.validation.fairness import Leeway
 from twoarm.mining.validation.flips import FlipFinder, Flips
 from twoarm.mining.validation.private_details import NewNames
+from twoarm.mining.validation.optional_steps import with_optional_steps
 from twoarm.mining.validation.tries import settle_environment
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.mining.wording import needs_example
@@ -181,7 +182,8 @@ def _validate(environments: Environments, request: ValidationRequest, log: list[
     with naming_the_command(environments, hidden_tests(environment)):
         flips = finder.find(tried)
     if environment.dependencies.custom:
-        finder.require_no_lint()
+        environment = with_optional_steps(environment, hidden_tests, flips, settings.validation, log)
+        finder.require_no_lint(hidden_tests(environment))
     if files.doubtful:
         as_source = files.rules.corrected([*files.shipped, *files.doubtful], set(files.support) - set(files.doubtful))
         run = hidden_tests(environment, as_source).run({}, *limits)
