@@ -487,6 +487,30 @@ def test_a_failure_is_told_without_its_name_or_other_checks(repository, path, te
     assert [part for part in [*hidden, "ounds", path] if part in told] == [], told
 
 
+LINES = [
+    "def test_a():",
+    "@mark",
+    "for a in [",
+    "(1, 2),",
+    "]:",
+    ".then()",
+    "}",
+    "'''",
+    "x = 1",
+    "assert x",
+    "# no",
+    "",
+]
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from(LINES)), min_size=1), st.integers(0, 12))
+def test_no_layout_of_a_test_stops_mining(repository, lines, line):
+    files = {"tests/t.py": "def test_a():\n" + "\n".join("  " * depth + text for depth, text in lines)}
+    fix = Fix(repository, {}, files, "", Versions({}, {}), Versions({}, files))
+    told = observed_failure(WrittenTests(fix, files), "tests/t.py::test_a", f"assert 1 == 2\n    at tests/t.py:{line}")
+    assert told is None or "test_a" not in told
+
+
 def test_a_hang_is_told_and_a_long_recording_is_not(repository):
     text = f"def test_hangs():\n    pages(1, 0)\n\ndef test_long():\n    assert page() == '{'x' * 2000}'\n"
     tests = WrittenTests(fix_of(repository, {}, {"tests/t.py": text}), {"tests/t.py": text})

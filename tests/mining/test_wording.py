@@ -39,6 +39,8 @@ REMEDIES = [
 ]
 MESSAGES = {
     **{f"Fix pages\n\n{SYMPTOM}\n\n{remedy}": f"Fix pages\n\n{SYMPTOM}" for remedy in REMEDIES},
+    "Fix the size check": "Fix a bug",
+    "Books of a library branch are incorrectly paged": None,
     "Fix the lost last page by rounding up": "Fix the lost last page",
     "fix(pages): use `spare_rows`": "Fix a bug in pages",
     "Call _whole last when rows are left over": "Fix a bug when rows are left over",
@@ -120,7 +122,7 @@ def test_an_issue_loses_only_its_remedy():
     issue = statement_of_issues(
         [("A page is lost", f"{report}\n\n### Proposed fix\n\nRound up.\n\n### Version\n\n1.0")], "issue"
     )
-    assert worded(issue, [], remedy()) == (f"A page is lost\n\n{report}\n\n### Version\n\n1.0\n", "issue")
+    assert worded(issue, [], remedy())[:2] == (f"A page is lost\n\n{report}\n\n### Version\n\n1.0\n", "issue")
 
 
 @given(

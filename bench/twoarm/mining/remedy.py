@@ -31,8 +31,8 @@ _EDITING = f"""{_CODING} {_HANDLING} make reuse keep drop delete ensure validate
 _NAME = r"(?:`[^`]+`|\w+\(\)|\w+[_.]\w+|(?-i:[a-z]+[A-Z]\w+))"
 _MECHANISM = re.compile(
     r"\b(?:regexp?|lookbehind|lookahead|guard|helper|chaining|prototype|mutex|sentinel|refcount|short-circuit|ternary"
-    r"|early return|code ?path|fast ?path|call site|internal|floor division|ceiling division|integer division"
-    r"|(?<!infinite )(?<!endless )(?<!event )loop|(?<!environment )(?<!env )variable|the code|this line|statement"
+    r"|early return|code ?path|fast ?path|call site|internal(?! server)|(?:floor|ceiling|integer) division"
+    r"|(?<!infinite )(?<!endless )(?<!event )loop|(?<!environment )(?<!env )variable|the code|this line"
     r"|(?<=\w )(?<!to )(?<!should )(?<!not )(?<!n't )(?:check|condition|comparison|branch))(?:e?s)?\b",
     re.I,
 )
@@ -64,6 +64,8 @@ _ORDER = re.compile(
     r"[a-z]+ (?:an?|the|this|it|them|those)\b)",
     re.I,
 )
+_ORDERS_CODING = re.compile(rf"{_verbs(_CODING)}|(?:use|switch to) .* instead of", re.I)
+_ORDERS_HANDLING = re.compile(rf"(?!\w+ing\b){_verbs(_HANDLING)}", re.I)
 _AUTHORS_DOING = re.compile(
     r"\b(?:let's|we (?:can|need|must|have to|also)|I(?:'ve| have)?(?: also)? \w+ed|instead,|while here)|^fix(?:ed)?:"
     rf"|\b(?:should|must) (?:be )?{_verbs(_CODING)}|\bwe should\b"
@@ -210,18 +212,17 @@ class Remedy:
         prose = CODE_SPAN.sub("`code`", QUOTED.sub("", sentence))
         if voice == "changelog":
             return bool(_NOW_CODED.search(prose))
-        if not all(map(self._insides.is_tested_word, _MECHANISM.findall(prose))):
-            return True
-        if voice == "title":
-            return False
+        has_mechanism = not all(map(self._insides.is_tested_word, _MECHANISM.findall(prose)))
+        if voice == "title":  # beside a symptom, such a word is more often the project's own subject
+            return has_mechanism and not states_symptom(prose)
         is_order = any(map(_ORDER.match, re.split(r"; |, (?:and|but|so|then) ", prose)))
-        return is_order or bool(_AUTHORS_DOING.search(prose)) or self._insides.is_spoken_of(prose)
+        return has_mechanism or is_order or bool(_AUTHORS_DOING.search(prose)) or self._insides.is_spoken_of(prose)
 
     def _orders_code(self, sentence: str) -> bool:
         """As in "Use `flush()` first" and "Reset the index before each match"."""
-        if re.match(rf"{_verbs(_CODING)}|(?:use|switch to) .* instead of", sentence, re.I):
+        if _ORDERS_CODING.match(sentence):
             return True
-        if not re.match(rf"(?!\w+ing\b){_verbs(_HANDLING)}", sentence, re.I):
+        if not _ORDERS_HANDLING.match(sentence):
             return False
         target = _CIRCUMSTANCE.split(sentence)[0]
         return " before " in sentence or bool(_MECHANISM.search(target)) or self._insides.has_code(target)

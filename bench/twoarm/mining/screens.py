@@ -10,7 +10,7 @@ from typing import NamedTuple
 from twoarm.core.errors import Refused
 from twoarm.core.files import is_inside
 from twoarm.mining.candidate import Candidate, mined_source
-from twoarm.mining.changelog import CHANGELOG, added_entries
+from twoarm.mining.changelog import CHANGELOG, Entry, added_entries
 from twoarm.mining.diffs import Diff, changed_paths, diff_between, read_diffs
 from twoarm.mining.file_roles import FileRoles
 from twoarm.mining.fix import Versions, versions, versions_at
@@ -22,7 +22,7 @@ from twoarm.mining.reasons import SOURCE_FLAGS, VALIDATION_SCREENS, Dropped
 from twoarm.mining.remedy import Remedy
 from twoarm.mining.sources import Description, Sources
 from twoarm.mining.statement import REPORTED, Statement, is_empty
-from twoarm.mining.wording import is_thin, worded
+from twoarm.mining.wording import Wording, is_thin, worded
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.scoring.paths import PathRules
@@ -149,39 +149,53 @@ class _Screens:
         """The change as a candidate, with the first screen that drops it and that the user has not overruled."""
         task_id, written = self._task_id(change), description.statement
         overruled, kept = self._decisions.overruled(task_id), self._kept.get(task_id)
-        candidate = Candidate(
+        found = kept.evidence if kept else description.flags
+        evidence = {flag: why for flag, why in found.items() if flag in SOURCE_FLAGS}
+        raised = {"duplicate", *VALIDATION_SCREENS}  # only validation shows these
+
+        def first_standing(rejections: Iterable[Dropped]) -> Dropped | None:
+            for each in rejections:
+                if each.reason not in overruled:
+                    return each
+                raised.add(each.reason)
+            return None
+
+        dropped = self.shape(change, paths) or first_standing(self._rejections(change, description.kind, paths, diff))
+        wording = (
+            Wording(self._store.statement(task_id), mined_source(kept))
+            if kept
+            else Wording(written.text, written.source)
+        )
+        if not dropped:  # wording reads files, so a change that is dropped keeps its own words
+            read = partial(versions_at, self._repository, change.base, change.commit.id)
+            remedy = Remedy(diff, partial(_texts, read, self._rules, paths))
+            if not kept:
+                changelogs = [] if written.source in REPORTED else list(filter(CHANGELOG.fullmatch, paths))
+                entries = added_entries(read(changelogs)) if changelogs else []
+                wording = worded(written, entries, remedy)
+                dropped = first_standing(self._no_bug(written, entries, wording))
+            dropped = dropped or first_standing(_screen_statement(wording.text, bool(kept), remedy, evidence))
+            if second := self._hindsight.second_fix_of(change, diff):
+                evidence["fixed_again"] = f"{second.id}: {second.subject}"
+        if why := self._decisions.rejection(task_id):
+            dropped = Dropped("rejected_by_user", why)
+        return Candidate(
             id=task_id,
             project=self._project.id,
             commit=change.commit.id,
             base=change.base,
             merged_at=change.commit.date,
             title=description.title,
-            statement=self._store.statement(task_id) if kept else written.text,
-            statement_source=mined_source(kept) if kept else written.source,
+            statement=wording.text,
+            statement_source=wording.source,
+            original=wording.original,
             is_kept=bool(kept),
             additions=kept.additions if kept else {},
+            edits=() if dropped else diff.edits,
+            evidence=_after_overruling(evidence, raised, overruled),
             overruled=frozenset(overruled),
+            dropped=dropped,
         )
-        evidence = {
-            flag: why for flag, why in (kept.evidence if kept else description.flags).items() if flag in SOURCE_FLAGS
-        }
-        found = (
-            [shape]
-            if (shape := self.shape(change, paths))
-            else list(self._rejections(change, description.kind, paths, diff))
-        )
-        # Wording reads files, so a change that is dropped already keeps its own words.
-        if all(each.reason in overruled for each in found) and not shape:
-            candidate, unfair = self._worded(candidate, written, paths, diff, evidence)
-            found += unfair
-            if second := self._hindsight.second_fix_of(change, diff):
-                evidence["fixed_again"] = f"{second.id}: {second.subject}"
-        dropped = shape or next((each for each in found if each.reason not in overruled), None)
-        if why := self._decisions.rejection(task_id):
-            dropped = Dropped("rejected_by_user", why)
-        raised = {"duplicate", *VALIDATION_SCREENS, *(each.reason for each in found)}  # only validation shows the first
-        evidence = _after_overruling(evidence, raised, overruled)
-        return replace(candidate, edits=() if dropped else diff.edits, evidence=evidence, dropped=dropped)
 
     def _rejections(self, change: Change, kind: str, paths: Sequence[str], diff: Diff) -> Iterator[Dropped]:
         source = [path for path in paths if self._rules.is_counted(path)]
@@ -196,41 +210,27 @@ class _Screens:
         if revert := self._hindsight.revert_of(change, diff):
             yield Dropped("reverted", f"{revert.id} takes it back: {revert.subject}")
 
-    def _worded(
-        self, candidate: Candidate, written: Statement, paths: Sequence[str], diff: Diff, flags: dict[str, str]
-    ) -> tuple[Candidate, list[Dropped]]:
-        """The candidate with its mined statement, and why that is unfair. A guess goes into `flags`."""
-        read = partial(versions_at, self._repository, candidate.base, candidate.commit)
-        remedy = Remedy(diff, partial(_texts, read, self._rules, paths))
-        found = []
-        if not candidate.is_kept:
-            changelogs = list(filter(CHANGELOG.fullmatch, paths))
-            entries = added_entries(read(changelogs)) if changelogs and written.source not in REPORTED else []
-            text, source = worded(written, entries, remedy)
-            original = "\n".join([written.text, *(f"Changelog: {entry.text}" for entry in entries)])
-            candidate = replace(candidate, statement=text, statement_source=source, original=original)
-            if self._settings.fixes_only and only_adds(written.title, entries):
-                found.append(Dropped("not_a_fix", "Its changelog has it as a feature."))
-            if written.says_nothing and is_empty(text):
-                found.append(Dropped("empty_statement"))
-        return candidate, [*found, *_screen_statement(candidate, remedy, flags)]
+    def _no_bug(self, written: Statement, entries: Sequence[Entry], wording: Wording) -> Iterator[Dropped]:
+        if self._settings.fixes_only and only_adds(written.title, entries):
+            yield Dropped("not_a_fix", "Its changelog has it as a feature.")
+        if is_empty(wording.text) and written.says_nothing:
+            yield Dropped("empty_statement")
 
 
 def _texts(read: Callable[[Sequence[str]], Versions], rules: PathRules, changed: Sequence[str]) -> Texts:
     return Texts(read(list(filter(rules.is_counted, changed))), read([path for path in changed if path in rules.tests]))
 
 
-def _screen_statement(candidate: Candidate, remedy: Remedy, flags: dict[str, str]) -> Iterator[Dropped]:
+def _screen_statement(text: str, is_kept: bool, remedy: Remedy, flags: dict[str, str]) -> Iterator[Dropped]:
     """Hard evidence rejects. A guess goes into `flags`."""
-    text = candidate.statement
-    if candidate.is_kept and is_empty(text):  # validation may yet add to any other
+    if is_kept and is_empty(text):  # validation may yet add to any other
         yield Dropped("empty_statement")
     quote = remedy.quote_in(text)
     if quote and quote.is_certain:
         yield Dropped("statement_quotes_fix", quote.line)
     elif quote:
         flags["statement_describes_fix"] = f"It has `{quote.line}`, which the fix adds."
-    elif candidate.is_kept and (sign := remedy.sign_in(text)):  # from any other, the remedy has been taken out
+    elif is_kept and (sign := remedy.sign_in(text)):  # from any other, the remedy has been taken out
         flags["statement_describes_fix"] = f"It has {sign}."
     if is_thin(text):
         flags["thin_statement"] = "It has only a few words, and they name no symptom."
@@ -254,7 +254,7 @@ def screen_wording(
     diff = diff_between(repository, base, fixed, filter(rules.is_counted, changed))
     evidence = {flag: why for flag, why in candidate.evidence.items() if flag not in _WORDING_FLAGS}
     remedy = Remedy(diff, partial(_texts, partial(versions, repository, base, fixed), rules, changed))
-    found = list(_screen_statement(candidate, remedy, evidence))
+    found = list(_screen_statement(candidate.statement, candidate.is_kept, remedy, evidence))
     return replace(
         candidate,
         edits=candidate.edits or diff.edits,

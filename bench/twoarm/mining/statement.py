@@ -113,7 +113,7 @@ def statement_of(change: Change) -> Statement:
     branch_name = pull.branch_name if pull else next(filter(None, generated.groups()), "") if generated else ""
     title = title or clean(pull.title if pull else "")
     steps = _telling(steps, title)
-    if _is_no_title(title, branch_name):
+    if steps and _is_no_title(title, branch_name):
         subjects = (step.partition("\n")[0] for step in steps)
         title = next((subject for subject in subjects if not _is_no_title(subject, "")), title)
     paragraphs = dict.fromkeys(p for p in body.split("\n\n") if not _repeats(p, title))

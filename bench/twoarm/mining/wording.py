@@ -17,17 +17,18 @@ _FROM_CHANGELOG = "Once it is fixed, the changelog can say:"
 
 
 class Wording(NamedTuple):
-    """A mined statement, before validation adds to it."""
+    """A statement, before validation adds to it."""
 
     text: str
     source: str
+    original: str = ""  # all that it was made from
 
 
 def worded(written: Statement, entries: Sequence[Entry], remedy: Remedy) -> Wording:
     """The issue's words if there is one, or else the change's own and its changelog's, without the remedy."""
     if written.source in REPORTED:
         title, body = (remedy.body_without(part, "reporter") for part in (written.title, written.body))
-        return Wording(_joined(title or UNSTATED, body), written.source)
+        return Wording(_joined(title or UNSTATED, body), written.source, written.text)
     title = remedy.title_without(written.title) if written.has_title else UNSTATED
     parts = [title, remedy.body_without(written.body, "author")]
     for step in written.steps[:_MOST_STEPS]:
@@ -39,7 +40,8 @@ def worded(written: Statement, entries: Sequence[Entry], remedy: Remedy) -> Word
     notes = [note for note in notes if _adds_to(parts, note)] if len(notes) <= _MOST_ENTRIES else []
     if notes:
         parts.append("\n".join([_FROM_CHANGELOG, *(f"- {note}" for note in notes)]))
-    return Wording(_joined(*parts), written.source + "+changelog" * bool(notes))
+    original = "\n".join([written.text, *(f"Changelog: {entry.text}" for entry in entries)])
+    return Wording(_joined(*parts), written.source + "+changelog" * bool(notes), original)
 
 
 def _joined(*parts: str) -> str:

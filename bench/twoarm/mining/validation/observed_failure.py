@@ -205,7 +205,7 @@ class _TestFile:
 
     def _pruned(self, block: range, line: int, local: set[str], needed: set[str]) -> list[int]:
         """Goes back from the line, and adds to `needed` the names that the kept statements use."""
-        *earlier, last = [each for each in self._statements(block) if each.start <= line]
+        *earlier, last = [each for each in self._statements(block) if each.start <= line] or [range(line, line + 1)]
         inside, kept = self._inside(last, line), list(last)
         if _OPENS_BLOCK.match(self.text(last)) and line in inside:
             header = range(last.start, inside.start)
