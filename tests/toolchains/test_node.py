@@ -206,7 +206,7 @@ importers:
 @pytest.mark.parametrize(
     ("package", "locks", "expected"),
     [
-        ("{}", {}, "unlocked@2026-06-01"),
+        ("{}", {}, "unlocked@2026-06-01 unlocked@2026-06-10"),
         ('{"packageManager": "pnpm@8.1.0+sha1.0"}', {"pnpm-lock.yaml": ""}, "pnpm@8.1.0"),
         ("broken", {"pnpm-lock.yaml": "lockfileVersion: 5.4\n"}, "pnpm@7.33.7"),
         ("{}", {"pnpm-lock.yaml": OWN_PNPM}, "pnpm@12.1.0"),
@@ -218,11 +218,15 @@ importers:
         ),
         ('{"packageManager": "yarn@3.6.0"}', {"yarn.lock": ""}, "@yarnpkg/cli-dist@3.6.0"),
         ("{}", {"yarn.lock": "__metadata:\n  version: 9\n"}, "@yarnpkg/cli-dist@4.19.0"),
-        ('{"packageManager": "pnpm@1.0.0; rm x"}', {"package-lock.json": ""}, "npm@ unlocked@2026-06-01"),
+        (
+            '{"packageManager": "pnpm@1.0.0; rm x"}',
+            {"package-lock.json": ""},
+            "npm@ unlocked@2026-06-01 unlocked@2026-06-10",
+        ),
     ],
 )
 def test_the_package_manager_goes_by_the_lock_file(package, locks, expected):
-    assert package_managers({"package.json": package, **locks}, "", date(2026, 6, 1)) == expected.split()
+    assert package_managers({"package.json": package, **locks}, "", date(2026, 6, 9)) == expected.split()
 
 
 @pytest.mark.parametrize(

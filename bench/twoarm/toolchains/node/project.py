@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 from twoarm.repository.patterns import PathSet
@@ -92,8 +92,9 @@ def package_managers(texts: Mapping[str, str], root: str, day: date, stated_pnpm
         return _pnpm_releases(locks[name], [declared, stated_pnpm, field_of(package, "engines", "pnpm")], day)
     if name == "yarn" and (modern := re.search(r"__metadata:\s+version: (\d+)", locks[name])):
         return list(_MODERN_YARN[int(modern[1]) > 8 :])
-    # `npm ci` refuses a lock that lags behind package.json.
-    return [_YARN] if name == "yarn" else [*(["npm@"] if locks else []), f"unlocked@{day}"]
+    # `npm ci` refuses a lock that lags behind package.json. With the month's first day, commits share their packages.
+    unlocked = [f"unlocked@{each}" for each in (day.replace(day=1), day + timedelta(days=1))]
+    return [_YARN] if name == "yarn" else [*(["npm@"] if locks else []), *unlocked]
 
 
 def _pnpm_releases(lock: str, ranges: Sequence[str], day: date) -> list[str]:

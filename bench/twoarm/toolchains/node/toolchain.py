@@ -15,7 +15,7 @@ from twoarm.core.settings_file import Settings
 from twoarm.core.storage import digest, sha256
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
-from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount
+from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount, Sandbox
 from twoarm.toolchains.environment import RUNTIME, BuildRequest, Dependencies, Environment, Setup, TestCommand
 from twoarm.toolchains.installer import ENVIRONMENT, BuildError, IndexUnreachable, conda_package
 from twoarm.toolchains.interface import (
@@ -98,6 +98,10 @@ class Node(Toolchain):
         "found. For a runner other than Vitest, Jest, Mocha, AVA and node:test, use `toolchain: custom`."
     )
     cheats = staticmethod(node_cheats)
+
+    def __init__(self, sandbox: Sandbox, repository: Repository) -> None:
+        super().__init__(sandbox, repository)
+        self._locks: dict[str, File] = {}  # those that npm has made
 
     @staticmethod
     def can_test(repository: Repository, tree: Tree) -> bool:
@@ -194,8 +198,10 @@ class Node(Toolchain):
         needs = environment.dependencies
         packages = needs.packages
         if packages[0].startswith("unlocked@"):
-            node = conda_package(self.sandbox, project.conda_spec(needs.runtime), RUNTIME, log)
-            lock = write_lock(self.sandbox, needs, manifests, node, log)
+            if (key := digest(packages, needs.runtime, needs.root, sha256(pack(manifests)))) not in self._locks:
+                node = conda_package(self.sandbox, project.conda_spec(needs.runtime), RUNTIME, log)
+                self._locks[key] = write_lock(self.sandbox, needs, manifests, node, log)
+            lock = self._locks[key]
             packages, manifests = ("npm@",), [*(file for file in manifests if file.path != lock.path), lock]
         update = {"packages": packages, "manifests": sha256(pack(manifests))}
         return replace(environment, dependencies=needs.model_copy(update=update), manifests=manifests)
