@@ -6,8 +6,13 @@ import pytest
 
 from helpers import Repo, StudyFolder
 from twoarm.core.error_text import error_excerpt, error_line
+from twoarm.core.work import Progress
 from twoarm.mining.faults import Streak, diagnose
-from twoarm.study.tasks import Task
+from twoarm.mining.miner import mine
+from twoarm.study.context import open_context
+from twoarm.study.study import Study
+from twoarm.study.tasks import Task, TaskStore
+from twoarm.toolchains.custom.toolchain import Custom
 from twoarm.toolchains.registry import TOOLCHAINS
 
 # The error comes long before the end of the output.
@@ -65,6 +70,25 @@ def test_neither_odd_commits_nor_ordinary_rejections_stop_mining(usable, tmp_pat
     assert "so mining goes on" in result.stderr
     assert "no_test_flips: Fix the wrong value of part_c, which sho. No test fails before" in result.stderr
     assert [task["commit"] for task in study.json("tasks") if task["status"] == "accepted"] == [fixes[9]]
+
+
+def test_an_error_that_nobody_foresaw_costs_only_its_candidate(usable, tmp_path, monkeypatch):
+    usable("auto")
+    (folder, fixes), build = study_of(tmp_path, "++"), Custom.build
+
+    def failing_once(self, request, *rest):
+        return {}["odd"] if request.commit == fixes[1] else build(self, request, *rest)
+
+    monkeypatch.setattr(Custom, "build", failing_once)
+    with open_context(Study(folder.path), Progress()) as context:
+        assert mine(context, context.study.projects, jobs=1) == []
+    odd, sound = TaskStore(context.study).validated()
+    assert (odd.reason, odd.detail.splitlines()[0], sound.status) == (
+        "environment_failed",
+        "KeyError: 'odd'",
+        "accepted",
+    )
+    assert "Traceback" in (folder.path / f"tasks/{odd.id}/validation.log").read_text()
 
 
 def task(number, reason, detail=""):

@@ -405,6 +405,12 @@ def test_a_project_of_a_monorepo_gets_its_own_job(read):
     assert (line(command), command.folder) == ("pytest --for h", "/workspace/parts/h")
 
 
+def test_a_workflow_that_is_started_by_hand_counts_if_there_is_no_other(read):
+    job = "{deploy: {services: {redis: redis}, env: {GITHUB_ID: a, PIP_CACHE: b}, steps: [{run: pytest}]}}"
+    (command,) = runs(read({CI: f"on: workflow_dispatch\njobs: {job}"}))
+    assert (command.variables, command.services[0].kind) == ({"GITHUB_ID": "a"}, "redis")
+
+
 def test_an_env_file_that_the_job_makes_gives_variables(read):
     steps = ("cp .env.example .env; echo B=b >>.env", "set -a; . ./ci.env; set +a; D=d; pytest")
     (command,) = runs(read(workflow(*steps, env={"A": "own"}) | {".env.example": "A=a\n", "ci.env": "C=c"}))

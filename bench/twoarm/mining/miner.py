@@ -1,6 +1,7 @@
 """`twoarm mine`: screens history, then validates candidates, newest first, for as long as their environments work."""
 
 import math
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import date
@@ -9,10 +10,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
-from twoarm.core.errors import BadInput
+from twoarm.core.errors import BadInput, TwoarmError
 from twoarm.core.storage import Record, digest, write_durably
 from twoarm.core.text import counted
-from twoarm.core.work import Progress, doing, exclusively, in_parallel
+from twoarm.core.work import Cancelled, Progress, doing, exclusively, in_parallel
 from twoarm.mining.candidate import Candidate
 from twoarm.mining.duplicates import Duplicates
 from twoarm.mining.faults import Diagnosis, Streak, cause_of, diagnose, is_fault, is_proof
@@ -21,7 +22,7 @@ from twoarm.mining.reasons import REASONS, TRANSIENT, WORDING_REASONS, Dropped
 from twoarm.mining.records import TaskRecords, drop_lost
 from twoarm.mining.screens import HistoryScan, screen_stored
 from twoarm.mining.sources import Sources
-from twoarm.mining.validation.validator import Validator
+from twoarm.mining.validation.validator import Grading, ValidationRequest, Validator
 from twoarm.sandbox.interface import SandboxError
 from twoarm.study.context import ProjectContext, StudyContext
 from twoarm.study.study import Project
@@ -376,8 +377,7 @@ class Miner:
         if earlier := records.accepted_earlier(candidate):
             return save(earlier)
         try:
-            with doing(f"Building and testing {candidate.instance_id or candidate.commit[:8]}"):
-                grading = self._validator.validate(request, log)
+            grading = self._grading(candidate, request, log)
             return save(records.accept(candidate, request, grading, sandbox.system.platform))
         except (Dropped, BuildError, SandboxError) as error:
             saved = save(candidate.as_dropped(_as_dropped(error)))
@@ -387,12 +387,22 @@ class Miner:
     def failure_of(self, candidate: Candidate) -> Task | None:
         """Validates a candidate out of its turn, and so keeps nothing. None if it is sound."""
         try:
-            with doing(f"Building and testing {candidate.commit[:8]}"):
-                self._validator.validate(self._validator.request_for(candidate, []), [])
+            self._grading(candidate, self._validator.request_for(candidate, []), [])
         except (Dropped, BuildError, SandboxError) as error:
             self._raise_if_lasting(error)
             return candidate.as_dropped(_as_dropped(error))
         return None
+
+    def _grading(self, candidate: Candidate, request: ValidationRequest, log: list[str]) -> Grading:
+        try:
+            with doing(f"Building and testing {candidate.instance_id or candidate.commit[:8]}"):
+                return self._validator.validate(request, log)
+        except (Dropped, TwoarmError, Cancelled, OSError):
+            raise
+        except Exception as error:  # one commit that a toolchain did not foresee must not bar the way to the others
+            log.append(traceback.format_exc())
+            advice = "This is a bug in twoarm or in the toolchain. The task's log has the traceback."
+            raise BuildError(f"{type(error).__name__}: {error}\n{advice}") from error
 
     def _raise_if_lasting(self, error: Exception) -> None:
         if isinstance(error, IndexUnreachable):

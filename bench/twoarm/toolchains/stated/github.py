@@ -34,11 +34,13 @@ def github_jobs(project: Project, new_shell: Callable[[Job], Shell]) -> Iterator
     paths = sorted(path for path in filter(_WORKFLOW.fullmatch, project.tree) if not is_about_others(path))
     project.load(paths)
     reader = _Workflows(project, new_shell)
+    events = {path: _events(read_yaml(project.text(path))) for path in paths}
+    if not any(events.values()):  # those that are started by hand are better than none
+        events = {path: ["workflow_dispatch"] for path in paths}
     # One that is only ever called comes last, and on its own only if nothing here calls it.
-    for path in sorted(paths, key=lambda path: _events(read_yaml(project.text(path))) == ["workflow_call"]):
-        events = _events(read_yaml(project.text(path)))
-        if events and (events != ["workflow_call"] or path not in reader.called):
-            yield from reader.jobs(path, events, {}, ())
+    for path in sorted(filter(events.get, paths), key=lambda path: events[path] == ["workflow_call"]):
+        if events[path] != ["workflow_call"] or path not in reader.called:
+            yield from reader.jobs(path, events[path], {}, ())
 
 
 def _events(workflow: Mapping[str, Any]) -> list[str]:
@@ -92,7 +94,7 @@ class _Workflows:
         declared = table(table(workflow.get("on")).get("workflow_call")).get("inputs")
         for name, stated in table(workflow.get("jobs")).items():
             names = (*callers, name)
-            if purpose_of(name) is Purpose.OTHER or len(names) > _DEEPEST:
+            if (purpose_of(name) is Purpose.OTHER and "services" not in table(stated)) or len(names) > _DEEPEST:
                 continue
             with suppress(*MALFORMED):
                 shared = {"secrets": SECRET, "vars": SECRET, "inputs": _inputs(declared, given, {})}

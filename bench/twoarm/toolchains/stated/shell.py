@@ -25,11 +25,10 @@ ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
 # All that a project's files can read of their surroundings. The box's own PATH is put in later.
 _SURROUNDINGS = {"PATH": "$PATH", "HOME": HOME, "GITHUB_WORKSPACE": WORKSPACE, "CI_PROJECT_DIR": WORKSPACE}
 _SURROUNDINGS |= {"RUNNER_TEMP": "/tmp", "TMPDIR": "/tmp", "RUNNER_OS": "Linux", "OSTYPE": "linux-gnu"}
-# These steer CI's installers and services, or name places on its machines.
+# These steer CI's installers, or name places on its machines.
 _FOR_CI_ONLY = re.compile(
-    r"(UV|PIP|PIPENV|POETRY|PDM|TOX|NOX|HATCH|CODECOV|COVERALLS|GITHUB|GH|ACTIONS|RUNNER|DOCKER|COMPOSE)_\w*|TOXENV"
-    r"|HOME|VIRTUAL_ENV|GO(PATH|ROOT|BIN|PROXY|TOOLCHAIN|(MOD)?CACHE)|(HTTPS?|ALL|NO)_PROXY",
-    re.I,
+    r"(UV|PIP|PIPENV|POETRY|PDM|TOX|NOX|HATCH|CODECOV|COVERALLS)_\w*=|(TOXENV|VIRTUAL_ENV)="
+    r"|GO(PATH|ROOT|BIN|PROXY|TOOLCHAIN|(MOD)?CACHE)=|.*(/home/runner|/opt/hostedtoolcache)"
 )
 _INERT = ("set", "trap", "exit", "return", "shopt", "wait", "sleep", "true", ":", "read", "umask", "popd", "command")
 _INSTALLS = re.compile(r"(apt|apt-get|apt-fast|dnf|yum) install|apk add")
@@ -322,6 +321,6 @@ def usable(variables: Mapping[str, str]) -> dict[str, str]:
     return {
         str(name): str(value)
         for name, value in variables.items()
-        if re.fullmatch(r"[A-Za-z_]\w*", name, re.A) and not _FOR_CI_ONLY.fullmatch(name)
+        if re.fullmatch(r"[A-Za-z_]\w*", name, re.A) and not _FOR_CI_ONLY.match(f"{name}={value}")
         if UNKNOWN not in value and (name != "PATH" or "$PATH" in value)
     }
