@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: bench check demo docs lint quick setup studies test
+.PHONY: bench check demo docs lint pictures quick setup studies test
 
 demo: setup
 	$(BIN)/twoarm demo .
@@ -27,6 +27,9 @@ bench: setup
 
 docs: setup
 	$(BIN)/python scripts/settings_reference.py
+
+pictures: setup
+	$(BIN)/python scripts/pictures.py
 
 studies: setup
 	$(BIN)/python tests/support/studies.py

@@ -23,6 +23,7 @@ def test_the_demo_goes_through_the_gateway_and_ends_in_a_decision(demo):
         assert (int(row["layer_bytes_seen"]) > 0) == (row["arm"] == "with")
         assert min(float(row[name]) for name in ("input_tokens", "cached_tokens", "output_tokens", "cost")) > 0
     assert all(part in demo.shown for part in ("SCRIPTED AGENT", "McNemar"))
+    assert 'Next step: Use "with" (the project\'s layer) in place of "without" (no layer).' in demo.shown
 
 
 @pytest.fixture

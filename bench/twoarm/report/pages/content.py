@@ -93,7 +93,7 @@ def _content(
 ) -> Content:
     trimmed = [replace(each, tables=[table for table in each.tables if table.rows]) for each in sections]
     warnings, copies = [each.text for each in concerns if each.undermines], copies_of_control(lock) if lock else ()
-    step = step_to_finish(name, analysis) if analysis.pending else next_step(analysis, copies)
+    step = step_to_finish(name, analysis) if analysis.pending else next_step(analysis, lock, copies)
     if warnings and not analysis.pending:
         step = f"First look into the {'warnings' if warnings[1:] else 'warning'} above. {step}"
     return Content(

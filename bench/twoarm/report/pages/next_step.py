@@ -1,14 +1,16 @@
 """What to do next: act on the decision, finish the run, or register a study that would decide."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from statistics import fmean
 
 from twoarm.core.text import counted, money, rough_duration
+from twoarm.protocol.lock import Lock
 from twoarm.protocol.power import percent
 from twoarm.protocol.schema import Plan
 from twoarm.report.numbers.arms import Analysis, ArmVerdict, units_of
 from twoarm.report.numbers.next_study import next_study
 from twoarm.report.numbers.summary import Summary
+from twoarm.report.pages.study_sections import arm_in_words
 from twoarm.report.pages.wording import in_a_sentence, listed, margin_size, quoted
 
 _MOST_REPEATS_OFFERED = 20  # with more, the tasks are too few for a claim about them to be worth its cost
@@ -25,20 +27,26 @@ def step_to_finish(name: str, analysis: Analysis) -> str:
     return step
 
 
-def next_step(analysis: Analysis, copies: Collection[str]) -> str:
+def next_step(analysis: Analysis, lock: Lock | None, copies: Collection[str]) -> str:
     """For a finished run. `copies` are the arms that equal the control, on which there is nothing to decide."""
+
+    def named(arms: Sequence[str], last: str = " and ") -> str:
+        if lock and len(arms) == 1:  # a name such as "with" says little by itself
+            return f'"{arms[0]}" ({arm_in_words(lock, arms[0], only_differences=True)})'
+        return quoted(arms, last)
+
     if not (verdicts := [each for each in analysis.verdicts if each.arm not in copies]):
         return "This study measures only noise. To test a layer, register one whose arms differ."
     arms = {kind: [each.arm for each in verdicts if each.decision == kind] for kind in {v.decision for v in verdicts}}
-    control, sentences = f'"{analysis.control}"', []
+    control, sentences = named([analysis.control]), []
     if adopted := arms.get("adopt"):
-        sentences.append(f"Use {quoted(adopted, ' or ')} in place of {control}.")
+        sentences.append(f"Use {named(adopted, ' or ')} in place of {control}.")
         if len(adopted) > 1:
             sentences.append("They were not compared with each other.")
         if "cost" not in (analysis.primary, *analysis.no_worse) and _costs_more(analysis, adopted):
             sentences.append("Cost had no part in the decision, so weigh that yourself.")
     if rejected := arms.get("reject"):
-        sentences.append(f"Prefer {control} to {quoted(rejected)}.")
+        sentences.append(f"Prefer {control} to {named(rejected)}.")
     if alike := arms.get("no_difference"):
         sentences.append(f"Choose between {quoted([*alike, analysis.control])} by cost or simplicity.")
     if sentences and analysis.exploratory:
