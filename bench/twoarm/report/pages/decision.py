@@ -49,7 +49,7 @@ def _verdict(analysis: Analysis, same: Sequence[ArmVerdict]) -> VerdictText:
     if verdict.decision == "undecided":
         grounds.append(f"the evidence is inconclusive on whether {', and on whether '.join(unshown)}")
     elsewhere = "any other task" if analysis.population == "these_tasks" else "other projects, agents or models"
-    limits = f"It was not shown that this holds for {elsewhere}." if shown else "That is no proof of a tie."
+    limits = f"It was not shown that this holds for {elsewhere}." if shown else "The arms may still differ."
     if "resolved" not in (analysis.primary, *analysis.no_worse):  # which a reader takes for granted
         limits += " The resolve rate has no part in this decision."
     sentence = f"{_scope(analysis)}, {', but '.join(grounds)}."

@@ -93,14 +93,14 @@ def _to_decide(analysis: Analysis, verdict: ArmVerdict, which: str) -> Iterator[
 def _bill(analysis: Analysis, arm: str, trials: int) -> str:
     """What so many trials of the arm and the control would take, at the means of this study."""
     parts, pair = [f"{trials:,} trials"], [analysis.arms[name] for name in (arm, analysis.control)]
+    if mean := _mean_amount(analysis, "time", arm):
+        parts.append(f"{rough_duration(trials * mean)} of agent time")
     if all(each.spend for each in pair):
         parts.append(f"a spend of about {_roughly(trials * fmean((each.spend or 0) / each.trials for each in pair))}")
     elif mean := _mean_amount(analysis, "cost", arm):
         parts.append(f"a cost of about {_roughly(trials * mean)}")
     elif mean := _mean_amount(analysis, "tokens", arm):
         parts.append(f"about {_roughly(trials * mean)} tokens")
-    if mean := _mean_amount(analysis, "time", arm):
-        parts.append(f"{rough_duration(trials * mean)} of agent time")
     return listed(parts)
 
 

@@ -14,6 +14,7 @@ from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import LockedArm
 from twoarm.report.numbers.summary import spend_of
 from twoarm.report.pages.task_index import RESULTS, TaskIndex, TaskRow
+from twoarm.report.pages.study_sections import LAYERS
 from twoarm.report.pages.warnings import scripted_banner
 from twoarm.report.pages.wording import words
 from twoarm.report.tasks import contrast
@@ -21,12 +22,6 @@ from twoarm.report.tasks.work import TrialWork, read_work
 from twoarm.trials.events import Trial
 from twoarm.trials.ledger import Ledger
 
-_LAYERS = {
-    "keep": "the repository's layer",
-    "remove": "no layer",
-    "from": "a revision's layer",
-    "dir": "a folder's layer",
-}
 _PAGES = templates("twoarm.report.tasks")
 _PAGES.filters |= {"files": coloured_files, "words": words, "money": money, "number": "{:,}".format}
 _PAGES.tests["conversation"] = lambda entry: isinstance(entry, Conversation)
@@ -104,5 +99,5 @@ def _unlikeness(trials: Sequence[TrialWork]) -> tuple[int, int]:
 
 
 def _description(arm: LockedArm, is_control: bool) -> str:
-    parts = [_LAYERS[arm.layer], f"runner {arm.agent or arm.runner}", arm.model and f"model {arm.model}"]
+    parts = [LAYERS[arm.layer], f"runner {arm.agent or arm.runner}", arm.model and f"model {arm.model}"]
     return " \N{MIDDLE DOT} ".join(filter(None, ["the control" if is_control else None, *parts, *arm.particulars]))
