@@ -129,7 +129,7 @@ def _cases(study: Study) -> Iterator[_Case]:
     frozen, decisions = store.frozen(), {decision.task: decision for decision in Decisions(study).all}
     tasks = [task for task in store.all() if _can_be_kept(task) and store.has_statement(task.id)]
     rules = {project.id: project.path_rules(BuiltInPatterns()) for project in study.projects}
-    references = {}
+    references: dict[str, bytes] = {}
     for project in study.projects:
         references |= _references(project, [task for task in tasks if task.project == project.id])
     for task in tasks:
