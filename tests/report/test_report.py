@@ -138,7 +138,7 @@ def test_what_came_before_is_disclosed_and_so_is_the_tasks_mix(scripted, real):
     assert "amended after 5 results" in content.warnings[0]
     assert [step.count for step in sections["flow"].steps] == [53, 6, 3, 2]
     assert dict(sections["record"].facts)["Ledger's head"] == ledger.head
-    assert "2 from commit messages and 1 from issues. Of those, 1 with an observed failure, 1 " in content.statements
+    assert "2 from commit messages and 1 from issues. Of those, 1 written" in content.statements
     assert "1 written by a model and 1 edited by hand." in content.statements
     flags, scope, _ = dict(sections["flow"].facts).values()
     assert ("hangs on base (1)" in flags, "suite (1 task)" in scope) == (True, True)

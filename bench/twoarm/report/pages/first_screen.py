@@ -130,7 +130,8 @@ def statements(summary: Summary) -> str:
     for source, count in sorted(summary.statement_sources.items()):
         origin, *changes = source.split("+")
         origins[origin] += count
-        steps.update(dict.fromkeys(changes, count))
+        # A model's draft takes the place of whatever was added before it.
+        steps.update(dict.fromkeys(["model"] if "model" in changes else changes, count))
     if edited := summary.task_flags.get("statement_edited"):
         steps["edited by hand"] = edited
     by_origin, by_step = (

@@ -13,8 +13,8 @@ from twoarm.core.text import money
 from twoarm.protocol.frozen import Frozen
 from twoarm.protocol.lock import LockedArm
 from twoarm.report.numbers.summary import spend_of
-from twoarm.report.pages.task_index import RESULTS, TaskIndex, TaskRow
 from twoarm.report.pages.study_sections import LAYERS
+from twoarm.report.pages.task_index import RESULTS, TaskIndex, TaskRow
 from twoarm.report.pages.warnings import scripted_banner
 from twoarm.report.pages.wording import words
 from twoarm.report.tasks import contrast
