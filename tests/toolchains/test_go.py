@@ -236,7 +236,7 @@ jobs:
 
 
 def test_an_awkward_project_is_mined_and_a_box_gets_only_its_own_bases_builds(usable, tmp_path):
-    """It demands a patch of Go that does not exist, links a C library, and has a test that always panics."""
+    """It demands a patch of Go that does not exist, links a C library, and has tests that always panic."""
     repo = Repo(tmp_path / "repo", date="2026-06-01")
     old = '//go:build stated && slow\n\npackage a\nimport ("os"; "testing")\nfunc TestOld(t *testing.T) {}\n'
     source = 'package a\n// #cgo LDFLAGS: -lsodium\n// #include "../size.h"\nimport "C"\nvar Note = "{}"\n{}'.format
@@ -247,7 +247,8 @@ def test_an_awkward_project_is_mined_and_a_box_gets_only_its_own_bases_builds(us
         "size.h": "#include <sodium.h>\n#define UNIT 2\n",
         "a/a.go": source("MARKER-OF-THE-FIRST", size),
         "a/helper_linux.go": "package a\nfunc helper() int { return 1 }\n",
-        "a/a_test.go": 'package a\nimport "testing"\nfunc TestNeedsRoot(t *testing.T) { panic(helper()) }\n',
+        "a/a_test.go": 'package a\nimport "testing"\nfunc TestNeedsRoot(t *testing.T) { panic(helper()) }\n'
+        + "".join(f"func TestAlso{n}(t *testing.T) {{ go panic(1); select {{}} }}\n" for n in range(6)),
         "a/size_test.go": old + "var _ = os.Exit\n",
         "other/other.go": 'package other\nvar Note = "MARKER-OF-BOTH"\n',
     }

@@ -27,7 +27,7 @@ from twoarm.toolchains.environment import (
     Setup,
     TestCommand,
 )
-from twoarm.toolchains.go import commands
+from twoarm.toolchains.go import commands, crashes
 from twoarm.toolchains.go.build_caches import LINK_STANDARD, OWN_CACHE, BuildCaches, compile_script, standard_cache
 from twoarm.toolchains.go.cheats import go_cheats
 from twoarm.toolchains.go.clashes import clashes_in, renamed
@@ -45,7 +45,7 @@ from twoarm.toolchains.interface import (
     TestRequest,
     Toolchain,
 )
-from twoarm.toolchains.reports import TestReport, function_of
+from twoarm.toolchains.reports import function_of
 from twoarm.toolchains.settings import ProjectSettings
 from twoarm.toolchains.setup.pinning import stated_setup
 from twoarm.toolchains.stated.reader import read_stated
@@ -59,8 +59,6 @@ _VARIABLES = {
     "CC": "gcc",
     "CXX": "g++",
 }
-_SKIP = "-skip="
-_MOST_CRASHES = 4
 _TEMPLATE = """\
 # go:
 #   version: null  # such as 1.24; by default, one that suits each commit's date and go.mod
@@ -94,7 +92,7 @@ func Test_$name(t *${name}testing.T) {
 """)
 # The sandbox keeps the time. What vet says differs between releases, and is no test's result.
 _OPTIONS = "-json -count=1 -vet=off -timeout=0"
-_AS_TEXT = r"""sed -n -e '/^[^{]/p' -e 's/.*"Output":"\(.*\)\\n".*/\1/p'"""
+_AS_TEXT = r"""sed -n -e '/^[^{]/p' -e 's/.*"Output":"\(.*\)\\n".*/\1/p' | sed -e 's/\\t/\t/g' -e 's/\\"/"/g'"""
 
 
 class GoSettings(Settings):
@@ -170,21 +168,14 @@ class Go(Toolchain):
         for_tests = dict.fromkeys(variables, "") | with_fix
         changed = {name: value for name, value in for_tests.items() if variables.get(name) != value}
 
-        def skipping(names: Sequence[str]) -> Environment:
-            command = TestCommand(variables=changed, options=tuple(_SKIP + name for name in names))
-            needs = dependencies.model_copy(update={"command": command if changed or names else None})
+        def given(*options: str) -> Environment:
+            command = TestCommand(variables=changed, options=options) if changed or options else None
+            needs = dependencies.model_copy(update={"command": command})
             return Environment(needs, request.commit, request.submodules, manifests=manifests)
 
-        self.install(skipping(()), log)
-        # A test that crashes even with the fix takes its whole package along, so every run leaves it out.
-        skipped: list[str] = []
-        while request.try_tests and len(skipped) <= _MOST_CRASHES:
-            run = request.try_tests(skipping(skipped))
-            if run.completed or not (more := _crashed_in(run) - {*skipped}) or (run.exit.limit and skipped):
-                break
-            log.append(f"== With the fix, these crash or hang, and are left out: {', '.join(sorted(more))}")
-            skipped += sorted(more)
-        return skipping(skipped)
+        self.install(given(), log)
+        try_tests = request.try_tests
+        return given(*crashes.skips(lambda options: try_tests(given(*options)), log)) if try_tests else given()
 
     def _as_stated(
         self, tree: Tree, root: str, release: Release, settings: ProjectSettings, log: list[str]
@@ -258,16 +249,19 @@ class Go(Toolchain):
         job = [File(f"{number}.go", text.encode()) for number, text in enumerate(overlay.values())]
         replace = {f"{WORKSPACE}/{path}": f"{JOB}/{file.path}" for path, file in zip(overlay, job, strict=True)}
         job.append(File("overlay.json", json.dumps({"Replace": replace}).encode()))
-        skipped = {*map(function_of, request.skip), *(option.removeprefix(_SKIP) for option in settled.options)}
-        skip = f"-skip {shlex.quote('^({})$'.format('|'.join(sorted(skipped))))}" if skipped else ""
+        options = shlex.join(crashes.arguments(settled.options, map(function_of, request.skip)))
+        job += [crashes.ONE_BY_ONE] if crashes.APART in settled.options else []
         arguments = shlex.join([f"-overlay={JOB}/overlay.json", *(f"{WORKSPACE}/{folder}" for folder in names)])
         enter, report = f"cd {shlex.quote(needs.folder)} || exit", f"{REPORTS}/go.jsonl"
-        command = f"go test {_OPTIONS} {skip} {arguments} >{report} 2>&1"
+        command = f"go test {_OPTIONS} {options} {arguments} >{report} 2>&1"
         # For people. The canaries are left out, since they would be taken for real failures.
         log = f"grep -v -e {request.canary} -e '=== RUN' -e '--- PASS' {report} | {_AS_TEXT}"
         script = "\n".join([enter, command, "status=$?", log, "exit $status"])
         build = f"{enter}\n{compile_script(arguments, request.tree, self.base_tree(request.environment))}"
-        return TestPlan(script, "go", job=job, variables=settled.variables, build=build)
+        typed = shlex.join(
+            ["go", "test", *(f"./{posixpath.relpath(folder or '.', needs.root or '.')}" for folder in names)]
+        )
+        return TestPlan(script, "go", job=job, variables=settled.variables, build=build, command=typed)
 
     def _package(self, tree: Tree, folder: str, tags: set[str]) -> dict[str, str]:
         """The text of each file that is compiled in a folder."""
@@ -283,12 +277,3 @@ class Go(Toolchain):
         script += ["rm -r /tmp/manifests", UNPACK_WORKSPACE]
         variables = {"GOTOOLCHAIN": _VARIABLES["GOTOOLCHAIN"], **needs.variables}
         return ImageRecipe(f"golang:{Release.of(needs).stands_in_for or needs.runtime}-bookworm", variables, script)
-
-
-def _crashed_in(run: TestReport) -> set[str]:
-    """The test functions that panicked, or else those that were running at the end. Parallel ones may only wait."""
-    not_passed = {test: run.messages.get(test, "") for test, outcome in run.outcomes.items() if outcome != "passed"}
-    panicked = [test for test, output in not_passed.items() if re.search("^(panic|fatal error): ", output, re.M)]
-    unfinished = [test for test in not_passed if run.outcomes[test] == "unfinished"]
-    running = [test for test in unfinished if not_passed[test].count("=== PAUSE") <= not_passed[test].count("=== CONT")]
-    return set(map(function_of, panicked or running))
