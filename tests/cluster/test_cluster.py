@@ -87,37 +87,37 @@ def test_the_budget_holds_across_workers(study, cluster):
 
 
 def test_a_worker_that_is_killed_loses_no_trial_and_no_cost(study, cluster, tmp_path):
-    def kill_both_at_work(request):
+    def kill_one_at_work(request):
         """Once each worker has been paid for one call, and waits for its second."""
         if "BEGIN CHANGE" in request.text:
             message = {"role": "assistant", "content": "no" if "Nothing was changed" in request.text else "yes"}
             return 200, {"choices": [{"message": message}], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}
         if request.step == 1 and not is_killed and not is_local:
             waiting.append(request)
-            wait_until(lambda: len(waiting) >= 2)
+            wait_until(lambda: len(waiting) >= 4)  # an agent needs no thread of a worker's
             if request is waiting[0]:
                 cluster.workers[0].kill()
                 cluster.workers[0].wait()
                 is_killed.append(True)
-            wait_until(lambda: is_killed)  # either call may be the doomed worker's
+            wait_until(lambda: is_killed)  # any call may be the doomed worker's
         return None
 
     waiting, is_killed, is_local = [], [], True
-    with ModelServer(lambda request: [FIX if has_layer(request) else "true"], kill_both_at_work) as server:
+    with ModelServer(lambda request: [FIX if has_layer(request) else "true"], kill_one_at_work) as server:
         checks = {"edited": {"command": "! git diff --quiet"}, "focused": {"ask": "Is it?"}}
         freeze(study, server, repeats=2, checks=checks)
         local = study.copy(tmp_path / "local")
         expected = local.finish()
         is_local = False
-        study.run("run", "p", *cluster.option, variables=NO_KEY)
+        study.run("run", "p", "--jobs", 4, *cluster.option, variables=NO_KEY)
     study.run("report", "p")
     assert [{**row, **dict.fromkeys(TIMED)} for row in study.trials()] == [
         {**row, **dict.fromkeys(TIMED)} for row in expected
     ]
     assert all(row["check_edited"] == row["check_focused"] == row["resolved"] for row in expected)
-    (fault,) = [event for event in study.events() if event["kind"] == "fault"]
-    assert (fault["cause"], fault["model_use"]["calls"]) == ("interrupted", 1)
-    assert (study.kinds()["attempt"], study.kinds()["agent"], study.kinds()["score"]) == (5, 4, 4)
+    faults = [(event["cause"], event["model_use"]["calls"]) for event in study.events() if event["kind"] == "fault"]
+    assert faults == [("interrupted", 1)] * 2
+    assert (study.kinds()["attempt"], study.kinds()["agent"], study.kinds()["score"]) == (6, 4, 4)
     study.run("verify", "p")
 
 

@@ -1,6 +1,8 @@
 """How many trials run at once."""
 
+import math
 import random
+from itertools import accumulate
 
 from twoarm.agents.gateway.session import RunState
 from twoarm.agents.gateway.usage import Call, ModelUse
@@ -82,3 +84,18 @@ def test_any_number_of_callers_passes_the_spend_limit_by_less_than_one_call():
             state.release(under_way.pop(chance.randrange(len(under_way))))
         assert state.limit <= state.spent < state.limit + cost
         assert most > 1 or state.limit < 3 * cost
+
+
+def test_a_run_of_waiting_agents_widens_and_keeps_each_pair_together(study):
+    study.runner("agent", "sleep 4")
+    study.protocol(repeats=6)
+    study.run("freeze", "p")
+    study.run("run", "p")
+    events = study.events()
+    at_once = list(accumulate({"attempt": 1, "score": -1}.get(event["kind"], 0) for event in events))
+    first_end = next(number for number, event in enumerate(events) if event["kind"] == "agent")
+    assert max(at_once[:first_end]) == min(events[0]["jobs"], 12)
+    assert max(at_once) >= 8
+    assert all(event["footprint"]["peak_memory"] > 0 for event in events if event["kind"] == "agent")
+    first_wave = [(event["trial"]["task"], event["trial"]["repeat"]) for event in events[1:first_end]]
+    assert len(set(first_wave)) == math.ceil(len(first_wave) / 2)

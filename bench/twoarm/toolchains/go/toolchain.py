@@ -258,9 +258,8 @@ class Go(Toolchain):
         log = f"grep -v -e {request.canary} -e '=== RUN' -e '--- PASS' {report} | {_AS_TEXT}"
         script = "\n".join([enter, command, "status=$?", log, "exit $status"])
         build = f"{enter}\n{compile_script(arguments, request.tree, self.base_tree(request.environment))}"
-        typed = shlex.join(
-            ["go", "test", *(f"./{posixpath.relpath(folder or '.', needs.root or '.')}" for folder in names)]
-        )
+        relative = (f"./{posixpath.relpath(folder or '.', needs.root or '.')}" for folder in names)
+        typed = shlex.join(["go", *(["-C", needs.root] if needs.root else []), "test", *relative])
         return TestPlan(script, "go", job=job, variables=settled.variables, build=build, command=typed)
 
     def _package(self, tree: Tree, folder: str, tags: set[str]) -> dict[str, str]:
