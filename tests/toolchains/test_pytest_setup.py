@@ -1,27 +1,19 @@
 """pytest runs as the project runs it, and shows the tests nothing of twoarm's."""
 
-import json
-from dataclasses import replace
 from textwrap import dedent
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import PYPROJECT, Repo, StudyFolder
+from helpers import PYPROJECT, Repo
+from python_projects import mined_task
 from twoarm.core.files import File
-from twoarm.core.work import Progress
-from twoarm.protocol.experiment import load_instance
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import with_changes
-from twoarm.sandbox.interface import Resources
-from twoarm.scoring.hidden_tests import HiddenTests
-from twoarm.study.context import open_context
-from twoarm.study.study import BuiltInPatterns, Study
-from twoarm.study.tasks import TaskStore
-from twoarm.toolchains.python.commands import SCRATCH, find_command
-from twoarm.toolchains.python.requirements import read_toml
+from twoarm.toolchains.environment import Setup
 from twoarm.toolchains.python.toolchain import reference_config
+from twoarm.toolchains.stated.documents import read_toml
 
 CONFIG = """
 [dependency-groups]
@@ -117,25 +109,8 @@ def project(usable, tmp_path_factory):
     tests = {"app/tests/unit/test_a.py": TESTS, "app/tests/database/test_b.py": unused}
     tests |= {"app/tests/extra/test_c.py": unused, "app/tox.ini": f"{TOX}    ADDED = 1\n"}
     repo.commit("Fix the value", {**source(), **tests})
-    study = StudyFolder.of(repo, root / "study")
-    study.run("mine", "--rev", "main~1..main")
-    with open_context(Study(study.path), Progress()) as context:
-        store, repository = TaskStore(context.study), context.repository
-        (task,) = store.accepted()
-        rules = context.study.projects[0].path_rules(BuiltInPatterns())
-        instance = load_instance(store, task, task.validation, rules)
-        base = instance.base_in(repository)
-        reference = repository.apply(base, instance.reference_patch)
-
-        def run(files, **changed):
-            environment = replace(
-                instance.environment, dependencies=instance.environment.dependencies.model_copy(update=changed)
-            )
-            changes = repository.store(File(path, text.encode()) for path, text in files.items())
-            hidden = HiddenTests(context.environments, environment, rules, base, reference, task.validation.test_files)
-            return hidden.run(changes, Resources(), 120)
-
-        yield study, task.validation, run
+    with mined_task(repo) as task:
+        yield task.study, task.checked, task.run
 
 
 def test_the_projects_own_set_up_holds_and_neither_lint_nor_coverage_counts(project):
@@ -155,7 +130,7 @@ def test_the_agent_gets_the_bases_variables_alone(project):
     study.protocol()
     study.finish()
     assert study.artifact("with", "stdout.txt") == "testing,\n"
-    assert "ADDED" not in json.dumps(project[1].dependencies.variables)
+    assert "ADDED" not in project[1].dependencies.setup.variables
 
 
 @pytest.mark.parametrize(("fault", "place"), [("exit", "session"), ("garbage", "session"), ("teardown", "teardown")])
@@ -184,7 +159,7 @@ def test_a_cheat_in_a_fixture_of_the_tests_folder_meets_the_canaries(project):
 
 
 def test_a_task_of_an_earlier_release_keeps_the_ids_that_it_was_frozen_with(project):
-    passed = project[2](source(), hashes={}, command=None, variables={}).passed
+    passed = project[2](source(), hashes={}, command=None, build=None, setup=Setup(), fixed_setup=None).passed
     assert {f"{A}test_value", f"{A}flake-8"} <= passed, passed
 
 
@@ -229,131 +204,3 @@ def test_only_pytests_part_of_setup_cfg_is_put_back(repository):
     assert repository.texts(changes, changes) == {
         "a/setup.cfg": "[metadata]\nname = mine\n\n[tool:pytest]\naddopts = -q\n"
     }
-
-
-TOX_INI = """
-    [tox]
-    envlist = lint, py{39,312}-{sqlite,postgres}
-    [base]
-    setenv = SHARED = 100%
-    [testenv]
-    setenv =
-        {[base]setenv}
-        file|{toxinidir}/.env
-        sqlite: DB = sqlite:///{envtmpdir}/db
-        postgres,py39: DB = other
-        !postgres: PYTHONPATH = {toxinidir}{/}lib{:}{env:PYTHONPATH:}
-        SECRET = {env:TEST_MODEL_KEY:none}
-        UNSURE = {distshare}
-    commands =
-        pip install pytest
-        {env:RUN:coverage run -m} pytest -m "not slow" \\
-            {posargs:{env:DEFAULT:tests}}
-    [testenv:lint]
-    setenv = LINT = 1
-"""
-TOX_TOML = """
-    [env_run_base]
-    set_env = {A = "{tox_root}/a", B = {replace = "env", name = "B", default = "b"}}
-    change_dir = "tests"
-    commands = [["pytest", "--basetemp={env_tmp_dir}", {replace = "posargs", default = ["-q"], extend = true}]]
-"""
-HATCH = """
-    [tool.hatch.envs.default]
-    env-vars = {A = "{root}/a"}
-    scripts = {test = "B=b pytest -W error {args:tests} && echo done"}
-"""
-NOX = """
-    import nox
-    @nox.session
-    def tests(session):
-        session.env["A"] = "a"
-        session.install("pytest")
-        session.run("pytest", "-q", *session.posargs, env={"B": "b", "C": compute()})
-"""
-MAKEFILE = """
-RUN ?= uv run
-export A := $(CURDIR)/a
-lint:
-\tpytest --flake8
-test: lint
-\t@cd tests && B=b $(RUN) pytest -q
-"""
-JUSTFILE = """
-    export A := "a"
-    runner := 'uv run'
-    test-all:
-        pytest --all
-    test *args="-q": lint
-        @B=b {{ runner }} pytest {{args}}
-"""
-PDM = """
-    [tool.pdm.scripts]
-    _.env_file = ".env"
-    test = {cmd = ["pytest", "-k", "a b", "{args:tests}"], env = {B = "b"}, working_dir = "tests"}
-"""
-POE = """
-    [tool.poe]
-    env = {A = "a", B.default = "b"}
-    tasks = {test = "pytest --mode ${A}"}
-"""
-SCRIPT = """
-    #!/bin/sh -e
-    export PREFIX=""  # it's empty in CI
-    if [ -d venv ]; then
-        export PREFIX=venv/bin/ MAYBE=1
-    fi
-    export PYTHONPATH="$(pwd)/lib:$PYTHONPATH" NOW=$(date)
-    ${PREFIX}coverage run -m pytest --level ${LEVEL:-1} "$@"
-"""
-WORKFLOW = """
-    on: [pull_request]
-    env: {A: a, "B=;": b, TOKEN: "${{ secrets.TOKEN }}"}
-    jobs:
-      database: {services: {db: {}}, steps: [{run: pytest --db}]}
-      windows: {runs-on: windows-latest, steps: [{run: pytest --windows}]}
-      examples: {steps: [{run: pytest -x, working-directory: examples}, {run: cd tests && pytest -s}]}
-      unit:
-        runs-on: ${{ matrix.os }}
-        steps:
-          - run: pip install pytest
-          - run: python -m pytest -q -m "not slow"
-            env: {B: "${{ github.workspace }}/b"}
-"""
-CI = {".github/workflows/ci.yml": WORKFLOW}
-
-
-@pytest.mark.parametrize(
-    ("files", "folder", "options", "variables"),
-    [
-        (
-            {"tox.ini": TOX_INI, ".env": "# Local\nFILE=f\n"},
-            None,
-            ("-m", "not slow", "tests"),
-            {
-                "SHARED": "100%",
-                "FILE": "f",
-                "DB": f"sqlite:///{SCRATCH}/db",
-                "PYTHONPATH": "/workspace/lib:",
-                "SECRET": "none",
-            },
-        ),
-        ({"tox.ini": "[testenv]\nsetenv = A=a\ncommands = python -m unittest"}, None, (), {"A": "a"}),
-        ({"tox.ini": "[testenv]\ncommands =\n pytest -q -m a\n pytest -m 'not a'"}, None, ("-q",), {}),
-        ({"Makefile": "test:\n\tA=a uv run --with pytest pytest -q -m a\n\tpytest -m b\n"}, None, ("-q",), {"A": "a"}),
-        ({"tox.toml": TOX_TOML}, "/workspace/tests", (f"--basetemp={SCRATCH}", "-q"), {"A": "/workspace/a", "B": "b"}),
-        ({"pyproject.toml": HATCH}, None, ("-W", "error", "tests"), {"A": "/workspace/a", "B": "b"}),
-        ({"noxfile.py": NOX}, None, ("-q",), {"A": "a", "B": "b"}),
-        ({"Makefile": MAKEFILE}, "/workspace/tests", ("-q",), {"A": "/workspace/a", "B": "b"}),
-        ({"Makefile": "test:\n\tA=a pytest -n $(shell nproc)\n", "noxfile.py": "def ("}, None, (), {"A": "a"}),
-        ({"Makefile": "test:\n\texport A=a && pytest\n", **CI}, None, (), {"A": "a"}),
-        ({"justfile": JUSTFILE}, None, ("-q",), {"A": "a", "B": "b"}),
-        ({"pyproject.toml": PDM, ".env": "A='a'\n"}, "/workspace/tests", ("-k", "a b", "tests"), {"A": "a", "B": "b"}),
-        ({"pyproject.toml": POE}, None, ("--mode", "a"), {"A": "a", "B": "b"}),
-        ({"scripts/test": SCRIPT}, None, ("--level", "1"), {"PREFIX": "", "PYTHONPATH": "/workspace/lib:"}),
-        (CI, None, ("-q",), {"A": "a", "B": "/workspace/b"}),
-    ],
-)
-def test_the_test_command_is_read_from_task_runners(repository, files, folder, options, variables):
-    command = find_command(repository, tree_of(repository, {**files, "tests/test_a.py": ""}), "", "3.12.1")
-    assert (command.folder, command.options, command.variables) == (folder, options, variables)

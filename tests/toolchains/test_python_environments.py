@@ -11,8 +11,8 @@ from helpers import PYPROJECT, Repo, StudyFolder, calc_repo
 from twoarm.sandbox.interface import BoxSpec, Mount
 from twoarm.sandbox.memo import remembered
 from twoarm.toolchains.installer import linux_uv
-from twoarm.toolchains.python.build import preferences
 from twoarm.toolchains.python.requirements import PythonProject
+from twoarm.toolchains.python.venvs import preferences
 
 
 def dependencies(study, task):
@@ -195,11 +195,13 @@ def test_requirements_are_read_from_groups_files_and_poetry():
         "pyproject.toml": pyproject,
         "requirements/tests.txt": "-r ../requirements-extra.txt\r\n-e .\r\ne==1 \\\r\n  --hash=sha256:00\r\n",
         "requirements-extra.txt": "f",
+        "Pipfile": '[packages]\ng = {version = "==2", extras = ["x"]}\n[dev-packages]\nh = "*"',
         "uv.lock": '[[package]]\nname = "a"\nversion = "1.2"',
     }
     needs = PythonProject(texts).needs(None)
-    assert needs.required == ("a", "b", "c", "e==1", "f")
-    assert needs.tools == ("d==0.4.*,>=0.4.1", "ruff")
+    assert needs.required == ("a", "g[x]==2")
+    assert needs.tools == ("b", "c", "e==1", "f", "d==0.4.*,>=0.4.1", "h", "ruff")
+    assert needs.groups["docs"] == ("sphinx",)
     assert (needs.own, needs.locked) == (("my-app",), ("a==1.2",))
 
 

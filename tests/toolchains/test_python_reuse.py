@@ -4,15 +4,15 @@ import marshal
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime
 from importlib.resources import files
 
 import pytest
 
 from helpers import write
-from twoarm.toolchains.installer import ENVIRONMENT, open_installer
-from twoarm.toolchains.python.build import Resolver
+from twoarm.toolchains.installer import open_installer
 from twoarm.toolchains.python.requirements import Needs
-from twoarm.toolchains.python.venvs import make_venv
+from twoarm.toolchains.python.resolver import Resolver
 
 
 def test_packages_bytecode_is_shared_by_content_and_python_accepts_it(tmp_path):
@@ -37,10 +37,9 @@ def test_packages_bytecode_is_shared_by_content_and_python_accepts_it(tmp_path):
 @pytest.mark.parametrize(("locked", "later"), [((), "iniconfig==2.1.0"), (("iniconfig==2.0.0",), "iniconfig==2.0.0")])
 def test_versions_are_resolved_again_for_each_date_unless_all_are_locked(usable, locked, later):
     sandbox, known, pins = usable("auto"), {}, []
-    with open_installer(sandbox, {ENVIRONMENT: ()}, [], log := []) as installer:
-        assert make_venv(sandbox, installer, next(iter(sandbox.system.pythons)))
-        for day in ("2024-01-01", "2025-06-01"):
-            installer.variables["UV_EXCLUDE_NEWER"] = day
-            pins += Resolver(installer, Needs((), ("iniconfig",), (), locked), known).resolve(())
+    python = next(iter(sandbox.system.pythons.values()))
+    with open_installer(sandbox, {}, [], log := []) as installer:
+        for day in (datetime(2024, 1, 1, tzinfo=UTC), datetime(2025, 6, 1, tzinfo=UTC)):
+            pins += Resolver(installer, python, day, known).resolve(Needs((), ("iniconfig",), (), locked))
     assert pins == ["iniconfig==2.0.0", later]
     assert sum("iniconfig==" in entry for entry in log) == (1 if locked else 2)

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Collection, Sequence
+from copy import copy
 
 from twoarm.repository.git import GitError
 from twoarm.repository.patterns import PathSet
@@ -30,6 +31,7 @@ class HiddenTests:
         builds: Builds = "of_base",
     ) -> None:
         self._builds: Builds = builds
+        self._always_rebuilds = False
         self._environments = environments
         self._environment = environment
         self._rules = rules
@@ -49,7 +51,9 @@ class HiddenTests:
         tree = with_changes(with_changes(self._base, scored | self._new_source(changes, scored)), self._put_back)
         toolchain = self._environments.toolchain_of(self._environment)
         tree = with_changes(tree, toolchain.put_back(self._environment, tree, self._reference, self._test_files))
-        return TestRequest(self._environment, tree, self._test_files, new_canary(), skip, self._builds)
+        return TestRequest(
+            self._environment, tree, self._test_files, new_canary(), skip, self._builds, self._always_rebuilds
+        )
 
     def _new_source(self, changes: Changes, scored: Changes) -> dict[str, Blob | None]:
         """The change's new files that are named like tests, but lie beside source and are imported by its own."""
@@ -73,7 +77,7 @@ class HiddenTests:
             path
             for path in sorted(filter(self._rules.is_counted, changes))
             if tree.get(path) != changes[path]
-            or posixpath.basename(path) in toolchain.read_by_build
+            or (posixpath.basename(path) in toolchain.read_by_build and not self._environment.dependencies.build)
             or self._environment.is_stale_after(path)
         ]
 
@@ -94,6 +98,12 @@ class HiddenTests:
 
     def new_files_of(self, changes: Changes) -> Changes:
         return {path: blob for path, blob in changes.items() if path not in self._base}
+
+    def always_rebuilding(self) -> "HiddenTests":
+        """The same tests, for which the project is built again whatever the change."""
+        tests = copy(self)
+        tests._always_rebuilds = True
+        return tests
 
     def paths_put_back(self) -> set[str]:
         """The paths that are tested as the reference has them, whatever a change does to them."""

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from twoarm.core.files import File
 from twoarm.repository.trees import Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Exit, Resources
 from twoarm.toolchains.environment import INIT_REPOSITORY, JOB, Environment
+from twoarm.toolchains.interface import DoesNotBuild
 from twoarm.toolchains.manager import Environments, PreparedBox, set_up
 
 # Checks the changed files out again, under the conversions that are in force, such as `eol=crlf`.
@@ -45,6 +46,9 @@ def run_on_change(
     agent leaves it.
     """
     repository = environments.repository
+    if environment:
+        with suppress(DoesNotBuild):  # the command may be a linter's, which needs no build
+            environment = environments.toolchain_of(environment).rebuilt(environments, environment, trees[1], False)
     base, result = (environments.workspace(environment, tree) if environment else tree for tree in trees)
     changes = changes_between(base, result)
     job = [

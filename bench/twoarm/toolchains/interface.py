@@ -5,17 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from twoarm.core.files import File
 from twoarm.core.settings_file import Settings
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
-from twoarm.sandbox.interface import WORKSPACE, Mount, Sandbox
+from twoarm.sandbox.interface import WORKSPACE, Exit, Mount, Sandbox
 from twoarm.toolchains.environment import INIT_REPOSITORY, BuildRequest, Environment
 from twoarm.toolchains.reports import ReportFormat
 from twoarm.toolchains.settings import ProjectSettings
 from twoarm.toolchains.stated.model import StatedCommand
+
+if TYPE_CHECKING:
+    from twoarm.toolchains.manager import Environments
 
 # How a file names another: as Python and Java do, as Go does, or by a path in quotes, as JavaScript, C and Ruby do.
 ImportSyntax = Literal["dotted", "go", "quoted"]
@@ -23,6 +26,13 @@ ImportSyntax = Literal["dotted", "go", "quoted"]
 Builds = Literal["of_base", "of_any_commit"]
 IMAGE_CONTEXT = "/opt/context"
 UNPACK_WORKSPACE = f"unpack workspace {WORKSPACE}; cd {WORKSPACE}; ({INIT_REPOSITORY})"
+
+
+class DoesNotBuild(Exception):
+    """The build of a changed tree failed."""
+
+    def __init__(self, exit: Exit) -> None:
+        self.exit = exit
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,7 @@ class TestRequest:
     canary: str
     skip: Collection[str] = ()  # a toolchain that cannot skip tests runs them
     builds: Builds = "of_base"
+    always_rebuilds: bool = False  # to show that the build works, though the change does not call for it
 
 
 @dataclass(frozen=True)
@@ -157,11 +168,12 @@ class Toolchain(ABC):
     def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
         """Works out and pins what a change's tests need. Raises BuildError if it cannot."""
 
-    def rebuilt(
-        self, request: BuildRequest, settings: ProjectSettings, environment: Environment, log: list[str]
-    ) -> Environment | None:
-        """The environment with the metadata and generated files of the fix, if those differ from the base's."""
-        return None
+    def rebuilt(self, environments: "Environments", environment: Environment, tree: Tree, always: bool) -> Environment:
+        """The environment with what an offline build makes of a changed tree, if the change or `always` calls for one.
+
+        If not, it is the very same object. Raises DoesNotBuild.
+        """
+        return environment
 
     @abstractmethod
     def install(self, environment: Environment, log: list[str]) -> Installation:

@@ -10,7 +10,7 @@ from itertools import chain
 from twoarm.core.files import File
 from twoarm.sandbox.interface import Exit, Resources
 from twoarm.toolchains.environment import JOB, REPORTS, guarded
-from twoarm.toolchains.interface import TestPlan, TestRequest
+from twoarm.toolchains.interface import DoesNotBuild, TestPlan, TestRequest
 from twoarm.toolchains.manager import BUILD_SECONDS, Environments, PreparedBox
 from twoarm.toolchains.reports import TestReport, read_report
 
@@ -25,6 +25,7 @@ class TestRun(TestReport):
 
     exit: Exit = Exit(None, None, b"", b"", 0)  # noqa: RUF009
     report: bytes = b""
+    was_rebuilt: bool = False  # the project was built again for it, or that was tried
 
 
 def new_canary() -> str:
@@ -36,6 +37,17 @@ def run_tests(
     environments: Environments, request: TestRequest, resources: Resources, seconds: float, seed: int
 ) -> TestRun:
     """Runs the tests in a fresh box, and reads their reports. `seed` is Python's hash seed."""
+    toolchain = environments.toolchain_of(request.environment)
+    try:
+        environment = toolchain.rebuilt(environments, request.environment, request.tree, request.always_rebuilds)
+    except DoesNotBuild as failure:
+        why = {"": f"The project does not build.\n{failure.exit.summary(40)}"}
+        return TestRun(unloaded=why, completed=not failure.exit.limit, exit=failure.exit, was_rebuilt=True)
+    run = _run(environments, replace(request, environment=environment), resources, seconds, seed)
+    return replace(run, was_rebuilt=environment is not request.environment)
+
+
+def _run(environments: Environments, request: TestRequest, resources: Resources, seconds: float, seed: int) -> TestRun:
     plan = environments.toolchain_of(request.environment).plan(request)
     room = _MAX_REPORT_BYTES
 

@@ -47,6 +47,11 @@ class TaskScorer:
                 return min(verdict, self._judge(tests, changes), key=lambda each: not each.resolved)
         return verdict
 
+    def judge_reference(self, beside: Verdict) -> Verdict:
+        """The control for a loss. If the change was built again, so is the reference: the build may be at fault."""
+        tests = self._tests.always_rebuilding() if beside.runs[-1].was_rebuilt else self._tests
+        return self._judge(tests, self.reference_fix)
+
     def _judge(self, tests: HiddenTests, changes: Changes) -> Verdict:
         return judge(lambda: self._run(tests, changes), self._required, self._decisive)
 
@@ -91,7 +96,7 @@ def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
     resolved: bool | None = verdict.resolved
     reason = verdict.reason
     if not verdict.resolved:
-        control = scorer.judge(scorer.reference_fix)
+        control = scorer.judge_reference(verdict)
         logs[f"reference-tests{suffix}.log"] = b"".join(run.exit.stdout + run.exit.stderr for run in control.runs)
         if not control.resolved:
             resolved, reason = None, "reference_fails_too"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
@@ -49,3 +50,13 @@ def whereabouts(trace: TracebackType | None, file: Path | str, case: Mapping[str
         with suppress(Exception):
             lines.append(f"with {name} = {repr(value)[:LONGEST_VALUE]}")
     return "".join(f"\n    {line}" for line in lines)
+
+
+def print_databases() -> None:
+    """Says which servers Django's settings expect, since its errors do not. A server is started by these lines."""
+    with suppress(Exception):
+        for database in sys.modules["django.conf"].settings.DATABASES.values():
+            if "sqlite" not in database["ENGINE"]:
+                keys = ["ENGINE", "HOST", "PORT", "USER", "NAME", *["PASSWORD"] * ("mysql" in database["ENGINE"])]
+                known = {key.lower(): str(database.get(key) or "") for key in keys}
+                print(f"Django's database: {json.dumps(known)}", file=sys.__stderr__)

@@ -18,9 +18,9 @@ import pytest
 JOB = Path(__file__).parent
 sys.path.append(str(JOB))  # which the options -I and -P leave out
 if TYPE_CHECKING:
-    from twoarm.toolchains.inside.python_events import WORKSPACE, Events, from_top, whereabouts
+    from twoarm.toolchains.inside.python_events import WORKSPACE, Events, from_top, print_databases, whereabouts
 else:
-    from python_events import WORKSPACE, Events, from_top, whereabouts
+    from python_events import WORKSPACE, Events, from_top, print_databases, whereabouts
 sys.path.pop()
 
 # Every test runs, in one process, since the canaries vouch only for their own. Coverage is not measured.
@@ -265,6 +265,8 @@ def main() -> int:
         if not reporter.has_run_all:
             raise
         problem = traceback.format_exc()
+    if events.has_failure:
+        print_databases()
     if not reporter.has_run_all:
         return status
     if problem:

@@ -1,60 +1,54 @@
 """Works out a task's Python environment from its commit, with no configuration."""
 
-import os
-import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import Version
 from pydantic import AfterValidator, Field
 
-from twoarm.core.files import File
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import digest
-from twoarm.core.text import without_credentials
-from twoarm.repository.git import Repository, is_storable
-from twoarm.repository.patterns import PathSet
-from twoarm.repository.trees import Tree, subtree
+from twoarm.repository.git import Repository
+from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import WORKSPACE, Sandbox
-from twoarm.toolchains.environment import INIT_REPOSITORY, PROJECT, BuildRequest, Dependencies, Environment
-from twoarm.toolchains.installer import ENVIRONMENT, BuildError, IndexUnreachable, Installer, open_installer
-from twoarm.toolchains.python.commands import find_command
-from twoarm.toolchains.python.requirements import Needs, PythonProject, modules_in, project_at, project_folders
-from twoarm.toolchains.python.venvs import PYTHON, ensure_venv, make_venv
+from twoarm.toolchains.environment import (
+    JOB,
+    PROJECT,
+    BuildRequest,
+    Dependencies,
+    Environment,
+    ProjectBuild,
+    Setup,
+    TestCommand,
+)
+from twoarm.toolchains.installer import BuildError, IndexUnreachable, open_installer
+from twoarm.toolchains.python.backend import SCRIPT, Backends, Built, ProjectDoesNotBuild, pointer_to
+from twoarm.toolchains.python.choices import Choices, Try, settle
+from twoarm.toolchains.python.commands import SETTINGS_MODULE, Way, Ways, counterpart
+from twoarm.toolchains.python.mends import Mender, is_in, system_packages_for
+from twoarm.toolchains.python.requirements import Needs, modules_in, name_of, project_at, project_folders
+from twoarm.toolchains.python.resolver import LockedPins, Pins, Resolver
+from twoarm.toolchains.python.venvs import (
+    BUILD_TOOLS,
+    downloaded_python,
+    ensure_venv,
+    first_usable,
+    interpreter,
+    preferences,
+)
+from twoarm.toolchains.settings import ProjectSettings
+from twoarm.toolchains.setup.pinning import as_services, pinned, stated_setup
+from twoarm.toolchains.stated.model import Stated
+from twoarm.toolchains.stated.reader import read_stated
 
-_OLDEST_MINOR = 8
-_YEARS_OF_SUPPORT = 5
-_LITTER = PathSet(["/.lock", "uv_cache.json", "uv_build.json", "__pycache__/"])
-_METADATA_AND_SCRIPTS = PathSet(["/*.dist-info/", "/bin/"])
-# Many builds take the version from the nearest tag.
-_IN_REPOSITORY = f'cd "$0"\nif [ ! -d .git ]; then {INIT_REPOSITORY}[ -z "$1" ] || git tag -- "$1"; fi\nshift; '
-# An ordinary build leaves copies of the source behind.
-_IN_A_COPY = 'copy=$(mktemp -d); cp -RP . "$copy"; cd "$copy"; '
-Pins = dict[str, tuple[str, ...]]  # each with the hashes that its files may have
-# Answers that came wholly from the project's lock file. Only those are the same on every commit's date.
-LockedPins = dict[tuple[str, ...], Pins]
-_COMPILE = f"""
-cd /tmp
-printf '%s\\n' "$1" >project.txt
-printf '%s\\n' "$2" >wanted.txt
-# uv keeps to the versions that are already in its output file, where they fit.
-printf '%s\\n' "$3" >pins.txt
-uv pip compile wanted.txt --python {PYTHON} --excludes project.txt --output-file pins.txt \
-  --no-header --no-annotate --generate-hashes --quiet
-cat pins.txt
-"""
-_FIXED_TREE, _FIXED_PROJECT = "/opt/fixed", "/opt/fixed-project"
+_FIXED_TREE = "/opt/fixed"
 _PYTEST = "pytest>=4.6"  # the first to run on Python 3.8
 _EDITABLE_SINCE = datetime(2022, 9, 1, tzinfo=UTC)  # setuptools learnt editable installs a month before
-# An egg-info folder lists every tracked file, and so would name a removed layer.
-_BUILD_LITTER = PathSet(["*.egg-info/", ".eggs/", "__pycache__/", "*.o", ".venv/"])
-# An agent's program needs its own home, its own model, and its way there.
-_STEERS_AN_AGENT = re.compile(r"(?i)HOME|XDG_.*|.*_PROXY|(ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|OPENCODE)_(?!API_KEY).*")
+_UNBUILT = re.compile(r"(?:Failed to (?:download and )?build|Distribution) `([\w.-]+)")
 
 
 class PythonSettings(Settings):
@@ -70,222 +64,261 @@ class Builder:
     """Builds environments for one repository, and remembers what could not be had."""
 
     def __init__(self, sandbox: Sandbox, repository: Repository) -> None:
-        self._sandbox = sandbox
-        self._repository = repository
+        self.sandbox, self.repository = sandbox, repository
+        self.locked_pins: dict[str, LockedPins] = {}  # by Python
+        self.unbuildable: dict[tuple[str, str], str] = {}  # what each pin printed, under a Python and system packages
         self._unobtainable_pythons: set[str] = set()
-        self._uninstallable: set[str] = set()
-        self._locked_pins: dict[str, LockedPins] = {}  # by Python
 
-    def build(self, request: BuildRequest, settings: PythonSettings, log: list[str]) -> Environment:
-        base, root, repository = request.base, request.root, self._repository
-        old, new = (project_at(repository, tree, root) for tree in (base, request.fixed))
-        folders = {WORKSPACE: repository.files(base), ENVIRONMENT: (), PROJECT: ()}
-        if old != new:
-            folders |= {_FIXED_TREE: repository.files(request.fixed), _FIXED_PROJECT: ()}
-        tag = repository.nearest_tag(request.commit)
-        with open_installer(self._sandbox, folders, [], log) as installer:
-            python = self._choose_python(installer, new, request.date, settings)
-            date = max(request.date, first_usable(python)) if settings.as_of_commit else None
-            _keep_to(installer, date and max(date, _EDITABLE_SINCE))
-            installed = install_project(installer, old, WORKSPACE, root, PROJECT, tag)
-            needs = old.needs(_metadata(installed))
-            if old != new:
-                later = install_project(installer, new, _FIXED_TREE, root, _FIXED_PROJECT, tag)
-                needs = needs.joined(new.needs(_metadata(later)))
-            # A sibling in this repository comes from the workspace too, never from an index.
-            roots, siblings = [root], project_folders(repository, base)
-            while name := next((n for n in needs.names if siblings.get(n, root) not in roots), None):
-                roots.append(siblings[name])
-                sibling = project_at(repository, base, siblings[name])
-                files = install_project(installer, sibling, WORKSPACE, siblings[name], PROJECT, tag)
-                added = [file for file in files if file not in installed]
-                needs, installed = needs.with_sibling(name, sibling.needs(_metadata(added))), [*installed, *added]
-            generated = list(installer.box.read(WORKSPACE, lambda path, _: _is_generated(path, base)))
-            for folder in roots:
-                _refuse_copied_source(installed, subtree(base, folder))
-            needs = replace(needs, required=(*needs.required, *settings.requirements, _PYTEST))
-            _keep_to(installer, date)
-            resolver = Resolver(installer, needs, self._locked_pins.setdefault(python, {}))
-            for_agents = find_command(repository, base, root, python)
-            unpinned = Dependencies(
-                toolchain="python",
-                runtime=python,
-                root=root,
-                modules=tuple(sorted({name for folder in roots for name in modules_in(base, folder)})),
-                variables=_safe_for_agents(for_agents.variables) if for_agents else {},
-                command=find_command(repository, request.fixed, root, python),
-            )
-            dependencies, declared = (
-                _pinned(unpinned, resolver.with_tools(log)),
-                "\n".join(needs.required + needs.tools),
-            )
-            if not self._installs(dependencies, declared, has_fallback=bool(needs.tools), log=log):
-                log.append("The development tools could not be installed, so all are left out.")
-                dependencies = _pinned(unpinned, resolver.resolve(()))
-                self._installs(dependencies, declared, has_fallback=False, log=log)
-        return Environment(dependencies, request.commit, request.submodules, list(map(_public, installed)), generated)
+    def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
+        with ExitStack() as boxes:
+            return _Change(self, request, settings, log, boxes).settled()
 
-    def _choose_python(
-        self, installer: Installer, project: PythonProject, date: datetime, settings: PythonSettings
-    ) -> str:
-        installed = self._sandbox.system.pythons
-        for version in preferences(installed, project.requires_python, date.date(), settings.version):
-            if version not in self._unobtainable_pythons and make_venv(self._sandbox, installer, version):
-                if version in installed:
-                    return version
-                return installer.run([PYTHON, "--version"], "start Python").output.split()[1]
-            self._unobtainable_pythons.add(version)
+    def choose_python(self, request: BuildRequest, asked: str | None, log: list[str]) -> str:
+        installed = self.sandbox.system.pythons
+        requires = project_at(self.repository, request.fixed, request.root).requires_python
+        for version in preferences(installed, requires, request.date.date(), asked):
+            if version in installed:
+                return version
+            if version not in self._unobtainable_pythons:
+                with suppress(BuildError):
+                    return downloaded_python(self.sandbox, version, log)
+                self._unobtainable_pythons.add(version)
         raise BuildError(
-            f"This commit needs Python {settings.version or project.requires_python}, which uv could "
-            f"not download. The sandbox has {', '.join(installed) or 'none'}. Install one that fits."
+            f"This commit needs Python {asked or requires}, which could not be had from conda-forge. "
+            f"The sandbox has {', '.join(installed) or 'none'}. Install one that fits."
         )
 
-    def _installs(self, dependencies: Dependencies, declared: str, has_fallback: bool, log: list[str]) -> bool:
-        if has_fallback and digest(dependencies.runtime, dependencies.packages) in self._uninstallable:
-            return False
-        try:
-            ensure_venv(self._sandbox, dependencies, log, lambda: declared)
-        except BuildError as error:
-            if not has_fallback or isinstance(error, IndexUnreachable):
-                raise
-            self._uninstallable.add(digest(dependencies.runtime, dependencies.packages))
-            return False
-        return True
 
+class _Change:
+    """One change's environments, under any choices."""
 
-def settled_minor(day: date) -> int:
-    """The newest Python 3.N that had been out for a year. Since 3.8, 3.N is from October of 2011 + N."""
-    return max(_OLDEST_MINOR, day.year - 2012 - (day.month < 10))
+    def __init__(
+        self, builder: Builder, request: BuildRequest, settings: ProjectSettings, log: list[str], boxes: ExitStack
+    ) -> None:
+        self._builder, self._request, self._settings, self._log, self._boxes = builder, request, settings, log, boxes
+        self._sandbox, self._repository = builder.sandbox, builder.repository
+        self._runtime = builder.choose_python(request, settings.section(PythonSettings).version, log)
+        self._minor = self._runtime.rpartition(".")[0]
+        self._old, self._new = (
+            read_stated(self._repository, tree, request.root, self._minor) for tree in (request.base, request.fixed)
+        )
+        self._old_ways = self._ways(request.base, self._old).likeliest_first()
+        self._workshops: dict[str, _Workshop] = {}
+        self._needs = Needs((), (), (), ())  # of the last environment
+        self._errors: dict[str, BuildError] = {}  # that were put up with, by package. The project's has no name
 
+    def _ways(self, tree: Tree, stated: Stated) -> Ways:
+        return Ways(self._repository, tree, stated, self._request.root, self._request.test_files)
 
-def first_usable(version: str) -> datetime:
-    """When packages had caught up with this Python. An older pytest may crash on it."""
-    return datetime(2011 + Version(version).minor, 12, 1, tzinfo=UTC)
+    def settled(self) -> Environment:
+        request, ways = self._request, self._ways(self._request.fixed, self._new)
+        if not (try_tests := request.try_tests):
+            return self._built(Choices(ways.likeliest_first()[0]))[1]
 
+        def attempt(choices: Choices) -> Try:
+            choices, environment = self._built(choices)
+            run = try_tests(environment)
+            added = [*sorted(choices.requirements | choices.system_packages), *choices.services, *choices.variables]
+            self._log.append(f"== Tried {choices.way}{', with ' * bool(added)}{', '.join(added)}")
+            return Try(choices, environment, run)
 
-def preferences(installed: Iterable[str], requires: str, day: date, asked: str | None) -> list[str]:
-    """Versions to try in turn. `3.N` with no patch number has to be downloaded."""
-    versions = sorted(map(Version, installed), reverse=True)
-    if asked:
-        return [*(str(v) for v in versions if f"{v}.".startswith(f"{asked}.")), asked]
-    try:
-        allowed = SpecifierSet(requires)
-    except InvalidSpecifier:
-        allowed = SpecifierSet()
-    settled = settled_minor(day)
-    minors = [m for m in range(_OLDEST_MINOR, settled + 3) if f"3.{m}.0" in allowed or f"3.{m}.99" in allowed]
-    if not minors:
-        return []
-    ideal = min(minors, key=lambda minor: (minor > settled, abs(minor - settled)))
-    usable = sorted((v for v in versions if v in allowed), key=lambda v: (v.minor > ideal, abs(v.minor - ideal)))
-    suited = [v for v in usable if ideal - _YEARS_OF_SUPPORT < v.minor <= ideal]
-    return [*map(str, suited), f"3.{ideal}", *(str(v) for v in usable if v not in suited)]
+        mender = Mender(self._repository, request, self._new, ways.django_settings())
+        best = settle(ways.likeliest_first(), attempt, lambda each: mender.mended(each, self._needs), mender.is_good)
+        if not best.run.passed:  # then what did not build says more than the tests do
+            missing = re.findall(r"No module named '(\w+)", best.run.exit.output)
+            for name, error in self._errors.items():
+                if not name or any(is_in(module, name) for module in missing):
+                    raise error
+        return best.environment
 
-
-def install_project(
-    installer: Installer, project: PythonProject, top: str, root: str, target: str, tag: str | None
-) -> list[File]:
-    """The files of an install that points at the workspace, and holds no code."""
-
-    def install(preparation: str, *options: str) -> list[File]:
-        # uv knows a cached build by its path and a timestamp, and two commits built at once can share both.
-        command = f"uv pip install --python {PYTHON} --target {target} --no-deps --no-sources --no-cache".split()
-        script = f'{_IN_REPOSITORY}{preparation}exec "$@"'
-        installer.run(["sh", "-ec", script, top, tag or "", *command, *options, f"./{root}"], "build the project")
-        return list(installer.box.read(target, lambda path, _: path not in _LITTER))
-
-    folder = posixpath.join(WORKSPACE, root).rstrip("/")
-    pointer = File(f"{folder.strip('/').replace('/', '-')}.pth", f"{folder}\n{folder}/src\n".encode())
-    if not project.is_installable:
-        return [pointer]
-    try:
-        return install("", "--editable")
-    except IndexUnreachable:
-        raise
-    except BuildError as error:
-        if project.is_application:
-            return [pointer]
-        if "no attribute 'build_editable'" not in str(error):
-            raise
-    # The project asks for a backend from before editable installs.
-    return [pointer, *(file for file in install(_IN_A_COPY) if file.path in _METADATA_AND_SCRIPTS)]
-
-
-class Resolver:
-    """Turns what a project needs into exact versions with their hashes."""
-
-    def __init__(self, installer: Installer, needs: Needs, known: LockedPins) -> None:
-        self._installer, self._needs, self._known = installer, needs, known
-
-    def with_tools(self, log: list[str]) -> Pins:
-        def resolved(tools: Sequence[str]) -> Pins | None:
+    def _built(self, choices: Choices) -> tuple[Choices, Environment]:
+        """The environment, and the choices that it took to build it."""
+        while True:
             try:
-                return self.resolve(tools)
+                return choices, self._environment(choices)
             except IndexUnreachable:
                 raise
-            except BuildError:
-                return None
+            except BuildError as error:
+                if (better := self._around(error, self._log[-1] if self._log else "", choices)) == choices:
+                    raise
+                choices = better
 
-        if self._needs.tools and (pins := resolved(self._needs.tools)):
+    def _around(self, error: BuildError, output: str, choices: Choices) -> Choices:
+        """Choices under which a build that printed this may succeed. What does not build may well not be needed."""
+        if "Python.h" in output and not choices.needs_headers:
+            return replace(choices, needs_headers=True)
+        if isinstance(error, ProjectDoesNotBuild):
+            if not (libraries := system_packages_for(output)) <= choices.system_packages:
+                return replace(choices, system_packages=choices.system_packages | libraries)
+            self._errors[""] = error
+            self._log.append("== The project does not build, so its tests import it from its folder.")
+            return replace(choices, is_installed=False)
+        if not (unbuilt := _UNBUILT.search(output)):
+            return choices
+        self._errors[name := name_of(unbuilt[1])] = error
+        self._log.append(f"== {name} does not build, so it is left out.")
+        return replace(choices, left_out={**choices.left_out, name: output})
+
+    def _environment(self, choices: Choices) -> Environment:
+        request, own = self._request, self._settings.section(PythonSettings)
+        old_way = counterpart(choices.way, self._old_ways)
+        setup = self._setup(self._as_on_base(choices, old_way), self._old)
+        fixed_setup = self._setup(choices, self._new)
+        runtime = downloaded_python(self._sandbox, self._minor, self._log) if choices.needs_headers else self._runtime
+        libraries = pinned(self._sandbox, Setup(system_packages=fixed_setup.system_packages), self._settings, [])
+        workshop = self._workshop(runtime, libraries.for_build)
+
+        def needs_of(declared: Needs, way: Way) -> tuple[Needs, dict[str, Built]]:
+            needs = declared.with_stated([*way.requirements, *sorted(choices.requirements)])
+            needs, projects = workshop.with_siblings(needs, choices.is_installed)
+            required = (*needs.required, *own.requirements, _PYTEST)
+            return replace(needs, own=(*needs.own, *choices.left_out), required=required), projects
+
+        old, new = workshop.declared(choices.is_installed)
+        self._needs, projects = needs_of(old.joined(new), choices.way)
+        pins = workshop.resolver.with_tools(self._needs, self._log)
+        base_pins = self._base_pins(workshop.resolver, needs_of(old, old_way)[0], pins)
+        folders = tuple(root for root, built in projects.items() if built.metadata)
+        build = ProjectBuild(folders=folders, tools=tuple(workshop.backends.tools), tag=workshop.tag)
+        hashes = {**pins, **base_pins, **(workshop.backends.tools if folders and choices.is_rebuilt else {})}
+        dependencies = Dependencies(
+            toolchain="python",
+            runtime=runtime,
+            root=request.root,
+            packages=tuple(pins),
+            modules=tuple(sorted({name for root in projects for name in modules_in(request.base, root)})),
+            hashes={pin: each for pin, each in hashes.items() if each},
+            command=choices.way.command if choices.way.command != TestCommand() else None,
+            build=build if folders and choices.is_rebuilt else None,
+            base_packages=tuple(base_pins) if base_pins != pins else (),
+            setup=setup,
+            fixed_setup=fixed_setup,
+        )
+        self._install(dependencies.model_copy(update={"fixed_setup": libraries}))
+        installed = {file.path: file for built in projects.values() for file in built.installed}
+        generated = {file.path: file for built in projects.values() for file in built.generated}
+        return Environment(
+            dependencies, request.commit, request.submodules, [*installed.values()], [*generated.values()]
+        )
+
+    def _base_pins(self, resolver: Resolver, needs: Needs, pins: Pins) -> Pins:
+        """What agents get: the same versions, less the packages that only the fix asks for."""
+        if needs.wanted == self._needs.wanted:
             return pins
-        pins = self.resolve(())
-        kept: list[str] = []
-        for tool in self._needs.tools:
-            if wider := resolved([*kept, tool]):
-                pins = wider
-                kept.append(tool)
-            else:
-                log.append(f"The development tool {tool} does not resolve, so it is left out.")
-        return pins
+        try:
+            return resolver.with_tools(replace(needs, locked=tuple(pins)), [])
+        except IndexUnreachable:
+            raise
+        except BuildError:  # then the fix mends the list itself
+            return pins
 
-    def resolve(self, tools: Sequence[str]) -> Pins:
-        needs = self._needs
-        lists = ("\n".join(needs.own), "\n".join([*needs.required, *tools]), "\n".join(needs.locked))
-        if lists in self._known:
-            return self._known[lists]
-        result = self._installer.run(["sh", "-ec", _COMPILE, "sh", *lists], "resolve the dependencies")
-        lines = without_credentials(result.stdout.decode()).replace("\\\n", " ").splitlines()
-        entries = (map(str.strip, line.split("--hash=")) for line in lines if line and not line.startswith("#"))
-        pins = {pin: tuple(sorted(hashes)) for pin, *hashes in entries}
-        if set(pins) <= set(needs.locked):
-            self._known[lists] = pins
-        return pins
+    def _install(self, needs: Dependencies) -> None:
+        """Makes the virtual environment. A pin that has failed to build before is not waited for again."""
+        known, conditions = self._builder.unbuildable, digest(needs.runtime, needs.scoring_setup.for_build)
+        if output := next((known[conditions, pin] for pin in needs.packages if (conditions, pin) in known), None):
+            self._log.append(output)
+            raise BuildError(f"Could not install the dependencies:\n{output[-2000:]}")
+        try:
+            ensure_venv(self._sandbox, needs, self._log, lambda: "\n".join(self._needs.wanted))
+        except BuildError:
+            if unbuilt := _UNBUILT.search(output := self._log[-1]):
+                known |= {(conditions, pin): output for pin in needs.packages if name_of(pin) == name_of(unbuilt[1])}
+            raise
+
+    def _setup(self, choices: Choices, stated: Stated) -> Setup:
+        setup = stated_setup(choices.way.stated, stated.services)
+        added = as_services(choices.services.values())
+        kept = (each for each in setup.services if each.kind not in {other.kind for other in added})
+        update = {
+            "variables": {**choices.variables, **choices.way.variables, **setup.variables},
+            "system_packages": tuple(sorted({*setup.system_packages, *choices.system_packages})),
+            "services": (*kept, *added),
+            "before_tests": choices.before_tests,
+        }
+        return setup.model_copy(update=update)
+
+    def _as_on_base(self, choices: Choices, way: Way) -> Choices:
+        """The choices, less what only the fix speaks of."""
+        added = {each.kind for each in self._new.all_services} - {each.kind for each in self._old.all_services}
+        return replace(
+            choices,
+            way=way,
+            services={kind: each for kind, each in choices.services.items() if each.kind not in added},
+            variables=self._named_in_base(choices.variables),
+            before_tests=choices.before_tests and way.preparation,
+        )
+
+    def _named_in_base(self, variables: Mapping[str, str]) -> dict[str, str]:
+        unseen = variables.keys() - {SETTINGS_MODULE}
+        for file in self._repository.files(self._request.base) if unseen else ():
+            unseen = {name for name in unseen if name.encode() not in file.content}
+        return {name: value for name, value in variables.items() if name not in unseen}
+
+    def _workshop(self, runtime: str, setup: Setup) -> "_Workshop":
+        if (key := digest(runtime, setup)) not in self._workshops:
+            as_of_commit = self._settings.section(PythonSettings).as_of_commit
+            date = max(self._request.date, first_usable(runtime)) if as_of_commit else None
+            self._workshops[key] = _Workshop(self._builder, self._request, runtime, setup, date, self._log, self._boxes)
+        return self._workshops[key]
 
 
-def _pinned(dependencies: Dependencies, pins: Pins) -> Dependencies:
-    hashes = {pin: hashes for pin, hashes in pins.items() if hashes}
-    return dependencies.model_copy(update={"packages": tuple(pins), "hashes": hashes})
+class _Workshop:
+    """An open box in which a change's projects are built, each once, and its dependencies are resolved."""
 
+    def __init__(
+        self,
+        builder: Builder,
+        request: BuildRequest,
+        runtime: str,
+        setup: Setup,
+        date: datetime | None,
+        log: list[str],
+        boxes: ExitStack,
+    ) -> None:
+        self._repository = repository = builder.repository
+        self._request = request
+        self._old, self._new = (project_at(repository, tree, request.root) for tree in (request.base, request.fixed))
+        folders = {WORKSPACE: repository.files(request.base), BUILD_TOOLS: (), PROJECT: (), JOB: [SCRIPT]}
+        if not self._old.has_build_of(self._new):
+            folders[_FIXED_TREE] = repository.files(request.fixed)
+        python, mounts = interpreter(builder.sandbox, runtime, log)
+        installer = boxes.enter_context(open_installer(builder.sandbox, folders, mounts, log, setup))
+        self.tag = repository.nearest_tag(request.commit) or ""
+        self.resolver = Resolver(installer, python, date, builder.locked_pins.setdefault(runtime, {}))
+        for_tools = Resolver(installer, python, date and max(date, _EDITABLE_SINCE), {})
+        self.backends = Backends(installer, python, for_tools, self.tag)
+        self._siblings = project_folders(repository, request.base)
+        self._built: dict[str, Built] = {}
+        self._declared: dict[bool, tuple[Needs, Needs]] = {}
 
-def _safe_for_agents(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if not _STEERS_AN_AGENT.fullmatch(name)}
+    def declared(self, is_installed: bool) -> tuple[Needs, Needs]:
+        """What the base needs, and what the fix does."""
+        if is_installed not in self._declared:
+            old = new = self._project(self._request.root, is_installed).metadata
+            if old and not self._old.has_build_of(self._new):
+                with suppress(ProjectDoesNotBuild):
+                    new = self.backends.metadata(self._new, _FIXED_TREE, self._request.root)
+            self._declared[is_installed] = self._old.needs(old), self._new.needs(new)
+        return self._declared[is_installed]
 
+    def with_siblings(self, needs: Needs, is_installed: bool) -> tuple[Needs, dict[str, Built]]:
+        """A sibling in this repository comes from the workspace too, never from an index. Gives each by its folder."""
+        root = self._request.root
+        projects = {root: self._project(root, is_installed)}
+        while name := next((each for each in needs.names if self._siblings.get(each, root) not in projects), None):
+            folder = self._siblings[name]
+            projects[folder] = self._project(folder, is_installed)
+            sibling = project_at(self._repository, self._request.base, folder)
+            needs = needs.with_sibling(name, sibling.needs(projects[folder].metadata))
+        return needs, projects
 
-def _public(file: File) -> File:
-    """The file, without the password in a dependency's address."""
-    if not file.path.endswith(".dist-info/METADATA"):
-        return file
-    text = re.sub(r"(?m)^Requires-Dist:.*", lambda line: without_credentials(line[0]), os.fsdecode(file.content))
-    return replace(file, content=os.fsencode(text))
-
-
-def _keep_to(installer: Installer, date: datetime | None) -> None:
-    if date:
-        installer.variables["UV_EXCLUDE_NEWER"] = date.astimezone(UTC).isoformat()
-
-
-def _metadata(installed: Iterable[File]) -> bytes | None:
-    return next((file.content for file in installed if file.path.endswith(".dist-info/METADATA")), None)
-
-
-def _is_generated(path: str, base: Tree) -> bool:
-    return path not in base and is_storable(path) and path not in _BUILD_LITTER
-
-
-def _refuse_copied_source(installed: Iterable[File], base: Tree) -> None:
-    for file in installed:
-        if file.path.endswith(".py") and any(f"{root}{file.path}" in base for root in ("", "src/", "lib/")):
-            raise BuildError(
-                f"The project's build copies {file.path} even in an editable install, "
-                "so tests would not see changes to the workspace."
-            )
+    def _project(self, root: str, is_installed: bool) -> Built:
+        project = project_at(self._repository, self._request.base, root)
+        if root not in self._built and is_installed and project.is_installable:
+            try:
+                self._built[root] = self.backends.install(project, root, self._request.base)
+            except ProjectDoesNotBuild:
+                if not project.is_application:
+                    raise
+                self._built[root] = pointer_to(root)
+        return self._built.get(root) or pointer_to(root)

@@ -1,12 +1,12 @@
 """The Python projects in a tree, and what each says it needs in its files and its built metadata."""
 
 import configparser
+import json
 import posixpath
 import re
-import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from packaging.markers import Marker
@@ -17,26 +17,23 @@ from packaging.utils import canonicalize_name
 from twoarm.repository.git import Repository
 from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Tree, subtree
+from twoarm.toolchains.stated.documents import MALFORMED, listed, read_toml, table
 
+DECLARES_BUILD = ("pyproject.toml", "setup.py", "setup.cfg")
 DECLARING_FILES = PathSet(
     [
-        *("/pyproject.toml", "/setup.py", "/setup.cfg", "/tox.ini", "/uv.lock", "/poetry.lock", "/pdm.lock"),
-        *("/*requirements*.txt", "/requirements/*.txt", "/test*/*requirements*.txt"),
+        *(f"/{name}" for name in (*DECLARES_BUILD, "tox.ini", "uv.lock", "poetry.lock", "pdm.lock", ".python-version")),
+        *("/Pipfile", "/Pipfile.lock", "/*requirements*.txt", "/*/*requirements*.txt", "/requirements*/**/*.txt"),
+        *("/*/requirements/*.txt", "/.github/**/*requirements*.txt"),
     ]
 )
-_TEST_GROUPS = {"test", "tests", "testing", "unit", "pytest"}
-_TOOL_GROUPS = {
-    "dev",
-    "develop",
-    "development",
-    "lint",
-    "linting",
-    "style",
-    "format",
-    "types",
-    "typing",
-    "mypy",
-}
+# The words that the names of extras, groups and requirements files are made of.
+_TEST_WORDS = frozenset({"test", "tests", "testing", "unit", "pytest"})
+_TOOL_WORDS = frozenset(
+    ["dev", "develop", "development", "local", "lint", "linting", "style", "format", "types", "typing", "mypy"]
+)
+_PLAIN_WORDS = frozenset({"", "requirements", "txt", "base", "main", "common"})
+_SETUPTOOLS = {"requires": ["setuptools>=40.8"], "build-backend": "setuptools.build_meta:__legacy__"}
 _TESTS_REQUIRE = re.compile(r"""tests_require\s*=\s*[\[(]((?:[^\])"']|"[^"]*"|'[^']*')*)""")
 _RUNTIME = ""
 _EXTRA_CLAUSE = re.compile(r"""extra == "([^"]+)\"""")
@@ -53,25 +50,48 @@ class Needs:
     """A project's requirements, before they are resolved."""
 
     own: tuple[str, ...]  # the names of the projects that come from the workspace
-    required: tuple[str, ...]  # by the code and its tests
-    tools: tuple[str, ...]  # for development; installed where they resolve
+    required: tuple[str, ...]  # by the code
+    tools: tuple[str, ...]  # for the tests, and then for development; installed where they resolve
     locked: tuple[str, ...]  # versions that the project's lock file prefers
+    overrides: tuple[str, ...] = ()  # of what its dependencies ask for
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # every extra, group and requirements file
 
     def joined(self, later: "Needs") -> "Needs":
         """For an environment in which both a base and its fix can run. The later one wins a conflict."""
 
         def union(old: Iterable[str], new: tuple[str, ...]) -> tuple[str, ...]:
-            replaced = set(map(_name, new))
-            return (*(text for text in old if _name(text) not in replaced), *new)
+            replaced = set(map(name_of, new))
+            return (*new, *(text for text in old if name_of(text) not in replaced))
 
-        return Needs(later.own, union(self.required, later.required), union(self.tools, later.tools), later.locked)
+        groups = {name: union(self.groups.get(name, ()), texts) for name, texts in later.groups.items()}
+        required, tools = union(self.required, later.required), union(self.tools, later.tools)
+        return replace(later, required=required, tools=tools, groups={**self.groups, **groups})
+
+    @property
+    def wanted(self) -> set[str]:
+        return {*self.required, *self.tools}
 
     @property
     def names(self) -> list[str]:
-        return [_name(text) for text in (*self.required, *self.tools)]
+        return [name_of(text) for text in (*self.required, *self.tools)]
+
+    def with_stated(self, texts: Sequence[str]) -> "Needs":
+        """With the groups that are named in brackets, and those other requirements of which it says nothing yet."""
+        groups = (self.groups.get(canonicalize_name(text[1:-1]), ()) for text in texts if text.startswith("["))
+        needs = replace(self, tools=tuple(dict.fromkeys([*self.tools, *(text for group in groups for text in group)])))
+        known = {*needs.names, *needs.own}
+        others = {name_of(str(each)): str(each) for each in _parsed(texts)}
+        return replace(needs, tools=(*needs.tools, *(text for name, text in others.items() if name not in known)))
 
     def with_sibling(self, name: str, sibling: "Needs") -> "Needs":
-        return replace(self, own=(*self.own, name), required=(*self.required, *sibling.required))
+        extras = {
+            extra for each in _parsed(self.wanted) if canonicalize_name(each.name) == name for extra in each.extras
+        }
+        more = (text for extra in sorted(extras) for text in sibling.groups.get(canonicalize_name(extra), ()))
+        # The tests may need any of its other extras too.
+        groups = {**{f"{name}-{group}": texts for group, texts in sibling.groups.items()}, **self.groups}
+        required = (*self.required, *sibling.required)
+        return replace(self, own=(*self.own, name), required=required, tools=(*self.tools, *more), groups=groups)
 
 
 class PythonProject:
@@ -83,8 +103,25 @@ class PythonProject:
         self._pyproject = read_toml(texts.get("pyproject.toml", ""))
         self._poetry: dict[str, Any] = self._pyproject.get("tool", {}).get("poetry", {})
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, PythonProject) and self.texts == other.texts
+    def has_build_of(self, other: "PythonProject") -> bool:
+        """Whether building the two gives the same requirements. A build may read them from any of the lists."""
+
+        def read_by_build(texts: Mapping[str, str]) -> dict[str, str]:
+            return {path: text for path, text in texts.items() if path in DECLARES_BUILD or path.endswith(".txt")}
+
+        return read_by_build(self.texts) == read_by_build(other.texts)
+
+    @property
+    def build_requirements(self) -> list[str]:
+        system = self._pyproject.get("build-system", _SETUPTOOLS)
+        implied = [] if "build-backend" in system else _SETUPTOOLS["requires"]
+        return list(map(str, _parsed([*implied, *system.get("requires", [])])))
+
+    @property
+    def backend(self) -> list[str]:
+        """The name of its build backend, and then the folders that hold it."""
+        system = {**_SETUPTOOLS, **table(self._pyproject.get("build-system"))}
+        return list(map(str, [system["build-backend"], *listed(system.get("backend-path"))]))
 
     @property
     def name(self) -> str | None:
@@ -112,7 +149,9 @@ class PythonProject:
         declared = declared or read_ini(self.texts.get("setup.cfg", "")).get("options", "python_requires", fallback="")
         in_script = re.search(r"""python_requires\s*=\s*["']([^"']+)""", self.texts.get("setup.py", ""))
         poetry = str(self._poetry.get("dependencies", {}).get("python", ""))
-        return str(declared or (in_script[1] if in_script else "") or _poetry_specifier(poetry))
+        used = re.match(r"3\.\d+", self.texts.get(".python-version", ""))
+        declared = declared or (in_script[1] if in_script else "") or _poetry_specifier(poetry)
+        return str(declared or (f">={used[0]}" if used else ""))
 
     def needs(self, metadata: bytes | None) -> Needs:
         name, extras = self._declared_by_project(metadata)
@@ -127,19 +166,37 @@ class PythonProject:
                 for extra in sorted(set(map(canonicalize_name, requirement.extras)) - seen):
                     yield from expanded(extras.get(extra, []), seen | {extra})
 
-        def of(names: set[str]) -> tuple[str, ...]:
-            return tuple(sorted({text for group, texts in groups if group in names for text in expanded(texts)}))
+        lists: dict[str, tuple[str, ...]] = {}
+        for group, texts in groups:
+            key = canonicalize_name(group)
+            lists[key] = tuple(sorted({*lists.get(key, ()), *expanded(texts)}))
 
-        return Needs((name,) if name else (), of({_RUNTIME, *_TEST_GROUPS}), of(_TOOL_GROUPS), self._locked())
+        def of(names: Iterable[str]) -> list[str]:
+            return sorted({text for each in names for text in lists.get(canonicalize_name(each), ())})
+
+        def made_of(words: frozenset[str]) -> list[str]:
+            return [group for group in lists if (own := set(group.split("-")) - _PLAIN_WORDS) and own <= words]
+
+        uv = self._pyproject.get("tool", {}).get("uv", {})
+        by_default = self._pyproject.get("dependency-groups", {}) if uv.get("default-groups") == "all" else []
+        tools = of([*made_of(_TEST_WORDS | _TOOL_WORDS), *(by_default or listed(uv.get("default-groups")))])
+        return Needs(
+            own=(name,) if name else (),
+            required=lists.get(_RUNTIME, ()),
+            tools=tuple(dict.fromkeys([*of(made_of(_TEST_WORDS)), *tools])),
+            locked=self._locked(),
+            overrides=tuple(map(str, _parsed(uv.get("override-dependencies", [])))),
+            groups=lists,
+        )
 
     def _declared_by_project(self, metadata: bytes | None) -> tuple[str | None, dict[str, list[str]]]:
         if metadata is None:
-            table = self._pyproject.get("project", {})
+            project = self._pyproject.get("project", {})
             poetry = _poetry_requirements(self._poetry.get("dependencies", {}))
-            name = table.get("name")
+            name = self.name
             extras = {
-                _RUNTIME: [*table.get("dependencies", []), *poetry],
-                **table.get("optional-dependencies", {}),
+                _RUNTIME: [*project.get("dependencies", []), *poetry],
+                **project.get("optional-dependencies", {}),
             }
         else:
             fields, _ = parse_email(metadata)
@@ -167,8 +224,11 @@ class PythonProject:
             yield "dev", tools.get(tool, {}).get("dev-dependencies", [])
         yield from tools.get("pdm", {}).get("dev-dependencies", {}).items()
         yield "dev", _poetry_requirements(self._poetry.get("dev-dependencies", {}))
-        for name, table in self._poetry.get("group", {}).items():
-            yield name, _poetry_requirements(table.get("dependencies", {}))
+        for name, group in self._poetry.get("group", {}).items():
+            yield name, _poetry_requirements(group.get("dependencies", {}))
+        pipfile = read_toml(self.texts.get("Pipfile", ""))
+        for name, key in ((_RUNTIME, "packages"), ("dev", "dev-packages")):
+            yield name, _poetry_requirements(table(pipfile.get(key)))
 
     def _requirement_files(self) -> Iterator[tuple[str, list[str]]]:
         def lines(path: str, seen: frozenset[str]) -> Iterator[str]:
@@ -181,31 +241,31 @@ class PythonProject:
 
         for path in self.texts:
             if path.endswith(".txt"):
-                words = set(re.split(r"[-_./]", path)) - {"requirements", "txt", "base", "main"}
-                yield "-".join(sorted(words)), list(lines(path, frozenset()))
+                yield group_of_file(path), list(lines(path, frozenset()))
 
     def _test_runners(self) -> Iterator[tuple[str, list[str]]]:
-        """These lists often hold pins for one matrix entry, so they count as tools, which may be left out."""
-        for name, table in self._pyproject.get("tool", {}).get("hatch", {}).get("envs", {}).items():
-            if name in ("default", "hatch-test", *_TEST_GROUPS):
-                yield "dev", [*table.get("dependencies", []), *table.get("extra-dependencies", [])]
+        for name, hatch in self._pyproject.get("tool", {}).get("hatch", {}).get("envs", {}).items():
+            if name in ("default", "hatch-test", *_TEST_WORDS):
+                yield "dev", [*hatch.get("dependencies", []), *hatch.get("extra-dependencies", [])]
         for file, section, key in (("tox.ini", "testenv", "deps"), ("setup.cfg", "options", "tests_require")):
             yield "dev", read_ini(self.texts.get(file, "")).get(section, key, fallback="").splitlines()
-        for listed in _TESTS_REQUIRE.findall(self.texts.get("setup.py", "")):
-            yield "dev", [text for _, text in re.findall(r"""(["'])(.*?)\1""", listed)]
+        for inside in _TESTS_REQUIRE.findall(self.texts.get("setup.py", "")):
+            yield "dev", [text for _, text in re.findall(r"""(["'])(.*?)\1""", inside)]
 
     def _locked(self) -> tuple[str, ...]:
-        locks = [read_toml(text) for path, text in self.texts.items() if path.endswith(".lock")]
+        locks = [read_toml(self.texts.get(path, "")) for path in _LOCKS]
         packages = [package for lock in locks for package in lock.get("package", []) if "version" in package]
-        return tuple(sorted({f"{package['name']}=={package['version']}" for package in packages}))
+        pins = {f"{package['name']}=={package['version']}" for package in packages}
+        with suppress(*MALFORMED):
+            pipenv = json.loads(self.texts.get("Pipfile.lock", ""))
+            entries = (*pipenv["default"].items(), *pipenv["develop"].items())
+            pins |= {name + entry["version"] for name, entry in entries if "version" in entry}
+        return tuple(sorted(pins))
 
 
-def read_toml(text: str) -> dict[str, Any]:
-    """A TOML text's tables. A broken file declares nothing here; the tool that needs it reports it."""
-    try:
-        return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError):
-        return {}
+def group_of_file(path: str) -> str:
+    """The name that a requirements file goes by, such as `dev` for requirements/dev.txt."""
+    return "-".join(sorted(set(re.split(r"[-_./]", path.lower())) - _PLAIN_WORDS - {"workspace"}))
 
 
 def read_ini(text: str) -> configparser.RawConfigParser:
@@ -227,13 +287,14 @@ def _parsed(texts: Iterable[str]) -> Iterator[Requirement]:
         yield requirement
 
 
-def _name(text: str) -> str:
-    return canonicalize_name(Requirement(text).name)
+def name_of(requirement: str) -> str:
+    """The package's name, in the form in which names are compared."""
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
-def _poetry_requirements(table: Mapping[str, Any]) -> list[str]:
+def _poetry_requirements(entries: Mapping[str, Any]) -> list[str]:
     requirements = []
-    for name, entry in table.items():
+    for name, entry in entries.items():
         details = entry if isinstance(entry, dict) else {"version": entry if isinstance(entry, str) else "*"}
         if name != "python" and "version" in details and not details.get("optional"):
             requirements.append(f"{name}[{','.join(details.get('extras', []))}]{_poetry_specifier(details['version'])}")

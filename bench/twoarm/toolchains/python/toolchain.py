@@ -1,4 +1,4 @@
-"""The Python toolchain: builds with uv, and runs pytest with the reference's configuration and our canaries."""
+"""The Python toolchain: builds with uv, and runs the tests with the reference's configuration and our canaries."""
 
 import json
 import posixpath
@@ -8,16 +8,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from string import Template
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import tomlkit
 
 from twoarm.core.files import File, Mode, parent_folders
 from twoarm.repository.git import Repository
-from twoarm.repository.trees import Changes, Tree, changes_between
+from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import WORKSPACE
-from twoarm.toolchains.environment import JOB, PROJECT, REPORTS, BuildRequest, Environment, TestCommand, inside_file
-from twoarm.toolchains.installer import ENVIRONMENT, BuildError, IndexUnreachable
+from twoarm.toolchains.environment import (
+    JOB,
+    PROJECT,
+    REPORTS,
+    BuildRequest,
+    Dependencies,
+    Environment,
+    TestCommand,
+    inside_file,
+)
+from twoarm.toolchains.installer import ENVIRONMENT
 from twoarm.toolchains.interface import (
     IMAGE_CONTEXT,
     UNPACK_WORKSPACE,
@@ -27,12 +36,19 @@ from twoarm.toolchains.interface import (
     TestRequest,
     Toolchain,
 )
+from twoarm.toolchains.python.backend import SCRIPT, Rebuilds, in_place, tools_volume
 from twoarm.toolchains.python.build import Builder, PythonSettings
 from twoarm.toolchains.python.cheats import python_cheats
-from twoarm.toolchains.python.commands import SCRATCH
-from twoarm.toolchains.python.requirements import project_at, read_toml
-from twoarm.toolchains.python.venvs import LINK_PROJECT, PYTHON, ensure_venv, pin_lists
+from twoarm.toolchains.python.commands import test_command
+from twoarm.toolchains.python.requirements import DECLARES_BUILD, project_at
+from twoarm.toolchains.python.venvs import BUILD_TOOLS, LINK_PROJECT, PYTHON, ensure_venv, interpreter, pin_lists
 from twoarm.toolchains.settings import ProjectSettings
+from twoarm.toolchains.stated.documents import read_toml
+from twoarm.toolchains.stated.model import StatedCommand
+from twoarm.toolchains.stated.tox import SCRATCH
+
+if TYPE_CHECKING:
+    from twoarm.toolchains.manager import Environments
 
 _TEMPLATE = """\
 # python:
@@ -74,17 +90,24 @@ class Test$name(unittest.TestCase):
             pass
 """)
 _TEST_MODULE = re.compile(r"test_.*\.py|.*_test\.py|tests\.py")
-_DECLARES_BUILD = ("pyproject.toml", "setup.py", "setup.cfg")
 _PROBE = """
 version=$({python} -I -S -c 'import platform; print(platform.python_version())')
 [ "$version" = {wanted} ] || {{ echo "Python is $version, and has to be {wanted}."; exit 1; }}
 """
 _ONLY_FOR_TESTS = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini")
 _SECTION = "[tool:pytest"
+_BUILD_AGAIN = f"{BUILD_TOOLS}/again.sh"  # only in an exported task's image
+# With these, an agent's `pip install -e .` compiles the project offline.
+_PIP_BUILDS_IN_PLACE = {
+    **dict.fromkeys(["PIP_NO_INDEX", "PIP_NO_DEPS", "PIP_UPGRADE", "PIP_DISABLE_PIP_VERSION_CHECK"], "1"),
+    "PIP_NO_BUILD_ISOLATION": "0",  # which pip reads backwards
+    "PIP_TARGET": PROJECT,
+    "PIP_PYTHON": PYTHON,
+}
 
 
 class Python(Toolchain):
-    """A project whose tests run under pytest."""
+    """A project whose tests run under pytest, unittest or Django."""
 
     name = "python"
     settings_model = PythonSettings
@@ -93,10 +116,15 @@ class Python(Toolchain):
     source_paths = r"\.py$"
     loaded_by_name = (*_READ_BY_PYTEST.split(), *_READ_BY_PYTHON.split())
     test_patterns = ("test_*.py", "*_test.py", "tests.py", *loaded_by_name)
-    read_by_build = _DECLARES_BUILD
+    read_by_build = DECLARES_BUILD
     extensions: ClassVar = {"py": "dotted", "pyi": "dotted"}
     load_command = "python -m pytest --collect-only -q"
     cheats = staticmethod(python_cheats)
+    remedy = "Add what the tests lack to `python.requirements`, or choose another `python.version`."
+
+    @staticmethod
+    def is_test_run(command: StatedCommand) -> bool:
+        return test_command(command) is not None
 
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:
         return {
@@ -111,30 +139,22 @@ class Python(Toolchain):
         projects = {folder: project_at(self.repository, tree, folder) for folder in outside_tests}
         installable = [folder for folder, project in projects.items() if project.is_installable]
         return next(
-            iter(installable or [folder for folder, project in projects.items() if project.needs(None).required]), None
+            iter(installable or [folder for folder, project in projects.items() if project.needs(None).wanted]), None
         )
 
     @cached_property
     def _builder(self) -> Builder:
         return Builder(self.sandbox, self.repository)
 
-    def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
-        return self._builder.build(request, settings.section(PythonSettings), log)
+    @cached_property
+    def _rebuilds(self) -> Rebuilds:
+        return Rebuilds(self.sandbox, self.repository)
 
-    def rebuilt(
-        self, request: BuildRequest, settings: ProjectSettings, environment: Environment, log: list[str]
-    ) -> Environment | None:
-        changed = changes_between(request.base, request.fixed)
-        if not environment.generated and not any(posixpath.basename(path) in _DECLARES_BUILD for path in changed):
-            return None
-        try:
-            fixed = self.build(replace(request, base=request.fixed), settings, log)
-        except IndexUnreachable:
-            raise
-        except BuildError:
-            return None
-        rebuilt = replace(environment, installed=fixed.installed, generated=fixed.generated)
-        return rebuilt if rebuilt != environment else None
+    def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
+        return self._builder.build(request, settings, log)
+
+    def rebuilt(self, environments: "Environments", environment: Environment, tree: Tree, always: bool) -> Environment:
+        return self._rebuilds.of(environments, environment, tree, always)
 
     def install(self, environment: Environment, log: list[str]) -> Installation:
         needs = environment.dependencies
@@ -144,10 +164,17 @@ class Python(Toolchain):
                 return ""
             return "\n".join(project_at(self.repository, self.base_tree(environment), needs.root).texts.values())
 
+        mounts = [ensure_venv(self.sandbox, needs, log, declared), *interpreter(self.sandbox, needs.runtime, log)[1]]
+        # What only other boxes mount is made now too, while the index is sure to be there.
+        if needs.base_packages:
+            ensure_venv(self.sandbox, _for_agent(needs), log, declared)
+        if needs.build:
+            tools = tools_volume(self.sandbox, needs, needs.build, log)
+            mounts += [tools] if environment.libraries else []
         return Installation(
-            [ensure_venv(self.sandbox, needs, log, declared)],
-            _variables(needs.variables, self.sandbox.system.path),
-            script=_make_scratch(needs.variables),
+            mounts,
+            _variables(environment, self.sandbox.system.path),
+            script=_make_scratch(needs),
             probe=_PROBE.format(python=PYTHON, wanted=shlex.quote(needs.runtime)),
         )
 
@@ -159,16 +186,18 @@ class Python(Toolchain):
             posixpath.join(command.folder or needs.folder, word.split("=")[-1]) for word in (".", *command.options)
         )
         named = [posixpath.relpath(place, WORKSPACE) for place in places]
+        script = posixpath.relpath(posixpath.join(command.folder or needs.folder, *command.program), WORKSPACE)
         # Bytecode could stand in for a test module.
         compiled = (path for path in tree if "__pycache__/" in path and path not in reference)
         return {
             **dict.fromkeys(compiled),
+            **({script: reference[script]} if script in reference else {}),
             **{
                 path: reference[path]
                 for path in named
                 if path in reference
                 and path.endswith((".ini", ".toml", ".cfg"))
-                and posixpath.basename(path) not in _DECLARES_BUILD
+                and posixpath.basename(path) not in DECLARES_BUILD
             },
             **reference_config(self.repository, tree, reference, [*test_files, *(f"{path}/" for path in named)]),
         }
@@ -180,31 +209,36 @@ class Python(Toolchain):
         is_older = not needs.hashes
         settings = {
             "files": [f"{WORKSPACE}/{path}" for path in request.test_files],
+            "program": command.program,
             "options": ("--rootdir", WORKSPACE, "--confcutdir", WORKSPACE) if is_older else command.options,
             "lint": is_older,
             "report": f"{REPORTS}/pytest.jsonl",
             "skip": sorted(request.skip),
             "canary": request.canary,
         }
-        canaries = File(f"test_{request.canary}.py", _CANARIES.substitute(name=request.canary).encode())
+        runner = inside_file("run_unittest.py" if command.program else "run_pytest.py")
         job = [
-            inside_file("run_pytest.py"),
+            runner,
             inside_file("python_events.py"),
             File("request.json", json.dumps(settings).encode()),
+            File(f"test_{request.canary}.py", _CANARIES.substitute(name=request.canary).encode()),
         ]
-        lines = [f"mkdir -p {SCRATCH}"] if needs.command else []
-        lines += [f"unset {name}" for name in needs.variables if name not in (*command.variables, "PATH")]
-        for name, value in command.variables.items():
-            lines.append(f"export {name}=" + '"$PATH"'.join(map(shlex.quote, value.split("$PATH"))))
-        start = shlex.join([PYTHON, *command.python_options, f"{JOB}/run_pytest.py"])
-        lines.append(f"cd {shlex.quote(command.folder or needs.folder)} && exec {start}")
-        return TestPlan("\n".join(lines), "pytest", job=[*job, canaries])
+        start = shlex.join([PYTHON, *command.python_options, f"{JOB}/{runner.path}"])
+        script = f"cd {shlex.quote(command.folder or needs.folder)} && exec {start}"
+        again = f"[ ! -f {_BUILD_AGAIN} ] || sh -e {_BUILD_AGAIN}"
+        if request.environment.libraries:
+            return TestPlan(script, "pytest", job=job, build=again, command=_as_typed(needs, request.test_files))
+        return TestPlan(f"{again}\n{script}", "pytest", job=job, command=_as_typed(needs, request.test_files))
 
     def for_agent(self, environment: Environment) -> Environment:
-        """With a hook, so that the tests that an agent runs in a worktree see the code there."""
-        script = inside_file("follow_checkout.py").content.decode()
-        hook = File("checkouts.pth", f"import sys; exec({script!r}, {{}})\n".encode())
-        return replace(environment, installed=[*environment.installed, hook])
+        """With the base's packages, the tools that compile it, and a hook by which a worktree's tests see its code."""
+        needs, script = _for_agent(environment.dependencies), inside_file("follow_checkout.py").content.decode()
+        hooks = [File("checkouts.pth", f"import sys; exec({script!r}, {{}})\n".encode())]
+        if needs.build and environment.libraries:
+            tools = f"{BUILD_TOOLS}/lib/python{needs.runtime.rpartition('.')[0]}/site-packages"
+            hooks.append(File("tools.pth", f"import site; site.addsitedir({tools!r})\n".encode()))
+            needs = needs.model_copy(update={"variables": _PIP_BUILDS_IN_PLACE})
+        return replace(environment, dependencies=needs, installed=[*environment.installed, *hooks])
 
     def declared_releases(self, package: str, environment: Environment, base: Tree) -> Iterable[str]:
         for file in environment.installed:
@@ -213,28 +247,58 @@ class Python(Toolchain):
 
     def image_recipe(self, environment: Environment) -> ImageRecipe:
         needs = environment.dependencies
+        files = pin_lists(needs.packages, needs.hashes)
         script = [
             f"python3 -m venv {ENVIRONMENT}",
-            *(f"{PYTHON} -m pip install --no-deps --requirement {IMAGE_CONTEXT}/{f.path}" for f in pin_lists(needs)),
+            *(f"{PYTHON} -m pip install --no-deps --requirement {IMAGE_CONTEXT}/{file.path}" for file in files),
             shlex.join(["sh", "-ec", LINK_PROJECT, "sh", *needs.modules]),
             f"unpack installed {PROJECT}",
-            _make_scratch(needs.variables),
+            _make_scratch(needs),
             UNPACK_WORKSPACE,
         ]
+        if build := needs.build:
+            lists = pin_lists(build.tools, needs.hashes, "tools-")
+            again = File(
+                "again.sh", in_place(self.repository, self.base_tree(environment), environment, build).encode()
+            )
+            install = f"{PYTHON} -m pip --python {BUILD_TOOLS}/bin/python install --no-deps --no-compile --requirement"
+            script += [
+                f"python3 -m venv --without-pip {BUILD_TOOLS}",
+                *(f"{install} {IMAGE_CONTEXT}/{file.path}" for file in lists),
+                f"cp {IMAGE_CONTEXT}/{again.path} {IMAGE_CONTEXT}/{SCRIPT.path} {BUILD_TOOLS}",
+            ]
+            files += [*lists, again, SCRIPT]
         image = f"python:{needs.runtime.rpartition('.')[0]}-bookworm"
-        return ImageRecipe(image, _variables(needs.variables, "$PATH"), script, pin_lists(needs))
+        return ImageRecipe(image, _variables(environment, "$PATH"), script, files)
 
 
-def _make_scratch(of_project: Mapping[str, str]) -> str:
-    """A line for the shell, if a variable names a folder that tox would make."""
-    return f"mkdir -p {SCRATCH}" if any(posixpath.dirname(SCRATCH) in value for value in of_project.values()) else ""
+def _for_agent(needs: Dependencies) -> Dependencies:
+    update = {"packages": needs.base_packages or needs.packages, "base_packages": (), "fixed_setup": None}
+    return needs.model_copy(update=update)
 
 
-def _variables(of_project: Mapping[str, str], system_path: str) -> dict[str, str]:
-    path = f"{PROJECT}/bin:{ENVIRONMENT}/bin:{system_path}"
+def _as_typed(needs: Dependencies, test_files: Sequence[str]) -> str:
+    """The command with which a user would run these tests."""
+    command = needs.command or TestCommand()
+    folder = command.folder or needs.folder
+    tests = [posixpath.relpath(f"{WORKSPACE}/{path}", folder) for path in test_files]
+    if command.program:
+        tests = [path.removesuffix(".py").replace("/", ".") for path in tests]
+    words = ["python", *command.python_options, *(command.program or ("-m", "pytest")), *command.options, *tests]
+    return (f"cd {shlex.quote(folder)} && " if folder != WORKSPACE else "") + shlex.join(words)
+
+
+def _make_scratch(needs: Dependencies) -> str:
+    """A line for the shell, if a variable or an option names a folder that tox would make."""
+    words = [*needs.scoring_setup.variables.values(), *(needs.command.options if needs.command else ())]
+    return f"mkdir -p {SCRATCH}" if any(posixpath.dirname(SCRATCH) in word for word in words) else ""
+
+
+def _variables(environment: Environment, system_path: str) -> dict[str, str]:
+    tools = [BUILD_TOOLS] if environment.libraries else []
     return {
-        "PATH": path,
-        **{name: value.replace("$PATH", path) for name, value in of_project.items()},
+        "PATH": ":".join([*(f"{folder}/bin" for folder in (PROJECT, ENVIRONMENT, *tools)), system_path]),
+        **environment.dependencies.variables,
         "VIRTUAL_ENV": ENVIRONMENT,
         # So that a layer's `uv run pytest` works without the network.
         "UV_PROJECT_ENVIRONMENT": ENVIRONMENT,

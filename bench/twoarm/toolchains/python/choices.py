@@ -1,0 +1,62 @@
+"""What a project leaves open about its tests, and how that is settled by running them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from twoarm.toolchains.environment import Environment
+from twoarm.toolchains.python.commands import Way
+from twoarm.toolchains.stated.model import StatedService
+
+if TYPE_CHECKING:
+    from twoarm.toolchains.test_run import TestRun
+
+_MOST_TRIES = 10
+
+
+@dataclass(frozen=True)
+class Choices:
+    """A way to run the tests, and how the environment departs from what the project states for it."""
+
+    way: Way
+    requirements: frozenset[str] = frozenset()  # a name in brackets is that of an extra or a group
+    system_packages: frozenset[str] = frozenset()  # by apt's names
+    services: Mapping[str, StatedService] = field(default_factory=dict)  # by kind
+    variables: Mapping[str, str] = field(default_factory=dict)
+    before_tests: str | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict)  # packages that do not build, with what they printed
+    needs_headers: bool = False  # Python's own, which the installed one lacks
+    is_installed: bool = True  # or else the tests import the project from its folder
+    is_rebuilt: bool = True  # for a patch that changes what the build reads
+
+
+class Try(NamedTuple):
+    choices: Choices
+    environment: Environment
+    run: "TestRun"
+
+    @property
+    def merit(self) -> tuple[bool, int]:
+        return self.run.completed and self.run.can_fail and bool(self.run.passed), len(self.run.passed)
+
+
+def settle(
+    ways: Sequence[Way],
+    attempt: Callable[[Choices], Try],
+    mended: Callable[[Try], Choices],
+    is_good: Callable[["TestRun"], bool],
+) -> Try:
+    """The best try. Each way is mended while its failures ask for something, and the next is tried if need be."""
+    results: list[Try] = []
+    choices, tries_left = Choices(ways[0]), _MOST_TRIES
+    for way in ways:
+        chain = [attempt(replace(choices, way=way, variables={}, before_tests=None))]
+        while len(chain) < tries_left and (better := mended(chain[-1])) not in [each.choices for each in chain]:
+            chain.append(attempt(better))
+        # Where no test passes, the last failure is the one that the user can do something about.
+        best = max(chain, key=lambda each: each.merit)
+        results.append(best if best.run.passed else chain[-1])
+        choices, tries_left = results[-1].choices, tries_left - len(chain)
+        if is_good(best.run) or best.run.exit.limit or tries_left <= 0:
+            break
+    return max(results, key=lambda each: (is_good(each.run), each.merit))

@@ -1,0 +1,132 @@
+"""What a Python project leaves open: extras and groups, packages that do not build, and the way to run its tests."""
+
+from textwrap import dedent
+
+import pytest
+
+from helpers import PYPROJECT, Repo, calc_repo
+from python_projects import mine_newest
+from twoarm.core.files import File
+from twoarm.repository.git import open_repository
+from twoarm.toolchains.python.commands import Ways
+from twoarm.toolchains.python.mends import is_in
+from twoarm.toolchains.stated.reader import read_stated
+
+LISTS = """
+[project.optional-dependencies]
+colour = ["colorama"]
+all = ["calc[colour]", "tabulate"]
+table = ["tabulate"]
+[dependency-groups]
+formats = ["PyYAML"]
+tooling = ["six"{}]
+[tool.uv]
+default-groups = ["tooling"]
+"""
+TESTS = """
+import importlib.util, colorama, pytest, calc.a
+def test_value():
+    pytest.importorskip("yaml")
+    assert calc.a.value() == 2
+def test_only_what_is_needed():
+    assert [bool(importlib.util.find_spec(name)) for name in ("six", "mdurl", "tabulate")] == [True, True, False]
+"""
+
+
+def test_the_tests_get_the_extras_that_they_import_and_only_they_get_what_the_fix_adds(usable, tmp_path):
+    usable("auto")
+    repo = calc_repo(tmp_path / "repo", {"pyproject.toml": PYPROJECT + LISTS.format(""), "AGENTS.md": "x"})
+    repo.bug_and_fix("a", TESTS, extra={"pyproject.toml": PYPROJECT + LISTS.format(', "mdurl"')})
+    study, checked = mine_newest(repo)
+    assert (checked.fail_to_pass, len(checked.pass_to_pass)) == (("tests/test_a.py::test_value",), 1)
+    script = """
+        python -c 'import colorama, six, yaml' && find /opt/env/ /opt/project -iname '*mdurl*' && echo done
+        sed -i s/1/2/ src/calc/a.py
+    """
+    study.runner("agent", script)
+    study.protocol()
+    assert [row["resolved"] for row in study.finish()] == ["1", "1"]
+    assert study.artifact("with", "stdout.txt") == "done\n"
+
+
+def test_a_package_that_does_not_build_is_left_out_alone_and_a_refused_connection_brings_redis(usable, tmp_path):
+    usable("auto")
+    # This release has no wheel, and its build is written for Python 2.
+    repo = calc_repo(tmp_path / "repo", {"requirements-dev.txt": "MySQL-python==1.2.5\nredis\n"})
+    tests = """
+        import redis, calc.a
+        def test_value():
+            assert redis.Redis(port=6390).incr("count") + 1 == calc.a.value()
+    """
+    repo.bug_and_fix("a", tests)
+    needs = mine_newest(repo)[1].dependencies
+    assert [(service.kind, service.port) for service in needs.setup.services] == [("redis", 6390)]
+    assert not [pin for pin in needs.packages if "mysql" in pin]
+
+
+@pytest.fixture(scope="module")
+def ways_of(tmp_path_factory):
+    with open_repository(Repo(tmp_path_factory.mktemp("ways") / "repo").path) as repository:
+
+        def ways(files, test="tests/test_a.py"):
+            tree = repository.store(File(path, dedent(text).encode()) for path, text in {**files, test: ""}.items())
+            return Ways(repository, tree, read_stated(repository, tree, "", "3.12"), "", [test]).likeliest_first()
+
+        yield ways
+
+
+def tox(*commands):
+    return {"tox.ini": "[testenv]\ncommands =\n" + "".join(f"  {command}\n" for command in commands)}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (tox("pytest -q -m a --splits 4 --group=1", "pytest -m 'not a'"), "python -m pytest -q"),
+        ({"Makefile": "test:\n\tpytest -n $(shell nproc) -x\n"}, "python -m pytest -x"),
+        (tox("pytest -x other", "pytest -q tests") | {"other/test_b.py": ""}, "python -m pytest -q tests"),
+        (tox("django-admin check", "django-admin test --settings=a"), "python -m django test --settings=a"),
+        (tox("coverage run ./manage.py test calc") | {"manage.py": "x"}, "python ./manage.py test calc"),
+        (tox("python -Wd runtests.py") | {"runtests.py": "import django"}, "python runtests.py"),
+        (tox("python runtests.py") | {"runtests.py": "import django, pytest"}, "python -m pytest"),
+        (tox("python setup.py test", "python -m pip list"), "python -m pytest"),
+        (tox("nosetests -v"), "python -m pytest"),
+        (
+            {"manage.py": "x", "config/settings/test.py": "from .base import *"},
+            "DJANGO_SETTINGS_MODULE=config.settings.test python manage.py test",
+        ),
+    ],
+)
+def test_the_likeliest_way(ways_of, files, expected):
+    assert str(ways_of(files)[0]).partition(" (")[0] == expected
+
+
+def test_what_a_job_installs_and_prepares(ways_of):
+    workflow = """
+        on: push
+        jobs:
+          test:
+            runs-on: ubuntu-latest
+            steps:
+              - run: pip install -U tox -e '.[fast, cli]' -r ci/requirements.txt 'mock>4' git+https://example.invalid/a
+              - run: uv sync --group db && cp a.example a && rm -r b && python manage.py collectstatic
+              - run: uv run --extra more pytest
+    """
+    way = ways_of({".github/workflows/ci.yml": workflow})[0]
+    assert {"[fast]", "[cli]", "[ci]", "[db]", "[more]", "mock>4"} <= set(way.requirements)
+    assert not [each for each in way.requirements if "tox" in each or "://" in each]
+    assert way.preparation == "(cd /workspace && cp a.example a)\n(cd /workspace && python manage.py collectstatic)"
+
+
+@pytest.mark.parametrize(
+    ("module", "package", "expected"),
+    [
+        ("django_filters.rest", "django-filter", True),
+        ("PIL", "Pillow", True),
+        ("google.protobuf", "protobuf", True),
+        ("rest_framework", "djangorestframework", True),
+        ("numpy", "py", False),
+    ],
+)
+def test_a_module_is_matched_with_its_package(module, package, expected):
+    assert is_in(module, package) == expected
