@@ -68,7 +68,7 @@ def test_neither_odd_commits_nor_ordinary_rejections_stop_mining(usable, tmp_pat
     study, fixes = study_of(tmp_path, "xxxxx----++")
     result = study.run("mine", "--limit", "1", "--jobs", "1")
     assert "so mining goes on" in result.stderr
-    assert "no_test_flips: Fix the wrong value of part_c, which sho. No test fails before" in result.stderr
+    assert "no_test_flips: Fix the wrong value of part_c, which... | No test fails before" in result.stderr
     assert [task["commit"] for task in study.json("tasks") if task["status"] == "accepted"] == [fixes[9]]
 
 

@@ -26,7 +26,7 @@ def shell_command(terminal: Terminal, root: Path, options: ShellOptions) -> None
     task = store.find(options.task, store.all())
     if not task.base:
         raise BadInput(f"{task.id} is the first commit, so it has no base to open.")
-    has_terminal = os.name == "posix" and sys.stdin.isatty() and sys.stdout.isatty() and not terminal.as_json
+    has_terminal = os.name == "posix" and os.isatty(0) and os.isatty(1) and not terminal.as_json
     stdout, stderr = io.BytesIO(), io.BytesIO()
     console = Console(*((stdout, stderr) if terminal.as_json else (sys.stdout.buffer, sys.stderr.buffer)), has_terminal)
     with open_context(study, terminal) as opened:

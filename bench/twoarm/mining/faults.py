@@ -140,7 +140,7 @@ def _remedy(task: Task, error: str, toolchain: str) -> str:
     if _NO_SERVER.search(error) and task.reason != "environment_failed":
         kind = next((kind for kind, port in USUAL_PORTS.items() if str(port) in error), None) or kind_in(error)
         wanted = f"Set `services: [{kind}]`" if kind else f"`services` can start {', '.join(USUAL_PORTS)}"
-        return f"The tests have no network, and seem to need a server. {wanted}. Give its address in `variables`."
+        return f"The tests have no network, and seem to need a server. {wanted}. `variables` can give its address."
     if variable := _NO_VARIABLE.search(error):
         return f"Set `variables: {{{''.join(variable.groups(''))}: VALUE}}`."
     own = TOOLCHAINS[toolchain].remedy

@@ -8,6 +8,7 @@ from datetime import date
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
+from textwrap import shorten
 from typing import Literal
 
 from twoarm.core.errors import BadInput, TwoarmError
@@ -422,4 +423,4 @@ def _news(task: Task) -> str:
     if not task.reason:
         return f"{news}: {task.title}"
     why = cause_of(task) if is_fault(task) or task.reason == "fails_with_fix" else REASONS[task.reason].meaning
-    return f"{news}: {task.title[:_TITLE_SHOWN]}. {why}"
+    return f"{news}: {shorten(task.title, _TITLE_SHOWN, placeholder='...')} | {why}"
