@@ -17,8 +17,8 @@ from twoarm.mining.quotes import answer_in_base
 from twoarm.mining.reasons import Dropped
 from twoarm.mining.validation.fairness import Leeway
 from twoarm.mining.validation.flips import FlipFinder, Flips
-from twoarm.mining.validation.private_details import NewNames
 from twoarm.mining.validation.optional_steps import with_optional_steps
+from twoarm.mining.validation.private_details import NewNames
 from twoarm.mining.validation.tries import settle_environment
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.mining.wording import needs_example
