@@ -79,7 +79,7 @@ REASONS = {
     ),
     "needs_rebuild": DropReason(
         "checked",
-        "It changes what the build makes, such as compiled code or entry points, and scoring does not build again.",
+        "It changes compiled code that cannot be built again offline.",
         "`toolchain: custom`",
     ),
     "patch_does_not_apply": DropReason("accepted", "The imported patches do not apply to their base."),
