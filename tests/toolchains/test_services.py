@@ -1,17 +1,26 @@
-"""Real servers in real boxes."""
+"""Variables, packages, real servers and `before_tests`, in real boxes."""
 
+import os
+import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
+import docker
 import pytest
 
-from helpers import Repo
+from helpers import Repo, StudyFolder
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.bubblewrap import Bubblewrap
-from twoarm.sandbox.interface import Resources
-from twoarm.toolchains.environment import BuildRequest
+from twoarm.sandbox.interface import Resources, SandboxError
+from twoarm.toolchains.environment import BuildRequest, Setup
+from twoarm.toolchains.installer import BuildError, conda_package
 from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.registry import EnvironmentSettings
+from twoarm.toolchains.setup.debian import on_conda_forge
+from twoarm.toolchains.setup.pinning import pinned
+from twoarm.toolchains.setup.variables import safe_for_agents, with_setup
 
 ODD = 'it\'s \\ `a` "$(word)"'
 SERVICES = [
@@ -71,3 +80,143 @@ def test_each_box_has_servers_of_its_own(usable, way, tmp_path):
             *("1", "d", "value", ODD, "-x", "a`b", "2000-01-01 09:00:00"),
             *("NOAUTH Authentication required.", "PONG"),
         ]
+
+
+def test_only_a_start_that_no_agent_can_have_spoilt_is_a_fault_and_none_is_on_the_clock(kind, usable, tmp_path):
+    with boxes(usable(kind), tmp_path, services=["redis"]) as open_box, open_box() as held:
+        slow = replace(held, start_services=f"sleep 3\n{held.start_services}").run(["redis-cli", "ping"], 2)
+        assert (slow.stdout, slow.limit) == (b"PONG\n", None)
+        lines(held, "rm -r /var/lib/services/6379")
+        assert lines(held, "redis-cli ping 2>/dev/null || echo alone") == ["alone"]
+        with pytest.raises(SandboxError, match=r"(?s)services did not start.*redis has ended"):
+            replace(held, is_trusted=True).run(["true"], 60)
+
+
+def test_the_nearest_release_is_taken_with_what_the_variables_say_of_it(usable):
+    stated = Setup(variables={"CACHE": "redis://:word@cache:6390/1"}, services=[{"kind": "redis", "version": "6.0"}])
+    setup = pinned(usable("auto"), stated, EnvironmentSettings(), [])
+    assert [(each.port, each.password, each.hosts) for each in setup.services] == [(6390, "word", ("cache",))]
+    assert any(pin.startswith("redis-server ==6.2.") for pin in setup.pins["redis"])
+    assert pinned(usable("auto"), setup, EnvironmentSettings(), []) == setup
+    assert pinned(usable("auto"), setup, EnvironmentSettings(services=[]), []).pins == {}
+
+
+def test_a_library_that_apt_would_install_is_there_to_build_and_to_load(usable, tmp_path):
+    sandbox, log = usable("auto"), []
+    stated = Setup(system_packages=["libyaml-dev", "libsodium-dev", "no-such-thing"])
+    settings = EnvironmentSettings(packages=["yaml>999"])
+    with pytest.raises(BuildError, match="Could not find yaml>999 on conda-forge"):
+        pinned(sandbox, stated, settings, log)
+    names = {pin.split()[0] for pin in pinned(sandbox, stated, EnvironmentSettings(), log).pins["packages"]}
+    assert names >= {"yaml", "libsodium"}
+    source = "#include <sodium.h>\nint main(void) { return sodium_init(); }"
+    with (
+        boxes(sandbox, tmp_path, packages=["libsodium", "pkg-config"], variables={"C": source}) as open_box,
+        open_box() as held,
+    ):
+        script = 'echo "$C" | cc -x c - $(pkg-config --libs libsodium); ./a.out; ldd a.out | grep -o /opt/packages/lib/libsod'
+        assert lines(held, script) == ["/opt/packages/lib/libsod"]
+
+
+def test_a_compiler_is_added_only_where_the_box_has_none():
+    assert on_conda_forge(["libpq-dev=15", "gettext", "sudo"], ["cc", "jq"]) == ["c-compiler", "libpq"]
+    assert on_conda_forge(["build-essential", "gettext"], ["msgfmt"]) == ["gettext"]
+
+
+def test_the_users_variables_win_over_the_toolchains_and_those_over_the_projects():
+    stated = {"A": "stated", "B": "stated", "PATH": "/stated:$PATH", "HOME": "/stated", "NODE_OPTIONS": "-r x"}
+    setup = Setup(
+        variables=stated, own_variables={"B": "$HOME/$$", "PATH": "/own:${PATH}"}, services=[{"kind": "redis"}]
+    )
+    assert with_setup({"A": "tool", "B": "tool", "PATH": "/tool:/bin"}, safe_for_agents(setup), "/bin") == {
+        "A": "tool",
+        "B": "/home/agent/$$",
+        "PATH": "/own:/stated:/tool:/opt/services/bin:/bin",
+    }
+
+
+WORKFLOW = """
+on: push
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    container: debian
+    services:
+      db:
+        image: postgres:16
+        env: {POSTGRES_USER: shop, POSTGRES_PASSWORD: word, POSTGRES_DB: orders}
+      cache:
+        image: redis:7
+    env:
+      DATABASE: postgresql://shop:word@db/orders
+      TOKEN: ${{ secrets.TOKEN }}
+    steps:
+      - run: python3 tests/check.py
+"""
+CHECK = """
+import os, subprocess
+ask = lambda *words: subprocess.run(words, capture_output=True, text=True).stdout.strip()
+total = ask("psql", "-At", "-f", "total.sql", os.environ["DATABASE"])
+holds = {"total": total == os.environ.get("TOTAL", "1"), "is fresh": ask("redis-cli", "incr", "runs") == "1"}
+cases = "".join(f"<testcase name='{name}'>{'' if ok else '<failure/>'}</testcase>" for name, ok in holds.items())
+print(f"<testsuite name='shop'>{cases}</testsuite>", file=open(os.environ["TWOARM_REPORTS"] + "/all.xml", "w"))
+"""
+AGENT = """
+echo "${TOTAL-unseen} ${TOKEN-unasked} $(cat made) $(psql -At -f total.sql $DATABASE) $(redis-cli incr runs)"
+psql -qc 'delete from prices' $DATABASE; git status --short
+if [ -f AGENTS.md ]; then sed -i s/min/sum/ total.sql; fi
+"""
+
+
+@pytest.fixture(scope="module")
+def shop(usable, tmp_path_factory):
+    """A study of a project whose servers and variables only its workflow names. The fix adds a variable."""
+    usable("bubblewrap")
+    folder = tmp_path_factory.mktemp("shop")
+    repo, workflow = Repo(folder / "repo"), ".github/workflows/ci.yml"
+    files = {"AGENTS.md": "x", "total.sql": "select min(price) from prices\n", "tests/check.py": CHECK}
+    repo.commit("Start", {**files, workflow: WORKFLOW})
+    changes = {"total.sql": "select sum(price) from prices\n", "tests/check.py": f"{CHECK}# Of both prices.\n"}
+    repo.commit(
+        "Fix the total, which is too low", {**changes, workflow: WORKFLOW.replace("TOKEN:", "TOTAL: 3\n      TOKEN:")}
+    )
+    study = StudyFolder.of(repo, folder / "study", sandbox="bubblewrap")
+    before = (
+        "psql -c 'create table prices (price) as values (1), (2)' $DATABASE; echo here >made; echo >>tests/check.py"
+    )
+    study.configure(toolchain="custom", custom={"test": "python3 tests/check.py"}, before_tests=before)
+    study.mined()
+    return study
+
+
+def test_the_agent_a_check_and_the_scorer_each_get_what_the_workflow_states(shop):
+    shop.runner("agent", AGENT)
+    shop.protocol(checks={"right": {"command": '[ "$(psql -At -f total.sql $DATABASE)" = 3 ]'}})
+    rows = {row["arm"]: (row["resolved"], row["check_right"], row["patch_lines"]) for row in shop.finish()}
+    assert rows == {"with": ("1", "1", "2"), "without": ("0", "0", "0")}
+    assert shop.artifact("with", "stdout.txt") == shop.artifact("without", "stdout.txt") == "unseen unasked here 1 1\n"
+    (environment,) = shop.lock()["environments"].values()
+    assert any(re.fullmatch(r"postgresql ==16\.\d+ \w+", pin) for pin in environment["conda"]["postgresql"])
+
+
+def test_an_exported_image_starts_them_for_its_agent_and_afresh_for_grading(shop, usable):
+    usable("docker")
+    shop.run("export", "--harbor")
+    (task,) = (shop.path / "exports/harbor").iterdir()
+    # The test image has no pip, and no settings for this machine's channel, so the servers are brought along.
+    context, sandbox = task / "environment/context", usable("bubblewrap")
+    steps = (context / "setup.sh").read_text().replace("python3 -m pip", ":")
+    install = r"PYTHONPATH=[^']*conda-forge '([^']*)' (/opt/services/(\w+))"
+    for pins, place, name in re.findall(install, steps):
+        volume = sandbox.store.path(conda_package(sandbox, pins, place, []).volume)
+        shutil.copytree(volume, context / name, symlinks=True, ignore=shutil.ignore_patterns("*.a", "include", "doc"))
+    (context / "setup.sh").write_text(re.sub(install, r"mkdir -p /opt/services; mv /opt/context/\3 \2", steps))
+    client = docker.from_env()
+    options = {"buildargs": {"BASE": os.environ["TWOARM_IMAGE"]}, "forcerm": True, "extra_hosts": {"db": "127.0.0.1"}}
+    image = client.images.build(path=str(task / "environment"), network_mode="none", **options)[0]
+    grade = 'bash -c "$1" >/dev/null; cat /logs/verifier/reward.txt'
+    scripts = [(task / name).read_text() for name in ("tests/test.sh", "solution/solve.sh")]
+    command = ["bash", "-c", f'rm AGENTS.md; {AGENT}{grade}; bash -c "$2"; {grade}', "bash", *scripts]
+    said = client.containers.run(image, command, network_mode="none", remove=True)
+    client.images.remove(image.id)
+    assert said.decode().splitlines() == ["unseen unasked here 1 1", " D AGENTS.md", "?? made", "0", "1"]

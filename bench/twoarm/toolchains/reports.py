@@ -226,8 +226,8 @@ def _read_junit(content: bytes, report: TestReport, canary: str) -> None:
             test = f"{case.get('classname') or suite.get('name', '')}::{case.get('name')}"
             report.add(test, "skipped" if case.get("status") in ("notrun", "disabled", "skipped") else "passed")
             for child in (child for child in case if child.tag in results):
-                # CTest, for one, says nothing there.
-                printed = "".join(case.findtext(tag, "") for tag in ("system-out", "system-err"))
+                # CTest, for one, gives only the word "Failed" there.
+                printed = "" if child.text else case.findtext("system-out", "")
                 report.add(test, results[child.tag], f"{_message_of(child)}\n{printed[-2000:]}".strip())
             if report.outcomes[test] in _FAILED and _NOT_A_TEST.fullmatch(case.get("name", "")):
                 report.stray_failures[test] = report.why_not_passed(test)

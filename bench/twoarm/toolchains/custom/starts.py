@@ -29,7 +29,7 @@ custom:
 """
 # Maven downloads what runs the tests only once there is a test to run.
 _MAVEN = """\
-# A start for Maven. It is untested on real projects.
+# A start for Maven. It has been tried only on a small project.
 packages: [maven, openjdk=17]
 variables:
   MAVEN_OPTS: -Dmaven.repo.local=/opt/env/maven
@@ -44,7 +44,7 @@ custom:
   reports: [target/surefire-reports/TEST-*.xml]
 """
 _GRADLE = """\
-# A start for Gradle. It is untested on real projects.
+# A start for Gradle. It is untested.
 packages: [{packages}]
 custom:
   setup: |

@@ -1,6 +1,7 @@
 """Any other toolchain: the user's set-up command, and a test command that writes JUnit XML."""
 
 import os
+import posixpath
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -76,9 +77,15 @@ class Custom(Toolchain):
 
     def _stated(self, tree: Tree, root: str, test: str) -> Setup:
         """The set-up of the project's own command that is most like the user's."""
-        stated, words = read_stated(self.repository, tree, root), set(re.findall(r"[\w.+-]+", test))
-        alike = (command for command in stated.commands if {command.program, *command.words[1:2]} <= words)
-        return stated_setup(next(alike, None) or next(iter(stated.test_runs(self.is_test_run)), None), stated.services)
+        stated, words = (
+            read_stated(self.repository, tree, root),
+            {*test.split(), *map(posixpath.basename, test.split())},
+        )
+
+        def likeness(command: StatedCommand) -> tuple[bool, bool]:
+            return command.program in words and self.is_test_run(command), not words.isdisjoint(command.words[1:])
+
+        return stated_setup(max(stated.commands, key=likeness, default=None), stated.services)
 
     def install(self, environment: Environment, log: list[str]) -> Installation:
         settings, needs = _settings_of(environment), environment.dependencies

@@ -16,7 +16,7 @@ _HAVE_RATTLER = f"""
 python3 -m pip --version || {{ apt-get update && apt-get install -y python3-pip; }}
 python3 -m pip install --target {IMAGE_CONTEXT}/rattler {RATTLER}
 """
-_STOP = "kill -s KILL -1 2>/dev/null || :; sleep 1"
+_STOP = "kill -9 -1 2>/dev/null || :; sleep 1"
 
 
 def install_script(setup: Setup) -> str:

@@ -33,8 +33,9 @@ def stated_setup(command: StatedCommand | None, services: Iterable[StatedService
     """The set-up of a command that the project states. `services` are used if it has none of its own."""
     if not command:
         return Setup(services=as_services(services))
+    variables = command.variables.items()
     return Setup(
-        variables={name: value for name, value in command.variables.items() if not _IS_LINT.search(value)},
+        variables={name: value for name, value in variables if name.isidentifier() and not _IS_LINT.search(value)},
         system_packages=command.system_packages,
         services=as_services(command.services or services),
     )
