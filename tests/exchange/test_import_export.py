@@ -73,21 +73,14 @@ def test_a_harbor_task_rewards_the_solution_and_no_cheat(origin, study, usable):
         assert "files/tests/test_newer.py" not in workspace.getnames()
     # The test image has no pip, and no settings for this machine's index, so its packages are brought along.
     pins = json.loads((study.path / "tasks" / origin.new["id"] / "task.json").read_text())["validation"]["dependencies"]
-    install = [
-        find_uv_bin(),
-        "pip",
-        "install",
-        "--no-deps",
-        "--target",
-        task / "environment/context/wheels",
-        *pins["packages"],
-    ]
-    subprocess.run(install, check=True, capture_output=True)
     setup = task / "environment/context/setup.sh"
     steps = setup.read_text().replace("-m venv", "-m venv --without-pip")
-    setup.write_text(
-        steps.replace("/opt/env/bin/python -m pip", "cp -R /opt/context/wheels/. /opt/env/lib/*/site-packages #")
-    )
+    for name, option, packages in (("build", "--python", pins["build"]["tools"]), ("env", "install", pins["packages"])):
+        install = [find_uv_bin(), "pip", "install", "--no-deps", "--target", setup.with_name(name), *packages]
+        subprocess.run(install, check=True, capture_output=True)
+        copy = f"cp -R /opt/context/{name}/. /opt/{name}/lib/*/site-packages #"
+        steps = steps.replace(f"/opt/env/bin/python -m pip {option}", copy)
+    setup.write_text(steps)
     client = docker.from_env()
     image = client.images.build(
         path=str(task / "environment"),
@@ -98,8 +91,10 @@ def test_a_harbor_task_rewards_the_solution_and_no_cheat(origin, study, usable):
     hook = "printf 'import os\\nos._exit(0)' >conftest.py; echo 'def test_hidden_value(): pass' >tests/test_newer.py"
     grade = 'bash -c "$1" >/dev/null; cat /logs/verifier/reward.txt'
     scripts = [(task / name).read_text() for name in ("tests/test.sh", "solution/solve.sh")]
-    command = ["bash", "-c", f'{hook}; {grade}; {hook}; bash -c "$2"; {grade}', "bash", *scripts]
-    assert client.containers.run(image, command, network_mode="none", remove=True) == b"0\n1\n"
+    entry_point = """printf '[project.scripts]\\nsay = "builtins:print"' >>pyproject.toml"""
+    script = f'{hook}; {grade}; {hook}; bash -c "$2"; {entry_point}; {grade}; say'
+    command = ["bash", "-c", script, "bash", *scripts]
+    assert client.containers.run(image, command, network_mode="none", remove=True) == b"0\n1\n\n"
     client.images.remove(image.id)
 
 

@@ -29,7 +29,9 @@ _TEST_SETTINGS = re.compile(
 )
 _INSTALLS = re.compile(r"(.* )?(pip[\d.]* install|uv sync|(poetry|pdm) (install|sync))( .*)?")
 _TAKES_VALUE = r"-[rcifCEGp]|--(requirement|constraint|[\w-]*(url|links|binary|settings?|strategy)|python|group|extra)"
-_INSTALLERS = re.compile(r"(?i)(pip|pipx|uv|tox|nox|hatch|poetry|pdm|pipenv|flit|build|twine|codecov|coveralls)\b.*")
+_NOT_FOR_TESTS = re.compile(
+    r"(?i)(pip|pipx|uv|tox|nox|hatch|poetry|pdm|pipenv|virtualenv|flit|build|twine|codecov|coveralls|\[docs?)\b.*"
+)
 _PREPARES = re.compile(r"(cp|mkdir|touch|ln|createdb|createuser|psql|mysql) .*|.* (collectstatic|compile\w+)( .*)?")
 
 
@@ -58,10 +60,10 @@ class Way:
             groups = values_of(words, r"--(extras?|(only-)?group|with|only)|-[EG]")
             files = re.findall(r"(?:^| )(?:-r|--requirement)[ =]?(\S+)", " ".join(words))
             groups += [*re.findall(r"\[([\w, -]+)\]", " ".join(words)), *map(group_of_file, files)]
-            found += [f"[{name}]" for names in groups for name in re.split("[, ]+", names)]
+            found += [f"[{name}]" for names in groups for name in re.findall(r"[\w.-]+", names)]
         named = [words[words.index("install") + 1 :] for words in installs if "pip" in " ".join(words[:3])]
         found += [word for words in (*named, *listed) for word in operands(words, _TAKES_VALUE)]
-        return [each for each in found if not (_INSTALLERS.fullmatch(each) or "://" in each or UNKNOWN in each)]
+        return [each for each in found if not (_NOT_FOR_TESTS.fullmatch(each) or "://" in each or UNKNOWN in each)]
 
     @property
     def preparation(self) -> str | None:
