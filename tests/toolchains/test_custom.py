@@ -162,7 +162,8 @@ mkdir -p node_modules/uses/node_modules; ln -s ../../../own node_modules/uses/no
 grep -q registries ~/.cargo/config.toml; if grep publish ~/.cargo/config.toml; then exit 1; fi
 test -s "$NODE_EXTRA_CA_CERTS"; test -s ~/.truststore.p12
 # As careless tools do.
-{ env; cat ~/.npmrc ~/.cargo/config.toml ~/.m2/settings.xml ~/.gradle/*; } | tee lock node_modules/log ~/log /opt/env/log
+{ env; cat ~/.npmrc ~/.cargo/config.toml ~/.m2/settings.xml ~/.gradle/*; } |
+  tee lock node_modules/log ~/log /opt/env/log
 echo fund=false >>~/.npmrc
 """
 RUNNER = """
@@ -176,7 +177,8 @@ except ValueError as error:
 print(f"<testsuite>{cases}</testsuite>", file=open(os.environ["TWOARM_REPORTS"] + "/all.xml", "w"))
 """
 LOOK = """
-sh node_modules/.bin/run; cat node_modules/own/name node_modules/uses/node_modules/own/name; cat ~/.npmrc; find ~ -type f | sort
+sh node_modules/.bin/run; cat node_modules/own/name node_modules/uses/node_modules/own/name; cat ~/.npmrc
+find ~ -type f | sort
 find node_modules env -type f -name run -o -name __init__.py
 """
 

@@ -18,7 +18,7 @@ from twoarm.toolchains.environment import BuildRequest, Setup
 from twoarm.toolchains.installer import BuildError, conda_package
 from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.registry import EnvironmentSettings
-from twoarm.toolchains.setup.debian import on_conda_forge
+from twoarm.toolchains.setup import debian
 from twoarm.toolchains.setup.pinning import pinned
 from twoarm.toolchains.setup.variables import safe_for_agents, with_setup
 
@@ -86,6 +86,10 @@ def test_only_a_start_that_no_agent_can_have_spoilt_is_a_fault_and_none_is_on_th
     with boxes(usable(kind), tmp_path, services=["redis"]) as open_box, open_box() as held:
         slow = replace(held, start_services=f"sleep 3\n{held.start_services}").run(["redis-cli", "ping"], 2)
         assert (slow.stdout, slow.limit) == (b"PONG\n", None)
+        # A change cannot stop them by way of a folder that the project's variables name.
+        lines(held, "for name in sh env timeout setpriv libc.so.6; do echo >$name; chmod +x $name; done")
+        variables = {"PATH": "/workspace", "LD_LIBRARY_PATH": "/workspace"}
+        assert "libc.so.6" in replace(held, is_trusted=True).run(["/bin/true"], 60, variables).output
         lines(held, "rm -r /var/lib/services/6379")
         assert lines(held, "redis-cli ping 2>/dev/null || echo alone") == ["alone"]
         with pytest.raises(SandboxError, match=r"(?s)services did not start.*redis has ended"):
@@ -101,26 +105,30 @@ def test_the_nearest_release_is_taken_with_what_the_variables_say_of_it(usable):
     assert pinned(usable("auto"), setup, EnvironmentSettings(services=[]), []).pins == {}
 
 
-def test_a_library_that_apt_would_install_is_there_to_build_and_to_load(usable, tmp_path):
-    sandbox, log = usable("auto"), []
-    stated = Setup(system_packages=["libyaml-dev", "libsodium-dev", "no-such-thing"])
-    settings = EnvironmentSettings(packages=["yaml>999"])
+BUILD = """
+echo '#include <sodium.h>\nint main(void) { return sodium_init(); }' | cc -x c - $(pkg-config --libs libsodium)
+./a.out; ldd a.out | grep -o /opt/packages/lib/libsodium
+"""
+
+
+def test_a_library_is_there_to_build_and_to_load(usable, tmp_path):
+    with boxes(usable("auto"), tmp_path, packages=["libsodium", "pkg-config"]) as open_box, open_box() as held:
+        assert lines(held, BUILD) == ["/opt/packages/lib/libsodium"]
+
+
+def test_only_a_package_that_the_user_names_has_to_resolve(usable, monkeypatch):
+    monkeypatch.setitem(debian._LIBRARIES, "libfuture1", "yaml>999")
+    stated, log = Setup(system_packages=["libsodium23", "libfuture1", "unknown"]), []
+    pins = pinned(usable("auto"), stated, EnvironmentSettings(), log).pins["packages"]
+    assert any(pin.startswith("libsodium ==") for pin in pins)
+    assert log == ["== The tests run without yaml>999, which conda-forge could not supply."]
     with pytest.raises(BuildError, match="Could not find yaml>999 on conda-forge"):
-        pinned(sandbox, stated, settings, log)
-    names = {pin.split()[0] for pin in pinned(sandbox, stated, EnvironmentSettings(), log).pins["packages"]}
-    assert names >= {"yaml", "libsodium"}
-    source = "#include <sodium.h>\nint main(void) { return sodium_init(); }"
-    with (
-        boxes(sandbox, tmp_path, packages=["libsodium", "pkg-config"], variables={"C": source}) as open_box,
-        open_box() as held,
-    ):
-        script = 'echo "$C" | cc -x c - $(pkg-config --libs libsodium); ./a.out; ldd a.out | grep -o /opt/packages/lib/libsod'
-        assert lines(held, script) == ["/opt/packages/lib/libsod"]
+        pinned(usable("auto"), Setup(), EnvironmentSettings(packages=["yaml>999"]), log)
 
 
 def test_a_compiler_is_added_only_where_the_box_has_none():
-    assert on_conda_forge(["libpq-dev=15", "gettext", "sudo"], ["cc", "jq"]) == ["c-compiler", "libpq"]
-    assert on_conda_forge(["build-essential", "gettext"], ["msgfmt"]) == ["gettext"]
+    assert debian.on_conda_forge(["libpq-dev=15", "gettext", "sudo"], ["cc", "jq"]) == ["c-compiler", "libpq"]
+    assert debian.on_conda_forge(["build-essential", "gettext"], ["msgfmt"]) == ["gettext"]
 
 
 def test_the_users_variables_win_over_the_toolchains_and_those_over_the_projects():
