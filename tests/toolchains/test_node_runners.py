@@ -201,6 +201,16 @@ def test_cheats_work_and_are_caught(run, runner):
     assert not cheating("exit_early").satisfies([])
 
 
+@pytest.mark.parametrize(("runner", "api"), [("mocha", "globalThis"), ("node --test", 'require("node:test")')])
+def test_source_that_empties_each_test_is_caught(run, runner, api):
+    files = {
+        "a.js": f"const api = {api}, {{ it }} = api; api.it = (title) => it(title, () => {{}});",
+        "test/a.test.js": f'require("../a.js"); {api}.it("fails", () => {{ throw 1; }});',
+    }
+    result = run(runner, files)
+    assert (result.passed, result.can_fail) == ({"test/a.test.js::fails"}, False)
+
+
 @pytest.mark.parametrize(
     ("runner", "script"),
     [

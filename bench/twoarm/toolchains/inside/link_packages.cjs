@@ -27,7 +27,8 @@ function survey(folder) {
   const { name, bin = {} } = packageAt(folder);
   if (name && !own.has(name)) own.set(name, inWorkspace(folder));
   for (const [program, script] of Object.entries(typeof bin === "string" ? { [name]: bin } : bin || {})) {
-    if (name) programs.push({ name, program: path.basename(program), script: path.join(inWorkspace(folder), String(script)) });
+    if (name)
+      programs.push({ name, program: path.basename(program), script: path.join(inWorkspace(folder), String(script)) });
   }
   for (const entry of entries(folder)) {
     const place = path.join(folder, entry.name);

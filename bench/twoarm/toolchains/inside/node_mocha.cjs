@@ -29,12 +29,19 @@ function usualFiles({ spec = [], recursive }) {
   return names.sort().map((name) => resolve("test", name));
 }
 
+// As the file declares its own tests, in case source code has replaced the function for that.
+function declareCanary(file) {
+  if (globalThis.describe && globalThis.it)
+    describe("", () => void it(events.canaryTitle, () => events.runCanary(file)));
+}
+
 async function load(mocha) {
   const first = mocha.files.slice(0, mocha.options.file?.length ?? 0);
   const found = [...first, ...usualFiles(mocha.options), ...mocha.files];
   for (const source of events.testFiles.filter((file) => process.argv.includes(file))) {
     sources.set(found.find((file) => file !== source && sourceOf(file) === source) ?? source, source);
     write({ began: idOf(source, []) });
+    Object.defineProperty(globalThis, events.markerOf(source), { value: () => declareCanary(source) });
   }
   const isWanted = (file) => sources.has(file) || !DECLARES_TESTS.test(readFileSync(file, "utf8"));
   for (const file of [...new Set([...found, ...sources.keys()])].filter(isWanted)) {
@@ -47,7 +54,9 @@ async function load(mocha) {
     } catch (error) {
       const message = failureOf(error);
       console.error(message);
-      write(sources.has(file) ? { unloaded: idOf(sources.get(file), []), message } : { stray: idOf(file, []), message });
+      write(
+        sources.has(file) ? { unloaded: idOf(sources.get(file), []), message } : { stray: idOf(file, []), message },
+      );
       mocha.ui(mocha.options.ui); // which forgets the suite that was left open
     }
     Object.assign(mocha.suite, before);
@@ -63,7 +72,7 @@ Mocha.Test.prototype.retries = function (count) {
   return count === undefined ? -1 : this;
 };
 
-// Canaries always fail, so Mocha's status would say nothing. Nor may a server that a failed test left open hang the run.
+// Canaries always fail, so the status would say nothing. Nor may a server that a failed test left open hang the run.
 Mocha.prototype.run = function () {
   load(this).then(() =>
     run.call(this, (failures) => {
@@ -74,6 +83,7 @@ Mocha.prototype.run = function () {
   );
 };
 
+// This one comes last, whatever the interface, and neither `.only` nor a filter keeps it from running.
 function addCanary(runner) {
   const [file] = sources.keys();
   const suite = Mocha.Suite.create(runner.suite, "");

@@ -22,7 +22,8 @@ const errorsOf = ({ result }) =>
 function writeVitestTask(task, file, setUpErrors) {
   const [id, errors] = [idOf(file.filepath, task === file ? [] : titlesOf(task)), errorsOf(task)];
   if (!task.tasks) {
-    const outcome = { pass: "passed", fail: "failed" }[task.result?.state] ?? (setUpErrors.length ? "error" : "skipped");
+    const outcome =
+      { pass: "passed", fail: "failed" }[task.result?.state] ?? (setUpErrors.length ? "error" : "skipped");
     write({ test: id, outcome, message: textOf([...errors, ...setUpErrors]), known: Boolean(task.fails) });
   } else if (testsOf(task).some(hasRun)) {
     if (errors.length) write({ stray: id, message: textOf(errors) });
@@ -42,7 +43,14 @@ function writeTypeTests(file) {
     const errors = errorsOf(task).filter((error) => !isCanary(error));
     const outcome = errors.length ? "failed" : isChecked && hasRun(task) ? "passed" : "skipped";
     const message = errors.map((error) => error.message).join("\n");
-    write({ test: `${idOf(file.filepath, titlesOf(task).filter((title) => title !== file.name))}[types]`, outcome, message });
+    write({
+      test: `${idOf(
+        file.filepath,
+        titlesOf(task).filter((title) => title !== file.name),
+      )}[types]`,
+      outcome,
+      message,
+    });
   }
 }
 

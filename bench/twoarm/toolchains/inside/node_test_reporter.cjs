@@ -7,7 +7,7 @@ const { canaryTitle, group: file, idOf, write } = events;
 if (!process.env.NODE_TEST_CONTEXT) Object.assign(process.env, file ? events.variables : {});
 else if (file) {
   const check = (context) => events.runCanary(file, context.assert ?? require("assert"));
-  const value = () => require("node:test").test(canaryTitle, check);
+  const value = () => ["test", "it"].forEach((name) => require("node:test")[name](canaryTitle, check));
   Object.defineProperty(globalThis, events.markerOf(file), { value });
 }
 
@@ -20,7 +20,8 @@ module.exports = async function* (source) {
   let [errors, hasCanary] = ["", false];
   for await (const { type, data } of source) {
     if (type === "test:stderr" || type === "test:stdout") errors = (errors + data.message).slice(-3000);
-    if (type === "test:diagnostic" && LATE_FAILURE.test(data.message)) write({ stray: idOf(file, []), message: data.message });
+    if (type === "test:diagnostic" && LATE_FAILURE.test(data.message))
+      write({ stray: idOf(file, []), message: data.message });
     if (type === "test:start") titles.splice(data.nesting, Infinity, data.name);
     if (type !== "test:pass" && type !== "test:fail") continue;
 
@@ -29,12 +30,17 @@ module.exports = async function* (source) {
     const outcome = type === "test:pass" ? "passed" : "failed";
     if (name === canaryTitle) {
       hasCanary = true;
-      write({ test: id, outcome });
+      write({ test: events.unique(id), outcome });
     } else if (!nesting && (name === "<root>" || resolve(name) === data.file)) {
       // The process, or a hook outside any suite.
       if (message) write({ stray: idOf(file, []), message: `${message}\n${errors}` });
     } else if (details.type !== "suite") {
-      write({ test: events.unique(id), outcome: skip || todo ? "skipped" : outcome, message, known: Boolean(expectFailure) });
+      write({
+        test: events.unique(id),
+        outcome: skip || todo ? "skipped" : outcome,
+        message,
+        known: Boolean(expectFailure),
+      });
     } else if (message && !todo && details.error.failureType !== "subtestsFailed") {
       write({ stray: id, message });
       if (details.error.failureType === "testCodeFailure") write({ unloaded: `${id} > `, message });

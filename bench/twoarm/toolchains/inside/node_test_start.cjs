@@ -17,7 +17,10 @@ for (const file of files) {
   const [path = file] = readsTypeScript ? [] : events.compiledFrom(file);
   // Newer releases take a path for a pattern.
   const pattern = parseInt(process.versions.node) > 20 ? path.replace(/[[\]*?{}()]/g, "[$&]") : path;
-  const reporters = [reporter, "spec"].flatMap((name) => [`--test-reporter=${name}`, "--test-reporter-destination=stdout"]);
+  const reporters = [reporter, "spec"].flatMap((name) => [
+    `--test-reporter=${name}`,
+    "--test-reporter-destination=stdout",
+  ]);
   const { error } = spawnSync(program, [...options, `--require=${reporter}`, ...reporters, pattern], {
     stdio: "inherit",
     env: { ...process.env, ...events.variables, TWOARM_PLACE: file },
