@@ -29,6 +29,7 @@ from twoarm.toolchains.node.toolchain import Node
 from twoarm.toolchains.node.tries import Choices
 from twoarm.toolchains.node.workspace import Workspace
 from twoarm.toolchains.registry import EnvironmentSettings
+from twoarm.toolchains.test_files import choose_test_files
 
 VITEST = 'import {{ expect, test }} from "vitest";\nimport {{ value }} from "{}";\n'.format
 TESTS = """
@@ -321,6 +322,12 @@ def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):
         needs = environment.dependencies.model_copy(update={"manifests": sha256(altered)})
         with pytest.raises(BuildError, match="another file than the one that was pinned"):
             node.install(replace(environment, dependencies=needs, manifests=[*others, File(lock.path, altered)]), [])
+
+
+def test_a_test_of_types_for_another_tool_brings_no_module_along():
+    modules = {"test/a.test.js": 'require("../app")', "test/b.test.js": 'require("../app")'}
+    assert choose_test_files(modules, ["test/a.test.js", "test/types/app.tst.ts"], {}) == ["test/a.test.js"]
+    assert choose_test_files(modules, ["test/app.test-d.ts"], {}) == []
 
 
 def test_packages_in_a_patch_are_left_out(tmp_path):

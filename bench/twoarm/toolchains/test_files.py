@@ -29,6 +29,8 @@ _TEST_DEFINITION = re.compile(
 )
 _TITLE_PLACEHOLDER = re.compile(r"\$\{.*?\}|\$[\w.]+|%[a-z#$]|\\")
 _LISTS_FILES = re.compile(r"glob|listdir|iterdir|scandir|walk|read_?dir|go:embed|\*\.\w", re.I)
+# For tsd and its like, which no test module reads.
+_TESTS_TYPES = re.compile(r"(\.(test-d|tst)|(^|/)(test-d|tests?/types)/.*)\.[cm]?tsx?$")
 _MOST_IMPORTERS = 10  # a helper that more modules import is plumbing, and holds no cases
 
 
@@ -62,6 +64,7 @@ def choose_test_files(
     """The changed test modules, and those that read a changed fixture or helper. `imported` is by module."""
     chosen = {path for path in changed if path in modules}
     support = [path for path in changed if path not in modules or not CODE.fullmatch(path)]
+    support = [path for path in support if not _TESTS_TYPES.search(path)]
     for path in support:
         readers = [module for module, text in modules.items() if _reads(module, text, path)]
         importers = [module for module in modules if path in imported.get(module, ())]
