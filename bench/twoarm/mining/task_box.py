@@ -14,7 +14,7 @@ from twoarm.study.tasks import Task, TaskStore
 from twoarm.toolchains.custom.toolchain import Custom
 from twoarm.toolchains.environment import JOB, REPORTS, Dependencies, Environment
 from twoarm.toolchains.installer import BuildError
-from twoarm.toolchains.interface import TestPlan, TestRequest
+from twoarm.toolchains.interface import DoesNotBuild, TestPlan, TestRequest
 from twoarm.toolchains.manager import PreparedBox, set_up
 from twoarm.toolchains.settings import CustomSettings
 from twoarm.toolchains.test_run import open_for_tests
@@ -37,7 +37,7 @@ def open_task_box(context: ProjectContext, task: Task, with_fix: bool) -> Iterat
     environments, store, validator = context.environments, TaskStore(context.study), Validator(context)
     patch = store.stored_patch(task.id) if task.is_imported else None
     request = validator.request_for(Candidate.of(task, task.title, patch, (), is_kept=True), [])
-    subject, rules = build_request_of(environments, request)
+    (subject, rules), settings = build_request_of(environments, request), request.settings
 
     def tests_in(environment: Environment) -> HiddenTests:
         return HiddenTests(
@@ -49,19 +49,23 @@ def open_task_box(context: ProjectContext, task: Task, with_fix: bool) -> Iterat
     else:
         try:
             with doing("Building the environment"):
-                environment = settle_environment(
-                    environments, request.toolchain, subject, request.settings, tests_in, []
-                )[0]
+                environment, _ = settle_environment(environments, request.toolchain, subject, settings, tests_in, [])
         except BuildError as error:
             context.progress.note(f"{error}\nThe box lacks the project's dependencies.")
             environment = _without_dependencies(context, request, subject.root)
     tests = tests_in(environment)
-    asked = tests.request(tests.reference_fix if with_fix else {})
+    # What a user builds in the box must reach no other.
+    asked = replace(tests.request(tests.reference_fix if with_fix else {}), builds="of_base")
+    toolchain = environments.toolchain_of(environment)
+    try:
+        asked = replace(asked, environment=toolchain.rebuilt(environments, environment, asked.tree, False))
+    except DoesNotBuild as failure:
+        context.progress.note(f"The project does not build, so the box has the base's build.\n{failure.exit.summary()}")
     has_tests = bool(subject.test_files) and environment.dependencies.custom != _NO_TESTS
-    plan = environments.toolchain_of(environment).plan(asked) if has_tests else TestPlan("", "junit")
+    plan = toolchain.plan(asked) if has_tests else TestPlan("", "junit")
     # A command for users needs no canaries in the workspace. Without one, they get the scorer's own script.
     plan = replace(plan, overlay=()) if plan.command else replace(plan, command=f"sh {JOB}/test.sh")
-    with open_for_tests(environments, asked, plan, request.settings.validation.resources) as held:
+    with open_for_tests(environments, asked, plan, settings.validation.resources) as held:
         set_up(held.box, f"mkdir {REPORTS}", {})
         yield TaskBox(held, asked, plan if has_tests else None)
 
