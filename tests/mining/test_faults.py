@@ -123,6 +123,8 @@ def test_how_many_faults_put_the_environment_in_doubt(earlier, reason, detail, p
         ("node", "Error: connect ECONNREFUSED 127.0.0.1:5432", "`services: [postgresql]`"),
         ("python", "ImproperlyConfigured: Set the SECRET_KEY environment variable", "{SECRET_KEY: VALUE}"),
         ("go", "a.c:1:10: fatal error: yaml.h: No such file or directory", "`packages`"),
+        ("python", "FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'", "Name the missing program"),
+        ("python", "ModuleNotFoundError: No module named 'redis'", "`python.requirements`"),
         ("go", "(reached the time limit)", "`validation.test_seconds`"),
         *((name, "It broke.", f"`{name}.") for name in ("python", "go", "node", "custom")),
     ],

@@ -43,7 +43,7 @@ def test_a_user_gets_into_a_tasks_box(kind, tmp_path):
     with subprocess.Popen(arguments, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         try:
             for awaited, typed in [
-                ("/workspace$ ", f"stty size; {command}; echo sleep$((1+1)); sleep 600\n"),
+                ("/workspace$ ", f"stty size; {command}; sh -c 'echo sleep$((1+1)); exec sleep 600'\n"),
                 ("sleep2", "\x03"),
                 ("/workspace$ ", "exit 5\n"),
             ]:

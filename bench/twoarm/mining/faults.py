@@ -21,7 +21,8 @@ _BEFORE_ANY_TEST = ("no_tests_to_run", "base_holds_fix", "patch_does_not_apply")
 _COMMAND = "\n$ "  # a detail ends with the command that ran
 _NO_SERVER = re.compile(
     r"(?i)connection ?refused|ECONNREFUSED|(could not|can't|cannot|unable to|failed to) connect|connection .* failed"
-    r"|translate host name|name resolution|service not known|ENOTFOUND|EAI_AGAIN|network is unreachable|no such host"
+    r"|translate host name|name resolution|service not known|\bENOTFOUND\b|EAI_AGAIN|network is unreachable"
+    r"|no such host"
 )
 _NO_VARIABLE = re.compile(
     r"""KeyError: ['"]([A-Z][A-Z\d_]+)['"]|\b([A-Z\d]+_[A-Z\d_]+)\b.*\b(?:environment variable|not set|must be set)"""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from twoarm.core.error_text import error_excerpt
 from twoarm.mining.fix import Fix
 from twoarm.mining.reasons import VALIDATION_FLAGS, Dropped
 from twoarm.mining.validation.fairness import Fairness, Leeway
@@ -22,6 +23,7 @@ from twoarm.toolchains.test_run import TestRun
 # Tests count as hung after this long, or after this many times what they take with the fix.
 HANG_SECONDS, HANG_FACTOR = 10, 5
 _MOST_RESTARTS = 4
+_LINES_SHOWN = 15
 _MOST_FAILURES = 20  # of which a task keeps the message
 _FAILING = ("failed", "error", "unfinished")
 _NEVER_RAN = "The runner never ran it. An option, a marker or a build tag may leave it out."
@@ -182,7 +184,7 @@ class FlipFinder:
         if names := _needed_names(roles):
             return Dropped("needs_new_name", ", ".join(names))
         for place, message in {**fixed.skipped_files, **fixed.unloaded}.items():
-            return Dropped("tests_cannot_run", f"{place.rstrip(':')}:\n{message[-800:]}")
+            return Dropped("tests_cannot_run", f"{place.rstrip(':')}:\n{error_excerpt(message, _LINES_SHOWN)}")
         for test in self._bug.unproven(roles):
             return _why_unproven(fixed, test)
         if failed := [test for test, role in roles.items() if role == "fails_with_fix"]:
@@ -219,7 +221,7 @@ def _why_unproven(fixed: TestRun, test: Unproven, finding: str = "") -> Dropped:
         why = fixed.why_not_passed(test.name)
         has_failed = fixed.outcomes[test.name] in ("failed", "passed") and not _MISSING_SOFTWARE.search(why)
         reason = "fails_with_fix" if has_failed else "tests_cannot_run"
-    return Dropped(reason, f"{finding}\n{test.name.rstrip(':')}:\n{why[-800:]}".strip())
+    return Dropped(reason, f"{finding}\n{test.name.rstrip(':')}:\n{error_excerpt(why, _LINES_SHOWN)}".strip())
 
 
 def _listed(tests: Sequence[str]) -> str:

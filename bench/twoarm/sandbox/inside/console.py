@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -45,6 +46,8 @@ def main(port: int, has_terminal: bool, command: list[str]) -> None:
                     keys.write(packet[1])
                     keys.flush()
 
+    for number in (signal.SIGINT, signal.SIGQUIT):  # or the command would ignore them if twoarm's own parent does
+        signal.signal(number, signal.SIG_DFL)
     send(b"h")
     if has_terminal:
         keyboard, terminal = os.openpty()

@@ -148,7 +148,8 @@ def _ranked(project: Project, jobs: Iterable[Job]) -> list[tuple[_Rank, StatedCo
     for job in jobs:
         is_ci, runs = bool(job.name), Counter(_tool(command) for command, _ in job.commands)
         for command, purpose in job.commands:
-            is_own = not is_ci and posixpath.dirname(command.sources[0].path) == project.root
+            runners = [each.path for each in command.sources if not (is_ci and each.path == command.sources[0].path)]
+            is_own = posixpath.dirname(runners[0]) == project.root if runners else False
             if (distance := _distance(project, command, is_own)) is None:
                 continue
             is_special, services = purpose >= Purpose.SPECIAL, command.services
