@@ -138,6 +138,9 @@ class WithFixture(unittest.TestCase):
     def test_set_up(self):
         if "exit" in calc.faults:
             __import__("os")._exit(0)
+def load_tests(loader, tests, pattern):
+    '''>>> pass'''
+    return unittest.TestSuite([tests, __import__("doctest").DocTestSuite(__name__)])
 """
 A = "tests/test_a.py::"
 

@@ -25,7 +25,7 @@ def settle_environment(
         if tries:
             last = tries[-1][1]
             log.append(f"== Try {len(tries)}: {len(last.passed)} tests passed\n{last.exit.summary(lines=25)}")
-        environment = environments.copies.checked(environments.with_settings(proposed, settings, log), request)
+        environment = environments.copies.checked(environments.with_settings(proposed, settings, []), request)
         tests = tests_in(environment)
         run = tests.run(tests.reference_fix, settings.validation.resources, settings.validation.test_seconds)
         tries.append((environment, run))

@@ -115,7 +115,9 @@ class Run:
 
     def _pruned(self, suite: Any) -> Iterator[Any]:
         """Takes out the tests to skip, and gives the rest. A suite may be of the project's own class, so each stays."""
-        suite._tests = [each for each in suite if is_suite(each) or self._id(each) not in self._skip]
+        # A doctest lies in the source, which is the agent's to change.
+        kept = (each for each in suite if type(each).__module__ != "doctest")
+        suite._tests = [each for each in kept if is_suite(each) or self._id(each) not in self._skip]
         for each in suite:
             yield from self._pruned(each) if is_suite(each) else [each]
 
@@ -123,7 +125,7 @@ class Run:
         kind = type(test)
         is_plain = test.id() == f"{kind.__module__}.{kind.__qualname__}.{test._testMethodName}"
         name = f"{kind.__name__}::{test._testMethodName}" if is_plain else test.id()
-        return f"{from_top(file_of(kind)) or kind.__module__}::{name}"
+        return f"{from_top(file_of(kind)) if is_own(kind) else kind.__module__}::{name}"
 
     def _listen_to(self, result: Any) -> None:
         def listen(name: str) -> None:
@@ -182,6 +184,10 @@ def file_of(kind: type) -> str:
     return os.path.abspath(path) if path else ""
 
 
+def is_own(kind: type) -> bool:
+    return file_of(kind).startswith(f"{WORKSPACE}/")
+
+
 def message_of(cause: Any) -> str:
     """Of an exception's details, or the reason for a skip."""
     return "".join(traceback.format_exception_only(*cause[:2])).strip() if isinstance(cause, tuple) else str(cause)
@@ -226,13 +232,12 @@ def canaries(name: str, tests: list[Any]) -> Iterator[unittest.TestSuite]:
     bases = dict.fromkeys([unittest.TestCase, *(library_class(type(test)) for test in tests)])
     for number, base in enumerate(bases):
         kind = type(f"Test{name}{number}", (base,), {**members, "__module__": name, "databases": set()})
-        with suppress(Exception):  # such as a doctest's, which takes other arguments
+        with suppress(Exception):  # it may take other arguments
             yield unittest.TestSuite([kind(method) for method in members if kind(method).id()])
 
 
 def library_class(kind: type) -> type:
-    outside = (each for each in kind.__mro__ if WORKSPACE not in Path(file_of(each)).parents)
-    return next(each for each in outside if issubclass(each, unittest.TestCase))
+    return next(each for each in kind.__mro__ if issubclass(each, unittest.TestCase) and not is_own(each))
 
 
 def start(program: list[str], options: list[str]) -> None:
