@@ -25,6 +25,7 @@ SLOWEST = [
         "trials/test_isolation_and_scoring.py",
         "toolchains/test_node.py",
         "toolchains/test_go.py",
+        "toolchains/test_services.py",
         "trials/test_crashes.py",
         "agents/test_endpoints.py",
         "agents/test_model_runs.py",
