@@ -203,23 +203,26 @@ def _tables(
     fewest, most = binom.interval(1 - _NEGLIGIBLE, tasks, [(discordance + effect) / 2, (discordance - effect) / 2])
     counts = np.arange(int(np.min(fewest)), int(np.max(most)) + 1)
     wins, losses = counts[:, None], counts[None, :]
-    allowed = _most_losses(tasks, counts, margin, level / 2)
+    blocks = np.array_split(counts, len(counts) // 64 + 1)  # all at once would take over 100 MB
+    allowed = np.concatenate([_most_losses(tasks, block, counts, margin, level / 2) for block in blocks])
     return table_chances(tasks, wins, losses, effect, discordance), losses <= allowed[:, None]
 
 
-def _most_losses(tasks: int, counts: NDArray[np.int_], margin: float, tail: float) -> NDArray[np.int_]:
-    """For each of `counts` as wins, the most of `counts` as losses that keeps the lower limit above -margin.
+def _most_losses(
+    tasks: int, wins: NDArray[np.int_], counts: NDArray[np.int_], margin: float, tail: float
+) -> NDArray[np.int_]:
+    """For each of `wins`, the most of `counts` as losses that keeps the lower limit above -margin.
 
     With only wins, ties and losses, the race in `paired` has a closed form: the chance that one negative
     binomial for the wins and one for the ties add up to no more than the losses.
     """
     steps = np.arange(counts[-1] + 1)
-    by_wins = np.where(counts[:, None] > 0, nbinom.cdf(steps, np.maximum(counts, 1)[:, None], (1 - margin) / 2), 1)
+    by_wins = np.where(wins[:, None] > 0, nbinom.cdf(steps, np.maximum(wins, 1)[:, None], (1 - margin) / 2), 1)
     log_gamma = gammaln(np.arange(tasks + len(steps) + 1))
-    fits, fails = np.full(len(counts), counts[0] - 1), np.minimum(counts[-1], tasks - counts) + 1
+    fits, fails = np.full(len(wins), counts[0] - 1), np.minimum(counts[-1], tasks - wins) + 1
     while (is_open := fails - fits > 1).any():
         losses = (fits + fails) // 2
-        ties = (tasks - counts - losses)[:, None]
+        ties = (tasks - wins - losses)[:, None]
         some = np.maximum(ties, 1)
         ways = log_gamma[some + steps] - log_gamma[some] - log_gamma[steps + 1]
         by_ties = np.where(ties > 0, np.exp(ways + some * np.log1p(-margin) + steps * np.log(margin)), steps == 0)
