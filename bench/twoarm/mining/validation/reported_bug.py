@@ -84,8 +84,11 @@ class ReportedBug:
         found: dict[str, FixPart] = {}
         for part in parts[:_MOST_PARTS] if len(parts) > 1 else ():
             if part in unnamed or len(spoken_of) < len(flips):
-                failed = set(flips) - self._parts.run_without(part).passed
-                if failed.isdisjoint(spoken_of) or (part in unnamed and not self._parts.run_without(part).unloaded):
+                run = self._parts.run_without(part)
+                failed = (
+                    run.outcomes.keys() & flips
+                ) - run.passed  # a hang or a broken build keeps others from running
+                if part in unnamed or failed.isdisjoint(spoken_of):
                     found |= dict.fromkeys(failed, part)
         # A changelog may tell a further bug in other words than its test has.
         return found if len(set(map(repr, found.values()))) >= entries_in(self._fix.statement) else {}
