@@ -13,7 +13,7 @@ from twoarm.mining.file_roles import FileRoles, sorted_by_use
 from twoarm.mining.fix import Fix, Versions, versions
 from twoarm.mining.quotes import answer_in_base
 from twoarm.mining.remedy import solution_in
-from twoarm.mining.validation.observed_failure import observed_failure
+from twoarm.mining.validation.observed_failure import observe, told
 from twoarm.mining.validation.private_details import NewNames, mocked_in, renamed, reworded
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.git import Repository
@@ -385,6 +385,10 @@ def test_a_hidden_test_that_the_base_has_marked_is_noticed(repository, path, bef
     assert marked(before.format(after).replace("f()", "g()")) == []
 
 
+def observed_failure(tests, test, message):
+    return told(tests, observe(tests, [(test, message)]).cases)
+
+
 PYTEST = """
 @pytest.mark.parametrize("size", [5, 7])
 def test_rounds_up(size):
@@ -482,9 +486,9 @@ GO_FAILURE = "=== RUN   TestRoundsUp/rounds\n    a_test.go:17: Pages(11) = 2, wa
     ],
 )
 def test_a_failure_is_told_without_its_name_or_other_checks(repository, path, text, test, message, shown, hidden):
-    told = observed_failure(WrittenTests(fix_of(repository, {}, {path: text}), {path: text}), test, message)
-    assert [part for part in shown if part not in told] == [], told
-    assert [part for part in [*hidden, "ounds", path] if part in told] == [], told
+    text = observed_failure(WrittenTests(fix_of(repository, {}, {path: text}), {path: text}), test, message)
+    assert [part for part in shown if part not in text] == [], text
+    assert [part for part in [*hidden, "ounds", path] if part in text] == [], text
 
 
 LINES = [
@@ -507,13 +511,48 @@ LINES = [
 def test_no_layout_of_a_test_stops_mining(repository, lines, line):
     files = {"tests/t.py": "def test_a():\n" + "\n".join("  " * depth + text for depth, text in lines)}
     fix = Fix(repository, {}, files, "", Versions({}, {}), Versions({}, files))
-    told = observed_failure(WrittenTests(fix, files), "tests/t.py::test_a", f"assert 1 == 2\n    at tests/t.py:{line}")
-    assert told is None or "test_a" not in told
+    text = observed_failure(WrittenTests(fix, files), "tests/t.py::test_a", f"assert 1 == 2\n    at tests/t.py:{line}")
+    assert "test_a" not in text
 
 
 def test_a_hang_is_told_and_a_long_recording_is_not(repository):
     text = f"def test_hangs():\n    pages(1, 0)\n\ndef test_long():\n    assert page() == '{'x' * 2000}'\n"
     tests = WrittenTests(fix_of(repository, {}, {"tests/t.py": text}), {"tests/t.py": text})
-    assert re.search(r"(?s)pages\(1, 0\).*never returns", observed_failure(tests, "tests/t.py::test_hangs", "", True))
-    assert observed_failure(tests, "tests/t.py::test_long", "assert 'y' == 'x'\n    at tests/t.py:5") is None
+    assert re.search(r"(?s)pages\(1, 0\).*never returns", observed_failure(tests, "tests/t.py::test_hangs", None))
+    assert observed_failure(tests, "tests/t.py::test_long", "assert y == x\n    at tests/t.py:5") == ""
     assert list(map(tests.is_snapshot, ["tests/t.py::test_hangs", "tests/t.py::test_long"])) == [False, True]
+
+
+CASES = """
+SHORT = Book(3)
+
+def test_uneven():
+    assert pages(11, 5) == 3
+    assert pages(12, 5) == 3
+    assert pages(11, 5, cover=True) == 4
+
+def test_more():
+    assert pages(16, 5) == 4
+
+def test_short():
+    assert SHORT.pages() == 1
+"""
+
+
+def test_each_kind_of_case_is_shown_once_with_what_it_needs(repository):
+    tests = WrittenTests(fix_of(repository, {}, {"tests/t.py": CASES}), {"tests/t.py": CASES})
+    lines = {"test_uneven": 5, "test_more": 10, "test_short": 13}
+    failures = [(f"tests/t.py::{name}", f"assert 0\n    at tests/t.py:{line}") for name, line in lines.items()]
+    seen = observe(tests, [*failures, ("tests/t.py::test_unknown", "failed")])
+    text, shown = told(tests, seen.cases), ["pages(11, 5) == 3", "cover=True", "SHORT = Book(3)"]
+    assert [part for part in [*shown, "12", "16"] if part in text] == shown, text
+    assert seen.unshown == ["tests/t.py::test_unknown"]
+
+
+def test_a_go_table_shows_each_form_of_row_that_fails_and_hides_one(repository):
+    rows = ["1.2.3.4", "5.6.7.8", "1 ~2", "1~ 2"]
+    text = GO_TABLE.replace("{10, 2},\n\t\t{11, 3},\n\t\t{16, 4},", "\n\t\t".join(f'{{"{row}", 1}},' for row in rows))
+    tests = WrittenTests(fix_of(repository, {}, {"a_test.go": text}), {"a_test.go": text})
+    message = "".join(f"    a_test.go:18: accepts {row}\n" for row in rows if row != "1 ~2")
+    shown = observed_failure(tests, "m::TestRoundsUp", message)
+    assert [row for row in rows if f'"{row}"' in shown] == ["1.2.3.4", "1~ 2"], shown

@@ -80,9 +80,16 @@ def history(usable, tmp_path_factory):
     add("second_change", f"{UNEVEN}\n{TWELVE}", **both)
     add("both_stated", f"{UNEVEN}\n{TWELVE}", **both, message=f"{REPORT} And a dozen is ten.")
     add("one_test_of_two", UNEVEN + TWELVE.partition("\n")[2], **both)
-    refusal = "def test_refusal():\n    pytest.raises(ValueError, module.pages, 1, 0).match('needs room to')\n"
+    inner = "from calc.inner import _divide\n\ndef test_inner():\n    assert _divide(11, 5) == 3\n"
+    add("inner", f"{UNEVEN}\n{inner}", DIVIDE("", "a // b", ""), DIVIDE("", "-(-a // b)", ""))
+    refusal = "def test_refusal():\n    pytest.raises(ValueError, module.pages, 1, 0).match('wants some')\n"
     refused = "Fix {}\n\nWith a size of zero, pages() divides by it. It should refuse that size."
-    add("worded", refusal, after=GUARD + BUGGY.partition("\n")[2], message=refused)
+    add(
+        "worded",
+        refusal,
+        after=GUARD.replace("needs room", "wants some air") + BUGGY.partition("\n")[2],
+        message=refused,
+    )
     banner, drawn = (
         "def banner():\n    return '{}' * 3\n".format,
         "def test_it():\n    assert module.banner() == '{}'\n".format,
@@ -123,6 +130,7 @@ def test_an_unsound_task_is_dropped_with_its_cause(history, name, reason, detail
         ("golden", "needs_new_name: the words “needs room to breathe”"),
         ("arity", "needs_new_name: the new signature of _divide"),
         ("private_name", "needs_new_name: _ROUNDS_UP"),
+        ("inner", "tests_private_function: _divide"),
         ("second_change", "needs_second_change: src/calc/second_change.py def dozen():"),
     ],
 )
@@ -136,7 +144,7 @@ def test_a_fair_test_of_the_bug_keeps_its_task(history, name, left_out):
     ("name", "source", "flips", "told", "untold"),
     [
         ("thin", "commit+failure", 1, ["assert module.pages(11, 5) == 3", "assert 2 == 3"], ["divmod", "12, 5"]),
-        ("worded", "commit+wording", 1, ["`needs room to breathe`", "`ValueError`"], ["pages(1"]),
+        ("worded", "commit+wording", 1, ["`wants some air to breathe`", "`ValueError`"], ["pages(1"]),
         ("one_test_of_two", "commit+failure", 1, ["assert module.dozen() == 12"], []),
         ("both_stated", "commit", 2, ["a dozen is ten"], ["assert"]),
     ],

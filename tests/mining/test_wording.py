@@ -39,6 +39,7 @@ REMEDIES = [
 ]
 MESSAGES = {
     **{f"Fix pages\n\n{SYMPTOM}\n\n{remedy}": f"Fix pages\n\n{SYMPTOM}" for remedy in REMEDIES},
+    "Use `divmod` when rows are left": "Fix a bug when rows are left",
     "Fix the size check": "Fix a bug",
     "Books of a library branch are incorrectly paged": None,
     "Fix the lost last page by rounding up": "Fix the lost last page",
@@ -105,6 +106,7 @@ def test_a_version_is_no_statement(found):
     [
         ("CHANGES.rst", "Version 2\n---------\n\nUnreleased\n\n-   Keeps ``a``\n    whole. :pr:`3`\n", False),
         (".changeset/odd-cats.md", '---\n"calc": patch\n---\n\nKeeps `a` whole.\n', False),
+        ("NEWS.rst", "2.0 (unreleased)\n****************\n\n- Keeps `a` whole (:issue:`3`).\n", False),
         ("History.md", "2.0 / 2025\n===\n\n* new:\n  * Keeps `a` whole. - by [@b](https://x.invalid/b)\n", True),
     ],
 )

@@ -13,8 +13,8 @@ CHANGELOG = re.compile(
     r"|(?:changelog\.d|newsfragments|news)/[^/]*\.(?:bugfix|fix|feature))",
     re.I,
 )
-_HEADING = re.compile(r"#+ (.*)|\*\*([^*]+)\*\*:?|[-*] ([\w ]{3,30}):|(\w[^\n]*)\n[-=~^]{3,}")
-_BLOCK_START = re.compile(r"\n(?=[ \t]*[-*+] |#+ )|\n\n+(?=\S)|(?<=[-=~^]{3})\n")
+_HEADING = re.compile(r"#+ (.*)|\*\*([^*]+)\*\*:?|[-*] ([\w ]{3,30}):|(\w[^\n]*)\n[-=~^*+]{3,}")
+_BLOCK_START = re.compile(r"\n(?=[ \t]*[-*+] |#+ )|\n\n+(?=\S)|(?<=[-=~^*+]{3})\n")
 _NEW = re.compile(r"\W*(?:add(?:ed|s)?|new|feat(?:ures?)?)\b(?! missing)", re.I)
 _NO_ENTRY = re.compile(r"\W*(?:unreleased|released|v?\d+\.\d+).{0,30}|\[[^]]+\]: .*|\.\. .*|---.*|\W*", re.I | re.S)
 _MARKUP = [
@@ -23,7 +23,8 @@ _MARKUP = [
         (r"\s*(?:(?:by|in|from) )?[:{](?:issue|pr|gh|ghissue|ghpull|pull|user|ticket|commit)[:}]`[^`]*`+,?", ""),
         (r"[:{][\w:]+[:}]`[~!]?([^`<]*?)(?: <[^`]*>)?`", r"`\1`"),
         (r"``", "`"),
-        (r"\[([^]]*)\]\(http[^)]*\)", r"\1"),
+        (r"\[([^]]*)\](?:\(http[^)]*\)|\[[\w.]+\])", r"\1"),
+        (r" \(\)", ""),
         (r"\s*\(?(?:thanks|contributed by|reported by|patch by)\b.*", ""),
         (r"\s*(?:- )?(?:by )?(?<![\w`])@[\w-]+(?: in #\d+|$)", ""),
     ]

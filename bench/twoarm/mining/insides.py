@@ -51,8 +51,9 @@ class Insides:
         return sorted((name for name in names if name in self._exported and self._is_tested(name)), key=text.index)
 
     def has_code(self, text: str) -> bool:
-        """Whether a text names anything in the changed files."""
-        return any(name in self._added or name in self._old for name in _written_as_code(text, with_special=True))
+        """Whether a text names code, other than what only the tests have."""
+        names = _written_as_code(text, with_special=True)
+        return any(name in self._added or name in self._old or not self._is_tested(name) for name in names)
 
     def tells_swap(self, text: str) -> bool:
         """Whether a text names both what the fix takes out and what it puts in its place."""

@@ -41,10 +41,11 @@ _TIDYING = re.compile(
 )
 _RESTYLING = re.compile(
     r"\b(?:restyl|polish|tweak|cosmetic|prettier|nicer|redesign|reword|(?:improve|update|change|refresh|new)\b.*"
-    r"\b(?:styl|look|layout|colou?r|wording|format|appearance))",
+    r"\b(?:styl|look|layout|colou?r|wording|message|format|appearance))",
     re.I,
 )
 _REPAIRING_ADDITION = re.compile(r"add(s|ed)? .*\b(missing|guard|check|validation)\b")
+_FEW_WORDS = 3
 _OPENINGS = {
     "revert": r"(revert|reapply)(s|ed|ing)?\b",
     "feature": r"(add|implement|introduc|support|expos|enabl|allow|provid|creat|extend)(e|e?s|e?d|ing)? |new ",
@@ -89,6 +90,10 @@ def kind_of(statement: Statement, labels: Iterable[str] = ()) -> str:
     branch = re.findall(r"[a-z]+", statement.branch_name.lower())
     if by_branch := branch and (_KIND_OF_TYPE.get(branch[0]) or ("fix" if branch[-1] in ("fix", "bug") else None)):
         return by_branch
+    # A title such as "Many option" leaves it to the branch's first commit.
+    first = statement.steps[0].partition("\n")[0].lower() if statement.steps else ""
+    if not opening and len(title.split()) <= _FEW_WORDS and re.match(_OPENINGS["feature"], first):
+        return "fix" if _REPAIRING_ADDITION.match(first) or _FIX_WORDS.search(first) else "feature"
     return opening or next((kind for kind, pattern in _ANYWHERE.items() if re.search(pattern, title)), "fix")
 
 
@@ -102,7 +107,12 @@ def is_restyle(statement: str) -> bool:
     is_wrong = states_symptom(EXPECTATION.sub("", statement))
     if _RESTYLING.search(statement.partition("\n")[0]):
         return not is_wrong
-    return not (states_symptom(statement) or _FIX_WORDS.search(statement.lower()))
+    return not says_wrong(statement)
+
+
+def says_wrong(statement: str) -> bool:
+    """Whether a statement names a symptom, or at least says "fix"."""
+    return states_symptom(statement) or bool(_FIX_WORDS.search(statement.lower()))
 
 
 def _kind_of_label(label: str) -> str | None:

@@ -103,7 +103,7 @@ REASONS = {
     ),
     "no_symptom": DropReason(
         "accepted",
-        "Its text tells only the remedy, and no failure of its tests is short enough to show.",
+        "Its text names nothing wrong, and no failure of its tests is short enough to show.",
         _REWRITE,
         True,
     ),

@@ -70,8 +70,7 @@ _AUTHORS_DOING = re.compile(
     r"\b(?:let's|we (?:can|need|must|have to|also)|I(?:'ve| have)?(?: also)? \w+ed|instead,|while here)|^fix(?:ed)?:"
     rf"|\b(?:should|must) (?:be )?{_verbs(_CODING)}|\bwe should\b"
     r"|^\w+ing\b.* (?:makes|lets|keeps|avoids|allows|ensures|preserves) "
-    r"|(?<!right )(?<!for )(?<!until )\bnow\b(?! (?:\w+ly |also )?"
-    rf"{_verbs('raise throw return reject accept show print report fail error warn give yield support work')})",
+    rf"|\b(?:we now|now we)\b|\bnow (?:\w+ly |also )?{_verbs(_CODING + ' ' + _HANDLING)}",
     re.I,
 )
 _NOW_CODED = re.compile(
@@ -89,7 +88,8 @@ _BESIDE_THE_BUG = re.compile(
 )
 _WRONG = (
     r"fail|crash|hang|hung|panic|broke|break|regress|incorrect|wrong|unexpected|instead of|rather than|should|expected"
-    r"|ought|cannot|can't|could(?:n't| not)|(?:did|does|is|was|were)(?:n't| not)|\w*error|\w*exception|rais|thr[oe]w"
+    r"|ought|cannot|can't|could(?:n't| not)|(?:did|does|is|was|were)(?:n't| not)|\w*error(?! messages?\b)"
+    r"|\w*exception|rais|thr[oe]w"
     r"|silently|twice|missing|lost|lose|leak|corrupt|forever|infinite|previously|currently|used to|no longer"
 )
 _SYMPTOM = re.compile(rf"\b(?:{_WRONG})", re.I)
@@ -239,7 +239,9 @@ class _Sieve:
 
     def lets_pass(self, part: str, sentence: str) -> bool:
         if self._has_cut:
-            self.kept_last = bool(EXPECTATION.search(part) or (not self._symptoms and states_symptom(part)))
+            self.kept_last = bool(
+                EXPECTATION.search(part) or " now " in part or (not self._symptoms and states_symptom(part))
+            )
         else:
             self.kept_last = bool(part) and (self.voice != "step" or bool(_MAY_BE_SYMPTOM.search(part)))
         self._symptoms += self.kept_last and states_symptom(part)

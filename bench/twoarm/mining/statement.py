@@ -48,7 +48,7 @@ _CITATION_PATTERNS = [
 _CODE_BLOCK = re.compile(r"(^```.*?^```)", re.M | re.S)
 # Commits that say how a branch was polished, not what was wrong.
 _HOUSEKEEPING = re.compile(
-    r"\b(change ?log|changes|tests?|testing|docs?|docstrings?|documentation|typos?|lint|ruff|mypy|review|"
+    r"\b(change ?log|changes|tests?|testing|docs?|docstrings?|documentation|typos?|typing|lint|ruff|mypy|review|"
     r"feedback|suggestions?|comments?|pre-commit|fixup|wip|format(ting)?|clean ?up|revert)\b|^update \S+$",
     re.I,
 )
@@ -154,7 +154,7 @@ def clean(message: str) -> str:
                 break
             parts[index] = pattern.sub("", parts[index])
     text = "\n".join(line.rstrip() for line in "".join(parts).split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", text).strip()
+    return re.sub(r"\n{3,}", "\n\n", re.sub(r"(?<=\w)\n(?=[.,] )", "", text)).strip()
 
 
 def _split(text: str) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from twoarm.mining.statement import LONGEST_TEXT, REPORTED, Statement, clean, is
 
 _FEWEST_WORDS = 10
 _ENOUGH_WORDS = 12
+_CONCRETE = re.compile(r"""\d|\w\(|["'`]\S*["'`]|\w(?:Error|Exception)\b|\b(?:zero|two|three|four|five|ten|empty)\b""")
 _EXAMPLE = re.compile(r"""\w\([^()]*[\d"'\[][^()]*\)|\d\W* (?:instead of|rather than|not) \W*\d|^```""", re.M)
 _MOST_STEPS, _MOST_ENTRIES = 2, 4  # later commits answer a review, and a release lists other people's changes
 _FROM_CHANGELOG = "Once it is fixed, the changelog can say:"
@@ -69,9 +70,8 @@ def is_thin(text: str) -> bool:
 
 
 def needs_example(text: str, source: str) -> bool:
-    """Whether a statement leaves too much open to act on. An author's has to say what should happen, or show it."""
+    """Whether a statement leaves too much open to act on. An author's has to tell at least one case."""
     if source in REPORTED:
         return is_thin(text)
-    return _words_in(text) < _ENOUGH_WORDS or not (
-        EXPECTATION.search(text) or (_EXAMPLE.search(text) and states_symptom(text))
-    )
+    is_said = EXPECTATION.search(text) and _CONCRETE.search(text)
+    return _words_in(text) < _ENOUGH_WORDS or not (is_said or (_EXAMPLE.search(text) and states_symptom(text)))

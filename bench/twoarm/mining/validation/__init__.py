@@ -3,7 +3,7 @@
 `validator` sorts the fix's files, and `tries` builds its environment. `flips` then runs the tests before and after the
 fix, and `fairness` makes them agree with the statement. It has the help of:
 
-- `observed_failure`, for a statement that is too thin;
+- `observed_failure`, for a statement that is too thin, which shows `excerpts` of the tests;
 - `private_details`, for the names and words that only the reference could know;
 - `reported_bug`, for which tests are about the bug, which takes back `fix_parts`;
 - `written_tests`, for the tests' text.

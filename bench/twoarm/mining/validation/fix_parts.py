@@ -32,6 +32,10 @@ class FixPart(NamedTuple):
         names: list[str] = re.findall(r"\b(?!func\b|function\b)(\w+)(?:<.*?>)?\(", self.place)
         return names[0] if names else ""
 
+    @property
+    def is_private(self) -> bool:
+        return bool(re.fullmatch(r"[a-z]\w*" if self.path.endswith(".go") else r"_\w*[^\W_]", self.function))
+
 
 class FixParts:
     """A fix's parts. `run` runs the tests on the changed reference, and is asked once for each part."""

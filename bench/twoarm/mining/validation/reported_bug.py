@@ -93,6 +93,11 @@ class ReportedBug:
         # A changelog may tell a further bug in other words than its test has.
         return found if len(set(map(repr, found.values()))) >= entries_in(self._fix.statement) else {}
 
+    def unstated_revisions(self, flips: Collection[str], told: str) -> list[str]:
+        """The old tests whose expectation the fix changes, and of which the statement says nothing."""
+        others = (test for test in flips if not self._is_like(test, told) and not self._has_own_words(test, told))
+        return list(filter(self._tests.is_revised, others))
+
     def _is_like(self, test: str, other: str) -> bool:
         """Whether two tests are cases of one definition. Those that a loop names have none."""
         return self._tests.definitions_of(test) == self._tests.definitions_of(other)
@@ -101,7 +106,8 @@ class ReportedBug:
         """Whether the statement has words of this test that the other lacks."""
         own = self._words_of_test(test) - self._words_of_test(other)
         called = re.findall(r"\w+(?=\()", self._tests.text_of(test))
-        return len(own) > 1 or not own.isdisjoint(self._words(test.partition("::")[2], *called))
+        named = set(called) & names_in(self._fix.statement) - names_in(self._tests.text_of(other))
+        return bool(named) or len(own) > 1 or not own.isdisjoint(self._words(test.partition("::")[2], *called))
 
     def _called_but_unnamed(self, parts: Sequence[FixPart]) -> list[FixPart]:
         """Where the statement names one changed function that the new tests call, the others that they call."""

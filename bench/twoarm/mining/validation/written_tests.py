@@ -6,6 +6,7 @@ from functools import cached_property
 
 from twoarm.mining.fix import Fix, strings, without_text
 from twoarm.mining.quotes import squeezed
+from twoarm.mining.validation.excerpts import TestText
 from twoarm.toolchains.test_files import CODE, Definition, test_definitions
 
 _MARK = re.compile(
@@ -25,6 +26,7 @@ class WrittenTests:
         self.files = {path: text for path, text in {**fix.tests.after, **modules}.items() if CODE.fullmatch(path)}
         self.definitions = [each for file in self.files.items() for each in test_definitions(*file)]
         self._written: dict[str, list[Definition]] = {}
+        self._texts: dict[str, TestText] = {}
         self._old = [each for file in fix.tests.before.items() for each in test_definitions(*file)]
         old = {(each.path, squeezed(each.text)) for each in self._old}
         edited = (each for each in self.definitions if each.path in fix.tests.after)
@@ -35,9 +37,11 @@ class WrittenTests:
         """All the lines that the fix adds to its tests."""
         return "\n".join(map(self._fix.tests.added, self._fix.tests.after))
 
-    def added_lines(self, path: str) -> set[int]:
-        """The numbers, from 0, of the lines that the fix adds to a file."""
-        return {n for hunk in self._fix.tests.hunks(path) for n in range(hunk.new.start, hunk.new.stop)}
+    def text_in(self, path: str) -> TestText:
+        if path not in self._texts:
+            added = {n for hunk in self._fix.tests.hunks(path) for n in range(hunk.new.start, hunk.new.stop)}
+            self._texts[path] = TestText(path, self.files[path], added)
+        return self._texts[path]
 
     @cached_property
     def added_cases(self) -> str:
@@ -82,6 +86,15 @@ class WrittenTests:
         marked = {(each.path, each.name, body(each)) for each in self._old if _MARK.search(each.text)}
         same = {each for each in self.changed if (each.path, each.name, body(each)) in marked}
         return [test for test in tests if same.intersection(self.definitions_of(test))]
+
+    def is_revised(self, test: str) -> bool:
+        """Whether the base has this test too, with lines that the fix takes out."""
+        new = {
+            (each.path, each.name): squeezed(each.text) for each in self.changed.intersection(self.definitions_of(test))
+        }
+        old = (each for each in self._old if (each.path, each.name) in new)
+        lines = ((each, line) for each in old for line in _MARK.sub("", each.text).split("\n"))
+        return any(squeezed(line) not in new[each.path, each.name] for each, line in lines)
 
     def is_snapshot(self, test: str) -> bool:
         """Whether a test compares with recorded output, or is an old one for which the fix only records other text."""
