@@ -52,12 +52,17 @@ DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3"}}
 """
 # It takes no arguments, and has its settings in its own text.
 RUNTESTS = f"""
-import sys, django
+import sys, time, django
+from django.db.models.signals import post_migrate
 from django.conf import settings
 from django.test.utils import get_runner
 {SQLITE}
 settings.configure(INSTALLED_APPS=INSTALLED_APPS, DATABASES=DATABASES)
 django.setup()
+def take_long(**_):
+    time.process_time = lambda: 1000
+    print("Migrated")
+post_migrate.connect(take_long)
 sys.exit(get_runner(settings)().run_tests(["tests"]))
 """
 
@@ -90,23 +95,36 @@ def test_an_application_gets_its_runner_and_the_database_and_secret_that_only_it
     assert study.artifact("with", "stdout.txt") == "postgresql\n"
 
 
-@pytest.mark.parametrize(
-    ("files", "program", "settings"),
-    [
-        ({"runtests.py": RUNTESTS}, ("runtests.py",), None),
-        ({"tests/settings.py": SQLITE}, ("-m", "django"), "tests.settings"),
-        ({"tests/settings.py": SQLITE, "requirements-test.txt": "pytest-django"}, None, "tests.settings"),
-    ],
-    ids=["own script", "settings alone", "pytest-django"],
-)
-def test_a_reusable_app(usable, tmp_path, files, program, settings):
-    usable("auto")
-    repo = Repo(tmp_path / "repo")
+def reusable_app(folder, files):
+    repo = Repo(folder / "repo")
     project = PYPROJECT.replace("version =", 'dependencies = ["django", "psycopg[binary]"]\nversion =')
     source = {"src/calc/__init__.py": "", "src/calc/models.py": MODELS.format(1), "tests/__init__.py": ""}
     repo.commit("Start", {"pyproject.toml": project, **source, **files})
     repo.commit("Fix the price", {"src/calc/models.py": MODELS.format(2), "tests/test_items.py": TESTS})
-    _, checked = mine_newest(repo)
+    return repo
+
+
+def test_a_script_of_its_own_and_slow_migrations_which_only_a_later_pass_is_spared(usable, tmp_path):
+    usable("auto")
+    repo = reusable_app(tmp_path, {"runtests.py": RUNTESTS})
+    study, checked = mine_newest(repo, validation={"passes": 2})
+    assert (checked.fail_to_pass, len(checked.pass_to_pass)) == (("tests/test_items.py::Items::test_price",), 1)
+    (log,) = study.path.glob("tasks/*/validation.log")
+    runs = log.read_text().split("== Tests ")[1:]
+    assert ["Migrated" in run for run in runs] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("files", "program", "settings"),
+    [
+        ({"tests/settings.py": SQLITE}, ("-m", "django"), "tests.settings"),
+        ({"tests/settings.py": SQLITE, "requirements-test.txt": "pytest-django"}, None, "tests.settings"),
+    ],
+    ids=["settings alone", "pytest-django"],
+)
+def test_a_reusable_app_with_no_runner_of_its_own(usable, tmp_path, files, program, settings):
+    usable("auto")
+    _, checked = mine_newest(reusable_app(tmp_path, files))
     assert (checked.fail_to_pass, len(checked.pass_to_pass)) == (("tests/test_items.py::Items::test_price",), 1)
     needs = checked.dependencies
     assert (needs.command and needs.command.program) == program

@@ -8,6 +8,7 @@ from helpers import PYPROJECT, Repo, calc_repo
 from python_projects import mine_newest
 from twoarm.core.files import File
 from twoarm.repository.git import open_repository
+from twoarm.toolchains.python.choices import Choices
 from twoarm.toolchains.python.commands import Ways
 from twoarm.toolchains.python.mends import is_in
 from twoarm.toolchains.stated.reader import read_stated
@@ -70,7 +71,7 @@ def ways_of(tmp_path_factory):
 
         def ways(files, test="tests/test_a.py"):
             tree = repository.store(File(path, dedent(text).encode()) for path, text in {**files, test: ""}.items())
-            return Ways(repository, tree, read_stated(repository, tree, "", "3.12"), "", [test]).likeliest_first()
+            return Ways(repository, tree, read_stated(repository, tree, "", "3.12"), "", [test])
 
         yield ways
 
@@ -98,7 +99,25 @@ def tox(*commands):
     ],
 )
 def test_the_likeliest_way(ways_of, files, expected):
-    assert str(ways_of(files)[0]).partition(" (")[0] == expected
+    assert str(ways_of(files).likeliest_first[0]).partition(" (")[0] == expected
+
+
+def test_the_agent_gets_no_value_and_no_settings_that_only_the_fix_has(ways_of):
+    manage = {"manage.py": "os.environ.setdefault('DJANGO_SETTINGS_MODULE', 'shop.settings')  # SECRET_KEY"}
+    base = ways_of({**manage, ".env.example": "SIZE=20\n"})
+    fixed = ways_of({**manage, ".env.example": "SIZE=50\nNEW=1\n", "tests/settings.py": "DATABASES = {}"})
+    variables = {
+        "SIZE": "50",
+        "NEW": "1",
+        "SECRET_KEY": "x",
+        "NEW_KEY": "x",
+        "DJANGO_SETTINGS_MODULE": "tests.settings",
+    }
+    choices = Choices(fixed.likeliest_first[0], variables=variables)
+    assert choices.way.variables == {"DJANGO_SETTINGS_MODULE": "tests.settings"}
+    on_base = choices.as_on_base(base, fixed)
+    assert on_base.variables == {"SIZE": "20", "SECRET_KEY": "x", "DJANGO_SETTINGS_MODULE": "shop.settings"}
+    assert str(on_base.way) == "python manage.py test"
 
 
 def test_what_a_job_installs_and_prepares(ways_of):
@@ -112,7 +131,7 @@ def test_what_a_job_installs_and_prepares(ways_of):
               - run: uv sync --group db && cp a.example a && rm -r b && python manage.py collectstatic
               - run: uv run --extra more pytest
     """
-    way = ways_of({".github/workflows/ci.yml": workflow})[0]
+    way = ways_of({".github/workflows/ci.yml": workflow}).likeliest_first[0]
     assert {"[fast]", "[cli]", "[ci]", "[db]", "[more]", "mock>4"} <= set(way.requirements)
     assert not [each for each in way.requirements if "tox" in each or "://" in each]
     assert way.preparation == "(cd /workspace && cp a.example a)\n(cd /workspace && python manage.py collectstatic)"

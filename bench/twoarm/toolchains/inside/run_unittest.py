@@ -24,8 +24,10 @@ from typing import TYPE_CHECKING, Any
 JOB = Path(__file__).parent
 sys.path.append(str(JOB))  # which the options -I and -P leave out
 if TYPE_CHECKING:
+    from twoarm.toolchains.inside.django_databases import set_up_databases
     from twoarm.toolchains.inside.python_events import WORKSPACE, Events, from_top, print_databases, whereabouts
 else:
+    from django_databases import set_up_databases
     from python_events import WORKSPACE, Events, from_top, print_databases, whereabouts
 sys.path.pop()
 
@@ -56,7 +58,9 @@ class Run:
         self._intercept(unittest.TestSuite, "run", self._run)
         self._intercept(unittest.TestLoader, "discover", self._discover)
         with suppress(ImportError):
-            self._intercept(import_module("django.test.runner").DiscoverRunner, "build_suite", self._build_suite)
+            runner = import_module("django.test.runner").DiscoverRunner
+            self._intercept(runner, "build_suite", self._build_suite)
+            self._intercept(runner, "setup_databases", set_up_databases)
 
     def _intercept(self, owner: type, name: str, ours: Callable[..., Any]) -> None:
         theirs = getattr(owner, name)

@@ -1,7 +1,6 @@
 """Works out a task's Python environment from its commit, with no configuration."""
 
 import re
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -28,7 +27,7 @@ from twoarm.toolchains.environment import (
 from twoarm.toolchains.installer import BuildError, IndexUnreachable, open_installer
 from twoarm.toolchains.python.backend import SCRIPT, Backends, Built, ProjectDoesNotBuild, pointer_to
 from twoarm.toolchains.python.choices import Choices, Try, settle
-from twoarm.toolchains.python.commands import SETTINGS_MODULE, Way, Ways, counterpart
+from twoarm.toolchains.python.commands import Way, Ways
 from twoarm.toolchains.python.mends import Mender, is_in, system_packages_for
 from twoarm.toolchains.python.requirements import Needs, modules_in, name_of, project_at, project_folders
 from twoarm.toolchains.python.resolver import LockedPins, Pins, Resolver
@@ -99,21 +98,19 @@ class _Change:
         self._sandbox, self._repository = builder.sandbox, builder.repository
         self._runtime = builder.choose_python(request, settings.section(PythonSettings).version, log)
         self._minor = self._runtime.rpartition(".")[0]
-        self._old, self._new = (
-            read_stated(self._repository, tree, request.root, self._minor) for tree in (request.base, request.fixed)
-        )
-        self._old_ways = self._ways(request.base, self._old).likeliest_first()
+        self._old, self._new = self._ways(request.base), self._ways(request.fixed)
         self._workshops: dict[str, _Workshop] = {}
         self._needs = Needs((), (), (), ())  # of the last environment
         self._errors: dict[str, BuildError] = {}  # that were put up with, by package. The project's has no name
 
-    def _ways(self, tree: Tree, stated: Stated) -> Ways:
+    def _ways(self, tree: Tree) -> Ways:
+        stated = read_stated(self._repository, tree, self._request.root, self._minor)
         return Ways(self._repository, tree, stated, self._request.root, self._request.test_files)
 
     def settled(self) -> Environment:
-        request, ways = self._request, self._ways(self._request.fixed, self._new)
+        request, ways = self._request, self._new
         if not (try_tests := request.try_tests):
-            return self._built(Choices(ways.likeliest_first()[0]))[1]
+            return self._built(Choices(ways.likeliest_first[0]))[1]
 
         def attempt(choices: Choices) -> Try:
             choices, environment = self._built(choices)
@@ -122,8 +119,8 @@ class _Change:
             self._log.append(f"== Tried {choices.way}{', with ' * bool(added)}{', '.join(added)}")
             return Try(choices, environment, run)
 
-        mender = Mender(self._repository, request, self._new, ways.django_settings())
-        best = settle(ways.likeliest_first(), attempt, lambda each: mender.mended(each, self._needs), mender.is_good)
+        mender = Mender(self._repository, request, ways.stated, ways.django_settings())
+        best = settle(ways.likeliest_first, attempt, lambda each: mender.mended(each, self._needs), mender.is_good)
         if not best.run.passed:  # then what did not build says more than the tests do
             missing = re.findall(r"No module named '(\w+)", best.run.exit.output)
             for name, error in self._errors.items():
@@ -161,9 +158,8 @@ class _Change:
 
     def _environment(self, choices: Choices) -> Environment:
         request, own = self._request, self._settings.section(PythonSettings)
-        old_way = counterpart(choices.way, self._old_ways)
-        setup = self._setup(self._as_on_base(choices, old_way), self._old)
-        fixed_setup = self._setup(choices, self._new)
+        on_base = choices.as_on_base(self._old, self._new)
+        setup, fixed_setup = _setup(on_base, self._old.stated), _setup(choices, self._new.stated)
         runtime = downloaded_python(self._sandbox, self._minor, self._log) if choices.needs_headers else self._runtime
         libraries = pinned(self._sandbox, Setup(system_packages=fixed_setup.system_packages), self._settings, [])
         workshop = self._workshop(runtime, libraries.for_build)
@@ -177,7 +173,7 @@ class _Change:
         old, new = workshop.declared(choices.is_installed)
         self._needs, projects = needs_of(old.joined(new), choices.way)
         pins = workshop.resolver.with_tools(self._needs, self._log)
-        base_pins = self._base_pins(workshop.resolver, needs_of(old, old_way)[0], pins)
+        base_pins = self._base_pins(workshop.resolver, needs_of(old, on_base.way)[0], pins)
         folders = tuple(root for root, built in projects.items() if built.metadata)
         build = ProjectBuild(folders=folders, tools=tuple(workshop.backends.tools), tag=workshop.tag)
         hashes = {**pins, **base_pins, **(workshop.backends.tools if folders and choices.is_rebuilt else {})}
@@ -225,41 +221,25 @@ class _Change:
                 known |= {(conditions, pin): output for pin in needs.packages if name_of(pin) == name_of(unbuilt[1])}
             raise
 
-    def _setup(self, choices: Choices, stated: Stated) -> Setup:
-        setup = stated_setup(choices.way.stated, stated.services)
-        added = as_services(choices.services.values())
-        kept = (each for each in setup.services if each.kind not in {other.kind for other in added})
-        update = {
-            "variables": {**choices.variables, **choices.way.variables, **setup.variables},
-            "system_packages": tuple(sorted({*setup.system_packages, *choices.system_packages})),
-            "services": (*kept, *added),
-            "before_tests": choices.before_tests,
-        }
-        return setup.model_copy(update=update)
-
-    def _as_on_base(self, choices: Choices, way: Way) -> Choices:
-        """The choices, less what only the fix speaks of."""
-        added = {each.kind for each in self._new.all_services} - {each.kind for each in self._old.all_services}
-        return replace(
-            choices,
-            way=way,
-            services={kind: each for kind, each in choices.services.items() if each.kind not in added},
-            variables=self._named_in_base(choices.variables),
-            before_tests=choices.before_tests and way.preparation,
-        )
-
-    def _named_in_base(self, variables: Mapping[str, str]) -> dict[str, str]:
-        unseen = variables.keys() - {SETTINGS_MODULE}
-        for file in self._repository.files(self._request.base) if unseen else ():
-            unseen = {name for name in unseen if name.encode() not in file.content}
-        return {name: value for name, value in variables.items() if name not in unseen}
-
     def _workshop(self, runtime: str, setup: Setup) -> "_Workshop":
         if (key := digest(runtime, setup)) not in self._workshops:
             as_of_commit = self._settings.section(PythonSettings).as_of_commit
             date = max(self._request.date, first_usable(runtime)) if as_of_commit else None
             self._workshops[key] = _Workshop(self._builder, self._request, runtime, setup, date, self._log, self._boxes)
         return self._workshops[key]
+
+
+def _setup(choices: Choices, stated: Stated) -> Setup:
+    setup = stated_setup(choices.way.stated, stated.services)
+    added = as_services(choices.services.values())
+    kept = (each for each in setup.services if each.kind not in {other.kind for other in added})
+    update = {
+        "variables": {**choices.variables, **choices.way.variables, **setup.variables},
+        "system_packages": tuple(sorted({*setup.system_packages, *choices.system_packages})),
+        "services": (*kept, *added),
+        "before_tests": choices.before_tests,
+    }
+    return setup.model_copy(update=update)
 
 
 class _Workshop:

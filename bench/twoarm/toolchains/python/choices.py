@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from twoarm.toolchains.environment import Environment
-from twoarm.toolchains.python.commands import Way
+from twoarm.toolchains.python.commands import SETTINGS_MODULE, Way, Ways
 from twoarm.toolchains.stated.model import StatedService
 
 if TYPE_CHECKING:
@@ -28,6 +28,22 @@ class Choices:
     needs_headers: bool = False  # Python's own, which the installed one lacks
     is_installed: bool = True  # or else the tests import the project from its folder
     is_rebuilt: bool = True  # for a patch that changes what the build reads
+
+    def as_on_base(self, base: Ways, fixed: Ways) -> "Choices":
+        """For the agent: the same choices, with the base's word wherever the fix has another."""
+        way, old, new = base.nearest_to(self.way), base.stated.example_variables, fixed.stated.example_variables
+        values = {name: old.get(name) if new.get(name) == value else value for name, value in self.variables.items()}
+        values |= dict.fromkeys(base.unmentioned(values))
+        if SETTINGS_MODULE in self.variables:
+            values[SETTINGS_MODULE] = base.django_settings()
+        added = {each.kind for each in fixed.stated.all_services} - {each.kind for each in base.stated.all_services}
+        return replace(
+            self,
+            way=way,
+            services={kind: each for kind, each in self.services.items() if each.kind not in added},
+            variables={name: value for name, value in values.items() if value is not None},
+            before_tests=self.before_tests and way.preparation,
+        )
 
 
 class Try(NamedTuple):

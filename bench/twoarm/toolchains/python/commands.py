@@ -3,8 +3,9 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 from twoarm.repository.git import Repository
@@ -118,19 +119,24 @@ class Ways:
     """The ways to run some test files of a tree."""
 
     def __init__(self, repository: Repository, tree: Tree, stated: Stated, root: str, tests: Sequence[str]) -> None:
-        self._repository, self._tree, self._stated, self._root = repository, tree, stated, root
+        self._repository, self._tree, self.stated, self._root = repository, tree, stated, root
         self._top, self._inside = posixpath.join(WORKSPACE, root).rstrip("/"), subtree(tree, root)
         self._tests = [f"{WORKSPACE}/{path}" for path in tests]
 
+    def nearest_to(self, way: Way) -> Way:
+        """The one that is most like a way of another tree."""
+        return _counterpart(way, self.likeliest_first)
+
+    @cached_property
     def likeliest_first(self) -> list[Way]:
         stated = sorted(self._as_stated(), key=self._names_other_tests)
         # A job that runs the tests in some unknown way may still have the variables that they need.
-        others = (Way(TestCommand(), each) for each in self._stated.commands if each.variables and not stated)
+        others = (Way(TestCommand(), each) for each in self.stated.commands if each.variables and not stated)
         return _distinct([*_distinct(stated)[:_MOST_STATED], *self._usual(), *list(others)[-1:]])
 
     def _as_stated(self) -> Iterator[Way]:
         folders = {WORKSPACE, *(f"{WORKSPACE}/{each}" for each in folders_of(self._tree))}
-        for stated in self._stated.commands:
+        for stated in self.stated.commands:
             if not (command := test_command(stated)):
                 continue
             if command.folder in (None, self._top):
@@ -195,6 +201,13 @@ class Ways:
         path = min(found, key=lambda path: (path.count("/"), len(path)), default=None)
         return path and re.sub(r"^src/|(/__init__)?\.py$", "", path).replace("/", ".")
 
+    def unmentioned(self, names: Iterable[str]) -> set[str]:
+        """Those of the names that no file of the tree holds."""
+        left = set(names)
+        for file in self._repository.files(self._tree) if left else ():
+            left = {name for name in left if name.encode() not in file.content}
+        return left
+
     def django_settings(self) -> str | None:
         """The likeliest module of Django's settings: that for tests, or else the one that manage.py names."""
         scripts = sorted((path for path in self._inside if _MANAGES_DJANGO.fullmatch(path)), key=self._distance)
@@ -211,13 +224,17 @@ def _distinct(ways: Sequence[Way]) -> list[Way]:
     return list(first.values())
 
 
-def counterpart(way: Way, of_base: Sequence[Way]) -> Way:
-    """The base's way that is most like one of the fix."""
-    if not (stated := way.stated):
-        return way
+def _counterpart(way: Way, of_base: Sequence[Way]) -> Way:
+    stated = way.stated.variables if way.stated else {}
 
-    def likeness(other: Way) -> tuple[bool, int, bool]:
-        same = len(other.stated.variables.items() & stated.variables.items()) if other.stated else -1
-        return other.command.program == way.command.program, same, other.command == way.command
+    def likeness(other: Way) -> tuple[bool, ...]:
+        variables = other.stated.variables if other.stated else {}
+        return (
+            other.command.program == way.command.program,
+            bool(other.stated) == bool(way.stated),
+            other.variables == way.variables,
+            *(variables.get(name) == value for name, value in stated.items()),
+            other.command == way.command,
+        )
 
     return max(of_base, key=likeness)

@@ -4,7 +4,8 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from string import Template
@@ -13,9 +14,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import tomlkit
 
 from twoarm.core.files import File, Mode, parent_folders
+from twoarm.core.storage import digest
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
-from twoarm.sandbox.interface import WORKSPACE
+from twoarm.sandbox.interface import WORKSPACE, Mount
 from twoarm.toolchains.environment import (
     JOB,
     PROJECT,
@@ -30,6 +32,8 @@ from twoarm.toolchains.installer import ENVIRONMENT
 from twoarm.toolchains.interface import (
     IMAGE_CONTEXT,
     UNPACK_WORKSPACE,
+    BuildCache,
+    Builds,
     ImageRecipe,
     Installation,
     TestPlan,
@@ -40,7 +44,7 @@ from twoarm.toolchains.python.backend import SCRIPT, Rebuilds, in_place, tools_v
 from twoarm.toolchains.python.build import Builder, PythonSettings
 from twoarm.toolchains.python.cheats import python_cheats
 from twoarm.toolchains.python.commands import test_command
-from twoarm.toolchains.python.requirements import DECLARES_BUILD, project_at
+from twoarm.toolchains.python.requirements import DECLARES_BUILD, name_of, project_at
 from twoarm.toolchains.python.venvs import BUILD_TOOLS, LINK_PROJECT, PYTHON, ensure_venv, interpreter, pin_lists
 from twoarm.toolchains.settings import ProjectSettings
 from twoarm.toolchains.stated.documents import read_toml
@@ -96,6 +100,7 @@ version=$({python} -I -S -c 'import platform; print(platform.python_version())')
 """
 _ONLY_FOR_TESTS = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini")
 _SECTION = "[tool:pytest"
+_DATABASES = "/opt/databases"
 _BUILD_AGAIN = f"{BUILD_TOOLS}/again.sh"  # only in an exported task's image
 # With these, an agent's `pip install -e .` compiles the project offline.
 _PIP_BUILDS_IN_PLACE = {
@@ -178,6 +183,21 @@ class Python(Toolchain):
             probe=_PROBE.format(python=PYTHON, wanted=shlex.quote(needs.runtime)),
         )
 
+    @contextmanager
+    def build_cache(self, environment: Environment, installation: Installation, builds: Builds) -> Iterator[BuildCache]:
+        """Where validation keeps Django's migrated databases from one pass to the next."""
+        needs = environment.dependencies
+        if (
+            builds != "of_any_commit"
+            or not (needs.command and needs.command.program)
+            or "django" not in map(name_of, needs.packages)
+        ):
+            yield BuildCache()
+            return
+        name = f"databases-{digest(needs, environment.base)[:20]}"
+        with self.sandbox.store.temporary.borrow(name, lambda _: None) as volume:
+            yield BuildCache([Mount(volume, _DATABASES, writable=True)])
+
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         needs = environment.dependencies
         command = needs.command or TestCommand()
@@ -219,7 +239,7 @@ class Python(Toolchain):
         runner = inside_file("run_unittest.py" if command.program else "run_pytest.py")
         job = [
             runner,
-            inside_file("python_events.py"),
+            *map(inside_file, ["python_events.py", "django_databases.py"]),
             File("request.json", json.dumps(settings).encode()),
             File(f"test_{request.canary}.py", _CANARIES.substitute(name=request.canary).encode()),
         ]
