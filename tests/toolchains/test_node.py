@@ -133,6 +133,7 @@ def test_a_workspace_whose_tests_need_a_build_and_what_its_workflow_names(usable
         "pnpm-workspace.yaml": "packages: [packages/*]\nallowBuilds: {}\n",
         ".github/workflows/ci.yml": WORKFLOW,
         ".gitignore": "dist/\n",
+        "examples/mocha/package.json": {"name": "mocha"},  # and so no release of this project
         "packages/tool/package.json": {"name": "tool", "bin": {"copy-source": "index.js"}},
         "packages/tool/index.js": 'require("fs").cpSync("src", "dist", { recursive: true });\n',
         "packages/core/package.json": {"name": "core", **built},

@@ -1,12 +1,12 @@
-// Readies packages that were installed in VOLUME/tree for any workspace: link_packages.cjs WORKSPACE VOLUME STEP
+// Readies packages that were installed in VOLUME/tree for any workspace: link_packages.cjs WORKSPACE VOLUME STEP NAME...
 //
 // `link` deletes the manifests, and puts in VOLUME/links what a workspace needs to find the packages. Released
-// copies of the project's own packages are set aside for links to the workspace, and listed in VOLUME/copies.json.
+// copies of the named packages are set aside for links to the workspace, and listed in VOLUME/copies.json.
 // `drop-copies` or `keep-copies` then settles what becomes of them.
 const fs = require("fs");
 const path = require("path");
 
-const [workspace, volume, step] = process.argv.slice(2);
+const [workspace, volume, step, ...published] = process.argv.slice(2);
 const entries = (folder) => fs.readdirSync(folder, { withFileTypes: true });
 const tree = path.join(volume, "tree");
 const inWorkspace = (place) => path.join(workspace, path.relative(tree, place));
@@ -24,7 +24,9 @@ function packageAt(folder) {
 }
 
 function survey(folder) {
-  const { name, bin = {} } = packageAt(folder);
+  const { name, bin = {}, private: isPrivate } = packageAt(folder);
+  // A private workspace may be named after one of its packages.
+  if (!isPrivate && own.get(name) === workspace && packageAt(tree).private) own.delete(name);
   if (name && !own.has(name)) own.set(name, inWorkspace(folder));
   for (const [program, script] of Object.entries(typeof bin === "string" ? { [name]: bin } : bin || {})) {
     if (name)
@@ -49,7 +51,8 @@ function inspect(folder) {
       fs.symlinkSync(inWorkspace(target), place);
     } else if (entry.isDirectory()) {
       const name = place.split("/node_modules/").pop();
-      if (own.has(name)) copies.push({ path: place, own: own.get(name), version: packageAt(place).version });
+      if (own.has(name) && published.includes(name))
+        copies.push({ path: place, own: own.get(name), version: packageAt(place).version });
       else inspect(place);
     }
   }

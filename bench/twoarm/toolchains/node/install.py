@@ -141,7 +141,7 @@ def install_scripts(dependencies: Dependencies, linker_path: str) -> tuple[str, 
         enter,
         "if [ -d patches ] && [ -x node_modules/.bin/patch-package ]; then node_modules/.bin/patch-package || true; fi",
         f"{_RUN_SCRIPTS.get(name, 'npm rebuild')} || echo 'Some install scripts failed, and their packages are kept.'",
-        f"{link} link",
+        f"{link} link {shlex.join(dependencies.modules)}",
         f"cd {shlex.quote(dependencies.folder)}",
         # Released copies of the project give way to the workspace, unless the test runner cannot do without them.
         f'if [ "$(cat {KEPT_COPIES})" = "[]" ] || ({_RUNNER_WORKS})',

@@ -46,6 +46,7 @@ _PNPM_BY_DATE = {
     "2026-08-26": "pnpm@12.31.0",
 }
 _YARN, _MODERN_YARN = "yarn@1.22.22", ("@yarnpkg/cli-dist@4.9.2", "@yarnpkg/cli-dist@4.19.0")
+_SHOWS_USE = re.compile(r"(^|/)((example|sample|demo|playground|template|benchmark|test)s?|bench|e2e)/")
 _EXACT = r"(\d+)\.\d+\.\d+(?:-[\w.]+)?"
 _KINDS_OF_DEPENDENCY = ("dependencies", "devDependencies", "optionalDependencies")
 
@@ -70,6 +71,16 @@ def field_of(package: Mapping[str, Any], *keys: str) -> str:
 def dependency_names(package: Mapping[str, Any], *further_kinds: str) -> set[str]:
     kinds = (package.get(kind) for kind in (*_KINDS_OF_DEPENDENCY, *further_kinds))
     return {name for kind in kinds if isinstance(kind, Mapping) for name in kind}
+
+
+def published_names(packages: Mapping[str, Mapping[str, Any]], root: str) -> tuple[str, ...]:
+    """The names under which a registry may hold the project's code. An example may be named after a dependency."""
+    own = (
+        package
+        for folder, package in packages.items()
+        if folder == root or not (package.get("private") or _SHOWS_USE.search(folder.removeprefix(root)))
+    )
+    return tuple(sorted({str(package["name"]) for package in own if "name" in package}))
 
 
 def runner_of(package: Mapping[str, Any]) -> str | None:

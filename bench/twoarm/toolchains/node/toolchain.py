@@ -174,7 +174,7 @@ class Node(Toolchain):
         files = [posixpath.join(folder, name) for folder in (root, "") for name in project.VERSION_FILES]
         versions = project.stated_versions(self.repository.texts(tree, files), packages.get(root, {}))
         engines = project.field_of(old[root], "engines", "node")
-        names = tuple(sorted({str(package["name"]) for package in old.values() if "name" in package}))
+        names = project.published_names(old, root)
         errors = []
         for manager in project.package_managers(texts, root, day, runtimes.get("pnpm", "")):
             runtime = project.choose_version(versions, runtimes.get("node", ""), engines, manager, day)
@@ -240,7 +240,7 @@ class Node(Toolchain):
     def install(self, environment: Environment, log: list[str]) -> Installation:
         dependencies = environment.dependencies
         node = conda_package(self.sandbox, project.conda_spec(dependencies.runtime), RUNTIME, log)
-        pins = dependencies.model_dump(include={"toolchain", "runtime", "root", "packages", "manifests"})
+        pins = dependencies.model_dump(include={"toolchain", "runtime", "root", "packages", "modules", "manifests"})
         installed = Dependencies(**pins, setup=dependencies.setup.for_build)
         volume = f"node-{digest(installed, self.sandbox.system.platform)[:20]}"
         self.sandbox.store.ensure(

@@ -71,7 +71,7 @@ class Choices:
         always = {folder for folder, _ in certain}
         needed = {each for folder in self._own for each in workspace.with_dependencies([folder])[:-1]}
         dependencies = {folder for folder in needed if workspace.is_unbuilt(folder)} | always
-        for folders in (dependencies, dependencies.union(self._own)):
+        for folders in (dependencies, dependencies.union(filter(self._is_not_built_by_script, self._own))):
             yield tuple(workspace.builds(folder for folder in self._packages if folder in folders)), False
         last = workspace.builds(folder for folder in self._packages if folder in always)
         before = [_line(each) for each in self._stated.before if each.is_sure] if self._stated else []
@@ -79,6 +79,12 @@ class Choices:
         for lines in ([*installed, *before], [*installed, *workspace.builds([root])]):
             if any(map(workspace.steps, lines)):
                 yield tuple(dict.fromkeys([*lines, *last])), True
+
+    def _is_not_built_by_script(self, folder: str) -> bool:
+        workspace = self._workspace
+        starts = [lines[0] for lines in self._starts.values() if lines[0].folder == folder]
+        done = {step.words for line in starts for step in workspace.steps(line)}
+        return any(step.words not in done for line in workspace.builds([folder]) for step in workspace.steps(line))
 
     def _stated_start(self) -> Line | None:
         """The project's command, if it is one that no package's script holds, as in a Makefile."""
