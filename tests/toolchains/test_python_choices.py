@@ -65,6 +65,21 @@ def test_a_package_that_does_not_build_is_left_out_alone_and_a_refused_connectio
     assert not [pin for pin in needs.packages if "mysql" in pin]
 
 
+def test_an_older_test_that_hangs_with_the_fix_is_skipped_without_waiting_for_the_limit(usable, tmp_path):
+    usable("auto")
+    older = """import time, pytest, calc.a
+def test_first(): pass
+@pytest.mark.parametrize("case", range(20))
+def test_waits(case): time.sleep(600)
+"""
+    repo = calc_repo(tmp_path / "repo", {"tests/test_a.py": older})
+    repo.bug_and_fix("a", older + "def test_value(): assert calc.a.value() == 2\n")
+    study, checked = mine_newest(repo, validation={"passes": 1, "test_seconds": 50})
+    assert checked.dependencies.command.skipped == ("tests/test_a.py::test_waits",)
+    assert checked.fail_to_pass + checked.pass_to_pass == ("tests/test_a.py::test_value", "tests/test_a.py::test_first")
+    assert "A test took over 5 s" in next(study.path.glob("tasks/*/validation.log")).read_text()
+
+
 @pytest.fixture(scope="module")
 def ways_of(tmp_path_factory):
     with open_repository(Repo(tmp_path_factory.mktemp("ways") / "repo").path) as repository:

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Collection, Sequence
 from copy import copy
+from dataclasses import replace
 
 from twoarm.repository.git import GitError
 from twoarm.repository.patterns import PathSet
@@ -111,9 +112,16 @@ class HiddenTests:
         return {*self._put_back, *toolchain.put_back(self._environment, self._base, self._reference, self._test_files)}
 
     def run(
-        self, changes: Changes, resources: Resources, seconds: float, hash_seed: int = 0, skip: Collection[str] = ()
+        self,
+        changes: Changes,
+        resources: Resources,
+        seconds: float,
+        hash_seed: int = 0,
+        skip: Collection[str] = (),
+        stall_seconds: float | None = None,
     ) -> TestRun:
-        return run_tests(self._environments, self.request(changes, skip), resources, seconds, hash_seed)
+        request = replace(self.request(changes, skip), stall_seconds=stall_seconds)
+        return run_tests(self._environments, request, resources, seconds, hash_seed)
 
 
 def _steers_checkout(path: str) -> bool:

@@ -56,6 +56,7 @@ class TestCommand(Record):
     # A script or `-m MODULE` that runs unittest's cases, in place of pytest.
     program: tuple[str, ...] = Field(default=(), exclude_if=lambda program: not program)
     options: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = Field(default=(), exclude_if=lambda tests: not tests)  # which hang or crash with the fix
     variables: Mapping[str, str] = {}
     # Node's. A line for the shell comes after its folder in the repository.
     start: tuple[str, str] | None = Field(default=None, exclude_if=lambda start: not start)  # if not the likeliest

@@ -67,6 +67,7 @@ class TestRequest:
     skip: Collection[str] = ()  # a toolchain that cannot skip tests runs them
     builds: Builds = "of_base"
     always_rebuilds: bool = False  # to show that the build works, though the change does not call for it
+    stall_seconds: float | None = None  # while an environment is tried, the run may be ended if one test takes longer
 
 
 @dataclass(frozen=True)

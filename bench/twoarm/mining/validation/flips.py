@@ -129,7 +129,9 @@ class FlipFinder:
         return run
 
     def _with_fix(self, seed: int, tried: TestRun | None = None) -> TestRun:
-        run = tried or self._tests.run(self._tests.reference_fix, self._resources, self._settings.test_seconds, seed)
+        # After the first pass, it is known how long the tests take.
+        seconds = min(self._settings.test_seconds, 6 * self._patience)
+        run = tried or self._tests.run(self._tests.reference_fix, self._resources, seconds, seed)
         self._record(f"with the fix, pass {seed + 1}", run)
         if run.completed and run.passed and not run.can_fail:
             raise Dropped("tests_cannot_run", "Tests that were written to fail did not, so a pass would prove nothing.")

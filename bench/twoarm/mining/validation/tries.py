@@ -26,8 +26,8 @@ def settle_environment(
             last = tries[-1][1]
             log.append(f"== Try {len(tries)}: {len(last.passed)} tests passed\n{last.exit.summary(lines=25)}")
         environment = environments.copies.checked(environments.with_settings(proposed, settings, []), request)
-        tests = tests_in(environment)
-        run = tests.run(tests.reference_fix, settings.validation.resources, settings.validation.test_seconds)
+        tests, seconds = tests_in(environment), settings.validation.test_seconds
+        run = tests.run(tests.reference_fix, settings.validation.resources, seconds, stall_seconds=seconds / 10)
         tries.append((environment, run))
         return run
 

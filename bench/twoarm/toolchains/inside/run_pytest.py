@@ -125,7 +125,8 @@ class Reporter:
         wanted = []
         for item in items:
             self._note(item)
-            if self._canary not in item.nodeid and self._id(item.nodeid) not in self._skip:
+            test = self._id(item.nodeid)
+            if self._canary not in test and self._skip.isdisjoint([test, test.partition("[")[0]]):
                 wanted.append(item)
         for item in canaries:
             item.own_markers.clear()

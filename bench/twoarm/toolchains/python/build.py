@@ -116,6 +116,7 @@ class _Change:
             choices, environment = self._built(choices)
             run = try_tests(environment)
             added = [*sorted(choices.requirements | choices.system_packages), *choices.services, *choices.variables]
+            added += [f"no {test}" for test in sorted(choices.skipped)]
             self._log.append(f"== Tried {choices.way}{', with ' * bool(added)}{', '.join(added)}")
             return Try(choices, environment, run)
 
@@ -177,6 +178,7 @@ class _Change:
         folders = tuple(root for root, built in projects.items() if built.metadata)
         build = ProjectBuild(folders=folders, tools=tuple(workshop.backends.tools), tag=workshop.tag)
         hashes = {**pins, **base_pins, **(workshop.backends.tools if folders and choices.is_rebuilt else {})}
+        command = choices.way.command.model_copy(update={"skipped": tuple(sorted(choices.skipped))})
         dependencies = Dependencies(
             toolchain="python",
             runtime=runtime,
@@ -184,7 +186,7 @@ class _Change:
             packages=tuple(pins),
             modules=tuple(sorted({name for root in projects for name in modules_in(request.base, root)})),
             hashes={pin: each for pin, each in hashes.items() if each},
-            command=choices.way.command if choices.way.command != TestCommand() else None,
+            command=command if command != TestCommand() else None,
             build=build if folders and choices.is_rebuilt else None,
             base_packages=tuple(base_pins) if base_pins != pins else (),
             setup=setup,

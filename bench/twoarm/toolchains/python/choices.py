@@ -24,6 +24,7 @@ class Choices:
     services: Mapping[str, StatedService] = field(default_factory=dict)  # by kind
     variables: Mapping[str, str] = field(default_factory=dict)
     before_tests: str | None = None
+    skipped: frozenset[str] = frozenset()  # older tests that hang or crash, with all their cases
     left_out: Mapping[str, str] = field(default_factory=dict)  # packages that do not build, with what they printed
     needs_headers: bool = False  # Python's own, which the installed one lacks
     is_installed: bool = True  # or else the tests import the project from its folder
@@ -66,13 +67,13 @@ def settle(
     results: list[Try] = []
     choices, tries_left = Choices(ways[0]), _MOST_TRIES
     for way in ways:
-        chain = [attempt(replace(choices, way=way, variables={}, before_tests=None))]
+        chain = [attempt(replace(choices, way=way, variables={}, before_tests=None, skipped=frozenset()))]
         while len(chain) < tries_left and (better := mended(chain[-1])) not in [each.choices for each in chain]:
             chain.append(attempt(better))
         # Where no test passes, the last failure is the one that the user can do something about.
         best = max(chain, key=lambda each: each.merit)
         results.append(best if best.run.passed else chain[-1])
         choices, tries_left = results[-1].choices, tries_left - len(chain)
-        if is_good(best.run) or best.run.exit.limit or tries_left <= 0:
+        if is_good(best.run) or best.run.exit.limit or "unfinished" in best.run.outcomes.values() or tries_left <= 0:
             break
     return max(results, key=lambda each: (is_good(each.run), each.merit))

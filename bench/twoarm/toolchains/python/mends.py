@@ -126,6 +126,10 @@ class Mender:
             services={**choices.services, **self._services(tried, errors, reasons)},
             variables={**self._variables(errors, installed), **choices.variables},
         )
+        if better == choices:
+            stuck = (test.partition("[")[0] for test, outcome in run.outcomes.items() if outcome == "unfinished")
+            older = {test for test in stuck if function_of(test) in self._old_names}
+            better = replace(choices, skipped=choices.skipped | older)
         if better == choices and errors:
             better = replace(choices, before_tests=choices.way.preparation)
         if better == choices and missing and not unbuilt and (run.unloaded or (errors and not run.passed)):

@@ -98,6 +98,13 @@ _PROBE = """
 version=$({python} -I -S -c 'import platform; print(platform.python_version())')
 [ "$version" = {wanted} ] || {{ echo "Python is $version, and has to be {wanted}."; exit 1; }}
 """
+# The first test is spared, since it may set up the databases. The watcher is an orphan, so no test sees it as a child.
+_END_IF_STALLED = """
+( (while sleep 1; do
+  grep -qs '"phase": "finish"' {report} && ! tail -n 1 {report} | grep -q '"phase": "finish"' || continue
+  [ $(($(date +%s) - $(stat -c %Y {report}))) -lt {seconds} ] || {{ echo "A test took over {seconds} s."; kill -9 $$; }}
+done) & )
+"""
 _ONLY_FOR_TESTS = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini")
 _SECTION = "[tool:pytest"
 _DATABASES = "/opt/databases"
@@ -233,7 +240,7 @@ class Python(Toolchain):
             "options": ("--rootdir", WORKSPACE, "--confcutdir", WORKSPACE) if is_older else command.options,
             "lint": is_older,
             "report": f"{REPORTS}/pytest.jsonl",
-            "skip": sorted(request.skip),
+            "skip": sorted({*request.skip, *command.skipped}),
             "canary": request.canary,
         }
         runner = inside_file("run_unittest.py" if command.program else "run_pytest.py")
@@ -245,6 +252,10 @@ class Python(Toolchain):
         ]
         start = shlex.join([PYTHON, *command.python_options, f"{JOB}/{runner.path}"])
         script = f"cd {shlex.quote(command.folder or needs.folder)} && exec {start}"
+        if request.stall_seconds:
+            script = (
+                _END_IF_STALLED.format(report=settings["report"], seconds=round(max(request.stall_seconds, 5))) + script
+            )
         again = f"[ ! -f {_BUILD_AGAIN} ] || sh -e {_BUILD_AGAIN}"
         if request.environment.libraries:
             return TestPlan(script, "pytest", job=job, build=again, command=_as_typed(needs, request.test_files))
