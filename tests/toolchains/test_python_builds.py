@@ -7,7 +7,7 @@ import pytest
 from helpers import PYPROJECT, Repo, calc_repo
 from python_projects import mine_newest, mined_task
 
-SETUPTOOLS = '[build-system]\nrequires = ["setuptools"{}]\nbuild-backend = "setuptools.build_meta"\n'
+SETUPTOOLS = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
 SETUP = """
 from setuptools import Extension, setup
 extensions = [Extension("calc.fast", {sources}, optional=True, extra_compile_args=["-O0"])]
@@ -35,7 +35,7 @@ HEADER = "src/calc/value.h"
 def test_c_is_compiled_for_agent_and_scorer_and_a_patch_that_does_not_compile_loses(usable, tmp_path):
     usable("auto")
     repo = Repo(tmp_path / "repo")
-    files = {"pyproject.toml": SETUPTOOLS.format(""), "setup.py": SETUP.format(sources=["src/calc/fast.c"])}
+    files = {"pyproject.toml": SETUPTOOLS, "setup.py": SETUP.format(sources=["src/calc/fast.c"])}
     fallback = {
         "src/calc/__init__.py": "try:\n    from calc.fast import value\nexcept ImportError:\n    value = lambda: 2\n"
     }
@@ -60,7 +60,8 @@ def test_c_is_compiled_for_agent_and_scorer_and_a_patch_that_does_not_compile_lo
     assert "error" in why
 
 
-CYTHON = {"pyproject.toml": SETUPTOOLS.format(', "cython"'), "setup.py": SETUP.format(sources=["src/calc/fast.pyx"])}
+# Its setup.py imports Cython, which no file lists.
+CYTHON = {"setup.py": "import Cython" + SETUP.format(sources=["src/calc/fast.pyx"])}
 WITH_MESON = {
     "pyproject.toml": PYPROJECT.replace("flit_core>=3.2,<4", "meson-python").replace("flit_core.buildapi", "mesonpy"),
     "meson.build": MESON,

@@ -10,7 +10,7 @@ from twoarm.core.files import File
 from twoarm.repository.git import open_repository
 from twoarm.toolchains.python.choices import Choices
 from twoarm.toolchains.python.commands import Ways
-from twoarm.toolchains.python.mends import is_in
+from twoarm.toolchains.python.requirements import is_in
 from twoarm.toolchains.stated.reader import read_stated
 
 LISTS = """
@@ -53,13 +53,16 @@ def test_the_tests_get_the_extras_that_they_import_and_only_they_get_what_the_fi
 def test_a_package_that_does_not_build_is_left_out_alone_and_a_refused_connection_brings_redis(usable, tmp_path):
     usable("auto")
     # This release has no wheel, and its build is written for Python 2.
-    repo = calc_repo(tmp_path / "repo", {"requirements-dev.txt": "MySQL-python==1.2.5\nredis\n"})
+    # The project is a workspace's member, and only the workspace lists what its tests need.
+    repo = Repo(tmp_path / "repo")
+    files = {"requirements-dev.txt": "MySQL-python==1.2.5\nredis\n", "member/pyproject.toml": PYPROJECT}
+    repo.commit("Start", {**files, "member/src/calc/__init__.py": "value = 1\n"})
     tests = """
-        import redis, calc.a
+        import redis, calc
         def test_value():
-            assert redis.Redis(port=6390).incr("count") + 1 == calc.a.value()
+            assert redis.Redis(port=6390).incr("count") + 1 == calc.value
     """
-    repo.bug_and_fix("a", tests)
+    repo.commit("Fix the value", {"member/src/calc/__init__.py": "value = 2\n", "member/tests/test_a.py": tests})
     needs = mine_newest(repo)[1].dependencies
     assert [(service.kind, service.port) for service in needs.setup.services] == [("redis", 6390)]
     assert not [pin for pin in needs.packages if "mysql" in pin]

@@ -33,7 +33,7 @@ from twoarm.toolchains.environment import (
 )
 from twoarm.toolchains.installer import BUILD_RESOURCES, STEP_SECONDS, BuildError, Installer
 from twoarm.toolchains.interface import DoesNotBuild
-from twoarm.toolchains.python.requirements import DECLARES_BUILD, Needs, PythonProject, project_at
+from twoarm.toolchains.python.requirements import DECLARES_BUILD, Needs, PythonProject, is_in, name_of, project_at
 from twoarm.toolchains.python.resolver import Pins, Resolver
 from twoarm.toolchains.python.venvs import BUILD_TOOLS, ensure_venv, make_venv
 
@@ -102,7 +102,10 @@ class Backends:
             try:
                 return self._installer.run(["sh", "-ec", script], "build the project").stdout
             except BuildError as error:
-                raise ProjectDoesNotBuild(str(error)) from error
+                if not (lacking := set(_imported_by_build(project, str(error))) - set(self._required)):
+                    raise ProjectDoesNotBuild(str(error)) from error
+            self._provide(lacking)
+            return run(step, target, then)
 
         self._provide(project.build_requirements)
         self._provide(run("requires", "/tmp/requires", "cat /tmp/requires").decode().splitlines())
@@ -130,6 +133,13 @@ class Backends:
             ]
             if self.tools:
                 self._installer.run([*install, "--", *self.tools], "install the project's build tools")
+
+
+def _imported_by_build(project: PythonProject, error: str) -> list[str]:
+    """What a setup.py imports without saying so, if the project lists it elsewhere."""
+    listed = sorted({"cython", *(text for texts in project.needs(None).groups.values() for text in texts)}, key=len)
+    modules = re.findall(r"No module named '(\w+)", error)
+    return [text for text in listed if any(is_in(module, name_of(text)) for module in modules)][:1]
 
 
 def tools_volume(sandbox: Sandbox, needs: Dependencies, build: ProjectBuild, log: list[str]) -> Mount:

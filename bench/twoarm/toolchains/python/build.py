@@ -9,6 +9,7 @@ from typing import Annotated
 from packaging.requirements import Requirement
 from pydantic import AfterValidator, Field
 
+from twoarm.core.files import parent_folders
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import digest
 from twoarm.repository.git import Repository
@@ -28,8 +29,8 @@ from twoarm.toolchains.installer import BuildError, IndexUnreachable, open_insta
 from twoarm.toolchains.python.backend import SCRIPT, Backends, Built, ProjectDoesNotBuild, pointer_to
 from twoarm.toolchains.python.choices import Choices, Try, settle
 from twoarm.toolchains.python.commands import Way, Ways
-from twoarm.toolchains.python.mends import Mender, is_in, system_packages_for
-from twoarm.toolchains.python.requirements import Needs, modules_in, name_of, project_at, project_folders
+from twoarm.toolchains.python.mends import Mender, system_packages_for
+from twoarm.toolchains.python.requirements import Needs, is_in, modules_in, name_of, project_at, project_folders
 from twoarm.toolchains.python.resolver import LockedPins, Pins, Resolver
 from twoarm.toolchains.python.venvs import (
     BUILD_TOOLS,
@@ -280,8 +281,17 @@ class _Workshop:
             if old and not self._old.has_build_of(self._new):
                 with suppress(ProjectDoesNotBuild):
                     new = self.backends.metadata(self._new, _FIXED_TREE, self._request.root)
-            self._declared[is_installed] = self._old.needs(old), self._new.needs(new)
+            self._declared[is_installed] = (
+                self._in_workspace(self._old.needs(old), self._request.base),
+                self._in_workspace(self._new.needs(new), self._request.fixed),
+            )
         return self._declared[is_installed]
+
+    def _in_workspace(self, needs: Needs, tree: Tree) -> Needs:
+        """A member's tests may rest on the lists of the folders above it."""
+        for folder in reversed(["", *parent_folders(self._request.root)]) if self._request.root else ():
+            needs = needs.with_groups_of("workspace", project_at(self._repository, tree, folder).needs(None))
+        return needs
 
     def with_siblings(self, needs: Needs, is_installed: bool) -> tuple[Needs, dict[str, Built]]:
         """A sibling in this repository comes from the workspace too, never from an index. Gives each by its folder."""

@@ -14,7 +14,7 @@ from twoarm.repository.git import Repository
 from twoarm.toolchains.environment import BuildRequest
 from twoarm.toolchains.python.choices import Choices, Try
 from twoarm.toolchains.python.commands import SETTINGS_MODULE
-from twoarm.toolchains.python.requirements import Needs, name_of
+from twoarm.toolchains.python.requirements import Needs, bare_name, is_in, name_of
 from twoarm.toolchains.reports import function_of
 from twoarm.toolchains.settings import Service
 from twoarm.toolchains.stated.model import Source, Stated, StatedService
@@ -29,14 +29,6 @@ _MISSING_PLUGIN = re.compile(
     r"fixture '\w+' not found|Unknown config option|not natively supported|unrecognized arguments"
     r"|Missing required plugins|not found in `markers`|Unknown pytest\.mark"
 )
-# Modules whose names say little about their packages'.
-_PACKAGES = {
-    "pil": "pillow",
-    "bs4": "beautifulsoup4",
-    "sklearn": "scikitlearn",
-    "cv2": "opencv",
-    "mysqldb": "mysqlclient",
-}
 # What every environment once had, so that projects do not declare it.
 _IN_SETUPTOOLS = {"setuptools", "pkg_resources", "distutils"}
 # apt's names, by what a build or an import says without them.
@@ -209,17 +201,6 @@ def _first(pattern: re.Pattern[str], text: str) -> str:
     return "".join(found.groups("")) if (found := pattern.search(text)) else ""
 
 
-def _squeezed(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def is_in(module: str, package: str) -> bool:
-    """Whether, by their names, a package may hold a module, as PyYAML holds `yaml`."""
-    package = _squeezed(package)
-    names = [_PACKAGES.get(name, name) for name in map(_squeezed, module.split(".")[:2]) if len(name) > 2]
-    return any(name in package or (len(package) > 3 and package in name) for name in names)
-
-
 class _Groups:
     """Those of a project's extras and groups that would add something, each named in brackets."""
 
@@ -249,9 +230,9 @@ class _Groups:
             yield from self._smallest_with(likely[:1])
 
     def named_in(self, text: str) -> Iterator[str]:
-        words = {_PACKAGES.get(word, word) for word in map(_squeezed, re.findall(r"[\w-]+", text))}
+        words = set(map(bare_name, re.findall(r"[\w-]+", text)))
         words |= {prefix + word for word in words for prefix in ("py", "python")}
-        yield from self._smallest_with(name for name in self._packages if _squeezed(name) in words)
+        yield from self._smallest_with(name for name in self._packages if bare_name(name) in words)
         yield from (group for group in self._lacking if group in text)
 
     def with_plugins(self) -> Iterator[str]:

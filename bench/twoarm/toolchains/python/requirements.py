@@ -42,6 +42,14 @@ _NOT_THE_PROJECT = re.compile(r"setup|conftest|noxfile|tasks|docs?|examples?|scr
 _MANIFEST = re.compile(
     r"(?!(.*/)?(tests?|examples?|docs?|testdata|fixtures|vendor)/)(.*/)?(pyproject\.toml|setup\.(py|cfg))"
 )
+# Modules whose names say little about their packages'.
+_PACKAGES = {
+    "pil": "pillow",
+    "bs4": "beautifulsoup4",
+    "sklearn": "scikitlearn",
+    "cv2": "opencv",
+    "mysqldb": "mysqlclient",
+}
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
 
 
@@ -88,10 +96,14 @@ class Needs:
             extra for each in _parsed(self.wanted) if canonicalize_name(each.name) == name for extra in each.extras
         }
         more = (text for extra in sorted(extras) for text in sibling.groups.get(canonicalize_name(extra), ()))
-        # The tests may need any of its other extras too.
-        groups = {**{f"{name}-{group}": texts for group, texts in sibling.groups.items()}, **self.groups}
         required = (*self.required, *sibling.required)
-        return replace(self, own=(*self.own, name), required=required, tools=(*self.tools, *more), groups=groups)
+        needs = self.with_groups_of(name, sibling)
+        return replace(needs, own=(*self.own, name), required=required, tools=(*self.tools, *more))
+
+    def with_groups_of(self, name: str, other: "Needs") -> "Needs":
+        """With another project's lists to choose from, should the tests turn out to need one."""
+        groups = {f"{name}-{group}".rstrip("-"): texts for group, texts in other.groups.items()}
+        return replace(self, groups={**groups, **self.groups}, overrides=self.overrides or other.overrides)
 
 
 class PythonProject:
@@ -290,6 +302,19 @@ def _parsed(texts: Iterable[str]) -> Iterator[Requirement]:
 def name_of(requirement: str) -> str:
     """The package's name, in the form in which names are compared."""
     return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
+
+
+def bare_name(name: str) -> str:
+    """A package's or module's name, in the form in which the two are compared."""
+    letters = re.sub(r"[\W_]", "", name.lower())
+    return _PACKAGES.get(letters, letters)
+
+
+def is_in(module: str, package: str) -> bool:
+    """Whether, by their names, a package may hold a module, as PyYAML holds `yaml`."""
+    package = bare_name(package)
+    names = [name for name in map(bare_name, module.split(".")[:2]) if len(name) > 2]
+    return any(name in package or (len(package) > 3 and package in name) for name in names)
 
 
 def _poetry_requirements(entries: Mapping[str, Any]) -> list[str]:
