@@ -311,7 +311,9 @@ def test_a_build_whose_products_are_committed_is_run_if_the_tests_use_them(tmp_p
 def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):
     sandbox, repo = usable("auto"), Repo(tmp_path / "repo", date="2026-12-01")
     package = {"scripts": {"test": "jest"}, "dependencies": {"is-number": "^7"}}
-    commit = repo.commit("Start", {"package.json": json.dumps(package), ".npmrc": "package-lock=false\n"})
+    package["devDependencies"] = {"private-tool": "git+file:///nowhere/tool.git"}  # which is left out
+    settings = "package-lock=false\nmin-release-age=7\n"
+    commit = repo.commit("Start", {"package.json": json.dumps(package), ".npmrc": settings})
     with open_repository(repo.path) as repository:
         node, tree = Node(sandbox, repository), repository.tree(commit, ())
         environment = node.build(BuildRequest(commit, (), tree, tree, repo.date, ""), EnvironmentSettings(), [])

@@ -55,6 +55,8 @@ _WHILE_INSTALLING = {
     "CI": "1",
     "npm_config_audit": "false",
     "npm_config_fund": "false",
+    "npm_config_fetch_retry_mintimeout": "1000",  # else a host that is not there takes minutes to fail
+    "npm_config_fetch_retry_maxtimeout": "5000",
     "npm_config_engine_strict": "false",
     "npm_config_cache": f"{CACHE}/npm",
     "npm_config_store_dir": f"{CACHE}/pnpm",

@@ -6,18 +6,18 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from twoarm.core.files import File, is_inside, pack
+from twoarm.core.files import is_inside
 from twoarm.core.settings_file import Settings
-from twoarm.core.storage import digest, sha256
+from twoarm.core.storage import digest
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec, Mount, Sandbox
 from twoarm.toolchains.environment import RUNTIME, BuildRequest, Dependencies, Environment, Setup, TestCommand
-from twoarm.toolchains.installer import ENVIRONMENT, BuildError, IndexUnreachable, conda_package
+from twoarm.toolchains.installer import ENVIRONMENT, BuildError, conda_package
 from twoarm.toolchains.interface import (
     IMAGE_CONTEXT,
     UNPACK_WORKSPACE,
@@ -37,8 +37,8 @@ from twoarm.toolchains.node.install import (
     install_packages,
     install_scripts,
     manager_variables,
-    write_lock,
 )
+from twoarm.toolchains.node.packages import Pinner, packages_in
 from twoarm.toolchains.node.runners import TYPE_TEST, runners_imported_by
 from twoarm.toolchains.node.runs import pinned_config, plan_for, programs_path
 from twoarm.toolchains.node.scripts import steps_of, unquoted
@@ -101,7 +101,7 @@ class Node(Toolchain):
 
     def __init__(self, sandbox: Sandbox, repository: Repository) -> None:
         super().__init__(sandbox, repository)
-        self._locks: dict[str, File] = {}  # those that npm has made
+        self._pinner = Pinner(sandbox, repository, self.install)
 
     @staticmethod
     def can_test(repository: Repository, tree: Tree) -> bool:
@@ -124,11 +124,18 @@ class Node(Toolchain):
         return next(iter(locked or packages), None)
 
     def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
+        if not self.can_test(self.repository, request.fixed):
+            raise BuildError(
+                "This commit's tests use none of Vitest, Jest, Mocha, AVA and node:test. For another runner, use "
+                "`toolchain: custom`."
+            )
         asked = settings.section(NodeSettings)
         _, setup = self._stated(request.base, request, asked)
         stated, fixed_setup = self._stated(request.fixed, request, asked)
         setup = pinned(self.sandbox, setup, settings, log)  # an addon may need its packages
-        environment = self._installed(request, asked, setup, stated.runtimes if stated else {}, log)
+        environment = self._pinner.environment(request, asked.version, setup, stated.runtimes if stated else {}, log)
+        own = packages_in(self.repository, request.base, request.root)
+        environment = replace(environment, flags=self._check_kept_copies(self.install(environment, log).mounts, own))
 
         def under(command: TestCommand) -> Environment:
             update = {"setup": setup, "fixed_setup": fixed_setup, "command": command}
@@ -152,78 +159,6 @@ class Node(Toolchain):
         own = {unquoted(line) for script in scripts for step in workspace.steps(script) for line in step.shell}
         variables = {name: value for name, value in setup.variables.items() if f"export {name}={value}" not in own}
         return command, setup.model_copy(update={"variables": variables, "before_tests": asked.before_tests})
-
-    def _installed(
-        self, request: BuildRequest, asked: NodeSettings, setup: Setup, runtimes: Mapping[str, str], log: list[str]
-    ) -> Environment:
-        """An environment with the packages, from the first package manager that can install them."""
-        root, day = request.root, request.date.date()
-        old, new = (self._packages(tree, root) for tree in (request.base, request.fixed))
-        if root not in old:
-            raise BuildError("This commit has no package.json above its tests.")
-        if not self.can_test(self.repository, request.fixed):
-            raise BuildError(
-                "This commit's tests use none of Vitest, Jest, Mocha, AVA and node:test. For another runner, use "
-                "`toolchain: custom`."
-            )
-        # The fix may need a new dependency, but the base has to keep all of its own.
-        drops = any(project.dependency_names(old[f]) - project.dependency_names(new.get(f, {})) for f in old)
-        tree, packages = (request.base, old) if drops else (request.fixed, new)
-        manifests = self._manifests(tree, root)
-        texts = self.repository.texts(tree, [posixpath.join(root, name) for name in ("package.json", *project.LOCKS)])
-        files = [posixpath.join(folder, name) for folder in (root, "") for name in project.VERSION_FILES]
-        versions = project.stated_versions(self.repository.texts(tree, files), packages.get(root, {}))
-        engines = project.field_of(old[root], "engines", "node")
-        names = project.published_names(old, root)
-        errors = []
-        for manager in project.package_managers(texts, root, day, runtimes.get("pnpm", "")):
-            runtime = project.choose_version(versions, runtimes.get("node", ""), engines, manager, day)
-            runtime = project.exact_version(asked.version or runtime)
-            needs = Dependencies(
-                toolchain="node", runtime=runtime, root=root, packages=(manager,), modules=names, setup=setup
-            )
-            try:
-                environment = self._locked(Environment(needs, request.commit, request.submodules), manifests, log)
-                mounts = self.install(environment, log).mounts
-            except IndexUnreachable:
-                raise
-            except BuildError as error:
-                errors.append(error)
-            else:
-                return replace(environment, flags=self._check_kept_copies(mounts, old))
-        raise errors[0]
-
-    def _locked(self, environment: Environment, manifests: Sequence[File], log: list[str]) -> Environment:
-        """The environment with its manifests, and among them a lock file of npm's making if it needs one."""
-        needs = environment.dependencies
-        packages = needs.packages
-        if packages[0].startswith("unlocked@"):
-            if (key := digest(packages, needs.runtime, needs.root, sha256(pack(manifests)))) not in self._locks:
-                node = conda_package(self.sandbox, project.conda_spec(needs.runtime), RUNTIME, log)
-                self._locks[key] = write_lock(self.sandbox, needs, manifests, node, log)
-            lock = self._locks[key]
-            packages, manifests = ("npm@",), [*(file for file in manifests if file.path != lock.path), lock]
-        update = {"packages": packages, "manifests": sha256(pack(manifests))}
-        return replace(environment, dependencies=needs.model_copy(update=update), manifests=manifests)
-
-    def _packages(self, tree: Tree, root: str) -> dict[str, dict[str, Any]]:
-        paths = [
-            p for p in tree if posixpath.basename(p) == "package.json" and is_inside(p, root) and p in project.MANIFESTS
-        ]
-        return {
-            posixpath.dirname(p): project.read_package(text) for p, text in self.repository.texts(tree, paths).items()
-        }
-
-    def _manifests(self, tree: Tree, root: str) -> list[File]:
-        """The files that pin the packages, less the project's own scripts, which would look for its source."""
-        paths = {path: blob for path, blob in tree.items() if is_inside(path, root) and path in project.MANIFESTS}
-        manifests = {file.path: file for file in self.repository.files(paths)}
-        for folder, package in self._packages(tree, root).items():
-            path = posixpath.join(folder, "package.json")
-            # npm refuses to run under any release but the one that `devEngines` names. pnpm's lock depends on it.
-            left_out = ("scripts",) if posixpath.join(root, "pnpm-lock.yaml") in tree else ("scripts", "devEngines")
-            manifests[path] = File(path, json.dumps({k: v for k, v in package.items() if k not in left_out}).encode())
-        return list(manifests.values())
 
     def _check_kept_copies(self, mounts: Sequence[Mount], own: Mapping[str, Mapping[str, object]]) -> list[str]:
         with self.sandbox.open(BoxSpec(mounts=mounts)) as box:

@@ -1,0 +1,136 @@
+"""Pins a commit's packages: finds the manifests, the package manager and the Node with which they install."""
+
+import json
+import posixpath
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from twoarm.core.files import File, is_inside, pack
+from twoarm.core.storage import digest, sha256
+from twoarm.core.text import without_credentials
+from twoarm.repository.git import Repository
+from twoarm.repository.trees import Tree
+from twoarm.sandbox.interface import Sandbox
+from twoarm.toolchains.environment import RUNTIME, BuildRequest, Dependencies, Environment, Setup
+from twoarm.toolchains.installer import BuildError, IndexUnreachable, conda_package
+from twoarm.toolchains.node import project
+from twoarm.toolchains.node.install import write_lock
+
+_OUTSIDE_REGISTRY = re.compile(r"(git\b|github:|gitlab:|bitbucket:|https?://).*|\w[\w.-]*/[\w.-]+(#.*)?")
+
+
+def packages_in(repository: Repository, tree: Tree, root: str) -> dict[str, dict[str, Any]]:
+    """The content of each package.json that may take part in installing, by its folder."""
+    paths = [
+        p for p in tree if posixpath.basename(p) == "package.json" and is_inside(p, root) and p in project.MANIFESTS
+    ]
+    return {posixpath.dirname(p): project.read_package(text) for p, text in repository.texts(tree, paths).items()}
+
+
+class Pinner:
+    """Pins the packages of one repository's commits, and remembers what it has learned on the way."""
+
+    def __init__(
+        self, sandbox: Sandbox, repository: Repository, install: Callable[[Environment, list[str]], object]
+    ) -> None:
+        self._sandbox, self._repository, self._install = sandbox, repository, install
+        self._locks: dict[str, File] = {}  # those that npm has made
+        self._unavailable: set[str] = set()  # addresses of dependencies
+
+    def environment(
+        self, request: BuildRequest, version: str | None, setup: Setup, runtimes: Mapping[str, str], log: list[str]
+    ) -> Environment:
+        """An installed environment. `version` is the Node that the user asks for, and `runtimes` are CI's."""
+        root, day = request.root, request.date.date()
+        old, new = (packages_in(self._repository, tree, root) for tree in (request.base, request.fixed))
+        if root not in old:
+            raise BuildError("This commit has no package.json above its tests.")
+        # The fix may need a new dependency, but the base has to keep all of its own.
+        drops = any(project.dependency_names(old[f]) - project.dependency_names(new.get(f, {})) for f in old)
+        tree, packages = (request.base, old) if drops else (request.fixed, new)
+        texts = self._repository.texts(tree, [posixpath.join(root, name) for name in ("package.json", *project.LOCKS)])
+        files = [posixpath.join(folder, name) for folder in (root, "") for name in project.VERSION_FILES]
+        versions = project.stated_versions(self._repository.texts(tree, files), packages.get(root, {}))
+        engines, names = project.field_of(old[root], "engines", "node"), project.published_names(old, root)
+        choices = []
+        for manager in project.package_managers(texts, root, day, runtimes.get("pnpm", "")):
+            usual = project.choose_version(versions, runtimes.get("node", ""), engines, manager, day)
+            runtime = project.exact_version(version or usual)
+            needs = Dependencies(
+                toolchain="node", runtime=runtime, root=root, packages=(manager,), modules=names, setup=setup
+            )
+            choices.append(Environment(needs, request.commit, request.submodules))
+
+        def without(addresses: Collection[str]) -> Environment:
+            log.extend(f"== Going without {without_credentials(each)}." for each in sorted(addresses))
+            return self._first_to_install(choices, self._manifests(tree, root, packages, addresses), log)
+
+        # No box has credentials for git, and most tests can do without a tool that comes from there.
+        outside = {each for package in packages.values() for each in _addresses(package)}
+        try:
+            return without(outside & self._unavailable)
+        except BuildError:
+            if not outside <= self._unavailable:
+                with suppress(BuildError):
+                    environment = without(outside)
+                    self._unavailable |= outside
+                    return environment
+            raise
+
+    def _first_to_install(self, choices: Sequence[Environment], manifests: list[File], log: list[str]) -> Environment:
+        errors = []
+        for choice in choices:
+            try:
+                self._install(environment := self._locked(choice, manifests, log), log)
+            except IndexUnreachable:
+                raise
+            except BuildError as error:
+                errors.append(error)
+            else:
+                return environment
+        raise errors[0]
+
+    def _locked(self, environment: Environment, manifests: Sequence[File], log: list[str]) -> Environment:
+        """The environment with its manifests, and among them a lock file of npm's making if it needs one."""
+        needs = environment.dependencies
+        packages = needs.packages
+        if packages[0].startswith("unlocked@"):
+            if (key := digest(packages, needs.runtime, needs.root, sha256(pack(manifests)))) not in self._locks:
+                node = conda_package(self._sandbox, project.conda_spec(needs.runtime), RUNTIME, log)
+                self._locks[key] = write_lock(self._sandbox, needs, manifests, node, log)
+            lock = self._locks[key]
+            packages, manifests = ("npm@",), [*(file for file in manifests if file.path != lock.path), lock]
+        update = {"packages": packages, "manifests": sha256(pack(manifests))}
+        return replace(environment, dependencies=needs.model_copy(update=update), manifests=manifests)
+
+    def _manifests(
+        self, tree: Tree, root: str, packages: Mapping[str, Mapping[str, Any]], left_out: Collection[str]
+    ) -> list[File]:
+        """The files that pin the packages, less the project's own scripts, which would look for its source."""
+        paths = {path: blob for path, blob in tree.items() if is_inside(path, root) and path in project.MANIFESTS}
+        manifests = {file.path: file for file in self._repository.files(paths)}
+        # npm refuses to run under any release but the one that `devEngines` names. pnpm's lock depends on it.
+        lock = manifests.get(posixpath.join(root, "pnpm-lock.yaml"))
+        needless = ("scripts",) if lock else ("scripts", "devEngines")
+        if lock and left_out:  # pnpm alone refuses a lock that has more than the manifests
+            specifiers = "|".join(map(re.escape, left_out))
+            entry = rf".*\n +specifier: '?({specifiers})'?\n +version: .*\n".encode()
+            manifests[lock.path] = replace(lock, content=re.sub(entry, b"", lock.content))
+        for folder, package in packages.items():
+            kept = {key: value for key, value in package.items() if key not in needless}
+            if _addresses(package).intersection(left_out):
+                kept["devDependencies"] = {
+                    k: v for k, v in package["devDependencies"].items() if str(v) not in left_out
+                }
+            path = posixpath.join(folder, "package.json")
+            manifests[path] = File(path, json.dumps(kept).encode())
+        return list(manifests.values())
+
+
+def _addresses(package: Mapping[str, Any]) -> set[str]:
+    """Where a package's development tools come from, if not from the registry."""
+    tools = package.get("devDependencies")
+    return set(filter(_OUTSIDE_REGISTRY.fullmatch, map(str, tools.values()))) if isinstance(tools, Mapping) else set()
