@@ -1,5 +1,6 @@
 """What a Python project leaves open: extras and groups, packages that do not build, and the way to run its tests."""
 
+from dataclasses import replace
 from textwrap import dedent
 
 import pytest
@@ -8,10 +9,13 @@ from helpers import PYPROJECT, Repo, calc_repo
 from python_projects import mine_newest
 from twoarm.core.files import File
 from twoarm.repository.git import open_repository
-from twoarm.toolchains.python.choices import Choices
-from twoarm.toolchains.python.commands import Ways
+from twoarm.toolchains.environment import TestCommand
+from twoarm.toolchains.installer import BuildError
+from twoarm.toolchains.python.choices import Choices, Try, settle
+from twoarm.toolchains.python.commands import Way, Ways
 from twoarm.toolchains.python.requirements import is_in
 from twoarm.toolchains.stated.reader import read_stated
+from twoarm.toolchains.test_run import TestRun
 
 LISTS = """
 [project.optional-dependencies]
@@ -81,6 +85,21 @@ def test_waits(case): time.sleep(600)
     assert checked.dependencies.command.skipped == ("tests/test_a.py::test_waits",)
     assert checked.fail_to_pass + checked.pass_to_pass == ("tests/test_a.py::test_value", "tests/test_a.py::test_first")
     assert "A test took over 5 s" in next(study.path.glob("tasks/*/validation.log")).read_text()
+
+
+def test_a_guess_that_cannot_be_built_costs_no_earlier_try():
+    def attempt(choices):
+        if choices.requirements:
+            raise BuildError("No such package")
+        passed = dict.fromkeys(choices.way.command.options, "passed")
+        return Try(choices, None, TestRun(outcomes=passed, completed=True, can_fail=True))
+
+    def mended(tried):
+        return replace(tried.choices, requirements=frozenset({"more"}))
+
+    ways = [Way(TestCommand(options=tuple(tests))) for tests in ("a", "ab", "", "c")]
+    assert settle(ways, attempt, mended, lambda run: False).choices == Choices(ways[1])
+    assert settle(ways, attempt, mended, lambda run: bool(run.passed)).choices == Choices(ways[0])
 
 
 @pytest.fixture(scope="module")

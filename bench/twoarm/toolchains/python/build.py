@@ -116,9 +116,7 @@ class _Change:
         def attempt(choices: Choices) -> Try:
             choices, environment = self._built(choices)
             run = try_tests(environment)
-            added = [*sorted(choices.requirements | choices.system_packages), *choices.services, *choices.variables]
-            added += [f"no {test}" for test in sorted(choices.skipped)]
-            self._log.append(f"== Tried {choices.way}{', with ' * bool(added)}{', '.join(added)}")
+            self._log.append(f"== Tried {choices}")
             return Try(choices, environment, run)
 
         mender = Mender(self._repository, request, ways.stated, ways.django_settings())
@@ -152,9 +150,9 @@ class _Change:
             self._errors[""] = error
             self._log.append("== The project does not build, so its tests import it from its folder.")
             return replace(choices, is_installed=False)
-        if not (unbuilt := _UNBUILT.search(output)):
+        if not (unbuilt := _UNBUILT.search(output)) or (name := name_of(unbuilt[1])) in choices.left_out:
             return choices
-        self._errors[name := name_of(unbuilt[1])] = error
+        self._errors[name] = error
         self._log.append(f"== {name} does not build, so it is left out.")
         return replace(choices, left_out={**choices.left_out, name: output})
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from twoarm.toolchains.environment import Environment
+from twoarm.toolchains.installer import BuildError, IndexUnreachable
 from twoarm.toolchains.python.commands import SETTINGS_MODULE, Way, Ways
 from twoarm.toolchains.stated.model import StatedService
 
@@ -29,6 +30,12 @@ class Choices:
     needs_headers: bool = False  # Python's own, which the installed one lacks
     is_installed: bool = True  # or else the tests import the project from its folder
     is_rebuilt: bool = True  # for a patch that changes what the build reads
+
+    def __str__(self) -> str:
+        added = [*sorted(self.requirements | self.system_packages), *self.services, *self.variables]
+        added += ["its job's earlier steps"] if self.before_tests else []
+        added += [f"no {test}" for test in sorted(self.skipped)]
+        return f"{self.way}, with {', '.join(added)}" if added else str(self.way)
 
     def as_on_base(self, base: Ways, fixed: Ways) -> "Choices":
         """For the agent: the same choices, with the base's word wherever the fix has another."""
@@ -67,13 +74,20 @@ def settle(
     results: list[Try] = []
     choices, tries_left = Choices(ways[0]), _MOST_TRIES
     for way in ways:
-        chain = [attempt(replace(choices, way=way, variables={}, before_tests=None, skipped=frozenset()))]
-        while len(chain) < tries_left and (better := mended(chain[-1])) not in [each.choices for each in chain]:
-            chain.append(attempt(better))
-        # Where no test passes, the last failure is the one that the user can do something about.
-        best = max(chain, key=lambda each: each.merit)
-        results.append(best if best.run.passed else chain[-1])
-        choices, tries_left = results[-1].choices, tries_left - len(chain)
-        if is_good(best.run) or best.run.exit.limit or "unfinished" in best.run.outcomes.values() or tries_left <= 0:
+        chain: list[Try] = []
+        choices = replace(choices, way=way, variables={}, before_tests=None, skipped=frozenset())
+        try:
+            while len(chain) < tries_left and choices not in [each.choices for each in chain]:
+                chain.append(attempt(choices))
+                choices = mended(chain[-1])
+        except BuildError as error:  # a guess that cannot be built must not cost what has been found
+            if isinstance(error, IndexUnreachable) or not (chain or results):
+                raise
+        if chain:
+            # Where no test passes, the last failure is the one that the user can do something about.
+            best = max(chain, key=lambda each: each.merit)
+            results.append(best if best.run.passed else chain[-1])
+        choices, run, tries_left = results[-1].choices, results[-1].run, tries_left - len(chain)
+        if is_good(run) or run.exit.limit or "unfinished" in run.outcomes.values():
             break
     return max(results, key=lambda each: (is_good(each.run), each.merit))
