@@ -109,6 +109,7 @@ jobs:
 """
 USES_REDIS = """
     const assert = require("assert");
+    require("is-odd");
     describe("app", () => {
       it("is two", () => assert.equal(require("..").value(), 2));
       it("has what CI has", (done) => {
@@ -143,8 +144,12 @@ def test_a_workspace_whose_tests_need_a_build_and_what_its_workflow_names(usable
         "packages/app/package.json": {"name": "app", "dependencies": {"core": "workspace:*"}},
         "packages/app/index.js": 'exports.value = () => require("core").number;\n',
     }
-    repo = start(tmp_path, files, "npm exec --force --yes pnpm@12.31.0 -- install --lockfile-only")
+    lock_command = "npm exec --force --yes pnpm@12.31.0 -- install --lockfile-only"
+    repo = start(tmp_path, files, lock_command)
     changes = {"packages/app/index.js": 'exports.value = () => require("core").number + 1;\n'}
+    files["package.json"]["devDependencies"]["is-odd"] = "3.0.1"
+    write(repo.path, {"package.json": json.dumps(files["package.json"])})
+    subprocess.run(lock_command.split(), cwd=repo.path, check=True, capture_output=True)
     fix = repo.commit("Fix the value, which should be two", {**changes, "packages/app/test/a.js": dedent(USES_REDIS)})
     study = StudyFolder.of(repo, tmp_path / "study", validation={"passes": 1})
     task = study.mined()[fix]
@@ -153,6 +158,7 @@ def test_a_workspace_whose_tests_need_a_build_and_what_its_workflow_names(usable
     script = """
         if [ -f AGENTS.md ]; then sed -i s/1/2/ packages/core/src/index.js
         else sed -i s/core/spare/ packages/app/index.js; fi
+        ls node_modules | grep is-odd  # which only the fix adds
         pnpm -r build >/dev/null 2>&1 && node -p 'require("./packages/app").value()'
     """
     study.runner("agent", script)

@@ -107,6 +107,8 @@ class Dependencies(Record):
     command: TestCommand | None = Field(default=None, exclude_if=lambda command: not command)  # the reference's
     build: ProjectBuild | None = Field(default=None, exclude_if=lambda build: not build)
     base_packages: tuple[str, ...] = Field(default=(), exclude_if=lambda pins: not pins)  # for agents, if not the same
+    # Node's: the workspace's links to the packages that only the fix adds, which agents do not get.
+    added_links: tuple[str, ...] = Field(default=(), exclude_if=lambda links: not links)
     setup: Setup = Field(default=Setup(), exclude_if=lambda setup: setup == Setup())  # the base's, for agents too
     fixed_setup: Setup | None = Field(default=None, exclude_if=lambda setup: setup is None)  # if the fix changes it
 

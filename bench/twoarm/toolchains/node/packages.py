@@ -55,12 +55,18 @@ class Pinner:
         files = [posixpath.join(folder, name) for folder in (root, "") for name in project.VERSION_FILES]
         versions = project.stated_versions(self._repository.texts(tree, files), packages.get(root, {}))
         engines, names = project.field_of(old[root], "engines", "node"), project.published_names(old, root)
-        choices = []
+        choices, added = [], self._added_links(request, old, packages)
         for manager in project.package_managers(texts, root, day, runtimes.get("pnpm", "")):
             usual = project.choose_version(versions, runtimes.get("node", ""), engines, manager, day)
             runtime = project.exact_version(version or usual)
             needs = Dependencies(
-                toolchain="node", runtime=runtime, root=root, packages=(manager,), modules=names, setup=setup
+                toolchain="node",
+                runtime=runtime,
+                root=root,
+                packages=(manager,),
+                modules=names,
+                setup=setup,
+                added_links=added,
             )
             choices.append(Environment(needs, request.commit, request.submodules))
 
@@ -79,6 +85,18 @@ class Pinner:
                     self._unavailable |= outside
                     return environment
             raise
+
+    def _added_links(
+        self, request: BuildRequest, old: Mapping[str, Mapping[str, Any]], new: Mapping[str, Mapping[str, Any]]
+    ) -> tuple[str, ...]:
+        """Where the workspace would show a package that the base has never heard of."""
+        locks = self._repository.texts(request.base, [posixpath.join(request.root, name) for name in project.LOCKS])
+        known = {*re.findall(r"(?:@[\w.-]+/)?[\w.-]+", " ".join([*locks.values(), json.dumps(old)]))}
+        added = [(folder, name) for folder in new for name in project.dependency_names(new[folder]) - known]
+        links = {
+            posixpath.join(each, "node_modules", name) for folder, name in added for each in (folder, request.root)
+        }
+        return tuple(sorted(link for link in links if ".." not in link))
 
     def _first_to_install(self, choices: Sequence[Environment], manifests: list[File], log: list[str]) -> Environment:
         errors = []

@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from twoarm.core.files import is_inside
+from twoarm.core.files import File, is_inside
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import digest
 from twoarm.repository.git import Repository
@@ -34,6 +34,8 @@ from twoarm.toolchains.node.install import (
     LINK_PACKAGES,
     LINKER,
     MANAGER,
+    UNLINK_WITHHELD,
+    WITHHELD,
     install_packages,
     install_scripts,
     manager_variables,
@@ -184,8 +186,16 @@ class Node(Toolchain):
         path = f"{programs_path(dependencies.root)}:{MANAGER}/bin:{RUNTIME}/bin:{self.sandbox.system.path}"
         variables = {**manager_variables(dependencies), "PATH": path, "npm_config_offline": "true"}
         return Installation(
-            [node, Mount(volume, ENVIRONMENT)], variables, LINK_PACKAGES, probe="node --version >/dev/null"
+            [node, Mount(volume, ENVIRONMENT)],
+            variables,
+            LINK_PACKAGES + UNLINK_WITHHELD,
+            probe="node --version >/dev/null",
         )
+
+    def for_agent(self, environment: Environment) -> Environment:
+        """Without the packages that the fix adds, which would hint at it."""
+        links = "".join(f"{link}\0" for link in environment.dependencies.added_links)
+        return replace(environment, installed=[File(WITHHELD, links.encode())]) if links else environment
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         command = environment.dependencies.command or TestCommand()

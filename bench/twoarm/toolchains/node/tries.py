@@ -13,6 +13,7 @@ from twoarm.toolchains.environment import BuildRequest, TestCommand
 from twoarm.toolchains.node.runners import TYPE_TEST
 from twoarm.toolchains.node.workspace import TEST_FILE, Line, Workspace
 from twoarm.toolchains.reports import TestReport
+from twoarm.toolchains.setup.pinning import stated_setup
 from twoarm.toolchains.stated.model import StatedCommand
 
 _MOST_STARTS = 3
@@ -130,7 +131,8 @@ def _added(old: str, new: str) -> Iterable[str]:
 
 def _line(command: StatedCommand) -> Line:
     """A variable that the box has keeps its value, which may be the user's."""
-    variables = [f"{name}=${{{name}-{shlex.quote(value)}}}" for name, value in command.variables.items()]
+    stated = stated_setup(command).variables
+    variables = [f"{name}=${{{name}-{shlex.quote(value)}}}" for name, value in stated.items()]
     return Line(command.folder.removeprefix(WORKSPACE).strip("/"), " ".join([*variables, shlex.join(command.words)]))
 
 
