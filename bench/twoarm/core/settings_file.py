@@ -15,7 +15,9 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -88,6 +90,18 @@ Count = Annotated[int, BeforeValidator(_count), Field(ge=1), _with_unit("Count")
 Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=7 * 24 * 3600), _with_unit("Duration")]
 Bytes = Annotated[int, BeforeValidator(_bytes), Field(le=1024**5), _with_unit("Size")]
 Date = Annotated[date, BeforeValidator(_date)]
+
+
+def expecting(what: str) -> WrapValidator:
+    """Has a type's errors say in words what it takes, in place of a regular expression."""
+
+    def validate(value: object, inner: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return inner(value)
+        except ValidationError as error:
+            raise ValueError(f"expected {what}") from error
+
+    return WrapValidator(validate)
 
 
 def _known_version(version: int) -> int:

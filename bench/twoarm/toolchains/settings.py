@@ -1,11 +1,12 @@
 """The settings that every toolchain shares, and those of the custom one, which each of its tasks stores."""
 
 import posixpath
-from typing import Annotated, Any, Literal, TypeVar
+from itertools import combinations
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
-from twoarm.core.settings_file import Settings
+from twoarm.core.settings_file import Settings, expecting
 from twoarm.repository.patterns import Pattern
 
 Scope = Literal["changed", "package", "suite"]
@@ -13,13 +14,23 @@ _BUILD_FILES = """
     Makefile GNUmakefile *.mk CMakeLists.txt *.cmake meson.build BUILD BUILD.bazel pom.xml .mvn/ mvnw *.gradle
     *.gradle.kts gradlew Cargo.toml .cargo/ nextest.toml *.csproj Rakefile .rspec phpunit.xml*
 """
-Script = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00]+$")]
-Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]]
+Script = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, pattern=r"^[^\x00]+$"),
+    expecting("a command for the shell. Join several with &&"),
+]
+Variables = dict[
+    Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$"), expecting("NAME: value, with only letters, digits and _ in NAME")],
+    Annotated[str, Field(pattern=r"^[^\x00]*$"), expecting('a value. Put it in quotes, or write "" for an empty one')],
+]
 ServiceKind = Literal["postgresql", "mysql", "mariadb", "redis"]
-# A name and perhaps a version, but no channel or address.
-CondaSpec = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\w[\w.-]*[\w .*<>=!~,|+]*$")]
-HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
-_Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{0,128}$")]
+CondaSpec = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, pattern=r"^\w[\w.-]*[\w .*<>=!~,|+]*$"),
+    expecting("a package such as libpq or nodejs=22, with no channel or address"),
+]
+HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"), expecting("a host name such as db")]
+_Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{0,128}$"), expecting("one line of up to 128 characters")]
 SectionT = TypeVar("SectionT", bound=Settings)
 
 
@@ -33,7 +44,7 @@ def _checked_folder(folder: str) -> str:
 class Service(Settings):
     kind: ServiceKind
     """The server. A key that is left out takes what the project states, or else the server's usual value."""
-    version: Annotated[str, Field(pattern=r"^(\d+(\.\d+)*)?$")] = ""
+    version: Annotated[str, Field(pattern=r"^(\d+(\.\d+)*)?$"), expecting("a version such as 16 or 8.0")] = ""
     """Such as `16`. If conda-forge lacks it, the nearest is taken."""
     port: Annotated[int, Field(ge=1024, le=65535)] | None = None
     """Its port on loopback."""
@@ -52,11 +63,31 @@ class Service(Settings):
 
 
 def _service_by_name(given: Any) -> Any:
-    """Reads `postgresql` and `postgresql:16`."""
+    """Reads `postgresql`, `postgresql:16`, and `postgresql: 16`, which to YAML is a key with its value."""
+    if isinstance(given, dict) and len(given) == 1:
+        ((key, value),) = given.items()
+        if key in (*get_args(ServiceKind), "postgres") and isinstance(value, str):
+            given = f"{key}:{value}"
     if not isinstance(given, str):
         return given
     kind, _, version = given.lower().partition(":")
     return {"kind": "postgresql" if kind == "postgres" else kind, "version": version}
+
+
+def _can_run_together(services: tuple[Service, ...]) -> tuple[Service, ...]:
+    for one, other in combinations(services, 2):
+        is_same_server = one.kind == other.kind or {one.kind, other.kind} == {"mysql", "mariadb"}
+        if one.port == other.port and (one.port or is_same_server):
+            raise ValueError(f"{one.kind} and {other.kind} would share a port. Give each its own `port`")
+        if one.kind == other.kind and other.version not in ("", one.version):
+            raise ValueError(f"a box holds one version of {one.kind}. Give it to the first of them")
+    return services
+
+
+_Services = Annotated[
+    tuple[Annotated[Service, BeforeValidator(_service_by_name, json_schema_input_type=Service | str)], ...],
+    AfterValidator(_can_run_together),
+]
 
 
 class CustomSettings(Settings):
@@ -86,9 +117,7 @@ class ProjectSettings(Settings):
     `$HOME` are expanded."""
     packages: tuple[CondaSpec, ...] = ()
     """Programs and libraries from conda-forge, such as `libpq` or `nodejs=22`, for builds, the tests and the agent."""
-    services: (
-        tuple[Annotated[Service, BeforeValidator(_service_by_name, json_schema_input_type=Service | str)], ...] | None
-    ) = None
+    services: _Services | None = None
     """Servers that run beside the tests and the agent, such as `[postgresql:16, redis]`. By default, those that the
     project states. `[]` starts none."""
     before_tests: Script | None = None
