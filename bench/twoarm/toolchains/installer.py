@@ -38,7 +38,7 @@ _USER_SETTINGS = re.compile(
     r"|PYTHON_DOWNLOADS.*|PYTHON_INSTALL_MIRROR)"
 )
 _FROM_PIP = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
-_NAME_CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CARGO_HTTP_CAINFO")
+NAME_CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CARGO_HTTP_CAINFO")
 _UNREACHABLE = re.compile(
     r"(?s)Failed to fetch.*(error sending request|Request failed after|network was disabled)"
     r"|\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ETIMEDOUT)\b"
@@ -68,16 +68,13 @@ class Installer:
     def __init__(self, box: Box, variables: Mapping[str, str], log: list[str]) -> None:
         self.box = box
         self.variables = dict(variables)
-        self.secrets: Sequence[str] = ()  # to hide in what its commands print
+        self.secrets: Sequence[str] = ()  # to hide in its commands, and in what they print
         self._log = log
 
     def attempt(self, command: Sequence[str]) -> Exit:
         """Runs a command that may fail."""
         result = self.box.run(command, STEP_SECONDS, self.variables)
-        for secret in map(os.fsencode, self.secrets):
-            result = replace(
-                result, stdout=result.stdout.replace(secret, b"***"), stderr=result.stderr.replace(secret, b"***")
-            )
+        result = replace(result, stdout=self._hidden(result.stdout), stderr=self._hidden(result.stderr))
         if result.output.strip():
             self._log.append(without_credentials(result.output.strip()))
         return result
@@ -99,8 +96,14 @@ class Installer:
             )
         undated = "upload date" in result.output or "publish time" in result.output
         remedy = "\nThe index gives no upload dates. Set `python: {as_of_commit: false}` in study.yaml."
-        typed = textwrap.shorten(shlex.join(command), _LONGEST_COMMAND, placeholder=" ...")
+        typed = os.fsdecode(self._hidden(os.fsencode(shlex.join(command))))
+        typed = textwrap.shorten(typed, _LONGEST_COMMAND, placeholder=" ...")
         raise BuildError(f"Could not {purpose}:\n{result.summary()}{remedy if undated else ''}\n$ {typed}")
+
+    def _hidden(self, text: bytes) -> bytes:
+        for secret in self.secrets:
+            text = text.replace(os.fsencode(secret), b"***")
+        return text
 
 
 @contextmanager
@@ -154,7 +157,7 @@ def settings_files() -> dict[str, File]:
     # Always named, or uv would obey the commit's own settings, which may demand another uv.
     files = {"UV_CONFIG_FILE": File("uv.toml", config.read_bytes() if config.is_file() else b"")}
     if certificates := ssl.get_default_verify_paths().cafile:
-        named = filter(None, [certificates, *map(os.environ.get, _NAME_CERTIFICATES)])
+        named = filter(None, [certificates, *map(os.environ.get, NAME_CERTIFICATES)])
         bundles = filter(Path.is_file, map(Path, dict.fromkeys(named)))
         files["SSL_CERT_FILE"] = File("certificates.pem", b"\n".join(map(Path.read_bytes, bundles)))
     return files
@@ -220,6 +223,7 @@ def _open_conda(sandbox: Sandbox, mounts: Sequence[Mount], log: list[str]) -> It
     folders = {WORKSPACE: [CONDA_INSTALLER, _CONDA_SOLVER], ENVIRONMENT: []}
     with open_installer(sandbox, folders, mounts, log) as installer:
         installer.variables["RATTLER_CACHE_DIR"] = f"{CACHE}/conda"
+        installer.secrets = re.findall(r"/t/([^/]+)", _channel())  # where conda puts a token
         yield installer
 
 

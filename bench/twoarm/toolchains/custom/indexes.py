@@ -17,16 +17,13 @@ from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 from twoarm.core.errors import BadInput
 from twoarm.core.files import File
 from twoarm.sandbox.interface import BASE_VARIABLES, HOME
-from twoarm.toolchains.installer import SETTINGS, settings_files, user_variables
+from twoarm.toolchains.installer import NAME_CERTIFICATES, SETTINGS, settings_files, user_variables
 from twoarm.toolchains.node.install import npm_settings, npm_variables
 
 _USER_SETTINGS = re.compile(
     r"PIP_(INDEX_URL|EXTRA_INDEX_URL|TRUSTED_HOST|PROXY)|CARGO_(REGISTRIES_.*|HTTP_PROXY)|ORG_GRADLE_PROJECT_(?!sign).*"
 )
-_NAME_CERTIFICATES = (
-    *("NODE_EXTRA_CA_CERTS", "npm_config_cafile", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-    *("GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
-)
+_TAKE_CERTIFICATES = (*NAME_CERTIFICATES, "npm_config_cafile", "GIT_SSL_CAINFO")
 _TRUST_STORE, _TRUST_STORE_PASSWORD = ".truststore.p12", "changeit"  # Java's usual one; the store holds no secret
 # How Maven's and Gradle's files refer to a variable.
 _REFERENCE = re.compile(r"""(?:\$\{env\.|getenv\(["']|environmentVariable\(["'])(\w+)""")
@@ -63,7 +60,7 @@ def user_indexes() -> Indexes:
     secrets = sorted(set(_secrets_in("\n".join([filled, *assignments]))), key=len, reverse=True)
     if certificates := of_uv.get("SSL_CERT_FILE"):
         files.append(File(_TRUST_STORE, _trust_store(certificates.content)))
-        variables |= dict.fromkeys(_NAME_CERTIFICATES, f"{SETTINGS}/{certificates.path}")
+        variables |= dict.fromkeys(_TAKE_CERTIFICATES, f"{SETTINGS}/{certificates.path}")
         store = "-Djavax.net.ssl.trustStore"
         variables["JAVA_TOOL_OPTIONS"] = f"{store}={HOME}/{_TRUST_STORE} {store}Password={_TRUST_STORE_PASSWORD}"
     return Indexes(files, variables, secrets)
