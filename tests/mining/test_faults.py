@@ -125,6 +125,7 @@ def test_how_many_faults_put_the_environment_in_doubt(earlier, reason, detail, p
         ("go", "a.c:1:10: fatal error: yaml.h: No such file or directory", "`packages`"),
         ("python", "FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'", "Name the missing program"),
         ("python", "ModuleNotFoundError: No module named 'redis'", "`python.requirements`"),
+        ("python", "Could not find libpqq on conda-forge:\nNo candidates were found", "versions in `packages`"),
         ("go", "(reached the time limit)", "`validation.test_seconds`"),
         *((name, "It broke.", f"`{name}.") for name in ("python", "go", "node", "custom")),
     ],

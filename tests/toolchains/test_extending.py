@@ -106,7 +106,9 @@ def test_a_toolchain_from_another_package_serves_a_whole_study(usable, tmp_path)
     assert "toolchain: shell" in written
     assert "#   zone: UTC" in written
 
-    study.configure(shell={"zone": "CET"}, validation={"passes": 1})
+    study.configure(shell={"zone": "CET"}, validation={"passes": 1}, before_tests="echo no such table; false")
+    assert "`before_tests` fails, even with the fix" in study.run("mine").stderr
+    assert "no such table" in study.run("shell", fix, "--", "true").stderr
     assert study.mined()[fix]["fail_to_pass"] == ["value.check::whole"]
     study.runner("agent", "[ ! -f AGENTS.md ] || sed -i 's/echo 1/echo 2/' lib.sh")
     study.protocol()

@@ -65,7 +65,7 @@ def mine_tasks(
     show_projects(terminal, study, tasks)
     if limit and funnel.accepted < limit and not any(each.has_stopped_mining for each in diagnoses):
         period = f" since {since}" if since else ""
-        terminal.say(f"The history{period} ran out before {limit} tasks were accepted.")
+        terminal.say(f"The history{period} ran out before {counted(limit, 'task')} could be accepted.")
     for each in diagnoses:
         _show_diagnosis(terminal, study, each)
     return funnel, diagnoses

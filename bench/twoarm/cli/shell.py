@@ -14,7 +14,8 @@ from twoarm.sandbox.interface import WORKSPACE
 from twoarm.study.context import open_context
 from twoarm.study.study import Study
 from twoarm.study.tasks import Task, TaskStore
-from twoarm.toolchains.test_run import build_for_tests
+from twoarm.toolchains.setup.servers import server_of
+from twoarm.toolchains.test_run import BEFORE_TESTS_FAILED, build_for_tests
 
 _MOST_SECONDS = 7 * 24 * 3600
 _SHELL = "command -v bash >/dev/null && exec bash --norc; exec sh"
@@ -33,7 +34,8 @@ def shell_command(terminal: Terminal, root: Path, options: ShellOptions) -> None
         context = opened.of(study.project(task.project))
         with open_task_box(context, task, options.fix) as box:
             variables = {**(box.plan.variables if box.plan else {}), **_terminal_variables(task, has_terminal)}
-            if box.plan and not (built := build_for_tests(box.held, box.plan, box.request, variables)).ok:
+            built = box.plan and build_for_tests(box.held, box.plan, box.request, variables)
+            if built and (not built.ok or BEFORE_TESTS_FAILED in built.output):
                 terminal.note(f"The build failed:\n{built.summary()}")
             terminal.note(_greeting(task, box, options.fix))
             # Through a shell, so that a missing program is the command's own failure.
@@ -64,7 +66,8 @@ def _terminal_variables(task: Task, has_terminal: bool) -> dict[str, str]:
 def _greeting(task: Task, box: TaskBox, with_fix: bool) -> str:
     lines = [f"{WORKSPACE} holds the {'fix' if with_fix else 'base'} of {task.id}, with its tests. Nothing is kept."]
     if services := box.request.environment.dependencies.scoring_setup.services:
-        lines.append(f"On loopback: {', '.join(service.kind for service in services)}.")
+        servers = (f"{service.kind} on port {server_of(service).port}" for service in services)
+        lines.append(f"On loopback: {', '.join(servers)}.")
     if box.plan:
         lines.append(f"The test command: {box.plan.command}")
     return "\n".join(lines)

@@ -134,6 +134,8 @@ def diagnose(project: str, toolchain: str, tasks: Sequence[Task], has_stopped_mi
 def _remedy(task: Task, error: str, toolchain: str) -> str:
     if task.reason == "sandbox_failed":
         return "`twoarm doctor` checks the sandbox. Set `sandbox` to use another, or `services` if one does not start."
+    if error.startswith("Could not find") and "on conda-forge" in error:
+        return "Check the names and versions in `packages` and `services` against conda-forge's."
     if "reached the time limit" in error:
         return "Raise `validation.test_seconds`. If the tests wait for a server, name it in `services`."
     if "reached the memory limit" in error:

@@ -30,6 +30,7 @@ from twoarm.study.study import Project
 from twoarm.study.tasks import Decisions, Task, TaskStore
 from twoarm.toolchains.installer import BuildError, IndexUnreachable
 from twoarm.toolchains.registry import toolchain_for
+from twoarm.toolchains.test_run import BEFORE_TESTS_FAILED
 
 ACTIVITY = "mining this study"
 _SCREENS_VERSION = 4  # raise it when a screen changes, so that studies are screened again
@@ -279,6 +280,7 @@ class Miner:
         self._jobs = jobs
         self._validator = Validator(context)
         self.conditions = self._validator.conditions
+        self._has_warned = False
 
     @property
     def toolchain(self) -> str:
@@ -379,11 +381,23 @@ class Miner:
             return save(earlier)
         try:
             grading = self._grading(candidate, request, log)
+            self._warn_of_before_tests(candidate, log)
             return save(records.accept(candidate, request, grading, sandbox.system.platform))
         except (Dropped, BuildError, SandboxError) as error:
             saved = save(candidate.as_dropped(_as_dropped(error)))
             self._raise_if_lasting(error)
             return saved
+
+    def _warn_of_before_tests(self, candidate: Candidate, log: Sequence[str]) -> None:
+        """Says, once, that the user's command failed in every run of a task. It may well fail on the base alone."""
+        runs = [entry for entry in log if entry.startswith("== Tests ")]
+        always_fails = all(BEFORE_TESTS_FAILED in run for run in runs)
+        if always_fails and self._context.project.settings.before_tests and not self._has_warned:
+            self._has_warned = True
+            self._progress.note(
+                f"`before_tests` fails, even with the fix. The tests ran anyway, and `twoarm tasks {candidate.id}` "
+                "shows what it printed."
+            )
 
     def failure_of(self, candidate: Candidate) -> Task | None:
         """Validates a candidate out of its turn, and so keeps nothing. None if it is sound."""

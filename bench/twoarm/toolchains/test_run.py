@@ -15,7 +15,7 @@ from twoarm.toolchains.manager import BUILD_SECONDS, Environments, PreparedBox
 from twoarm.toolchains.reports import TestReport, read_report
 
 _MAX_REPORT_BYTES = 256 * 1024**2
-_BEFORE_TESTS_FAILED = "The command `before_tests` failed."
+BEFORE_TESTS_FAILED = "The command `before_tests` failed."
 _SHOWN_BYTES, _SHOWN_FAILURES = 2000, 10
 
 
@@ -105,18 +105,17 @@ def build_script(plan: TestPlan, request: TestRequest) -> str:
     lines = [f"({plan.build}\n) || exit"] if plan.build else []
     if command := dependencies.scoring_setup.before_tests or dependencies.before_tests:
         ending = "exit 1" if dependencies.custom else "true"
-        step = f"{dependencies.in_folder(command)} || {{ echo {_BEFORE_TESTS_FAILED!r} >&2; {ending}; }}"
+        step = f"{dependencies.in_folder(command)} || {{ echo {BEFORE_TESTS_FAILED!r} >&2; {ending}; }}"
         lines += guarded([step], request.test_files)
     return "\n".join(lines)
 
 
 def _after(built: Exit, result: Exit) -> Exit:
-    """The tests' exit, with what may explain it: a failure of `before_tests`, or a disturbance during it."""
-    if _BEFORE_TESTS_FAILED not in built.output:
-        return result
+    """The tests' exit, with what may explain it: a failure of `before_tests`, or a disturbance during the build."""
+    shown = built.stdout[-_SHOWN_BYTES:] + built.stderr[-_SHOWN_BYTES:] if BEFORE_TESTS_FAILED in built.output else b""
     return replace(
         result,
-        stderr=result.stderr + built.stdout[-_SHOWN_BYTES:] + built.stderr[-_SHOWN_BYTES:],
+        stderr=result.stderr + shown,
         paused_seconds=result.paused_seconds + built.paused_seconds,
         was_short_of_memory=result.was_short_of_memory or built.was_short_of_memory,
     )
