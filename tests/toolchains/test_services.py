@@ -11,16 +11,19 @@ import docker
 import pytest
 
 from helpers import Repo, StudyFolder
+from twoarm.core.errors import BadInput
+from twoarm.core.settings_file import read_settings
 from twoarm.repository.git import open_repository
 from twoarm.sandbox.bubblewrap import Bubblewrap
-from twoarm.sandbox.interface import Resources, SandboxError
-from twoarm.toolchains.environment import BuildRequest, Setup
+from twoarm.sandbox.interface import Exit, Resources, SandboxError
+from twoarm.toolchains.environment import BuildRequest, Dependencies, Environment, Setup
 from twoarm.toolchains.installer import BuildError, conda_package
 from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.registry import EnvironmentSettings
 from twoarm.toolchains.setup import debian
 from twoarm.toolchains.setup.pinning import pinned
 from twoarm.toolchains.setup.variables import safe_for_agents, with_setup
+from twoarm.toolchains.test_run import _after
 
 ODD = 'it\'s \\ `a` "$(word)"'
 SERVICES = [
@@ -133,6 +136,7 @@ def test_a_compiler_is_added_only_where_the_box_has_none():
 
 def test_the_users_variables_win_over_the_toolchains_and_those_over_the_projects():
     stated = {"A": "stated", "B": "stated", "PATH": "/stated:$PATH", "HOME": "/stated", "NODE_OPTIONS": "-r x"}
+    stated |= {"GOOGLE_GENAI_USE_VERTEXAI": "true", "LITELLM_MODE": "x"}
     setup = Setup(
         variables=stated, own_variables={"B": "$HOME/$$", "PATH": "/own:${PATH}"}, services=[{"kind": "redis"}]
     )
@@ -141,6 +145,47 @@ def test_the_users_variables_win_over_the_toolchains_and_those_over_the_projects
         "B": "/home/agent/$$",
         "PATH": "/own:/stated:/tool:/opt/services/bin:/bin",
     }
+
+
+def test_the_scorer_keeps_a_server_or_a_library_that_the_fix_drops(usable):
+    base = Setup(services=[{"kind": "redis"}], system_packages=["libsodium23"], variables={"WORKAROUND": "1"})
+    environment = Environment(Dependencies(toolchain="custom", setup=base, fixed_setup=Setup()), "", ())
+    needs = Environments(usable("auto"), None).with_settings(environment, EnvironmentSettings(), []).dependencies
+    assert needs.setup.pins.keys() == {"packages", "redis"}
+    assert needs.scoring_setup == needs.setup.model_copy(update={"variables": {}})
+
+
+def test_a_build_that_was_short_of_memory_disturbs_the_tests_even_if_it_ends_well():
+    failed = Exit(1, None, b"", b"", 1)
+    assert _after(Exit(0, None, b"built", b"", 1), failed) == failed
+    assert _after(Exit(0, None, b"", b"", 1, was_short_of_memory=True), failed).was_disturbed
+
+
+def test_an_error_never_shows_the_channels_token(usable, monkeypatch):
+    monkeypatch.setenv("TWOARM_CONDA_CHANNEL", "file:///absent/t/sesame4711/forge")
+    log = []
+    with pytest.raises(BuildError, match=r"/t/\*\*\*/forge") as raised:
+        conda_package(usable("auto"), "absent", "/opt/packages", log)
+    assert "sesame" not in f"{raised.value}{log}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("services: [postgres:16-alpine]", "expected a version such as 16"),
+        ("services: [mysql, mariadb]", "would share a port"),
+        ("services: [{kind: redis, port: 5000}, {kind: mysql, port: 5000}]", "would share a port"),
+        ("services: [postgresql: 15, {kind: postgresql, version: 16, port: 5433}]", "one version of postgresql"),
+        ("variables: {A=1}", "expected NAME: value"),
+        ("variables: {A: }", 'write "" for an empty one'),
+        ("packages: [conda-forge::libpq]", "with no channel"),
+        ("before_tests: [make, make data]", "Join several with &&"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_put_in_words(tmp_path, text, message):
+    (tmp_path / "study.yaml").write_text(text)
+    with pytest.raises(BadInput, match=message):
+        read_settings(tmp_path / "study.yaml", EnvironmentSettings)
 
 
 WORKFLOW = """

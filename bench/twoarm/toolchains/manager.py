@@ -43,7 +43,7 @@ from twoarm.toolchains.installer import BuildError, package_mounts
 from twoarm.toolchains.interface import BuildCache, Builds, Installation, Toolchain
 from twoarm.toolchains.registry import TOOLCHAINS
 from twoarm.toolchains.settings import ProjectSettings
-from twoarm.toolchains.setup.pinning import pinned
+from twoarm.toolchains.setup.pinning import keeping, pinned
 from twoarm.toolchains.setup.servers import FOLDERS, copy_script, server_mounts, start_script
 from twoarm.toolchains.setup.variables import safe_for_agents, with_setup
 
@@ -144,7 +144,8 @@ class Environments:
     def with_settings(self, environment: Environment, settings: ProjectSettings, log: list[str]) -> Environment:
         """The environment, with the user's settings over the set-up that it states, and all of that pinned."""
         needs = environment.dependencies
-        setup, fixed = (pinned(self.sandbox, each, settings, log) for each in (needs.setup, needs.scoring_setup))
+        stated = (needs.setup, keeping(needs.setup, needs.scoring_setup))
+        setup, fixed = (pinned(self.sandbox, each, settings, log) for each in stated)
         update = {"setup": setup, "fixed_setup": fixed if fixed != setup else None}
         return replace(environment, dependencies=needs.model_copy(update=update))
 

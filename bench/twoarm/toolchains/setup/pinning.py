@@ -50,6 +50,16 @@ def as_services(stated: Iterable[StatedService]) -> tuple[Service, ...]:
     return tuple(services)
 
 
+def keeping(base: Setup, fixed: Setup) -> Setup:
+    """The fix's set-up, with the servers and packages that it drops. An agent has those, and its patch may use them."""
+    servers = {server_of(service).name for service in fixed.services}
+    update = {
+        "services": (*fixed.services, *(each for each in base.services if server_of(each).name not in servers)),
+        "system_packages": tuple(dict.fromkeys([*fixed.system_packages, *base.system_packages])),
+    }
+    return fixed.model_copy(update=update)
+
+
 def pinned(sandbox: Sandbox, stated: Setup, settings: ProjectSettings, log: list[str]) -> Setup:
     """The set-up with the user's settings over it, and its packages and servers pinned. Pinning twice does no harm."""
     services = _services(stated, settings)

@@ -19,7 +19,8 @@ _SEARCHED = {
 _EXPANDED = re.compile(r"\$(PATH|HOME)\b|\$\{(PATH|HOME)\}")
 # An agent's program needs its own home, its own runtime, its own model, and its way there.
 _STEERS_AN_AGENT = re.compile(
-    r"(?i)HOME|XDG_.*|.*_PROXY|NODE_OPTIONS|LD_PRELOAD|(ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|OPENCODE)_(?!API_KEY).*"
+    r"(?i)HOME|XDG_.*|.*_PROXY|NODE_OPTIONS|LD_PRELOAD"
+    r"|(ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|GOOGLE_GEMINI|GOOGLE_GENAI|OPENCODE|MSWEA|LITELLM)_(?!API_KEY).*"
 )
 
 
