@@ -8,7 +8,28 @@ import time
 
 import pytest
 
-from twoarm.core.work import doing, in_parallel, is_cancelled, saying_slow_steps, slow_activities
+from twoarm.core.work import Turns, doing, in_parallel, is_cancelled, saying_slow_steps, slow_activities
+
+
+def test_a_thread_that_has_a_turn_enters_again_and_keeps_others_out_until_it_leaves():
+    turns, order = Turns(1), []
+
+    def take(name, then=lambda: None):
+        with turns:
+            then()
+            order.append(name)
+
+    def inside():
+        take("again")
+        other.start()
+        other.join(0.2)
+
+    first = threading.Thread(target=take, args=("first", inside), daemon=True)
+    other = threading.Thread(target=take, args=("other",), daemon=True)
+    first.start()
+    first.join(10)
+    other.join(10)
+    assert order == ["again", "first", "other"]
 
 
 def test_a_signal_that_reaches_another_thread_stops_the_work_at_once():

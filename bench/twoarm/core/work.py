@@ -122,17 +122,22 @@ def in_parallel(
 
 
 class Turns:
-    """Lets so many threads into a block at once. One that is waiting can be cancelled."""
+    """Lets so many threads into a block at once. One that is inside may enter again. A wait can be cancelled."""
 
     def __init__(self, count: int) -> None:
         self._free = threading.Semaphore(count)
+        self._own = threading.local()
 
     def __enter__(self) -> None:
-        while not self._free.acquire(timeout=_WAKE_SECONDS):
+        depth = getattr(self._own, "depth", 0)
+        while not depth and not self._free.acquire(timeout=_WAKE_SECONDS):
             raise_if_cancelled()
+        self._own.depth = depth + 1
 
     def __exit__(self, *_: object) -> None:
-        self._free.release()
+        self._own.depth -= 1
+        if not self._own.depth:
+            self._free.release()
 
 
 def is_cancelled(within: float = 0) -> bool:
