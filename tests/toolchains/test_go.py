@@ -29,6 +29,7 @@ from twoarm.study.context import open_context
 from twoarm.study.study import BuiltInPatterns, Study
 from twoarm.study.tasks import TaskStore
 from twoarm.toolchains.go.clashes import clashes_in, renamed
+from twoarm.toolchains.go.commands import as_goflags, flags_in, for_the_compiler
 from twoarm.toolchains.go.constraints import is_built, platform_tags, tags_to_build
 from twoarm.toolchains.go.releases import choose_release
 from twoarm.toolchains.installer import BuildError
@@ -221,6 +222,15 @@ def test_build_constraints_are_read_as_go_reads_them():
         assert is_built("a.go", f"// Licence\n\n//go:build {text}\n\npackage a", tags) == eval(in_python), text
     lines = ["linux", "db && (slow || !cgo)", "!db", "windows && e2e", "ignore"]
     assert tags_to_build([("a_test.go", f"//go:build {line}") for line in lines], tags) == ["db", "slow"]
+
+
+def test_goflags_are_quoted_as_go_reads_them_and_the_linkers_split_no_cache():
+    for value in ("-s", "-X=a.b=it's", r"-X=a.b=c\d", "-X 'a.b=c d'", '-X "a.b=c"', "-s\t-w"):
+        flags = {"ldflags": value, "tags": "a"}
+        assert flags_in({"GOFLAGS": as_goflags(flags)}, ()) == flags
+    assert as_goflags({"ldflags": """-X 'a.b=c' -extldflags "-static" """, "race": "true"}) == "-race=true"
+    variables = {"GOFLAGS": "-race '-ldflags=-X m.built=12:00:01' -short", "CGO_ENABLED": "1", "ZONE": "a"}
+    assert for_the_compiler(variables) == {"GOFLAGS": "-race=true", "CGO_ENABLED": "1"}
 
 
 WORKFLOW = """

@@ -17,6 +17,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import HOME, WORKSPACE, BoxSpec, Mount, Sandbox
 from twoarm.toolchains.environment import Environment
+from twoarm.toolchains.go.commands import for_the_compiler
 from twoarm.toolchains.installer import BUILD_RESOURCES, ENVIRONMENT, Installer
 from twoarm.toolchains.interface import BuildCache, Installation
 
@@ -24,7 +25,7 @@ OWN_CACHE = f"{HOME}/.cache/go-build"
 _STANDARD, _SHARED, _POOL, _BASE = "/opt/go-standard", "/opt/go-shared", "/opt/go-pool", "/opt/go-base"
 _BASES_PER_SHARED_CACHE = 30  # after which a new one is begun, or it would grow without end
 # What C or assembly can include from another folder. Go does not notice when such a file changes.
-_INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inc", ".c", ".cc", ".cpp", ".a")
+_INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".def", ".c", ".cc", ".cpp", ".cxx", ".a")
 # Go's index of a folder goes by its files' sizes and times, which an edit can leave as they were.
 _NO_INDEX = "GODEBUG=goindex=0"
 # Go has to write to its cache, so that gets links. A fresh trim.txt keeps Go from pruning them.
@@ -42,7 +43,7 @@ cd {_POOL}; find . -path './??/*' -type f -mmin -60 | xargs -r cp --parents -t {
 
 
 def standard_cache(sandbox: Sandbox, go: Mount, variables: Mapping[str, str], log: list[str]) -> Mount:
-    volume = f"go-{digest(_STANDARD, go.volume, _for_the_compiler(variables))[:20]}"
+    volume = f"go-{digest(_STANDARD, go.volume, for_the_compiler(variables))[:20]}"
 
     @doing("Compiling Go's standard library")
     def fill() -> None:
@@ -59,13 +60,14 @@ def compile_script(arguments: str, tree: Tree, base: Tree) -> str:
     """A script that compiles the packages' tests, so that `go test` has only to link and run them."""
     shared = f"{_SHARED}/{_included(tree)}"
     command = f"go list -e -test -deps -export {arguments} >/dev/null 2>&1 || true"
+    drop_stale = "" if _included(tree) == _included(base) else f"go clean -cache\n{LINK_STANDARD}"
     return f"""
         if [ -d {_SHARED} ]; then
           [ -d {shared} ] || {{ {_LINK.format(cache=shared, source=_STANDARD)} }}
           GOCACHE={shared} {_NO_INDEX} {command}
           {_LINK.format(cache="$GOCACHE", source=shared)}
         else
-          {"" if _included(tree) == _included(base) else "go clean -cache"}
+          {drop_stale}
           {command}
         fi
     """
@@ -107,14 +109,10 @@ class BuildCaches:
             yield BuildCache([Mount(volume, _BASE)], _LINK.format(cache="$GOCACHE", source=_BASE))
 
 
-def _for_the_compiler(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if name.startswith(("GO", "CGO_")) and name != "GOWORK"}
-
-
 def _tools(installation: Installation) -> str:
     """A digest of what Go's names for entries leave out, such as a C library's headers."""
     volumes = [mount.volume for mount in installation.mounts if mount.path != ENVIRONMENT]
-    return digest(volumes, _for_the_compiler(installation.variables))
+    return digest(volumes, for_the_compiler(installation.variables))
 
 
 def _included(tree: Tree) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import takewhile, zip_longest
 
@@ -21,9 +20,12 @@ _STAND_INS = {
 }
 # Those that change what is built or how a test behaves. The others choose tests, repeat them or measure them.
 _SWITCHES, _WITH_VALUE = ("race", "short", "trimpath"), ("tags", "ldflags", "gcflags", "p", "parallel")
+_FOR_THE_COMPILER = ("race", "trimpath", "tags", "gcflags")
 _NOT_OWN = re.compile(
-    r".*\W.*|MAKE.*|MFLAGS|(OLD)?PWD|SHLVL|_|PATH|HOME|TMPDIR|GO(PATH|BIN|ROOT|WORK|COVERDIR|OS|ARCH|ARM|386|FLAGS)"
+    r".*\W.*|MAKE.*|MFLAGS|(OLD)?PWD|SHLVL|_|PATH|HOME|(GO)?TMPDIR|GO(PATH|BIN|ROOT|WORK|COVERDIR|OS|ARCH|ARM|386|FLAGS)"
 )
+# GOFLAGS knows no escapes, only quotes around a whole flag.
+_GOFLAG = re.compile(r"""'([^']*)'|"([^"]*)"|(\S+)""")
 
 
 def is_test_run(command: StatedCommand) -> bool:
@@ -48,7 +50,7 @@ def own_variables(variables: Mapping[str, str], reserved: Collection[str]) -> di
 
 def flags_in(variables: Mapping[str, str], arguments: Sequence[str]) -> dict[str, str]:
     """The flags that are kept, by name, from GOFLAGS and the arguments."""
-    words, flags = [*shlex.split(variables.get("GOFLAGS", "")), *arguments], {}
+    words, flags = [*map("".join, _GOFLAG.findall(variables.get("GOFLAGS", ""))), *arguments], {}
     for word, following in zip_longest(takewhile(lambda word: word != "-args", words), words[1:], fillvalue=""):
         name, has_value, value = word.lstrip("-").removeprefix("test.").partition("=")
         if word.startswith("-") and name in (*_SWITCHES, *_WITH_VALUE):
@@ -57,9 +59,20 @@ def flags_in(variables: Mapping[str, str], arguments: Sequence[str]) -> dict[str
 
 
 def as_goflags(flags: Mapping[str, str]) -> str:
-    """The flags as a value for GOFLAGS, which knows no escapes, only quotes around a whole flag."""
-    words = (f"-{name}={value}" for name, value in flags.items())
-    return " ".join(word if " " not in word else f'"{word}"' if "'" in word else f"'{word}'" for word in words)
+    """The flags as a value for GOFLAGS, less any that it cannot hold."""
+    words = []
+    for name, value in flags.items():
+        quotes = [quote for quote in "'\"" if quote not in value] if re.search(r"\s", value) else [""]
+        if quotes:
+            words.append(f"{quotes[0]}-{name}={value}{quotes[0]}")
+    return " ".join(words)
+
+
+def for_the_compiler(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that change what is compiled. The linker's flags are left out, since they often hold the time."""
+    flags = {name: value for name, value in flags_in(variables, ()).items() if name in _FOR_THE_COMPILER}
+    kept = {name for name in variables if name.startswith(("GO", "CGO_"))} - {"GOWORK", "GOFLAGS"}
+    return {name: variables[name] for name in sorted(kept)} | ({"GOFLAGS": as_goflags(flags)} if flags else {})
 
 
 def tags_in(flags: Mapping[str, str]) -> list[str]:
