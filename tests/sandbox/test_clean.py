@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import uuid
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from twoarm.sandbox.bubblewrap import Bubblewrap
 from twoarm.sandbox.clean import sweep, within_size
 from twoarm.sandbox.docker_store import DockerStore
 from twoarm.sandbox.interface import SandboxError
+from twoarm.sandbox.supervision import DiskWatch
 from twoarm.study.context import open_context
 from twoarm.study.study import Study
 
@@ -164,11 +166,14 @@ def test_a_command_that_adds_to_the_cache_leaves_it_within_its_size(cache, monke
             sandbox.share(name, "/data", lambda: [File("bulk", bytes(2 * 1024**2))])
         return {path.parent.name for path in cache.glob("twoarm-volumes*/*/bulk")}
 
+    write(sandbox.store.path("another-caches"), {"data": "x" * 1024**2})
     with within_size(sandbox.store):
+        with sandbox.store.temporary.borrow("brief", lambda volume: sandbox.store.path(volume).mkdir()):
+            pass
         with within_size(sandbox.store):
             use("a", "b", "c")
         assert use() == {"a", "b", "c"}
-    assert use() == {"b", "c"}
+    assert sandbox.store.sizes().keys() == {"b", "c", "another-caches"}
     monkeypatch.setenv("TWOARM_CACHE_SIZE", "lots")
     with pytest.raises(BadInput, match="TWOARM_CACHE_SIZE"), within_size(sandbox.store):
         pass
@@ -187,8 +192,37 @@ def test_a_temporary_volume_is_filled_once_and_goes_when_idle_or_orphaned(cache,
                 pass
         assert len(fills) == 11
         assert set(store.sizes()) == {held, *fills[-8:]}
+        other = choice.open_sandbox("bubblewrap", "", [], Progress()).store
+        with other.temporary.borrow("held", fill):
+            pass
+        other.temporary.remove_idle()
+        assert store.path(held).exists()
+    store.remove(held)
+    with suppress(SandboxError), store.temporary.borrow("held", fill):
+        raise SandboxError("The volume was removed.")
+    with store.temporary.borrow("held", fill):
+        assert store.path(held).exists()
+    before = store.sizes()
+    with suppress(FileExistsError), store.temporary.borrow("fails", lambda volume: [fill(volume), fill(volume)]):
+        pass
+    assert store.sizes() == before
     store.remove_leftovers(own_folder().name)
     assert not store.sizes()
+
+
+def test_a_full_disk_is_blamed_only_on_a_box_that_wrote_more_than_all_the_others():
+    megabytes, is_full = [0, 0, 0], []
+    watches = [DiskWatch(1024**3, lambda n=n: megabytes[n] * 1024**2, lambda: bool(is_full)) for n in range(3)]
+    megabytes[:] = [200, 150, 150]
+    assert not any(watch.is_exceeded(has_ended=True) for watch in watches)
+    is_full.append(True)
+    with pytest.raises(SandboxError, match="is full"):
+        watches[0].is_exceeded(has_ended=False)
+    megabytes[0] = 900
+    assert watches[0].is_exceeded(has_ended=False)
+    megabytes[:] = [0, 0, 0]
+    is_full.clear()
+    assert not any(watch.is_exceeded(has_ended=True) for watch in watches)
 
 
 def test_a_disk_that_will_not_do_is_named_before_any_work(study, monkeypatch):
@@ -201,3 +235,5 @@ def test_a_disk_that_will_not_do_is_named_before_any_work(study, monkeypatch):
         assert "only 10 MB free" in notes[-1]
         with pytest.raises(Unfinished, match="10 MB free, and the checkouts need 16"):
             context.check_disk(tree, 8)
+        monkeypatch.setattr(context.sandbox, "free_disk", lambda: 10 * 1024**3)
+        assert context.check_disk(tree, 1) == 19

@@ -66,12 +66,16 @@ def sweep(stores: Sequence[Store]) -> int:
     return len(dead)
 
 
-def clean(stores: Sequence[Store], most_bytes: int) -> Cleaned:
-    """Sweeps, and then shrinks the cache to `most_bytes` unless another twoarm is using it."""
+def clean(stores: Sequence[Store], most_bytes: int, only_own: bool = False) -> Cleaned:
+    """Sweeps, and then shrinks the cache to `most_bytes` unless another twoarm is using it.
+
+    `only_own` spares the volumes that this cache has never used. In a shared engine they may be another user's.
+    """
     dead_runs = sweep(stores)
     with other_processes() as others:
         places: list[Store | _Shelf] = [*stores, *map(_Shelf, _SHELVES)]
         volumes = [(store, name, size) for store in places for name, size in store.sizes().items()]
+        volumes = [(store, name, size) for store, name, size in volumes if store.last_used(name) or not only_own]
         total = kept = sum(size for _, _, size in volumes)
         removed = 0
         for store, name, size in sorted(volumes, key=lambda volume: volume[0].last_used(volume[1])):
@@ -96,6 +100,7 @@ def within_size(store: Store) -> Iterator[None]:
     finally:
         with _lock:
             _stores_in_use.remove(store)
+        store.temporary.remove_idle()
     with _lock, suppress(Unfinished):  # the work is done, and must not be reported as failed
         if store.has_grown and not _stores_in_use:
             _trim(store, most_bytes)
@@ -108,6 +113,6 @@ def _trim(store: Store, most_bytes: int) -> None:
         if any(others.values()) or (last.exists() and time.time() - last.stat().st_mtime < _TRIM_SECONDS):
             return
     began = time.monotonic()
-    clean([store], most_bytes)
+    clean([store], most_bytes, only_own=True)
     if time.monotonic() - began > 1:
         last.touch()

@@ -1,12 +1,15 @@
 """Where a back end keeps its volumes: named folders that outlast a box."""
 
 import atexit
+import math
+import secrets
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -58,17 +61,21 @@ class Store(ABC):
             return
         with FileLock(self.note(volume, "lock")):
             if not self.holds(volume):
-                self.remove(volume)
                 self.note(volume, CONTENTS).unlink(missing_ok=True)
-                try:
-                    fill()
-                except Exception:
-                    self.remove(volume)
-                    raise
+                self.fill_anew(volume, fill)
                 self._mark_complete(volume)
                 self.has_grown = True
         self.note(volume, "used").touch()
         self._complete.add(volume)
+
+    def fill_anew(self, volume: str, fill: Callable[[], None]) -> None:
+        """Empties the volume and calls `fill`. If that fails, nothing is left."""
+        self.remove(volume)
+        try:
+            fill()
+        except Exception:
+            self.remove(volume)
+            raise
 
     def will_add_to(self, volume: str) -> None:
         """Notes the use of a volume that is never complete, such as a download cache."""
@@ -96,39 +103,42 @@ class Store(ABC):
 
 
 class TemporaryVolumes:
-    """Volumes that only this process uses. Each is removed once nobody has borrowed it for a while, or at exit."""
+    """Volumes that only one store uses. Each is removed once nobody has borrowed it for a while, or at exit."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._prefix = f"{own_folder().name}-{secrets.token_hex(4)}"  # a process may have several stores
         self._borrowers: Counter[str] = Counter()
         self._filled: dict[str, float] = {}  # with the time of its last use
         self._filling: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._lock = threading.Lock()
-        atexit.register(self._remove_idle, most=0)
+        atexit.register(self.remove_idle)
 
     @contextmanager
     def borrow(self, name: str, fill: Callable[[str], None]) -> Iterator[str]:
         """Gives the volume with this name, which is first passed to `fill` if it is not there."""
-        volume = f"{own_folder().name}-{name}"
+        volume = f"{self._prefix}-{name}"
         with self._lock:
             self._borrowers[volume] += 1
             filling = self._filling[volume]
+        last_use = -math.inf  # after a failure it goes at once, since something else may have removed it
         try:
             with filling:
                 if volume not in self._filled:
-                    self._store.remove(volume)  # an earlier fill may have failed
-                    fill(volume)
+                    self._store.fill_anew(volume, partial(fill, volume))
                 with self._lock:
                     self._filled[volume] = time.monotonic()
             yield volume
+            last_use = time.monotonic()
         finally:
             with self._lock:
                 self._borrowers[volume] -= 1
                 if volume in self._filled:
-                    self._filled[volume] = time.monotonic()
-            self._remove_idle(_MOST_IDLE)
+                    self._filled[volume] = last_use
+            self.remove_idle(_MOST_IDLE)
 
-    def _remove_idle(self, most: int) -> None:
+    def remove_idle(self, most: int = 0) -> None:
+        """Removes those that nobody has borrowed, but for so many that were used lately."""
         with self._lock:
             idle = [volume for volume in self._filled if not self._borrowers[volume]]
             for place, volume in enumerate(sorted(idle, key=self._filled.__getitem__, reverse=True)):

@@ -12,7 +12,7 @@ from twoarm.sandbox.interface import Exit, Limit, Link, OutOfMemory, PreludeFail
 from twoarm.sandbox.load import CpuWait, Sample
 
 _LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_MEASURING = 0.5, 30, 10
-# A box that has written this much when the disk runs out is taken to be the cause.
+# When the disk runs out, a box is taken to be the cause if it has written this much, and more than all the others.
 _BLAME_BYTES = 64 * 1024**2
 POLL_SECONDS = 0.2
 _SHORTEST_POLL_SECONDS = 0.02
@@ -30,9 +30,12 @@ class DiskWatch:
     """Tells when a command has written more than its limit."""
 
     _all: ClassVar[WeakSet["DiskWatch"]] = WeakSet()  # together they measure for a tenth of the time at most
+    _lock = threading.Lock()
 
     def __init__(self, limit: int | None, used: Callable[[], int], is_full: Callable[[], bool]) -> None:
-        self._all.add(self)
+        self._written = 0
+        with self._lock:
+            self._all.add(self)
         self._limit = limit
         self._used = used
         self._is_full = is_full
@@ -42,15 +45,19 @@ class DiskWatch:
     def is_exceeded(self, has_ended: bool) -> bool:
         is_full, started = self._is_full(), time.monotonic()
         if self._limit and (is_full or has_ended or started >= self._next_look):
-            written = self._used() - self._at_first
+            self._written = self._used() - self._at_first
             now = time.monotonic()
             pause = _PAUSE_PER_SECOND_MEASURING * (now - started) * len(self._all)
             self._next_look = now + min(max(_LEAST_PAUSE_SECONDS, pause), _LONGEST_PAUSE_SECONDS)
-            if written > (min(self._limit, _BLAME_BYTES) if is_full else self._limit):
+            if self._written > self._limit or (is_full and self._has_written_most()):
                 return True
         if is_full:
             raise SandboxError("The disk that holds the sandbox's files is full. Free some, as with `twoarm clean`.")
         return False
+
+    def _has_written_most(self) -> bool:
+        with self._lock:
+            return self._written > max(_BLAME_BYTES, sum(each._written for each in self._all if each is not self))
 
 
 def launched(command: Sequence[str], variables: Mapping[str, str], prelude: str) -> tuple[list[str], dict[str, str]]:

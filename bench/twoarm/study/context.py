@@ -21,6 +21,8 @@ from twoarm.toolchains.manager import Environments
 if TYPE_CHECKING:
     from twoarm.cluster.coordinator import Cluster
 
+_BUILD_BYTES = 256 * 1024**2  # a guess at what a box adds to its checkout
+
 
 @dataclass(frozen=True)
 class StudyContext:
@@ -48,17 +50,21 @@ class StudyContext:
         """How many jobs that compute to run: as asked, else a cluster's threads, else the default."""
         return asked or (sum(self.cluster.threads.values()) if self.cluster else default)
 
-    def check_disk(self, tree: Tree, boxes: int) -> None:
-        """Refuses if the disk has no room for so many checkouts, and warns if it has little more."""
+    def check_disk(self, tree: Tree, boxes: int) -> int | None:
+        """Refuses if the disk has no room for so many checkouts, and warns if it has little more.
+
+        Returns how many boxes fit into half of it, or None on a cluster.
+        """
         if self.cluster:
-            return
-        # A checkout holds each file twice, since it is a repository.
-        free, needed = self.sandbox.free_disk(), 2 * boxes * self.repository.size_of(tree)
+            return None
+        checkout = 2 * self.repository.size_of(tree)  # as a repository, it holds each file twice
+        free, needed = self.sandbox.free_disk(), boxes * checkout
         advice = "Free some, as with `twoarm clean`, or use fewer --jobs."
         if free < needed:
             raise Unfinished(f"The disk has {free >> 20} MB free, and the checkouts need {needed >> 20}. {advice}")
         if free < needed + DISK:
             self.progress.note(f"The disk has only {free >> 20} MB free, which builds may use up. {advice}")
+        return max(1, free // 2 // (checkout + _BUILD_BYTES))
 
 
 @dataclass(frozen=True)
