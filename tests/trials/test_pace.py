@@ -4,10 +4,13 @@ import math
 import random
 from itertools import accumulate
 
-from twoarm.agents.gateway.session import RunState
+import pytest
+
+from twoarm.agents.gateway.session import RunState, Session
 from twoarm.agents.gateway.usage import Call, ModelUse
 from twoarm.protocol.schema import Limits
 from twoarm.sandbox.capacity import Capacity
+from twoarm.trials.blame import AttemptFault, FaultWatch, RepeatedFaults
 from twoarm.trials.events import AgentStopped, Fault, Footprint, Trial
 from twoarm.trials.pace import Pace
 
@@ -65,6 +68,24 @@ def test_it_never_rises_again_once_memory_has_run_out():
     assert not pace(fixed=1).memory_ran_out(0)
 
 
+def test_it_keeps_within_the_disk_unless_it_is_fixed():
+    adaptive, fixed = pace(agent()), pace(agent(), fixed=8)
+    for each in (adaptive, fixed):
+        each.keep_within(5)
+        each.attempt_ended(agent(), each.cuts)
+    assert (adaptive.jobs(), fixed.jobs()) == (5, 8)
+
+
+def test_one_upset_that_meets_many_attempts_stops_no_run_and_a_lasting_one_does():
+    for cause in ("paused", "interrupted", "environment"):
+        watch, fault = FaultWatch(), AttemptFault(cause, "")
+        for repeat in range(32):
+            watch.failed(Trial(task="t", arm="a", repeat=repeat), fault, False, upsets=0)
+        with pytest.raises(RepeatedFaults):  # noqa: PT012
+            for _ in range(7):
+                watch.failed(TRIAL, fault, False, watch.upsets)
+
+
 def test_no_more_agents_start_than_the_money_left_can_finish():
     each = pace(agent(cost=2), spend=100)
     assert [each.jobs(spent) for spent in (2, 90, 99, 101)] == [32, 5, 1, 1]
@@ -74,16 +95,28 @@ def test_any_number_of_callers_passes_the_spend_limit_by_less_than_one_call():
     for seed in range(50):
         chance = random.Random(seed)
         state, cost, callers = RunState(chance.uniform(1, 40), 0), chance.uniform(0.1, 3), chance.randint(2, 64)
+        state.dead_key = chance.choice([None, "Another provider's key is dead, and running agents go on."])
         under_way, most = [], 0
-        while not state.halt or under_way:
+        while state.halt != "spend" or under_way:
             for call in [name for name in map(str, range(callers)) if name not in under_way]:
-                if not state.halt and state.reserve(call, 0):
+                if state.halt != "spend" and state.reserve(call, 0):
                     under_way.append(call)
             most = max(most, len(under_way))
             state.charge(cost)
             state.release(under_way.pop(chance.randrange(len(under_way))))
         assert state.limit <= state.spent < state.limit + cost
         assert most > 1 or state.limit < 3 * cost
+
+
+def test_calls_wait_to_learn_a_price_only_while_none_is_known():
+    def let_through(state, waited):
+        return sum(state.reserve(str(call), waited) for call in range(32))
+
+    assert [let_through(RunState(10, 0), waited) for waited in (0, 11, 25)] == [1, 2, 3]
+    assert let_through(RunState(10, 7.5, dearest_call=1), 60) == 3
+    for call, expected in ((Call(outcome="fault"), 1), (Call(outcome="answered", budget_tokens=9), 32)):
+        Session(None, state := RunState(10, 0), lambda line: None).record(call)
+        assert let_through(state, 0) == expected
 
 
 def test_a_run_of_waiting_agents_widens_and_keeps_each_pair_together(study):

@@ -22,6 +22,7 @@ from twoarm.trials.ledger import Ledger
 _ALIASES = "Agents turn a model's alias into another id, and `model` has to be that id."
 _IN_A_ROW, _IN_A_ROW_IN_ONE_ARM = 3, 8
 _OTHER_TASKS_ASKED = 3
+_UPSETS = ("paused", "interrupted", "environment")  # each meets many running attempts at once, and counts as one
 
 
 class AttemptFault(Exception):
@@ -91,6 +92,7 @@ class FaultWatch:
     """Stops a run whose attempts keep meeting faults. A trial that fails by itself is left to use up its attempts."""
 
     def __init__(self) -> None:
+        self.upsets = 0
         self._in_a_row = 0
         self._in_a_row_by_arm: Counter[str] = Counter()
         self._failed: set[Trial] = set()
@@ -100,13 +102,18 @@ class FaultWatch:
         with self._lock:
             self._in_a_row = self._in_a_row_by_arm[trial.arm] = 0
 
-    def failed(self, trial: Trial, fault: AttemptFault, used_an_attempt: bool) -> None:
+    def failed(self, trial: Trial, fault: AttemptFault, used_an_attempt: bool, upsets: int) -> None:
+        """Counts a fault, and raises if the run is to stop. `upsets` is from the attempt's start."""
         with self._lock:
             if used_an_attempt and trial in self._failed:
                 return
             self._failed.add(trial)
+            if fault.cause in _UPSETS:
+                if upsets != self.upsets:
+                    return
+                self.upsets += 1
             self._in_a_row_by_arm[trial.arm] += 1
-            # A pause or a signal meets many attempts at once, and a provider that answered a probe is not down.
+            # A pause or a signal passes by itself, and a provider that answered a probe is not down.
             if fault.cause not in ("paused", "interrupted") and not (fault.cause == "provider" and used_an_attempt):
                 self._in_a_row += 1
             if self._in_a_row >= _IN_A_ROW:

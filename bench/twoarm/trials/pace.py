@@ -25,7 +25,8 @@ class Pace:
     ) -> None:
         self.cuts = 0  # trials that began before the latest one say nothing about the present number
         self._capacity, self._limits, self._fixed = capacity, limits, fixed
-        self._ceiling = self._memory_ceiling = fixed or max(_MOST_JOBS, capacity.cpus)
+        # The first falls and rises with the provider's faults, up to the second.
+        self._ceiling = self._highest = fixed or max(_MOST_JOBS, capacity.cpus)
         self._peak_memory = self._measured = 0
         self._busy_seconds = self._seconds = self._cost = 0.0
         self._lock = threading.Lock()
@@ -41,6 +42,11 @@ class Pace:
             jobs = min(jobs, int((self._limits.spend - spent) * self._measured / self._cost))
         return max(1, jobs)
 
+    def keep_within(self, most: int) -> None:
+        """Lowers the number for good, unless it is fixed."""
+        if not self._fixed:
+            self._ceiling, self._highest = min(self._ceiling, most), min(self._highest, most)
+
     def attempt_ended(self, ending: AgentStopped | Fault, cuts: int) -> None:
         """Halves the number if the provider held the attempt up, and else adds one. `cuts` is from its start."""
         with self._lock:
@@ -52,7 +58,7 @@ class Pace:
                 if is_held_up:
                     self._halve()
                 elif isinstance(ending, AgentStopped):
-                    self._ceiling = min(self._ceiling + 1, self._memory_ceiling)
+                    self._ceiling = min(self._ceiling + 1, self._highest)
             if isinstance(ending, AgentStopped):
                 self._measure(ending)
 
@@ -62,7 +68,7 @@ class Pace:
             if cuts != self.cuts or self.jobs() == 1:
                 return False
             self._halve()
-            self._memory_ceiling = self._ceiling
+            self._highest = self._ceiling
             return True
 
     def _halve(self) -> None:

@@ -131,7 +131,8 @@ class _Run:
         states = [self._ledger.trials[trial] for trial in pending]
         checks = [check for name, check in experiment.checks.items() if not all(s.has_answer(name) for s in states)]
         newest = max(instances.values(), key=lambda instance: instance.task.merged_at)
-        context.check_disk(newest.base_in(context.repository), min(self._executor.jobs, len(pending)))
+        if room := context.check_disk(newest.base_in(context.repository), min(self._fixed_jobs or 1, len(pending))):
+            self._executor.keep_jobs_within(room)
         with repeating(self._post_activity, _STATUS_SECONDS), doing("Making the environments and agents ready"):
             self._executor.prepare(arms, checks, instances.values())
         self._post_activity()

@@ -45,8 +45,10 @@ class TrialExecutor:
         self._steps = _steps_on(context)
         self._checked: set[tuple[str, str]] = set()  # runners, and environments that they were seen to suit
         self._close_interrupted_attempts()
-        spent = sum(use.budget_cost for state in ledger.trials.values() for use in state.model_uses)
-        self._run_state = RunState(frozen.lock.limits.spend, spent, context.progress.note)
+        uses = [use for state in ledger.trials.values() for use in state.model_uses]
+        spent = sum(use.budget_cost for use in uses)
+        dearest_call = max((use.budget_cost / use.calls for use in uses if use.calls), default=None)
+        self._run_state = RunState(frozen.lock.limits.spend, spent, context.progress.note, dearest_call)
         capacity = (context.cluster or context.sandbox).capacity
         self._pace = Pace(capacity, frozen.lock.limits, jobs, (state.agent for state in ledger.trials.values()))
         self._agent_faults = FaultWatch()
@@ -58,6 +60,9 @@ class TrialExecutor:
     def jobs(self) -> int:
         """How many trials may be under way now."""
         return self._pace.jobs(self._run_state.spent)
+
+    def keep_jobs_within(self, most: int) -> None:
+        self._pace.keep_within(most)
 
     @property
     def waits(self) -> tuple[str, ...]:
@@ -97,7 +102,7 @@ class TrialExecutor:
 
     def _run_agent(self, attempt: Attempt) -> AgentStopped:
         self._raise_if_halted()
-        trial, jobs, cuts = attempt.trial, self.jobs, self._pace.cuts
+        trial, jobs, cuts, upsets = attempt.trial, self.jobs, self._pace.cuts, self._agent_faults.upsets
         pairing = (attempt.arm.runner.name, self._frozen.lock.tasks[trial.task].environment)
         with reserved(self._frozen.files.results) as write:
             self._ledger.append(AttemptBegan(trial=trial, attempt=attempt.number))
@@ -110,7 +115,7 @@ class TrialExecutor:
                 self._pace.attempt_ended(recorded, cuts)
                 self._raise_if_halted()
                 if fault.cause != "memory" or jobs == 1:  # or fewer jobs may yet mend it
-                    self._agent_faults.failed(trial, fault, recorded.uses_an_attempt)
+                    self._agent_faults.failed(trial, fault, recorded.uses_an_attempt, upsets)
                 raise
         self._checked.add(pairing)
         stopped = measure(attempt, ending)

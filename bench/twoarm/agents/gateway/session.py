@@ -23,7 +23,7 @@ EndReason = Halt | Literal["tokens", "provider"]  # why the gateway ends one age
 FAULT_PATIENCE = 60  # seconds for which a provider may fail before a running attempt is given up
 POLL_SECONDS = 0.05
 _NEWS_SECONDS = 60
-_FIRST_PRICE_SECONDS = 10  # for which a call waits to learn what one costs
+_FIRST_PRICE_SECONDS = 10  # until a call's cost is known, another waits this long for each that is under way
 
 
 class Retries(Settings):
@@ -44,7 +44,13 @@ class AnsweredRequest:
 class RunState:
     """What all the attempts of a run share: its spend, a key that is dead, and the requests that worked."""
 
-    def __init__(self, limit: float | None, spent: float, note: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        limit: float | None,
+        spent: float,
+        note: Callable[[str], None] = lambda _: None,
+        dearest_call: float | None = None,
+    ) -> None:
         self.limit = limit
         self.spent = spent
         self.dead_key: str | None = None  # the message for the user
@@ -52,7 +58,7 @@ class RunState:
         self.answered_at: dict[tuple[str, str], float] = {}
         self.sound_runners: set[tuple[str, str]] = set()  # with the model that has answered each
         self._reserved: set[str] = set()  # the calls under way
-        self._dearest: float | None = None  # of the calls so far
+        self._dearest_call = dearest_call
         self._waits: list[str] = []
         self._note, self._noted_at = note, -math.inf
         self._lock = threading.Lock()
@@ -60,17 +66,22 @@ class RunState:
     def charge(self, amount: float) -> None:
         with self._lock:
             self.spent += amount
-            self._dearest = max(amount, self._dearest or 0) or None
+            self._dearest_call = max(amount, self._dearest_call or 0)
 
     def reserve(self, call: str, waited: float) -> bool:
         """Lets a call begin, unless those under way may reach the limit. So it is passed by one call at any jobs."""
         with self._lock:
-            if self.limit is not None and self._reserved and not self.halt:
-                each = self._dearest or (math.inf if waited < _FIRST_PRICE_SECONDS else 0)
-                if self.spent + len(self._reserved) * each >= self.limit:
-                    return False
+            if self._has_to_wait(waited):
+                return False
             self._reserved.add(call)
             return True
+
+    def _has_to_wait(self, waited: float) -> bool:
+        if self.limit is None or self.spent >= self.limit:  # then `Session.admit` refuses it
+            return False
+        if self._dearest_call is None:
+            return waited < _FIRST_PRICE_SECONDS * len(self._reserved)
+        return self.spent + len(self._reserved) * self._dearest_call >= self.limit
 
     def release(self, call: str) -> None:
         """Ends a call's reservation, once it has been charged."""
@@ -159,7 +170,8 @@ class Session:
         """Logs a call, charges the run for it, and adds what is new in it to the transcript."""
         with self.lock:
             self.calls.append(call)
-            self.run_state.charge(call.budget_cost)
+            if call.budget_cost or call.budget_tokens:  # one that the model never read tells nothing of prices
+                self.run_state.charge(call.budget_cost)
             new = self._new_in(told)
             conversation = self._conversations.place(told, replied) if told else 0
             self.transcript += [
