@@ -30,12 +30,12 @@ def agent(memory=GB // 10, cpu=1, waited=0, cost=None):
 
 
 def pace(*earlier, fixed=None, memory=24 * GB, **limits):
-    return Pace(Capacity(2, memory), Limits(**limits), fixed, earlier)
+    return Pace(Capacity(2, memory), Limits(**limits), fixed, earlier * 4)
 
 
 def test_few_run_until_an_agent_is_measured_and_then_as_many_as_fit():
     assert [pace(memory=memory).jobs() for memory in (24 * GB, 8 * GB, GB)] == [4, 2, 1]
-    assert pace(agent()).jobs() == 32
+    assert [Pace(Capacity(2, 24 * GB), Limits(), None, [agent()] * count).jobs() for count in (1, 2, 4)] == [12, 20, 32]
     assert pace(agent(), agent(memory=GB)).jobs() == 12
     assert pace(agent(memory=4 * GB)).jobs() == 6
     assert pace(agent(cpu=30)).jobs() == 9

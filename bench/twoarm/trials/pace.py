@@ -90,4 +90,5 @@ class Pace:
             return min(max(_FIRST_JOBS, cpus), at_their_limit)
         by_memory = max(at_their_limit, _AGENTS_SHARE * memory / self._peak_memory)
         by_cpu = max(cpus, _AGENTS_SHARE * cpus * self._seconds / self._busy_seconds)
-        return int(min(by_memory, by_cpu, _MOST_PER_CPU * cpus))
+        by_evidence = max(_FIRST_JOBS, cpus) * (1 + 2 * self._measured)  # the first to finish are the lightest
+        return int(min(by_memory, by_cpu, by_evidence, _MOST_PER_CPU * cpus))

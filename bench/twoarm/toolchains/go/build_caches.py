@@ -26,6 +26,8 @@ _STANDARD, _SHARED, _POOL, _BASE = "/opt/go-standard", "/opt/go-shared", "/opt/g
 _BASES_PER_SHARED_CACHE = 30  # after which a new one is begun, or it would grow without end
 # What C or assembly can include from another folder. Go does not notice when such a file changes.
 _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".def", ".c", ".cc", ".cpp", ".cxx", ".a")
+_NAMES = " -o ".join(f"-name '*{suffix}'" for suffix in _INCLUDED)
+_INCLUDED_NOW = f"find {WORKSPACE} -type f \\( {_NAMES} \\) -exec sha256sum {{}} + | sort | sha256sum"
 # Go's index of a folder goes by its files' sizes and times, which an edit can leave as they were.
 _NO_INDEX = "GODEBUG=goindex=0"
 # Go has to write to its cache, so that gets links. A fresh trim.txt keeps Go from pruning them.
@@ -35,10 +37,16 @@ LINK_STANDARD = _LINK.format(cache="$GOCACHE", source=_STANDARD) + 'date +%s >"$
 _COMPILE_BASE = f"""
 {_LINK.format(cache=_POOL, source=_STANDARD)}
 find {_POOL} -type f -mmin -120 -exec touch -d "@$(($(date +%s) - 7200))" {{}} +
+{_INCLUDED_NOW} >{_BASE}/included
 export GOCACHE={_POOL} {_NO_INDEX}
 go list -e -test -deps -f '{{{{if not .ForTest}}}}{{{{.ImportPath}}}}{{{{end}}}}' $(go list -m -f '{{{{.Path}}}}/...') |
   grep -v '[.]test$' | xargs -r go list -e -export >/dev/null || true
 cd {_POOL}; find . -path './??/*' -type f -mmin -60 | xargs -r cp --parents -t {_BASE}
+"""
+_LINK_BASE = f"""
+if [ "$({_INCLUDED_NOW})" = "$(cat {_BASE}/included)" ]; then
+  {_LINK.format(cache="$GOCACHE", source=_BASE)}
+fi
 """
 
 
@@ -56,18 +64,16 @@ def standard_cache(sandbox: Sandbox, go: Mount, variables: Mapping[str, str], lo
     return Mount(volume, _STANDARD)
 
 
-def compile_script(arguments: str, tree: Tree, base: Tree) -> str:
+def compile_script(arguments: str, tree: Tree) -> str:
     """A script that compiles the packages' tests, so that `go test` has only to link and run them."""
     shared = f"{_SHARED}/{_included(tree)}"
     command = f"go list -e -test -deps -export {arguments} >/dev/null 2>&1 || true"
-    drop_stale = "" if _included(tree) == _included(base) else f"go clean -cache\n{LINK_STANDARD}"
     return f"""
         if [ -d {_SHARED} ]; then
           [ -d {shared} ] || {{ {_LINK.format(cache=shared, source=_STANDARD)} }}
           GOCACHE={shared} {_NO_INDEX} {command}
           {_LINK.format(cache="$GOCACHE", source=shared)}
         else
-          {drop_stale}
           {command}
         fi
     """
@@ -106,7 +112,7 @@ class BuildCaches:
 
         name = f"go-{digest(_BASE, tools, environment.base, environment.submodules, folder)[:20]}"
         with store.temporary.borrow(name, fill) as volume:
-            yield BuildCache([Mount(volume, _BASE)], _LINK.format(cache="$GOCACHE", source=_BASE))
+            yield BuildCache([Mount(volume, _BASE)], _LINK_BASE)
 
 
 def _tools(installation: Installation) -> str:

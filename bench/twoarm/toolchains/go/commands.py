@@ -81,7 +81,8 @@ def tags_in(flags: Mapping[str, str]) -> list[str]:
 
 def with_tags(variables: Mapping[str, str], tags: Sequence[str]) -> dict[str, str]:
     """The variables, with these build tags beside those that GOFLAGS has."""
-    flags = flags_in(variables, ())
-    if not (every := [*tags_in(flags), *tags]):
+    if not tags:
         return dict(variables)
-    return {**variables, "GOFLAGS": as_goflags(flags | {"tags": ",".join(every)})}
+    every = ",".join([*tags_in(flags_in(variables, ())), *tags])
+    # Of two such flags, Go takes the later.
+    return {**variables, "GOFLAGS": f"{variables.get('GOFLAGS', '')} -tags={every}".strip()}

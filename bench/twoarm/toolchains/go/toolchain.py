@@ -164,6 +164,7 @@ class Go(Toolchain):
         )
         # A hidden test may lie behind a build tag that `make test` does not give.
         tests = self.repository.texts(request.fixed, request.test_files).items()
+        variables, with_fix = variables | settings.variables, with_fix | settings.variables  # the user's win
         with_fix = commands.with_tags(with_fix, tags_to_build(tests, self._tags(release.version, with_fix)))
         for_tests = dict.fromkeys(variables, "") | with_fix
         changed = {name: value for name, value in for_tests.items() if variables.get(name) != value}
@@ -257,7 +258,7 @@ class Go(Toolchain):
         # For people. The canaries are left out, since they would be taken for real failures.
         log = f"grep -v -e {request.canary} -e '=== RUN' -e '--- PASS' {report} | {_AS_TEXT}"
         script = "\n".join([enter, command, "status=$?", log, "exit $status"])
-        build = f"{enter}\n{compile_script(arguments, request.tree, self.base_tree(request.environment))}"
+        build = f"{enter}\n{compile_script(arguments, request.tree)}"
         relative = (f"./{posixpath.relpath(folder or '.', needs.root or '.')}" for folder in names)
         typed = shlex.join(["go", *(["-C", needs.root] if needs.root else []), "test", *relative])
         return TestPlan(script, "go", job=job, variables=settled.variables, build=build, command=typed)
