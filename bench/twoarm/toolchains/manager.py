@@ -174,7 +174,7 @@ class Environments:
         """Proves that the cache holds the environment as it was built, or builds it again. Returns whether it did."""
 
         def fill() -> Sequence[Mount]:
-            return [*self._install(environment).mounts, *self._mounts_of(environment.dependencies.setup)]
+            return [*self._install(environment).mounts, *self._install(self.for_agent(environment)).mounts]
 
         with self._checking:
             is_rebuilt = self.check_volumes(fill)
