@@ -43,6 +43,7 @@ def test_a_review_goes_from_the_page_to_the_study(study, ids, browser, tmp_path)
     assert (shown(page), listed(page)) == (ids.first, [flag, ids.last, ids.second])
     text = page.inner_text("#case")
     assert all(each in text for each in (f"Because {MARKUP}", FIX_LINE, "tests/test_first.sh", "From commit messages"))
+    assert page.locator("#case .warning:visible").bounding_box()["y"] < page.locator("#statement").bounding_box()["y"]
     browser.audit(page)
 
     keys.press("r")
@@ -90,6 +91,12 @@ def test_a_review_goes_from_the_page_to_the_study(study, ids, browser, tmp_path)
     assert (page.is_visible("#stale"), page.input_value("#statement")) == (True, BETTER)
     page.keyboard.press("a")
     assert study.json("tasks", "apply", saved(page, tmp_path / "second.json"))["edited"] == [ids.second]
+
+
+def test_a_long_statement_is_shown_whole(study, ids, browser):
+    page = browser.open(written(study))
+    page.fill("#statement", "A line\n" * 80)
+    assert page.eval_on_selector("#statement", "box => box.scrollHeight - box.clientHeight") <= 1
 
 
 def test_a_candidate_that_was_never_validated_is_shown_from_git_while_that_has_it(study, ids):
