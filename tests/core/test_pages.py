@@ -35,13 +35,20 @@ def test_a_diff_tells_headers_from_lines_that_look_like_them():
     assert coloured_diff("") == ""
 
 
-@given(st.lists(st.sampled_from(["<script>", "&amp;", "é", "x" * 700, "\n", "a\n" * 9]), max_size=12).map("".join))
-def test_folding_loses_nothing_and_makes_no_markup(text):
-    block = folded(text)
+@given(
+    st.lists(st.sampled_from(["<script>", "&amp;", "é", "x" * 700, "\n", "a\n" * 9]), max_size=12).map("".join),
+    st.sampled_from([0, 4]),
+)
+def test_folding_loses_nothing_and_makes_no_markup(text, last_lines):
+    block = folded(text, last_lines=last_lines)
     assert set(re.findall(r"<(\w+)", block)) <= {"div", "pre", "details", "summary"}
     pieces = [html.unescape(each) for each in re.findall("<pre>(.*?)</pre>", block, re.DOTALL)]
     assert "".join(pieces).replace("\n", "") == text.replace("\n", "")
     assert len(pieces[0]) < 5_000
+
+
+def test_a_text_can_be_folded_to_its_end():
+    assert folded("line\n" * 30 + "```", 5, 0).endswith("```</pre></details></div>")
 
 
 def test_a_terminal_s_codes_do_not_reach_a_page():

@@ -8,6 +8,7 @@ import pytest
 from scripted_ledger import enlarged, write_ledger
 from studies import stored_study
 from twoarm.agents.gateway.usage import Price
+from twoarm.core.text import money
 from twoarm.protocol.files import ProtocolFiles
 from twoarm.protocol.frozen import open_frozen
 from twoarm.protocol.lock import LockedCheck
@@ -71,6 +72,7 @@ def test_the_decision_leads_every_page_and_each_rule_is_shown_by_arm(scripted):
     assert next(line for line in page.splitlines() if line.startswith("**")) == (
         '**Adopt "with": on these 8 tasks only, it passes the check "log" more often than "without", and in resolve '
         'rate it is less than 10 points worse than "without", if at all.** '
+        'In check "log", it is probably between 82.4 and 100.0 points better. '
         "It was not shown that this holds for any other task."
     )
     assert b"<h2>Adopt " in report.files["report.html"]
@@ -158,4 +160,8 @@ def test_an_arms_spend_includes_its_failed_attempts(scripted):
     summary, content = said(lock, ledger)
     assert content.cost.startswith("Spend, failed attempts included, was 5.80")
     assert '5.40 on "with" (13.50' in content.cost
+    each = [f'{money(arm.model.cost_per_resolved)} on "{name}"' for name, arm in summary.arms.items()]
+    assert content.cost.endswith(f"Cost per resolved trial: {' and '.join(each)}.")
+    _, unfinished = said(*scripted("R" * 8, prices=lock.prices))
+    assert ("Spend" in unfinished.cost, "resolved" in unfinished.cost) == (True, False)  # which would show an outcome
     assert ([arm.spend for arm in summary.arms.values()], summary.total_cost) == ([5.4, 0.4], 5.8)

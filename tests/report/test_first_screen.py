@@ -56,6 +56,20 @@ def test_each_decision_comes_with_its_next_step(analysed, arms, heading, step):
     assert content.warnings == []
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "primary", "ends"),
+    [
+        ("011111111110", "111000000000", "resolved", "2.6 and 88.1 points better"),
+        ("111000000000", "011111111110", "resolved", "2.6 and 88.1 points worse"),
+        ("011111111110", "111111100000", "resolved", "20.3 points worse and 61.7 points better"),
+        ("011111111110", "111000000000", "false_fixed", "2.6 and 88.1 points better"),  # of which less is better
+    ],
+)
+def test_a_decision_says_its_interval_in_words(analysed, one, other, primary, ends):
+    (verdict,) = analysed({"with": one, "without": other}, primary, claim=lambda *_: "fixed").content.verdicts
+    assert f"rate, it is probably between {ends}." in verdict.limits
+
+
 @pytest.mark.parametrize(("missing", "is_above"), [(1, False), (4, True)])
 def test_only_a_problem_that_is_large_enough_to_undermine_stands_above(analysed, missing, is_above):
     content = analysed({"with": "-" * missing + "1" * (40 - missing), "without": "1" * 40}).content
@@ -135,6 +149,10 @@ def test_the_demos_first_screen_holds_all_that_is_needed_to_act(demo, browser):
     boxes = [page.locator(part).bounding_box() for part in parts]
     assert [box["y"] for box in boxes] == sorted(box["y"] for box in boxes)
     assert boxes[-1]["y"] + boxes[-1]["height"] < 800
+    page.set_viewport_size({"width": 390, "height": 844})
+    for part in (".answers > :last-child", ".first .track"):
+        box = page.locator(part).bounding_box()
+        assert box["y"] + box["height"] < 844, part
     assert page.inner_text("body").count('Adopt "with"') == 1
     assert (page.locator("#deviations").count(), page.locator("#record dl").is_visible()) == (0, False)
     page.emulate_media(media="print")

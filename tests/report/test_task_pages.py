@@ -66,6 +66,7 @@ def scripted_study(folder, settled=None):
         files=files_of,
         answers=lambda trial, name: trial.arm == "with" or trial.task != "t00001",
         has_fault=lambda trial: (trial.task, trial.arm, trial.repeat) == ("t00001", "with", 1),
+        flags=lambda trial: ("changed_tests",) * ((trial.task, trial.arm) == ("t00001", "with")),
     )
     return frozen
 
@@ -89,6 +90,8 @@ def texts(page, selector):
 def test_the_index_filters_and_sorts_and_each_view_has_its_link(reported, browser):
     page = browser.open(reported / "report.html")
     assert listed(page) == [2, 1, 0, 3]
+    flagged = page.locator("#task-index tbody :is(th, td)", has_text="changed tests")
+    assert (flagged.get_attribute("data-arm"), "dropped before scoring" in page.inner_text("#tasks")) == ("with", True)
     views = {
         ("outcome", "false"): [1, 3],
         ("outcome", "with:unresolved"): [2],
@@ -131,6 +134,7 @@ def test_a_tasks_page_says_why_the_arms_differed_and_keeps_text_as_text(reported
         "Used a sub-agent",
         f"Changed {HOSTILE}",
         "Passed the check lint",
+        "Its changes to tests were dropped before scoring",
     ]
     assert texts(page, ".card:last-child li") == [f"Did not pass test {HOSTILE}", "Failed the check lint"]
     assert texts(page, ".card .result") == ["\N{CHECK MARK} Resolved", '! False "fixed" tests failed']

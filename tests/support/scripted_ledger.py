@@ -56,6 +56,7 @@ def write_ledger(
     files=lambda trial: {},
     calls=3,
     has_fault=lambda trial: False,
+    flags=lambda trial: (),
 ):
     """`letters` gives each arm's results, in the registered order, and `answers` a trial's answer to a check.
 
@@ -81,7 +82,7 @@ def write_ledger(
             seconds=used / 100,
             patch_lines=used % 37,
             out_of_scope=False,
-            flags=("claim_unknown",) if letter == "U" else (),
+            flags=("claim_unknown",) if letter == "U" else flags(trial),
             model_use=ModelUse(
                 calls=calls,
                 refused=0,

@@ -32,7 +32,7 @@ def folded(text: str, first_lines: int = 12, last_lines: int = 4) -> Markup:
     if len(text) <= _LINE_WIDTH and "\n" not in text:
         return _whole(text)
     start = "\n".join(text[: first_lines * _LINE_WIDTH].split("\n")[:first_lines])
-    end = "\n".join(text[-last_lines * _LINE_WIDTH :].split("\n")[-last_lines:])
+    end = "\n".join(text[-last_lines * _LINE_WIDTH :].split("\n")[-last_lines:]) if last_lines else ""
     middle = text[len(start) : len(text) - len(end)].removeprefix("\n").removesuffix("\n")
     lines = middle.count("\n") + 1
     if lines <= _FEW_LINES and len(middle) <= _FEW_LINES * _LINE_WIDTH:
@@ -40,9 +40,10 @@ def folded(text: str, first_lines: int = 12, last_lines: int = 4) -> Markup:
     more = counted(lines, "more line") if lines > _FEW_LINES else counted(len(middle), "more character")
     if len(middle) > _LONGEST_MIDDLE:
         middle = f"{middle[:_LONGEST_MIDDLE]}\n[{len(middle) - _LONGEST_MIDDLE:,} more characters are left out.]"
+    tail = f"<pre>{escaped(end)}</pre>" if end else ""
     return Markup(
         f'<div class="output"><pre>{escaped(start)}</pre>'
-        f"<details><summary>{more}</summary><pre>{escaped(middle)}</pre></details><pre>{escaped(end)}</pre></div>"
+        f"<details><summary>{more}</summary><pre>{escaped(middle)}</pre></details>{tail}</div>"
     )
 
 

@@ -6,7 +6,8 @@ from twoarm.report.numbers.arms import Analysis, ArmVerdict, units_of
 from twoarm.report.numbers.summary import Summary
 from twoarm.report.pages.parts import VerdictText
 from twoarm.report.pages.wording import better_and_worse, in_a_sentence, margin_size
-from twoarm.scoring.outcomes import Amount, Outcome
+from twoarm.scoring.outcomes import Amount, Outcome, Rate
+from twoarm.stats.rates import Comparison
 
 _ACTIONS = {
     "adopt": "Adopt",
@@ -50,10 +51,26 @@ def _verdict(analysis: Analysis, same: Sequence[ArmVerdict]) -> VerdictText:
         grounds.append(f"the evidence is inconclusive on whether {', and on whether '.join(unshown)}")
     elsewhere = "any other task" if analysis.population == "these_tasks" else "other projects, agents or models"
     limits = f"It was not shown that this holds for {elsewhere}." if shown else "The arms may still differ."
+    if not same[1:] and (likely := _likely_difference(analysis, verdict.arm)):
+        limits = f"{likely} {limits}" if shown else likely
     if "resolved" not in (analysis.primary, *analysis.no_worse):  # which a reader takes for granted
         limits += " The resolve rate has no part in this decision."
     sentence = f"{_scope(analysis)}, {', but '.join(grounds)}."
     return VerdictText(verdict.decision, _ACTIONS[verdict.decision], [each.arm for each in same], sentence, limits)
+
+
+def _likely_difference(analysis: Analysis, arm: str) -> str:
+    """The interval of a primary rate in words, since a reader takes the estimate for the truth."""
+    primary, found = analysis.outcome(analysis.primary), analysis.comparison(analysis.primary, arm)
+    if not (isinstance(primary, Rate) and isinstance(found, Comparison)):
+        return ""
+    low, high = sorted(limit * (100 if primary.better == "more" else -100) for limit in found.interval_adjusted)
+    if low < 0 < high:
+        ends = f"{-low:.1f} points worse and {high:.1f} points better"
+    else:
+        least, most = sorted(map(abs, (low, high)))
+        ends = f"{least:.1f} and {most:.1f} points {'worse' if low < 0 else 'better'}"
+    return f"In {_measure(primary)}, it is probably between {ends}."
 
 
 def _scope(analysis: Analysis) -> str:

@@ -74,15 +74,24 @@ def _totals(analysis: Analysis, amounts: Sequence[str]) -> str:
 def cost(analysis: Analysis, lock: Lock | None) -> str:
     """The spend or, where that is unknown, whatever else the arms used up."""
     if isinstance(analysis, Summary) and analysis.total_cost is not None:
-        total = f"Spend, failed attempts included, was {money(analysis.total_cost)} in the currency of `prices`"
+        total = f"Spend, failed attempts included, was {money(analysis.total_cost)} in the price list's currency"
         by_arm = "" if analysis.pending else f": {listed([_spend(analysis, name) for name in analysis.arms])}"
-        return f"{total}{by_arm}.{' Pilots are not counted.' * bool(analysis.pilots)}"
+        return f"{total}{by_arm}.{_cost_per_resolved(analysis)}{' Pilots are not counted.' * bool(analysis.pilots)}"
     known = [name for name, found in analysis.ratios.items() if any(each.ratio_of_totals for each in found)]
     totals = _totals(analysis, [name for name in ("cost", "tokens", "time") if name in known])
     if lock and not analysis.pending and any(arm.api for arm in lock.arms.values()):
         why = "some calls had no price or no token counts" if lock.prices else "the protocol has no `prices`"
         return f"Spend is unknown, since {why}. {totals}".strip()
     return totals
+
+
+def _cost_per_resolved(analysis: Analysis) -> str:
+    """An arm that spends more may still pay less for each fix."""
+    costs = [arm.model.cost_per_resolved if arm.model else None for arm in analysis.arms.values()]
+    if analysis.pending or None in costs or len(costs) > 2:  # further arms are left to the table
+        return ""
+    each = [f'{money(cost)} on "{name}"' for name, cost in zip(analysis.arms, costs, strict=True)]
+    return f" Cost per resolved trial: {listed(each)}."
 
 
 def _spend(analysis: Analysis, arm: str) -> str:
@@ -105,7 +114,7 @@ def statistical_test(analysis: Analysis) -> str:
         figures = ", with Holm's correction for several arms: "
         figures += listed([f'p = {p_value(each.p_adjusted)} for "{each.arm}"' for each in found])
     sentences = [f"{name[0].upper()}{name[1:]} test{figures.replace('= under', '<')}.", *_sequential_stop(analysis)]
-    sentences.append("p is the chance of so large a gap between arms that are alike.")
+    sentences.append("p is how often luck alone would give a gap at least this large.")
     if found[0].pairs:
         sentences.append("A pair is the two arms' trials of one task and repeat.")
     if incomplete := max(units_of(each)[2] for each in found):
@@ -142,5 +151,5 @@ def statements(summary: Summary) -> str:
     if steps:
         sentences.append(f"Of those, {by_step}.")
     if origins.keys() & {"pull_request", "commit"} or steps.keys() & {"changelog", "model"}:
-        sentences.append("Text that was written with the fix in sight may hint at it.")
+        sentences.append("Text whose author knew the fix may hint at it.")
     return " ".join(sentences)

@@ -84,10 +84,11 @@ def _to_decide(analysis: Analysis, verdict: ArmVerdict, which: str) -> Iterator[
     conditions += [f"the arms are alike in {in_a_sentence(analysis.outcome(name))}" for name in study.alike_on]
     if any(units_of(analysis.comparison(name, verdict.arm))[2] for name in (analysis.primary, *study.alike_on)):
         conditions.append("no result goes missing")
-    yield f"Its chance of deciding is about {percent(plan.power)}, if {listed(conditions)}."
+    yield f"The chance that it decides is about {percent(plan.power)}, if {listed(conditions)}."
     if analysis.population == "similar_tasks" and study.units > analysis.tasks and repeats <= _MOST_REPEATS_OFFERED:
-        yield f"If you have no more tasks, `population: these_tasks` with `repeats: {repeats}` answers for these alone."
-    yield "Adding trials to this study would void its test."
+        settings = f"`population: these_tasks` and `repeats: {repeats}`"
+        yield f"If you have no more tasks, register it with {settings}, to decide for these tasks only."
+    yield "Do not add trials to this study: that makes a false result more likely."
 
 
 def _bill(analysis: Analysis, arm: str, trials: int) -> str:

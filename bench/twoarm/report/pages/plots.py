@@ -66,7 +66,7 @@ def _plot(analysis: Analysis, names: Sequence[str], margin: float | None) -> Plo
     drawn = [*(each for _, each in found), *wider]
     shown = [abs(value) for each in drawn for value in _values(each) if value and math.isfinite(value)]
     reach = next((each for each in axis.reaches if each >= 1.02 * max([band, *shown])), axis.reaches[-1])
-    notes = ["The dot is what was measured, and the line is the interval in which the true value is likely to lie."]
+    notes = ["The dot is what was measured. The true value is probably somewhere on the line, which is the interval."]
     if wider:
         notes.append("The line for these tasks says nothing about any others.")
     low, high = 0.5 - band / reach / 2, 0.5 + band / reach / 2

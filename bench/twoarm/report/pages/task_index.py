@@ -64,8 +64,11 @@ class TaskRow:
 
     @property
     def flags(self) -> list[str]:
-        of_trials = (flag for cells in self.arms.values() for cell in cells for flag in cell.flags)
-        return sorted({*self.label.flags, *of_trials})
+        return sorted({*self.label.flags, *(flag for arm in self.arms for flag in self.flags_of(arm))})
+
+    def flags_of(self, arm: str) -> list[str]:
+        """Those on any of the arm's trials."""
+        return sorted({flag for cell in self.arms[arm] for flag in cell.flags})
 
     def answers(self, arm: str, check: str | None = None) -> list[bool]:
         """For the arm's trials in which it is known, whether the task was resolved, or else a check passed."""
@@ -119,6 +122,10 @@ class TaskIndex:
     def legend(self) -> dict[Result, tuple[str, str]]:
         shown = {cell.result for row in self.rows for cells in row.arms.values() for cell in cells}
         return {result: RESULTS[result] for result in RESULTS if result in shown}
+
+    @property
+    def has_changed_tests(self) -> bool:
+        return any("changed_tests" in row.flags for row in self.rows)
 
     @property
     def has_projects(self) -> bool:

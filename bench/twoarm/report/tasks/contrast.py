@@ -78,7 +78,8 @@ def _facts(trial: TrialWork, reference: Sequence[FileDiff]) -> Iterator[tuple[st
         yield "Did not pass", trial.failed_tests
     yield "Passed the check", [name for name, passed in trial.cell.checks.items() if passed]
     yield "Failed the check", [name for name, passed in trial.cell.checks.items() if passed is False]
-    yield "Has the flag", [words(flag) for flag in trial.cell.flags]
+    yield "Its changes to tests were dropped before scoring", _if("changed_tests" in trial.cell.flags)
+    yield "Has the flag", [words(flag) for flag in trial.cell.flags if flag != "changed_tests"]
 
 
 def _with_size(file: FileSeen) -> str:

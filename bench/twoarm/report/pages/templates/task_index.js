@@ -56,7 +56,7 @@ function startIndex(choices) {
     addSelect(filter[0].toUpperCase() + filter.slice(1), filter, [["", "Any"], ...labelled]);
   }
   addSelect("Sort by", "sort", choices.orders.map(([value, label], place) => [place ? value : "", label]));
-  addSelect("Order", "order", [["", "As usual"], ["reversed", "Reversed"]]);
+  addSelect("Order", "order", [["", "Normal"], ["reversed", "Reversed"]]);
   Object.assign(form, { hidden: false, autocomplete: "off" });
 
   // One search is one entry in the history, however many letters it has.
