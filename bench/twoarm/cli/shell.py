@@ -7,6 +7,7 @@ from pathlib import Path
 
 from twoarm.cli.commands import ShellOptions
 from twoarm.cli.terminal import Terminal
+from twoarm.core.error_text import error_excerpt
 from twoarm.core.errors import BadInput, Refused, Unfinished
 from twoarm.mining.task_box import TaskBox, open_task_box
 from twoarm.sandbox.console import Console
@@ -35,8 +36,10 @@ def shell_command(terminal: Terminal, root: Path, options: ShellOptions) -> None
         with open_task_box(context, task, options.fix) as box:
             variables = {**(box.plan.variables if box.plan else {}), **_terminal_variables(task, has_terminal)}
             built = box.plan and build_for_tests(box.held, box.plan, box.request, variables)
-            if built and (not built.ok or BEFORE_TESTS_FAILED in built.output):
+            if built and not built.ok:
                 terminal.note(f"The build failed:\n{built.summary()}")
+            elif built and BEFORE_TESTS_FAILED in built.output:
+                terminal.note(error_excerpt(built.output, 12))
             terminal.note(_greeting(task, box, options.fix))
             # Through a shell, so that a missing program is the command's own failure.
             command = ["sh", "-c", 'exec "$@"', "sh", *options.command] if options.command else ["sh", "-c", _SHELL]
