@@ -95,6 +95,7 @@ def test_only_a_start_that_no_agent_can_have_spoilt_is_a_fault_and_none_is_on_th
         assert "libc.so.6" in replace(held, is_trusted=True).run(["/bin/true"], 60, variables).output
         lines(held, "rm -r /var/lib/services/6379")
         assert lines(held, "redis-cli ping 2>/dev/null || echo alone") == ["alone"]
+        assert held.run(["true"], 60).was_disturbed  # so a loss is scored again, in a new box
         with pytest.raises(SandboxError, match=r"(?s)services did not start.*redis has ended"):
             replace(held, is_trusted=True).run(["true"], 60)
 

@@ -128,6 +128,7 @@ class Exit:
     was_short_of_memory: bool = False  # the machine was, and may have killed one of its processes
     peak_memory: int = 0  # as far as samples show, and so is the next
     cpu_seconds: float = 0
+    lacked_services: bool = False
 
     @property
     def ok(self) -> bool:
@@ -135,10 +136,9 @@ class Exit:
 
     @property
     def was_disturbed(self) -> bool:
-        """Whether it was paused, or short of processors or memory. Any of these can fail a sound command."""
-        return not self.limit and (
-            self.paused_seconds > 0 or self.was_short_of_memory or self.waited_seconds > max(1, self.seconds)
-        )
+        """Whether it was paused, or short of processors, memory or services. Any of these can fail a sound command."""
+        was_held_up = self.paused_seconds > 0 or self.waited_seconds > max(1, self.seconds)
+        return self.lacked_services or (not self.limit and (was_held_up or self.was_short_of_memory))
 
     @property
     def output(self) -> str:

@@ -59,6 +59,8 @@ def run_on_change(
     ]
     with _open(environments, environment, repository.files(base), job, resources) as held:
         set_up(held.box, _APPLY + (_UNSTAGE if message is None else _COMMIT), {})
+        if held.fit_builds:
+            set_up(held.box, held.fit_builds, held.variables)
         if environment:
             held.run_before_tests(environment.dependencies)
         return held.run(command, seconds, {"TWOARM_BASE": "HEAD" if message is None else "HEAD~1"})

@@ -50,7 +50,7 @@ class BuildCache:
     """What earlier boxes compiled, lent to one box."""
 
     mounts: Sequence[Mount] = ()
-    script: str = ""  # run once, after the installation's
+    script: str = ""  # run after the installation's, and again if a change is applied later
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,7 @@ class PreparedBox:
     box: Box
     variables: Mapping[str, str]  # for every command
     start_services: str = ""  # a script, since no process outlasts a command
+    fit_builds: str = ""  # a script that fits the lent builds to the workspace as it now is
     is_trusted: bool = True  # until it has run anything that an agent wrote
 
     def run(
@@ -92,7 +93,7 @@ class PreparedBox:
                 failure = SandboxError(f"The project's services did not start:\n{error}")
         if was_trusted:
             raise failure
-        return run()
+        return replace(run(), lacked_services=True)
 
     def run_before_tests(self, dependencies: Dependencies) -> set[str]:
         """Runs `before_tests`, whatever comes of it. Returns the new files, which git ignores from then on."""
@@ -263,7 +264,7 @@ class Environments:
                 _IGNORE_THE_REST,
             ]
             set_up(box, "".join(f"({step}\n)\n" for step in steps if step), installation.variables)
-            yield PreparedBox(box, variables, start_script(setup.services))
+            yield PreparedBox(box, variables, start_script(setup.services), cache.script)
 
 
 def set_up(box: Box, script: str, variables: Mapping[str, str]) -> None:

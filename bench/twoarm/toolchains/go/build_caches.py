@@ -46,6 +46,8 @@ cd {_POOL}; find . -path './??/*' -type f -mmin -60 | xargs -r cp --parents -t {
 _LINK_BASE = f"""
 if [ "$({_INCLUDED_NOW})" = "$(cat {_BASE}/included)" ]; then
   {_LINK.format(cache="$GOCACHE", source=_BASE)}
+else
+  go clean -cache; {LINK_STANDARD}
 fi
 """
 
