@@ -13,6 +13,7 @@ from twoarm.toolchains.environment import TestCommand
 from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.python.choices import Choices, Try, settle
 from twoarm.toolchains.python.commands import Way, Ways
+from twoarm.toolchains.python.mends import with_build_needs
 from twoarm.toolchains.python.requirements import is_in
 from twoarm.toolchains.stated.reader import read_stated
 from twoarm.toolchains.test_run import TestRun
@@ -100,6 +101,21 @@ def test_a_guess_that_cannot_be_built_costs_no_earlier_try():
     ways = [Way(TestCommand(options=tuple(tests))) for tests in ("a", "ab", "", "c")]
     assert settle(ways, attempt, mended, lambda run: False).choices == Choices(ways[1])
     assert settle(ways, attempt, mended, lambda run: bool(run.passed)).choices == Choices(ways[0])
+
+
+@pytest.mark.parametrize(
+    ("printed", "packages", "needs_headers"),
+    [
+        ("command 'x86_64-linux-gnu-gcc' failed: No such file or directory", {"build-essential"}, True),
+        ("fatal error: Python.h: No such file or directory", set(), True),
+        ("Error: pg_config executable not found.", {"libpq-dev"}, False),
+    ],
+)
+def test_a_package_that_was_left_out_is_tried_again_with_what_its_build_missed(printed, packages, needs_headers):
+    choices = Choices(Way(TestCommand()), left_out={"fast": printed})
+    better = with_build_needs(choices, printed)
+    assert (better.system_packages, better.needs_headers, better.left_out) == (packages, needs_headers, {})
+    assert with_build_needs(choices, "error: command 'gcc' failed with exit code 1") == choices
 
 
 @pytest.fixture(scope="module")

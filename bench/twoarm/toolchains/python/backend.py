@@ -82,6 +82,7 @@ class Backends:
         self._required: tuple[str, ...] = ()
         self._targets = (f"{PROJECT}/{number}" for number in count())
         self.tools: Pins = {}
+        self.printed = ""  # by the builds that succeeded
 
     def install(self, project: PythonProject, root: str, base: Tree) -> Built:
         """An editable install of the workspace's project, which holds none of its source."""
@@ -100,7 +101,9 @@ class Backends:
         def run(step: str, target: str, then: str = "") -> bytes:
             script = _script(self._tag, top, [_command(JOB, step, project, f"{top}/{root}", target), then])
             try:
-                return self._installer.run(["sh", "-ec", script], "build the project").stdout
+                result = self._installer.run(["sh", "-ec", script], "build the project")
+                self.printed += result.output
+                return result.stdout
             except BuildError as error:
                 if not (lacking := set(_imported_by_build(project, str(error))) - set(self._required)):
                     raise ProjectDoesNotBuild(str(error)) from error

@@ -29,7 +29,7 @@ from twoarm.toolchains.installer import BuildError, IndexUnreachable, open_insta
 from twoarm.toolchains.python.backend import SCRIPT, Backends, Built, ProjectDoesNotBuild, pointer_to
 from twoarm.toolchains.python.choices import Choices, Try, settle
 from twoarm.toolchains.python.commands import Way, Ways
-from twoarm.toolchains.python.mends import Mender, system_packages_for
+from twoarm.toolchains.python.mends import Mender, with_build_needs
 from twoarm.toolchains.python.requirements import Needs, is_in, modules_in, name_of, project_at, project_folders
 from twoarm.toolchains.python.resolver import LockedPins, Pins, Resolver
 from twoarm.toolchains.python.venvs import (
@@ -132,21 +132,23 @@ class _Change:
         """The environment, and the choices that it took to build it."""
         while True:
             try:
-                return choices, self._environment(choices)
+                environment = self._environment(choices)
+                # Many builds go on without an extension that they cannot compile.
+                printed = "".join(each.backends.printed for each in self._workshops.values())
+                if environment.libraries or (better := with_build_needs(choices, printed)) == choices:
+                    return choices, environment
             except IndexUnreachable:
                 raise
             except BuildError as error:
                 if (better := self._around(error, self._log[-1] if self._log else "", choices)) == choices:
                     raise
-                choices = better
+            choices = better
 
     def _around(self, error: BuildError, output: str, choices: Choices) -> Choices:
         """Choices under which a build that printed this may succeed. What does not build may well not be needed."""
-        if "Python.h" in output and not choices.needs_headers:
-            return replace(choices, needs_headers=True)
         if isinstance(error, ProjectDoesNotBuild):
-            if not (libraries := system_packages_for(output)) <= choices.system_packages:
-                return replace(choices, system_packages=choices.system_packages | libraries)
+            if (better := with_build_needs(choices, output)) != choices:
+                return better
             self._errors[""] = error
             self._log.append("== The project does not build, so its tests import it from its folder.")
             return replace(choices, is_installed=False)

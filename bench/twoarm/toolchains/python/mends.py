@@ -66,10 +66,13 @@ _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|SALT")
 _TRIED = Source("")
 
 
-def system_packages_for(output: str) -> frozenset[str]:
-    return frozenset(
-        name for sign, names in _SYSTEM_PACKAGES.items() if re.search(sign, output) for name in names.split()
-    )
+def with_build_needs(choices: Choices, output: str) -> Choices:
+    """With the compilers, headers and libraries that a build or an import has missed."""
+    found = {name for sign, names in _SYSTEM_PACKAGES.items() if re.search(sign, output) for name in names.split()}
+    # An installed Python asks for its system's compiler by name, so conda-forge's compiler needs conda-forge's Python.
+    needs_headers = choices.needs_headers or "build-essential" in found or "Python.h" in output
+    better = replace(choices, system_packages=choices.system_packages | found, needs_headers=needs_headers)
+    return choices if better == choices else replace(better, left_out={})
 
 
 class Mender:
@@ -109,12 +112,9 @@ class Mender:
         if not _IN_SETUPTOOLS.isdisjoint(missing):
             wanted.add("setuptools<81")
         unbuilt = [output for name, output in choices.left_out.items() if any(is_in(each, name) for each in missing)]
-        libraries = choices.system_packages | system_packages_for("\n".join([errors, *unbuilt]))
         better = replace(
-            choices,
+            with_build_needs(choices, "\n".join([errors, *unbuilt])),
             requirements=choices.requirements | wanted,
-            system_packages=libraries,
-            left_out=choices.left_out if libraries == choices.system_packages else {},
             services={**choices.services, **self._services(tried, errors, reasons)},
             variables={**self._variables(errors, installed), **choices.variables},
         )
