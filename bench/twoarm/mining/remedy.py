@@ -73,6 +73,8 @@ _AUTHORS_DOING = re.compile(
     rf"|\b(?:we now|now we)\b|\bnow (?:\w+ly |also )?{_verbs(_CODING + ' ' + _HANDLING)}",
     re.I,
 )
+_SEEN = "raise throw return reject accept receive show print report fail warn give yield support work"
+_NOW_BEHAVES = re.compile(rf"\bnow (?:\w+ly |also )?{_verbs(_SEEN)}")
 _NOW_CODED = re.compile(
     rf"\bnow (?:\w+ly |also )?{_verbs(f'{_CODING} use call pass store cache track wrap copy')}", re.I
 )
@@ -240,7 +242,7 @@ class _Sieve:
     def lets_pass(self, part: str, sentence: str) -> bool:
         if self._has_cut:
             self.kept_last = bool(
-                EXPECTATION.search(part) or " now " in part or (not self._symptoms and states_symptom(part))
+                EXPECTATION.search(part) or _NOW_BEHAVES.search(part) or (not self._symptoms and states_symptom(part))
             )
         else:
             self.kept_last = bool(part) and (self.voice != "step" or bool(_MAY_BE_SYMPTOM.search(part)))

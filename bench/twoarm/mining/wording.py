@@ -73,5 +73,6 @@ def needs_example(text: str, source: str) -> bool:
     """Whether a statement leaves too much open to act on. An author's has to tell at least one case."""
     if source in REPORTED:
         return is_thin(text)
+    text = without_prefix(text)  # `fix(v4):` is no call
     is_said = EXPECTATION.search(text) and _CONCRETE.search(text)
     return _words_in(text) < _ENOUGH_WORDS or not (is_said or (_EXAMPLE.search(text) and states_symptom(text)))
