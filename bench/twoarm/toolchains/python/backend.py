@@ -116,7 +116,7 @@ class Backends:
         run(step, target)
         prefix = f"{posixpath.basename(target)}/"
         files = self._installer.box.read(PROJECT, lambda path, _: path.startswith(prefix) and path not in _LITTER)
-        return [_public(replace(file, path=file.path.removeprefix(prefix))) for file in files]
+        return [replace(file, path=file.path.removeprefix(prefix)) for file in files]
 
     def _provide(self, requirements: Iterable[str]) -> None:
         if not self._required:
@@ -259,7 +259,7 @@ def _generated_in(box: Box, tree: Tree) -> list[File]:
     )
 
 
-def _public(file: File) -> File:
+def public(file: File) -> File:
     """The file, without the password in a dependency's address."""
     if not file.path.endswith(".dist-info/METADATA"):
         return file

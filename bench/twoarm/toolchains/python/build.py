@@ -26,7 +26,7 @@ from twoarm.toolchains.environment import (
     TestCommand,
 )
 from twoarm.toolchains.installer import BuildError, IndexUnreachable, open_installer
-from twoarm.toolchains.python.backend import SCRIPT, Backends, Built, ProjectDoesNotBuild, pointer_to
+from twoarm.toolchains.python.backend import SCRIPT, Backends, Built, ProjectDoesNotBuild, pointer_to, public
 from twoarm.toolchains.python.choices import Choices, Try, settle
 from twoarm.toolchains.python.commands import Way, Ways
 from twoarm.toolchains.python.mends import Mender, with_build_needs
@@ -194,7 +194,7 @@ class _Change:
             fixed_setup=fixed_setup,
         )
         self._install(dependencies.model_copy(update={"fixed_setup": libraries}))
-        installed = {file.path: file for built in projects.values() for file in built.installed}
+        installed = {file.path: public(file) for built in projects.values() for file in built.installed}
         generated = {file.path: file for built in projects.values() for file in built.generated}
         return Environment(
             dependencies, request.commit, request.submodules, [*installed.values()], [*generated.values()]

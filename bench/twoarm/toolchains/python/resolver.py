@@ -10,9 +10,9 @@ from twoarm.toolchains.python.requirements import Needs
 Pins = dict[str, tuple[str, ...]]  # each with the hashes that its files may have
 # Answers that came wholly from the project's lock file. Only those are the same on every commit's date.
 LockedPins = dict[tuple[str, ...], Pins]
+# uv keeps to the versions that are already in its output file, where they fit.
 _COMPILE = """
 cd /tmp
-# uv keeps to the versions that are already in its output file, where they fit.
 for name in excluded wanted pins overrides; do printf '%s\\n' "$1" >$name.txt; shift; done
 uv pip compile wanted.txt --python "$0" --excludes excluded.txt --overrides overrides.txt --output-file pins.txt \
   --no-header --no-annotate --generate-hashes --quiet
