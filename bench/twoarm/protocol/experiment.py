@@ -293,7 +293,7 @@ class Experiment:
         return LockedEnvironment(
             toolchain=dependencies.toolchain,
             runtime=dependencies.runtime,
-            packages=tuple(shown[pin] for pin in dependencies.packages),
+            packages=tuple(shown.values()),
             hashes={shown[pin]: digest(*hashes) for pin, hashes in dependencies.hashes.items()},
             conda=dependencies.scoring_setup.pins,
         )
