@@ -82,6 +82,11 @@ def history(usable, tmp_path_factory):
     add("one_test_of_two", UNEVEN + TWELVE.partition("\n")[2], **both)
     inner = "from calc.inner import _divide\n\ndef test_inner():\n    assert _divide(11, 5) == 3\n"
     add("inner", f"{UNEVEN}\n{inner}", DIVIDE("", "a // b", ""), DIVIDE("", "-(-a // b)", ""))
+    litter = "class Litter:\n    def __del__(self):\n        assert module.pages(11, 5) == 3\n\n"
+    littering = f"{litter}{UNEVEN}".replace("uneven():\n", "uneven():\n    kept.append(Litter())\n")
+    clearing = "@pytest.mark.filterwarnings('error')\ndef test_later():\n    kept.clear()\n"
+    old_test = {"tests/test_litter.py": f"import pytest\nkept = []\n\n{clearing}"}
+    add("litter", f"kept = []\n\n{littering}\n{clearing}", base=old_test)
     refusal = "def test_refusal():\n    pytest.raises(ValueError, module.pages, 1, 0).match('wants some')\n"
     refused = "Fix {}\n\nWith a size of zero, pages() divides by it. It should refuse that size."
     add(
@@ -130,6 +135,7 @@ def test_an_unsound_task_is_dropped_with_its_cause(history, name, reason, detail
         ("golden", "needs_new_name: the words “needs room to breathe”"),
         ("arity", "needs_new_name: the new signature of _divide"),
         ("private_name", "needs_new_name: _ROUNDS_UP"),
+        ("litter", "disturbed_on_base"),
         ("inner", "tests_private_function: _divide"),
         ("second_change", "needs_second_change: src/calc/second_change.py def dozen():"),
     ],

@@ -27,6 +27,8 @@ _LINES_SHOWN = 15
 _MOST_FAILURES = 20  # of which a task keeps the message
 _FAILING = ("failed", "error", "unfinished")
 _NEVER_RAN = "The runner never ran it. An option, a marker or a build tag may leave it out."
+# Raised in whichever test runs when an earlier one's garbage is collected, or its thread ends.
+_LEFT_BY_ANOTHER = re.compile(r"unraisable ?exception|unhandled ?thread ?exception", re.I)
 _MISSING_SOFTWARE = re.compile(r"ModuleNotFoundError|ImportError|PackageNotFoundError|Cannot find (module|package)")
 
 
@@ -153,6 +155,8 @@ class FlipFinder:
                 roles[test] = "pass_to_pass"
             elif before.get(test) not in _FAILING:
                 roles[test] = "not_run_on_base"
+            elif _LEFT_BY_ANOTHER.search(messages.get(test, "")) and not self._written.is_own(test):
+                roles[test] = "disturbed_on_base"
             elif not self._allows_new_names and (name := self._new_names.missing_in(messages.get(test, ""))):
                 roles[test] = f"needs_new_name: {name}"
             else:

@@ -17,6 +17,7 @@ from twoarm.mining.validation.written_tests import WrittenTests
 _LONGEST_CODE, _LONGEST_ERROR, _MOST_ERROR_LINES = 1500, 700, 12
 _MOST_CASES, _LONGEST_WHOLE = 8, 4000
 _HANGS = "It never returns, or it ends the process."
+_DIFFERS_BY_RUN = re.compile(r" at 0x[0-9a-f]+|\b0x(?:c0|7f)[0-9a-f]{8,10}\b| id='\d{9,}'| \[recovered.*?\]")
 _SHOWS_CALL = re.compile(r"\A.*\w\([^)\n]")  # an error that tells its input needs no code
 _CASE_VALUE = re.compile(r"^    with (\w+ = .*)", re.M)
 _NEXT_ERROR = re.compile(r"^(?= *\w+_test\.go:\d+: )", re.M)  # a Go test goes on after one
@@ -134,7 +135,7 @@ def told(tests: WrittenTests, cases: Sequence[Case]) -> str:
 
 def _cases_of(tests: WrittenTests, test: str, message: str | None) -> Iterator[Case]:
     """A test's failures, and then its later new checks. There are none if the first cannot be told briefly."""
-    whole = re.sub(r" at 0x[0-9a-f]+| \[recovered.*?\]", "", message or "")
+    whole = _DIFFERS_BY_RUN.sub("", message or "")
     parts = [part for part in _NEXT_ERROR.split(whole) if _error_in(part)] or [""]
     cases = []
     for part in parts[: 4 * _MOST_CASES]:
