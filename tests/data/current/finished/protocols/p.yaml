@@ -11,4 +11,4 @@ hypothesis: '<b>It</b>
 prompt: SECRET-PROMPT
 runner: agent
 tasks:
-- t7915fe6a95
+- t432faa6bc3
