@@ -79,6 +79,13 @@ def test_a_wrong_call_is_unfair_only_if_the_tests_make_it_untold(called, stateme
     assert NewNames(source, {"t.py": called}, statement).missing_in(failure) == missing
 
 
+@pytest.mark.parametrize(("statement", "missing"), [("", "info"), ("It refuses `info`.", None)])
+def test_a_new_option_is_a_new_name_though_the_base_has_its_word(statement, missing):
+    source = Versions(*({"a.py": f"def cached(info):\ndef method({listed}):"} for listed in ("a", "a, info=False")))
+    failure = "TypeError: method() got an unexpected keyword argument 'info'"
+    assert NewNames(source, {"t.py": "method(info=True)"}, statement).missing_in(failure) == missing
+
+
 def test_a_file_that_the_product_reads_is_never_test_data():
     data = ["src/main/resources/a.txt", "app/resources/b.txt", "conf/messages.properties", "cases/d.txt", "x/e.txt"]
     test = 'open("src/main/resources/a.txt", "test/resources/name.txt", "messages.properties", f"cases/{n}", "e.txt")'

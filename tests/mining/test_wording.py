@@ -41,6 +41,7 @@ REMEDIES = [
 MESSAGES = {
     **{f"Fix pages\n\n{SYMPTOM}\n\n{remedy}": f"Fix pages\n\n{SYMPTOM}" for remedy in REMEDIES},
     "Use `divmod` when rows are left": "Fix a bug when rows are left",
+    "Convert @paged books to descriptors": "Fix a bug",
     "Fix the size check": "Fix a bug",
     "Books of a library branch are incorrectly paged": None,
     "Fix the lost last page by rounding up": "Fix the lost last page",
@@ -56,6 +57,11 @@ ENTRIES = {
         "commit+changelog",
         None,
         "- `pages` lost the last page.",
+    ),
+    "- Fix the blank final sheet; it now lands on the one before. It now follows the cover.\n": (
+        "commit+changelog",
+        None,
+        "- Fix the blank final sheet.",
     ),
     "### Added\n\n- Covers for books\n": ("commit", "not_a_fix", "Count leftovers"),
 }

@@ -64,7 +64,9 @@ _ORDER = re.compile(
     r"[a-z]+ (?:an?|the|this|it|them|those)\b)",
     re.I,
 )
-_ORDERS_CODING = re.compile(rf"{_verbs(_CODING)}|(?:use|switch to) .* instead of", re.I)
+_ORDERS_CODING = re.compile(
+    rf"{_verbs(_CODING)}|(?:use|switch to) .* instead of|(?:convert|turn) .*[@_(`].* (?:in)?to ", re.I
+)
 _ORDERS_HANDLING = re.compile(rf"(?!\w+ing\b){_verbs(_HANDLING)}", re.I)
 _AUTHORS_DOING = re.compile(
     r"\b(?:let's|we (?:can|need|must|have to|also)|I(?:'ve| have)?(?: also)? \w+ed|instead,|while here)|^fix(?:ed)?:"
@@ -79,7 +81,9 @@ _NOW_CODED = re.compile(
     rf"\bnow (?:\w+ly |also )?{_verbs(f'{_CODING} use call pass store cache track wrap copy')}", re.I
 )
 _EXPLANATION = re.compile(
-    rf"[,;]?\s+(?:by (?:\w+ly |not |only |also |always )?(?=\w+ing\b){_verbs(_EDITING)}|via\s+{_NAME}|because\s)", re.I
+    rf"[,;]?\s+(?:by (?:\w+ly |not |only |also |always )?(?=\w+ing\b){_verbs(_EDITING)}|via\s+{_NAME}|because\s"
+    r"|(?<=;\s)(?=[^;]*\snow\s))",
+    re.I,
 )
 _SO = re.compile(r",\s+so\s+(?!that\b|far\b)")
 _BESIDE_THE_BUG = re.compile(
@@ -236,17 +240,20 @@ class _Sieve:
     def __init__(self, voice: Voice) -> None:
         self.voice = voice
         self.kept_last = voice != "step"
-        self._has_cut = False
+        self._has_cut = self._has_said_fix = False
         self._symptoms = 0  # that have passed
 
     def lets_pass(self, part: str, sentence: str) -> bool:
-        if self._has_cut:
+        if self.voice == "changelog" and self._has_said_fix and " now " in part:  # what it does instead is the remedy
+            self.kept_last = bool(_NOW_BEHAVES.search(part))
+        elif self._has_cut:
             self.kept_last = bool(
                 EXPECTATION.search(part) or _NOW_BEHAVES.search(part) or (not self._symptoms and states_symptom(part))
             )
         else:
             self.kept_last = bool(part) and (self.voice != "step" or bool(_MAY_BE_SYMPTOM.search(part)))
         self._symptoms += self.kept_last and states_symptom(part)
+        self._has_said_fix |= self.kept_last and part.startswith("Fix")
         self._has_cut |= part != sentence and self.voice in ("author", "step")
         return self.kept_last
 

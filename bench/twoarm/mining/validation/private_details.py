@@ -50,11 +50,12 @@ _OTHER_SIGNATURE = re.compile(
 )
 # The same, from compilers that do not say whose signature it is.
 _OTHER_TYPES = re.compile(
-    r"mismatched types|cannot use .* as .* value in|error: incompatible types|TS255[45]"
+    r"mismatched types|cannot use .* as .* value in|error: incompatible types|TS255[45]|requires \d type argument"
     r"|error\[E0061\]"
 )
 # Python says this as well where a wrong call is the bug, so it counts only for a function that the tests call.
 _OTHER_ARITY = re.compile(r"(?:(\w+)\.(?=__init__))?(\w+)\(\) (?:takes [\w ]+ positional|missing \d+ required)")
+_NEW_OPTION = re.compile(r"(\w+)\(\) got an unexpected keyword argument '(\w+)'")  # whose word the base may well have
 _SPEAKS_OF_ARITY = re.compile(r"\b(?:arguments?|parameters?|signature|TypeError)\b", re.I)
 # The build files are the reference's, so they may list a file that it adds.
 _MISSING_FILE = re.compile(
@@ -109,6 +110,8 @@ class NewNames:
         self._files = {PurePosixPath(path).stem: path for path in source.after if path not in source.before}
         self._statement = statement
         self._reshaped = set() if _SPEAKS_OF_ARITY.search(statement) else reshaped_functions(source, self._told)
+        old, new = parameters(source.before.values()), parameters(source.after.values())
+        self._options = {name: names_in(*new[name]) - names_in(*old.get(name, ())) - self._told for name in new}
         self._called = set(re.findall(r"(\w+)\(", "\n".join(tests.values())))
 
     def missing_in(self, failure: str) -> str | None:
@@ -122,6 +125,7 @@ class NewNames:
             for owner, name in _OTHER_ARITY.findall(failure)
             if name in self._reshaped and (owner or name) in self._called
         ]
+        missing += [name for function, name in _NEW_OPTION.findall(failure) if name in self._options.get(function, ())]
         missing += ["a new signature"] if _OTHER_TYPES.search(failure) else []
         files = (self._files[stem] for stem in _MISSING_FILE.findall(failure) if stem in self._files)
         missing += [path for path in files if PurePosixPath(path).name not in self._statement]
