@@ -532,7 +532,7 @@ def test_a_hang_is_told_and_a_long_recording_is_not(repository):
 
 CASES = """
 SHORT = Book(3)
-
+import books as shelf
 def test_uneven():
     assert pages(11, 5) == 3
     assert pages(12, 5) == 3
@@ -542,7 +542,7 @@ def test_more():
     assert pages(16, 5) == 4
 
 def test_short():
-    assert SHORT.pages() == 1
+    assert shelf.pages(SHORT) == 1
 """
 
 
@@ -551,7 +551,7 @@ def test_each_kind_of_case_is_shown_once_with_what_it_needs(repository):
     lines = {"test_uneven": 5, "test_more": 10, "test_short": 13}
     failures = [(f"tests/t.py::{name}", f"assert 0\n    at tests/t.py:{line}") for name, line in lines.items()]
     seen = observe(tests, [*failures, ("tests/t.py::test_unknown", "failed")])
-    text, shown = told(tests, seen.cases), ["pages(11, 5) == 3", "cover=True", "SHORT = Book(3)"]
+    text, shown = told(tests, seen.cases), ["pages(11, 5) == 3", "cover=True", "SHORT = Book(3)", "books as"]
     assert [part for part in [*shown, "12", "16"] if part in text] == shown, text
     assert seen.unshown == ["tests/t.py::test_unknown"]
 

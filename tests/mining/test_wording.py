@@ -42,6 +42,7 @@ MESSAGES = {
     **{f"Fix pages\n\n{SYMPTOM}\n\n{remedy}": f"Fix pages\n\n{SYMPTOM}" for remedy in REMEDIES},
     "Use `divmod` when rows are left": "Fix a bug when rows are left",
     "Convert @paged books to descriptors": "Fix a bug",
+    "fix(split_rows): count the last page": "Count the last page",
     "Fix the size check": "Fix a bug",
     "Books of a library branch are incorrectly paged": None,
     "Fix the lost last page by rounding up": "Fix the lost last page",

@@ -145,7 +145,7 @@ class Remedy:
         rest = _PREFIX.sub("", title)
         prefix = title.removesuffix(rest)
         if fair := self._fair_part(rest, "title"):
-            is_place = "/" in prefix or self._insides.named_in(prefix.replace("(", " "), "title")
+            is_place = "/" in prefix or self._insides.named_in(prefix.replace("(", " "), "author")
             return _capitalised(fair) if is_place or fair != rest else title
         ends = (UNSTATED + rest[found.start() :] for found in _CIRCUMSTANCE.finditer(rest))
         scopes = (f"{UNSTATED} in {name}" for name in self._insides.public_in(title))

@@ -28,6 +28,7 @@ _EXPECTS_ERROR = re.compile(r"\s*with .*(?:aises|arns)")
 _DECLARED = re.compile(r"(\w+(?:, \w+)*) := |\b(?:const|let) (\w+)")
 _DEFINES = re.compile(
     r"(?:@(?s:.*?)\n)?(?:(?:export|async) )*(?:(?:def|class|func|function|const|let|var|type) (\w+)|(\w+) = )"
+    r"|(?:import|from) .*\bas (\w+)"
 )
 
 
@@ -122,7 +123,7 @@ class TestText:
             for scope in scopes
             for each in self._statements(scope)
             if line not in each and self._is_new(each) and len(each) <= _MANY_LINES
-            if (found := _DEFINES.match(self.text(each))) and (found[1] or found[2]) in names
+            if (found := _DEFINES.match(self.text(each))) and "".join(found.groups("")) in names
             if not next(self.rows(each), None)  # a table, of which one row is shown
         ]
 
