@@ -1,6 +1,7 @@
 """A task is graded by tests of its own bug, on all of its fix, and on nothing that only the reference could know."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -160,7 +161,8 @@ def test_a_statement_gains_what_its_tests_need(history, name, source, flips, tol
     assert (task["statement_source"], len(task["fail_to_pass"])) == (source, flips), task
     assert "thin_statement" not in task["flags"]
     text = (history.study.path / f"tasks/{task['id']}/statement.md").read_text()
-    assert [part for part in [*told, *untold, "test_"] if part in text] == told
+    assert [part for part in [*told, *untold] if part in text] == told
+    assert not re.search(r"\btest_", text)
 
 
 def test_what_was_added_is_neither_lost_nor_added_twice(history, tmp_path):

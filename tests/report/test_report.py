@@ -138,7 +138,7 @@ def test_what_came_before_is_disclosed_and_so_is_the_tasks_mix(scripted, real):
     assert "amended after 5 results" in content.warnings[0]
     assert [step.count for step in sections["flow"].steps] == [53, 6, 3, 2]
     assert dict(sections["record"].facts)["Ledger's head"] == ledger.head
-    assert "2 from commit messages and 1 from issues. Of those, 1 written" in content.statements
+    assert "2 from commit messages and 1 from issues. Of those, 2 with an observed failure, 1 w" in content.statements
     assert "1 written by a model and 1 edited by hand." in content.statements
     flags, scope, _ = dict(sections["flow"].facts).values()
     assert ("hangs on base (1)" in flags, "suite (1 task)" in scope) == (True, True)
@@ -149,7 +149,9 @@ def test_the_public_report_has_the_same_numbers_and_figures_and_no_private_text(
     pages, bundled = {}, public_report("p", frozen.lock, frozen.sha256, ledger)
     private, public = build_report(frozen, take_page=pages.__setitem__).files, bundled.files
     assert (len(pages), bundled.task_pages, b"tasks/" in public["report.html"]) == (3, {}, False)
-    assert {name for name in private if private[name] != public[name]} == {"report.html"}
+    assert {name for name in private if private[name] != public[name]} == {"report.html", "trials.csv"}
+    (project,) = frozen.experiment.pins.project_names.values()
+    assert private["trials.csv"].replace(project.encode(), b"p0") == public["trials.csv"]
     assert {"figure.pdf", "figure.svg", "figure.png", "figure-ratios.pdf"} < set(public)
     instance = frozen.experiment.instances["t00000"]
     for secret in (b"PRIVATE", b"src/calc", instance.task.title.encode()):

@@ -82,4 +82,5 @@ def test_only_an_effect_without_harm_is_adopted_and_each_verifies(study, hashes,
     assert [each["wins"] for (each,) in summary["outcomes_by_project"]["noted"].values()] == noted
     assert [each["losses"] for (each,) in summary["by_project"].values()] == lost
     assert summary["arms"]["without"]["resolved"] == 6
-    assert "on these 3 tasks of 2 projects only" in (bundle.path / f"analysis/{name}/report.md").read_text()
+    claim = "Nothing to decide" if name == "noise" else "on these 3 tasks of 2 projects only"
+    assert claim in (bundle.path / f"analysis/{name}/report.md").read_text()

@@ -40,7 +40,8 @@ def outcome_bars(analysis: Analysis) -> Bars:
         ("missing", "Missing"): [arm.missing for arm in arms],
     }
     shown = {kind: counts for kind, counts in parts.items() if any(counts)}
-    return Bars(list(shown), list(zip(analysis.arms, zip(*shown.values(), strict=True), strict=True)))
+    by_arm = [(name, tuple(counts[place] for counts in shown.values())) for place, name in enumerate(analysis.arms)]
+    return Bars(list(shown), by_arm)
 
 
 def deciding_plots(analysis: Analysis) -> list[Plot]:

@@ -89,11 +89,13 @@ def _release(name: str, pins: Sequence[str]) -> str:
 def _services(stated: Setup, settings: ProjectSettings) -> list[Service]:
     """The user's or else the project's, each with what the project and the variables say of it. One to a port."""
     by_port: dict[int, Service] = {}
-    for service in stated.services if settings.services is None else settings.services:
+    listed = stated.services if settings.services is None else settings.services
+    taken = {service.port for service in listed}
+    for service in listed:
         name = server_of(service).name
         of_project = [each.model_dump() for each in stated.services if server_of(each).name == name]
         for keys in [*_addresses(name, settings.variables), *of_project, *_addresses(name, stated.variables)]:
-            if not service.port or keys["port"] in (None, service.port):
+            if keys["port"] in (None, service.port) or not (service.port or keys["port"] in taken):
                 service = _filled(service, keys)
         by_port.setdefault(server_of(service).port, service)
     return list(by_port.values())
