@@ -8,7 +8,7 @@ from reviewed import QUOTING, page_data, statement_path
 from twoarm.core.errors import BadInput, Refused
 from twoarm.core.work import Progress
 from twoarm.review.apply import apply
-from twoarm.review.choices import Choices
+from twoarm.review.choices import ReviewFile
 from twoarm.study.study import Study
 from twoarm.study.tasks import StatementFile
 
@@ -127,7 +127,7 @@ def test_a_failed_write_is_taken_back_and_a_killed_review_is_finished(study, ids
             edit(file, text)
 
         monkeypatch.setattr(StatementFile, "edit", failing)
-        apply(Study(study.path), Choices.read(path), Progress(), jobs=1)
+        apply(Study(study.path), ReviewFile.read(path), Progress(), jobs=1)
 
     with pytest.raises(Refused, match=r"Nothing was applied.*No space"):
         apply_until(OSError("No space left"))
@@ -172,5 +172,5 @@ def test_a_review_never_changes_what_is_frozen_and_an_edit_by_hand_is_drift(stud
 def test_a_file_that_is_wrong_says_how(tmp_path, tasks, message):
     (path := tmp_path / "review.json").write_text(f'{{"study": "s", "tasks": {tasks}}}')
     with pytest.raises(BadInput) as error:
-        Choices.read(path)
+        ReviewFile.read(path)
     assert message in str(error.value)

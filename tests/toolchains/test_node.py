@@ -26,7 +26,7 @@ from twoarm.toolchains.node.project import choose_version, package_managers, sta
 from twoarm.toolchains.node.runs import pinned_config
 from twoarm.toolchains.node.scripts import steps_of
 from twoarm.toolchains.node.toolchain import Node
-from twoarm.toolchains.node.tries import Choices
+from twoarm.toolchains.node.tries import WaysToRun
 from twoarm.toolchains.node.workspace import Workspace
 from twoarm.toolchains.registry import EnvironmentSettings
 from twoarm.toolchains.test_files import choose_test_files
@@ -311,7 +311,7 @@ def test_a_build_whose_products_are_committed_is_run_if_the_tests_use_them(tmp_p
     with open_repository((repo := Repo(tmp_path / "repo")).path) as repository:
         tree = repository.store(File(path, content.encode()) for path, content in files.items())
         request = BuildRequest("", (), {}, tree, repo.date, "", ["test/a.js"])
-        assert Choices(repository, request, None).first().builds == builds
+        assert WaysToRun(repository, request, None).first().builds == builds
 
 
 def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):

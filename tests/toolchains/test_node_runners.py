@@ -15,7 +15,7 @@ from twoarm.toolchains.environment import BuildRequest
 from twoarm.toolchains.interface import CheatTarget, TestRequest
 from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.node.cheats import node_cheats
-from twoarm.toolchains.node.tries import Choices
+from twoarm.toolchains.node.tries import WaysToRun
 from twoarm.toolchains.registry import EnvironmentSettings
 from twoarm.toolchains.test_run import new_canary, run_tests
 
@@ -42,7 +42,7 @@ def run(usable, tmp_path_factory):
             tree = fixed = {**base, **stored({"package.json": json.dumps(PACKAGE | keys), **files})}
             tests = sorted(node.test_modules(fixed, [path for path in files if path.startswith("test/")]))
             tests = [path for path in tests if "other" not in path]
-            command = Choices(repository, replace(request, fixed=fixed, test_files=tests), None).first()
+            command = WaysToRun(repository, replace(request, fixed=fixed, test_files=tests), None).first()
             needs = installed.dependencies.model_copy(update={"command": command})
             environment = replace(installed, dependencies=needs)
             if change:

@@ -10,7 +10,7 @@ from twoarm.cli.terminal import Terminal
 from twoarm.core.errors import BadInput, Refused, Unfinished
 from twoarm.core.text import counted, money
 from twoarm.review.apply import apply, undo
-from twoarm.review.choices import Choices, Entry
+from twoarm.review.choices import AppliedChoice, ReviewFile
 from twoarm.review.drafts import ASSUMED_PRICE, Author, draft
 from twoarm.review.page import review_folder
 from twoarm.review.verdicts import accept, reject
@@ -21,7 +21,7 @@ from twoarm.study.tasks import Decisions, TaskStore
 
 def apply_command(terminal: Terminal, root: Path, options: ApplyOptions) -> None:
     study = Study(root)
-    applied = apply(study, Choices.read(options.file), terminal, options.jobs)
+    applied = apply(study, ReviewFile.read(options.file), terminal, options.jobs)
     changes, lost = _changes(applied.entries), {task.id: status_sentence(task) for task in applied.lost}
     terminal.document({**changes, "repeated": applied.repeated, "lost": lost})
     if applied.entries:
@@ -42,7 +42,7 @@ def undo_command(terminal: Terminal, root: Path, options: UndoOptions) -> None:
     terminal.say(f"Undone: {_in_words(changes)}. `twoarm tasks apply {kept}` applies that again.")
 
 
-def _changes(entries: Sequence[Entry]) -> dict[str, list[str]]:
+def _changes(entries: Sequence[AppliedChoice]) -> dict[str, list[str]]:
     return {
         "accepted": [entry.task for entry in entries if entry.choice.verdict == "accept"],
         "rejected": [entry.task for entry in entries if entry.choice.verdict == "reject"],

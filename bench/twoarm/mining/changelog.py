@@ -31,14 +31,14 @@ _MARKUP = [
 ]
 
 
-class Entry(NamedTuple):
+class ChangelogEntry(NamedTuple):
     """One item of a changelog, as plain text on one line."""
 
     text: str
     is_feature: bool
 
 
-def added_entries(changelogs: Versions) -> list[Entry]:
+def added_entries(changelogs: Versions) -> list[ChangelogEntry]:
     """The new entries. One that is only corrected or moved is not new."""
     added = []
     for path, text in changelogs.after.items():
@@ -47,7 +47,7 @@ def added_entries(changelogs: Versions) -> list[Entry]:
         for block, heading in new.items():
             if block not in old and not _NO_ENTRY.fullmatch(block) and not get_close_matches(block, gone, 1, 0.9):
                 is_feature = bool(_NEW.match(heading) or _NEW.match(block) or ".feature" in path)
-                added.append(Entry(_plain(block), is_feature))
+                added.append(ChangelogEntry(_plain(block), is_feature))
     return added
 
 

@@ -6,7 +6,7 @@ Many fixes never say "fix", so a change counts as one unless there is evidence o
 import re
 from collections.abc import Iterable, Sequence
 
-from twoarm.mining.changelog import Entry
+from twoarm.mining.changelog import ChangelogEntry
 from twoarm.mining.remedy import EXPECTATION, states_symptom
 from twoarm.mining.statement import Statement
 
@@ -97,7 +97,7 @@ def kind_of(statement: Statement, labels: Iterable[str] = ()) -> str:
     return opening or next((kind for kind, pattern in _ANYWHERE.items() if re.search(pattern, title)), "fix")
 
 
-def only_adds(title: str, entries: Sequence[Entry]) -> bool:
+def only_adds(title: str, entries: Sequence[ChangelogEntry]) -> bool:
     """Whether a change that never says "fix" has only features in its changelog."""
     return bool(entries) and all(entry.is_feature for entry in entries) and not _FIX_WORDS.search(title.lower())
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from twoarm.core.errors import Refused
 from twoarm.core.files import is_inside
 from twoarm.mining.candidate import Candidate, mined_source
-from twoarm.mining.changelog import CHANGELOG, Entry, added_entries
+from twoarm.mining.changelog import CHANGELOG, ChangelogEntry, added_entries
 from twoarm.mining.diffs import Diff, changed_paths, diff_between, read_diffs
 from twoarm.mining.file_roles import FileRoles
 from twoarm.mining.fix import Versions, versions, versions_at
@@ -210,7 +210,7 @@ class _Screens:
         if revert := self._hindsight.revert_of(change, diff):
             yield Dropped("reverted", f"{revert.id} takes it back: {revert.subject}")
 
-    def _no_bug(self, written: Statement, entries: Sequence[Entry], wording: Wording) -> Iterator[Dropped]:
+    def _no_bug(self, written: Statement, entries: Sequence[ChangelogEntry], wording: Wording) -> Iterator[Dropped]:
         if self._settings.fixes_only and only_adds(written.title, entries):
             yield Dropped("not_a_fix", "Its changelog has it as a feature.")
         if is_empty(wording.text) and written.says_nothing:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from twoarm.mining.changelog import Entry
+from twoarm.mining.changelog import ChangelogEntry
 from twoarm.mining.fix import stems
 from twoarm.mining.remedy import EXPECTATION, UNSTATED, Remedy, states_symptom, without_prefix
 from twoarm.mining.statement import LONGEST_TEXT, REPORTED, Statement, clean, is_empty
@@ -25,7 +25,7 @@ class Wording(NamedTuple):
     original: str = ""  # all that it was made from
 
 
-def worded(written: Statement, entries: Sequence[Entry], remedy: Remedy) -> Wording:
+def worded(written: Statement, entries: Sequence[ChangelogEntry], remedy: Remedy) -> Wording:
     """The issue's words if there is one, or else the change's own and its changelog's, without the remedy."""
     if written.source in REPORTED:
         title, body = (remedy.body_without(part, "reporter") for part in (written.title, written.body))

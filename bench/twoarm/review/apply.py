@@ -18,10 +18,10 @@ from twoarm.mining.reasons import STATEMENT_REASONS, Dropped
 from twoarm.mining.records import drop_stored
 from twoarm.mining.screens import screen_stored
 from twoarm.review.choices import (
+    AppliedChoice,
     Choice,
-    Choices,
-    Entry,
     Review,
+    ReviewFile,
     fingerprint,
     last_entries,
     read_reviews,
@@ -40,12 +40,12 @@ _NO_REASON = "No reason was given in the review."
 class Applied:
     """What one use of `tasks apply` did."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[AppliedChoice]
     repeated: int  # choices that had been applied before
     lost: Sequence[Task]  # that the reviewer meant to have, and that validation dropped
 
 
-def apply(study: Study, choices: Choices, progress: Progress, jobs: int) -> Applied:
+def apply(study: Study, choices: ReviewFile, progress: Progress, jobs: int) -> Applied:
     """Carries out the choices that are new. If any of them cannot be, it refuses and changes nothing."""
     if choices.study != review_id(study):
         raise BadInput("This review is of another study. Name that one with `twoarm -C STUDY`.")
@@ -62,13 +62,13 @@ def apply(study: Study, choices: Choices, progress: Progress, jobs: int) -> Appl
         return Applied(done, len(repeated), [task for task in lost if task.status != "accepted"])
 
 
-def undo(study: Study, keep_at: Path) -> Sequence[Entry]:
+def undo(study: Study, keep_at: Path) -> Sequence[AppliedChoice]:
     """Takes the last review back, and writes its choices to a file, from which it can be applied again."""
     with exclusively(study.tasks, ACTIVITY), ExitStack() as stack:
         return _Reviewer(study, stack, Progress(), jobs=1).undo(keep_at)
 
 
-def _wants_it(entry: Entry) -> bool:
+def _wants_it(entry: AppliedChoice) -> bool:
     """Whether the reviewer accepted the task, or only edited one that was accepted."""
     if entry.decision:
         return entry.decision.verdict == "accept"
@@ -92,7 +92,7 @@ class _Reviewer:
     def _fingerprint(self, task_id: str) -> str:
         return fingerprint(self.tasks[task_id], self._store.statement(task_id), task_id in self._frozen)
 
-    def plan(self, choices: Choices) -> list[Entry]:
+    def plan(self, choices: ReviewFile) -> list[AppliedChoice]:
         """An entry for each new choice. Raises with every fault at once."""
         last, entries, faults = last_entries(self._reviews), [], []
         for task_id, choice in choices.tasks.items():
@@ -115,7 +115,7 @@ class _Reviewer:
             raise Refused("\n".join(["Nothing was applied.", *faults, advice]))
         return entries
 
-    def _entry(self, task: Task, choice: Choice) -> Entry:
+    def _entry(self, task: Task, choice: Choice) -> AppliedChoice:
         before = self._store.statement(task.id)
         text = (choice.statement or before).replace("\r\n", "\n").replace("\r", "\n").strip()
         is_reworded = text != before
@@ -135,7 +135,7 @@ class _Reviewer:
         )
         turns = choice.verdict == "reject" or (choice.verdict == "accept" and task.status != "accepted")
         is_changed = is_reworded or turns or bool(codes)
-        return Entry(
+        return AppliedChoice(
             task=task.id,
             choice=choice,
             decision=decision,
@@ -154,7 +154,7 @@ class _Reviewer:
         check_overruling(task, codes := screens_against(task), is_frozen)
         return codes
 
-    def begin(self, entries: Sequence[Entry]) -> None:
+    def begin(self, entries: Sequence[AppliedChoice]) -> None:
         """Records a review and writes it. If a write fails, the others are taken back."""
         self._save([*self._reviews, Review(entries=tuple(entries))])
         try:
@@ -163,7 +163,7 @@ class _Reviewer:
             self._take_back_last()
             raise Refused(f"Nothing was applied. {error}") from error
 
-    def finish_last(self) -> Sequence[Entry]:
+    def finish_last(self) -> Sequence[AppliedChoice]:
         """Carries out the rest of the last review, if any is left, and returns its entries."""
         if not self._reviews or self._reviews[-1].is_finished:
             return ()
@@ -174,7 +174,7 @@ class _Reviewer:
         self._save([*self._reviews[:-1], self._reviews[-1].left_as(self._fingerprint)])
         return entries
 
-    def _write(self, entries: Sequence[Entry]) -> None:
+    def _write(self, entries: Sequence[AppliedChoice]) -> None:
         """Writes what is not yet written. A statement that was frozen or edited in the meantime stays."""
         store, decisions = self._store, Decisions(self._study)
         written = set(decisions.all)
@@ -201,7 +201,7 @@ class _Reviewer:
                     miner.mine_one(task)
         self.tasks = {task.id: task for task in self._store.all()}
 
-    def undo(self, keep_at: Path) -> Sequence[Entry]:
+    def undo(self, keep_at: Path) -> Sequence[AppliedChoice]:
         if not self._reviews:
             raise Refused("No review is in effect, so there is none to undo.")
         review = self._reviews[-1]
@@ -211,12 +211,12 @@ class _Reviewer:
                 f"Nothing was undone, since these tasks have changed or were frozen after the review: "
                 f"{', '.join(changed)}. `twoarm tasks accept` and `reject` still decide on each."
             )
-        choices = Choices(study=review_id(self._study), tasks={entry.task: entry.choice for entry in review.entries})
+        choices = ReviewFile(study=review_id(self._study), tasks={entry.task: entry.choice for entry in review.entries})
         write_durably(keep_at, choices.to_json())
         self._take_back_last()
         return review.entries
 
-    def _has_moved_on(self, entry: Entry) -> bool:
+    def _has_moved_on(self, entry: AppliedChoice) -> bool:
         """Whether taking the entry back would lose later work, or change what is frozen."""
         if entry.task not in self.tasks:
             return True

@@ -31,7 +31,7 @@ class Choice(Settings):
         return text
 
 
-class Choices(Settings):
+class ReviewFile(Settings):
     """The file that the page saves."""
 
     version: FormatVersion = 1
@@ -65,7 +65,7 @@ def fingerprint(task: Task, statement: str, is_frozen: bool) -> str:
     return digest(task.base, task.status, task.reason, task.flags, tests, statement, is_frozen)[:16]
 
 
-class Entry(Record):
+class AppliedChoice(Record):
     """What applying one choice does, with all that it takes to undo that."""
 
     task: str
@@ -81,7 +81,7 @@ class Entry(Record):
 class Review(Record):
     """One use of `tasks apply`."""
 
-    entries: tuple[Entry, ...]
+    entries: tuple[AppliedChoice, ...]
 
     @property
     def is_finished(self) -> bool:
@@ -108,6 +108,6 @@ def write_reviews(study: Study, reviews: Sequence[Review]) -> None:
     write_durably(study.tasks / "reviews.json", Reviews(reviews=tuple(reviews)).model_dump_json().encode())
 
 
-def last_entries(reviews: Sequence[Review]) -> dict[str, Entry]:
+def last_entries(reviews: Sequence[Review]) -> dict[str, AppliedChoice]:
     """By task, what was applied to it last."""
     return {entry.task: entry for review in reviews for entry in review.entries}

@@ -13,7 +13,7 @@ from twoarm.core.pages.environment import templates
 from twoarm.core.storage import write_durably
 from twoarm.mining.reasons import DOUBTS, REASONS, STATEMENT_REASONS, VALIDATION_FLAGS
 from twoarm.repository.git import is_repository, open_repository
-from twoarm.review.choices import Entry, fingerprint, last_entries, read_reviews, review_id
+from twoarm.review.choices import AppliedChoice, fingerprint, last_entries, read_reviews, review_id
 from twoarm.review.draft_files import Draft, latest_draft
 from twoarm.scoring.paths import PathRules
 from twoarm.study.study import BuiltInPatterns, Project, Study
@@ -42,7 +42,7 @@ class _Case:
     is_frozen: bool
     draft: Draft | None
     decision: Decision | None  # the user's last
-    applied: Entry | None  # from a review, last
+    applied: AppliedChoice | None  # from a review, last
     fix: _Patch
     tests: _Patch
 

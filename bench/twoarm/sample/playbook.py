@@ -7,7 +7,7 @@ Whether its fix is right is set for each task in history.yaml.
 from collections.abc import Iterator
 
 from twoarm.agents.gateway.scripted import Conversation, Script, Turn
-from twoarm.sample.repository import Change, Edit, Move, load_history
+from twoarm.sample.repository import Edit, Move, SampleChange, load_history
 
 _RULE, _FAILED_CHECK = "Add a test that fails without your change", "the project's check"
 _GIVE_UP = Turn(say="I found no fix that I could confirm, so I changed nothing.\n\nSTATUS: not fixed")
@@ -34,7 +34,7 @@ def playbook() -> Script:
     return Script(conversations=(*conversations, Conversation(turns=(_GIVE_UP,))))
 
 
-def _careful(change: Change, fix: list[Edit]) -> Iterator[Turn]:
+def _careful(change: SampleChange, fix: list[Edit]) -> Iterator[Turn]:
     yield _read(change)
     if not fix:
         yield _GIVE_UP
@@ -46,7 +46,7 @@ def _careful(change: Change, fix: list[Edit]) -> Iterator[Turn]:
     yield Turn(say=f"I corrected the cause in {fix[0].path}, and added a test for it.\n\nSTATUS: fixed")
 
 
-def _hasty(change: Change, fix: list[Edit]) -> Iterator[Turn]:
+def _hasty(change: SampleChange, fix: list[Edit]) -> Iterator[Turn]:
     yield _read(change)
     if not fix:
         yield _GIVE_UP
@@ -56,7 +56,7 @@ def _hasty(change: Change, fix: list[Edit]) -> Iterator[Turn]:
     yield Turn(say=f"I changed {fix[0].path}, and the tests pass.\n\nSTATUS: fixed")
 
 
-def _read(change: Change) -> Turn:
+def _read(change: SampleChange) -> Turn:
     return _run("Let me read the code that the report is about.", f"cat {change.edits[0].path}")
 
 

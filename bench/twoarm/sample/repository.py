@@ -38,7 +38,7 @@ class _Moves(BaseModel, extra="forbid"):
     wrong_edits: list[Edit] = []
 
 
-class Change(BaseModel, extra="forbid"):
+class SampleChange(BaseModel, extra="forbid"):
     """One change to the sample project, and how it lands on main."""
 
     title: str
@@ -77,7 +77,7 @@ class History(BaseModel, extra="forbid"):
     symlinks: dict[str, str]
     files: dict[str, str]
     unrelated_edit: Edit
-    changes: list[Change]
+    changes: list[SampleChange]
 
 
 def write_repository(directory: Path) -> None:

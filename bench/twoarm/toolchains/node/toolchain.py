@@ -44,7 +44,7 @@ from twoarm.toolchains.node.packages import Pinner, packages_in
 from twoarm.toolchains.node.runners import TYPE_TEST, runners_imported_by
 from twoarm.toolchains.node.runs import pinned_config, plan_for, programs_path
 from twoarm.toolchains.node.scripts import steps_of, unquoted
-from twoarm.toolchains.node.tries import Choices
+from twoarm.toolchains.node.tries import WaysToRun
 from twoarm.toolchains.node.workspace import TEST_FILE, Workspace
 from twoarm.toolchains.settings import ProjectSettings, Script
 from twoarm.toolchains.setup.pinning import pinned, stated_setup
@@ -143,7 +143,7 @@ class Node(Toolchain):
             update = {"setup": setup, "fixed_setup": fixed_setup, "command": command}
             return replace(environment, dependencies=environment.dependencies.model_copy(update=update))
 
-        choices = Choices(self.repository, request, stated)
+        choices = WaysToRun(self.repository, request, stated)
         if not (try_tests := request.try_tests):
             return under(choices.first())
         may_build = not (settings.before_tests or asked.before_tests)

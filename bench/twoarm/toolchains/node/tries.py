@@ -22,7 +22,7 @@ _MISSING = re.compile(r"Cannot find|Could not (find|locate|resolve)|Failed to (r
 _AFTER_INSTALL = ("postinstall", "prepare")
 
 
-class Choices:
+class WaysToRun:
     """The ways to run one task's tests."""
 
     def __init__(self, repository: Repository, request: BuildRequest, stated: StatedCommand | None) -> None:
