@@ -35,6 +35,13 @@ class Events:
             event = {"test": test, "phase": phase, "outcome": outcome, "message": message + whereabouts}
             self._write(self._descriptor, (self._dumps(event) + "\n").encode())
 
+    def end(self, problem: str | None) -> int:
+        """Reports any failure that came after the tests, and returns the exit status."""
+        if problem:
+            print(problem, file=sys.stderr)
+            self.emit("session", "stray", "failed", problem)
+        return int(self.has_failure or bool(problem))
+
 
 def from_top(path: Path | str) -> str:
     with suppress(ValueError):

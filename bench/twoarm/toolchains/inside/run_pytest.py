@@ -270,10 +270,7 @@ def main() -> int:
         print_databases()
     if not reporter.has_run_all:
         return status
-    if problem:
-        print(problem, file=sys.stderr)
-        events.emit("session", "stray", "failed", problem)
-    return int(events.has_failure or bool(problem))
+    return events.end(problem)
 
 
 if __name__ == "__main__":

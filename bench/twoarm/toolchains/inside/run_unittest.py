@@ -283,10 +283,7 @@ def main() -> int:
     if not run.has_run_all:
         print(f"{program[-1]} did not run the tests to their end, or ran them in another process.", file=sys.stderr)
         return 2
-    if problem:
-        print(problem, file=sys.stderr)
-        events.emit("session", "stray", "failed", problem)
-    return int(events.has_failure or bool(problem))
+    return events.end(problem)
 
 
 if __name__ == "__main__":
