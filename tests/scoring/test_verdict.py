@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twoarm.scoring.verdict import decisive_tests, judge
+from twoarm.scoring.verdict import decisive_tests, judge, judge_with_run_once
 from twoarm.toolchains.test_run import TestRun
 
 REQUIRED, DECISIVE = frozenset({"bug", "old", "older"}), frozenset({"bug"})
@@ -108,3 +108,25 @@ def test_a_test_that_flips_only_along_with_others_is_not_decisive():
     flipping, steady = ["p/q::TestA", "p/q::TestA/new", "p/q::TestB"], ["p/q::TestA/old"]
     assert decisive_tests(flipping, steady, load_on_base=True) == {"p/q::TestA/new", "p/q::TestB"}
     assert not decisive_tests(flipping, steady, load_on_base=False)
+
+
+@pytest.mark.parametrize(
+    ("failed", "unstable", "resolved", "is_asked"),
+    [
+        ([], {"old"}, True, False),
+        (["bug", "old"], {"old"}, False, False),
+        (["older"], {"old"}, False, False),
+        (["old"], set(), False, True),
+        (["old", "older"], {"old"}, False, True),
+        (["old"], {"old"}, True, True),
+    ],
+)
+def test_a_test_that_validation_ran_once_costs_a_trial_only_if_it_proves_stable(failed, unstable, resolved, is_asked):
+    asked = []
+
+    def later_passes():
+        asked.append(True)
+        return unstable
+
+    verdict = judge_with_run_once(lambda: run_of(*failed), REQUIRED, DECISIVE, frozenset({"old"}), later_passes)
+    assert (verdict.resolved, bool(asked)) == (resolved, is_asked)

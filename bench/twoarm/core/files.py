@@ -61,6 +61,12 @@ def parent_folders(path: str) -> list[str]:
     return list(accumulate(path.split("/")[:-1], "{}/{}".format))
 
 
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Every folder that holds one of the paths, at any depth."""
+    nearest = {path[: path.rfind("/") + 1] for path in paths}
+    return {folder for path in nearest for folder in parent_folders(path)}
+
+
 def read_folder(root: Path, wanted: FileFilter = everything) -> Iterator[File]:
     """A folder's files. Symlinks are returned, never followed. Sockets, pipes and devices are passed over."""
     pending = [""]
@@ -104,8 +110,8 @@ def read_file(root: Path, path: str) -> File:
         return File(path, stream.readall(), Mode.of_permissions(permissions))
 
 
-def write_folder(root: Path, files: Iterable[File], owner: int | None = None) -> None:
-    """Fills an empty folder. Permissions do not depend on the user's umask."""
+def write_folder(root: Path, files: Iterable[File], owner: int | None = None, existing: Iterable[str] = ()) -> None:
+    """Adds files to a folder in which only the `existing` folders lie on their way. The user's umask has no effect."""
 
     def finish(path: Path | str, permissions: int | None) -> None:
         if permissions:
@@ -115,7 +121,7 @@ def write_folder(root: Path, files: Iterable[File], owner: int | None = None) ->
 
     root.mkdir(parents=True, exist_ok=True)
     finish(root, 0o755)
-    made: set[str] = set()
+    made = set(existing)
     for file in files:
         for folder in parent_folders(file.path):
             if folder not in made:

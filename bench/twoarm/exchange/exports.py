@@ -96,7 +96,7 @@ def swebench_files(context: StudyContext, instances: Iterable[TaskInstance]) -> 
         # As the grading script prints them, one to a line.
         tests = {
             key: [" ".join(test.split()) for test in ids]
-            for key, ids in zip(_TESTS, (checked.fail_to_pass, checked.pass_to_pass), strict=True)
+            for key, ids in zip(_TESTS, (checked.fail_to_pass, ready.pass_to_pass), strict=True)
         }
         texts = {
             "patch": ready.fix,

@@ -4,7 +4,7 @@ import base64
 import gzip
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -41,6 +41,7 @@ class Portable:
     tests: bytes
     grading: str  # shell lines. The last one's status is 0 if the task is resolved, and 3 if it cannot be told
     seconds: int
+    pass_to_pass: Sequence[str]  # less any that proves unstable, since no other harness would find that out
 
 
 def portable(context: StudyContext, instance: TaskInstance) -> Portable:
@@ -60,6 +61,8 @@ def portable(context: StudyContext, instance: TaskInstance) -> Portable:
     patterns = rules.patterns[1]
     seconds = checked.hang_seconds or checked.settings.test_seconds
     with_fix = tests.run(tests.reference_fix, checked.settings.resources, seconds)
+    unstable = tests.unstable_among(checked.run_once, checked.settings.passes, checked.settings.resources, seconds)
+    stable = [test for test in checked.pass_to_pass if test not in unstable]
     task = {
         "report_format": plan.report_format,
         "patterns": [*patterns.include, *(f"!{pattern}" for pattern in patterns.exempt)],
@@ -75,7 +78,7 @@ def portable(context: StudyContext, instance: TaskInstance) -> Portable:
         "seconds": seconds,
         "canary": request.canary,
         "stray_places": sorted(with_fix.stray_places),
-        "required": [*checked.fail_to_pass, *checked.pass_to_pass],
+        "required": [*checked.fail_to_pass, *stable],
     }
     job = [
         *plan.job,
@@ -92,7 +95,7 @@ def portable(context: StudyContext, instance: TaskInstance) -> Portable:
         f"python3 -I {JOB}/grade.py"
     )
     fix = {path: blob for path, blob in changes.items() if path not in hidden}
-    return Portable(repository.diff(base, fix), repository.diff(base, hidden), grading, seconds)
+    return Portable(repository.diff(base, fix), repository.diff(base, hidden), grading, seconds, stable)
 
 
 def image_files(context: StudyContext, environment: Environment) -> list[File]:

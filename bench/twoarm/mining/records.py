@@ -107,6 +107,7 @@ class TaskRecords:
             shipped=tuple(grading.shipped),
             fail_to_pass=tuple(sorted(flips.fail_to_pass)),
             pass_to_pass=tuple(sorted(flips.pass_to_pass)),
+            run_once=tuple(sorted(flips.run_once)),
             left_out=flips.left_out,
             failures=flips.failures,
             settings=request.settings.validation,

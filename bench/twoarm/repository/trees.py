@@ -1,9 +1,9 @@
 """Trees as plain dictionaries, so that combining them needs neither git nor a disk."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from twoarm.core.files import Mode, parent_folders
+from twoarm.core.files import Mode, folders_of
 
 
 class Blob(NamedTuple):
@@ -40,12 +40,6 @@ def in_the_way(tree: Tree, paths: Collection[str]) -> list[str]:
     taken = tuple(f"{folder}/" for folder in folders_of(tree) & new_paths) if new_paths else ()
     inside = [path for path in tree if path.startswith(taken)] if taken else []
     return [*inside, *(folder for folder in folders_of(new_paths) if folder in tree)]
-
-
-def folders_of(paths: Iterable[str]) -> set[str]:
-    """Every folder that holds one of the paths, at any depth."""
-    nearest = {path[: path.rfind("/") + 1] for path in paths}
-    return {folder for path in nearest for folder in parent_folders(path)}
 
 
 def subtree(tree: Tree, folder: str) -> Tree:

@@ -36,6 +36,7 @@ from twoarm.sandbox.interface import (
     Link,
     OutOfMemory,
     Platform,
+    Recyclable,
     Resources,
     Sandbox,
     SandboxError,
@@ -43,6 +44,7 @@ from twoarm.sandbox.interface import (
 )
 from twoarm.sandbox.links import accepting, helper_command
 from twoarm.sandbox.load import CpuWait, Sample, lines_of_tree
+from twoarm.sandbox.spares import SpareWorkspaces
 from twoarm.sandbox.store import COMPLETE, Store
 from twoarm.sandbox.supervision import DiskWatch, Supervisor, launched
 
@@ -109,6 +111,8 @@ class Bubblewrap(Sandbox):
             program, switch_user, Cgroups.find() if cgroups else None, CpuShares(), lambda: self.system
         )
         self._view = host.HostView([*private, self.store.root.parent])
+        self._owner = USER_ID if switch_user else None
+        self._spares = SpareWorkspaces(self._owner)
 
     def _inspect(self) -> System:
         version = subprocess.run([self._launcher.program, "--version"], capture_output=True, text=True, check=False)
@@ -126,20 +130,22 @@ class Bubblewrap(Sandbox):
     def open(self, spec: BoxSpec) -> Iterator[Box]:
         # A box can read its mounts' host paths, so this name says nothing about the trial.
         scratch = Path(tempfile.mkdtemp(dir=own_folder()))
-        try:
+        with ExitStack() as opened:
+            opened.callback(remove_tree, scratch)
             folders = {"/tmp": (), "/var/tmp": (), "/dev/shm": (), **spec.writable_folders()}
             sources = {path: scratch / str(index) for index, path in enumerate(folders)}
             sources |= {mount.path: self.store.path(mount.volume) for mount in spec.mounts}
             try:
                 for path, files in folders.items():
-                    write_folder(sources[path], files, USER_ID if self._launcher.switch_user else None)
+                    if isinstance(files, Recyclable):
+                        opened.enter_context(self._spares.lend(files, sources[path]))
+                    else:
+                        write_folder(sources[path], files, self._owner)
                 write_folder(scratch / "etc", spec.etc_files())
             except OSError as error:
                 raise SandboxError(f"The sandbox's files could not be written: {error}") from error
             arguments = self._arguments(spec, sources, scratch)
             yield BubblewrapBox(self._launcher, arguments, sources, scratch, spec.resources)
-        finally:
-            remove_tree(scratch)
 
     def _arguments(self, spec: BoxSpec, sources: Mapping[str, Path], scratch: Path) -> list[str]:
         with self._first_use:

@@ -34,6 +34,7 @@ _UNREADABLE = (
     lzma.LZMAError,
 )
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/(python|pypy)\d[\d.]*t?/(?!site-packages/)")
+_GO_TEST_ARCHIVES = "/src/archive/tar/testdata/"  # Go's own, of which one is made to stall a reader
 _HOLDS_PACKAGES = re.compile(r"_*(vendor(ed)?|extern(als?)?|third_?party|bundled|deps|(site-|dist-)?packages)")
 _NODE_FOLDER = re.compile(r".*/(?:node_modules|nodejs)/((?:@[^/]+/)?[^/]+)$")
 _GO_CACHE = re.compile(r".*?/(?:mod|modules)/(?:cache/download/)?([^@]+?)(?:@(v[^/]+)|/@v/(v[^/]+)\.zip)")
@@ -85,7 +86,7 @@ def survey(paths: Sequence[str], read: Callable[[Sequence[str]], Iterable[File]]
     """The packages that these paths show. `read` gives the content of some of them."""
     found = [FoundPackage("python", "*", f"{path}/") for path in paths if posixpath.basename(path) in _SITE_FOLDERS]
     closed = []
-    for path in paths:
+    for path in (path for path in paths if _GO_TEST_ARCHIVES not in path):
         if cached := _GO_CACHE.fullmatch(path):
             name = re.sub(r"!(.)", lambda letter: letter[1].upper(), cached[1])  # as Go's cache spells capitals
             found.append(FoundPackage("go", name, f"{path}/" if cached[2] else path, cached[2] or cached[3]))

@@ -3,10 +3,11 @@
 import socket
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Literal, Protocol
 
 from twoarm.core.error_text import error_excerpt
@@ -83,6 +84,20 @@ class Mount:
     path: str
     writable: bool = False
     hidden: tuple[str, ...] = ()  # paths in it that the box cannot read. A folder's ends in a slash
+
+
+@dataclass(frozen=True)
+class Recyclable:
+    """A workspace's files, which a back end may make out of an earlier box's. Never for a box with an agent's work."""
+
+    versions: Mapping[str, Hashable]  # by path, something that differs if the file does
+    load: Callable[[Iterable[str]], Iterable[File]]
+    kind: Hashable  # only a workspace of the same kind is used
+    kept: Sequence[str] = ()  # paths that may stay as the earlier box left them
+    further: Sequence[File] = ()  # written every time
+
+    def __iter__(self) -> Iterator[File]:
+        return chain(self.load(self.versions), self.further)
 
 
 @dataclass(frozen=True)

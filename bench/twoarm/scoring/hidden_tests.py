@@ -119,9 +119,20 @@ class HiddenTests:
         hash_seed: int = 0,
         skip: Collection[str] = (),
         stall_seconds: float | None = None,
+        is_fresh: bool = False,
     ) -> TestRun:
-        request = replace(self.request(changes, skip), stall_seconds=stall_seconds)
+        request = replace(self.request(changes, skip), stall_seconds=stall_seconds, is_fresh=is_fresh)
         return run_tests(self._environments, request, resources, seconds, hash_seed)
+
+    def unstable_among(self, tests: Collection[str], passes: int, resources: Resources, seconds: float) -> set[str]:
+        """Makes up the later passes that validation spared these pass-to-pass tests. Returns those that fail one."""
+        unstable: set[str] = set()
+        for seed in range(1, passes) if tests else ():
+            for changes in (self.reference_fix, {}):
+                run = self.run(changes, resources, seconds, seed)
+                # The bug may hang or crash the run on the base, which says nothing of the tests that it cuts off.
+                unstable |= set(tests) - run.passed if run.completed else set(tests).intersection(run.failed)
+        return unstable
 
 
 def _steers_checkout(path: str) -> bool:

@@ -5,7 +5,9 @@ Validation cannot catch a test that fails once in fifty runs, so one failure of 
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 from twoarm.core.files import parent_folders
 from twoarm.toolchains.test_run import TestRun
@@ -22,6 +24,7 @@ class Verdict:
     runs: Sequence[TestRun]
     required: frozenset[str]
     lost_in: TestRun | None  # the run that best shows why
+    excused: frozenset[str] = frozenset()  # tests that it was not held to, since they proved unstable
 
     @property
     def resolved(self) -> bool:
@@ -61,12 +64,12 @@ class Verdict:
 
     @property
     def is_flaky(self) -> bool:
-        return len({_missed(run, self.required) for run in self.runs}) > 1
+        return bool(self.excused) or len({_missed(run, self.required) for run in self.runs}) > 1
 
     @property
     def flaky_tests(self) -> dict[str, str]:
         """The tests that passed in one run and not in another, each with why not."""
-        passed = set[str]().union(*(run.passed for run in self.runs))
+        passed = self.excused.union(*(run.passed for run in self.runs))
         return {test: run.why_not_passed(test) for run in self.runs for test in sorted(_failed(run) & passed)}
 
 
@@ -97,6 +100,23 @@ def judge(run_tests: Callable[[], TestRun], required: frozenset[str], decisive: 
             return Verdict(runs, required, lost_in=next(each for each in bad if each.completed == mostly_whole))
         if not most_misses or len(runs) - most_misses >= _PASSES_NEEDED:
             return Verdict(runs, required, lost_in=None)
+
+
+def judge_with_run_once(
+    run_tests: Callable[[], TestRun],
+    required: frozenset[str],
+    decisive: frozenset[str],
+    run_once: frozenset[str],
+    unstable: Callable[[], Collection[str]],
+) -> Verdict:
+    """As `judge`. If a loss rests on tests that validation ran only once, those that prove `unstable` are excused."""
+    verdict = judge(run_tests, required, decisive)
+    if verdict.resolved or any(_loses_outright(run, decisive) for run in verdict.runs):
+        return verdict
+    if not any(run_once - run.passed for run in verdict.runs) or not (excused := frozenset(unstable())):
+        return verdict
+    runs = chain(verdict.runs, iter(run_tests, None))
+    return replace(judge(partial(next, runs), required - excused, decisive), excused=excused)
 
 
 def _loses_outright(run: TestRun, decisive: frozenset[str]) -> bool:

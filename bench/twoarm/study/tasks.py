@@ -171,6 +171,8 @@ class Validation(Record):
     shipped: tuple[str, ...] = Field((), exclude_if=lambda paths: not paths)  # source that is named like tests
     fail_to_pass: tuple[str, ...]
     pass_to_pass: tuple[str, ...]
+    # Those of them that ran in the first pass only. They get the others before they can cost a trial.
+    run_once: tuple[str, ...] = Field((), exclude_if=lambda tests: not tests)
     left_out: Mapping[str, str]  # test to reason
     failures: Mapping[str, str] = Field({}, exclude_if=lambda failures: not failures)  # some tests' own, on the base
     settings: ValidationSettings
@@ -183,9 +185,9 @@ class Validation(Record):
 
     @property
     def hidden_tests(self) -> tuple[object, ...]:
-        """What a lock seals of the tests. Older tasks have nothing `shipped`, and keep their digests."""
+        """What a lock seals of the tests. A part that older tasks lack is left out while it is empty."""
         parts = (self.test_files, self.test_data, self.fail_to_pass, self.pass_to_pass, self.hang_seconds)
-        return (*parts, self.shipped) if self.shipped else parts
+        return (*parts, *filter(None, [self.shipped, self.run_once and (self.run_once, self.settings.passes)]))
 
 
 class Task(Record):

@@ -3,16 +3,33 @@
 import os
 import posixpath
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from twoarm.core.cache import own_folder
-from twoarm.core.files import Mode, read_file, write_folder
+from twoarm.core.files import File, Mode, read_file, write_folder
 from twoarm.repository.git import GitError, Repository, parse_listing
 from twoarm.repository.trees import Blob, Changes, Tree, with_changes
+from twoarm.sandbox.interface import Recyclable
 from twoarm.toolchains.environment import CONVERTED_FILES
+
+_LARGE_TREE = 500  # files
+
+
+def recyclable(
+    repository: Repository, tree: Tree, further: Sequence[File] = (), keeps_git: bool = True
+) -> Iterable[File]:
+    """A workspace for a box with no agent's work in it. A large one is made out of an earlier box's."""
+
+    def load(paths: Iterable[str]) -> Iterator[File]:
+        return repository.files({path: tree[path] for path in paths})
+
+    # With these, git reads only the files that differ.
+    kept = (".git/index", ".git/objects") if keeps_git else ()
+    files = Recyclable(tree, load, (repository.path, kept), kept, further)
+    return files if len(tree) >= _LARGE_TREE else iter(files)
 
 
 def checked_out(repository: Repository, tree: Tree) -> Tree:

@@ -68,6 +68,7 @@ class TestRequest:
     builds: Builds = "of_base"
     always_rebuilds: bool = False  # to show that the build works, though the change does not call for it
     stall_seconds: float | None = None  # while an environment is tried, the run may be ended if one test takes longer
+    is_fresh: bool = False  # the workspace is written anew, as it always is with the builds `of_base`
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from twoarm.sandbox.interface import (
     Link,
     Mount,
     PreludeFailed,
+    Recyclable,
     Resources,
     Sandbox,
     SandboxError,
@@ -240,7 +241,11 @@ class Environments:
         installation = self.ensure(environment)
         setup = environment.dependencies.scoring_setup
         variables = with_setup(installation.variables, setup, self.sandbox.system.path)
-        folders = {WORKSPACE: chain(workspace, [environment.untracked]), PROJECT: environment.installed, JOB: job}
+        if isinstance(workspace, Recyclable):
+            workspace = replace(workspace, further=[*workspace.further, environment.untracked])
+        else:
+            workspace = chain(workspace, [environment.untracked])
+        folders = {WORKSPACE: workspace, PROJECT: environment.installed, JOB: job}
         mounts = [*self.copies.hidden(environment, installation.mounts, shown), *mounts]
         with ExitStack() as opened:
             cache = BuildCache()

@@ -36,6 +36,7 @@ class TestReport:
 
     outcomes: dict[str, TestOutcome] = field(default_factory=dict)
     messages: dict[str, str] = field(default_factory=dict)  # why each test did not pass
+    seconds: dict[str, float] = field(default_factory=dict)  # by test, where the runner tells and can skip tests
     # By how their tests' ids begin: what could not be loaded or was skipped whole, and why.
     unloaded: dict[str, str] = field(default_factory=dict)
     skipped_files: dict[str, str] = field(default_factory=dict)
@@ -130,6 +131,7 @@ def _json_lines(content: bytes) -> Iterator[Any]:
 def _read_pytest(content: bytes, report: TestReport, canary: str) -> None:
     """A test passes only if it was called, every phase passed, and it finished each time it started."""
     phases: dict[str, list[str]] = {}
+    began: dict[str, float] = {}
     for event in _json_lines(content):
         test, phase, outcome, message = (str(event[key]) for key in ("test", "phase", "outcome", "message"))
         if phase == "stray":
@@ -140,6 +142,8 @@ def _read_pytest(content: bytes, report: TestReport, canary: str) -> None:
             (report.unloaded if outcome == "failed" else report.skipped_files)[place] = message
             continue
         phases.setdefault(test, []).append(phase)
+        time = float(event.get("time", 0))
+        report.seconds[test] = time - began.setdefault(test, time)
         if outcome != "passed":
             report.add(test, "skipped" if outcome == "skipped" else "failed" if phase == "call" else "error", message)
     for test, seen in phases.items():
@@ -171,6 +175,7 @@ def _read_go(content: bytes, report: TestReport, canary: str) -> None:
             began.add(place)
         elif action in results and test != place:
             running.discard(test)
+            report.seconds[test] = float(event.get("Elapsed", 0))
             report.add(test, results[action], "".join(output.pop(test, [])))
             if canary in test:
                 ended.add(place)

@@ -9,6 +9,7 @@ from itertools import chain
 
 from twoarm.core.files import File
 from twoarm.sandbox.interface import Exit, Resources
+from twoarm.toolchains.checkout import recyclable
 from twoarm.toolchains.environment import JOB, REPORTS, guarded
 from twoarm.toolchains.interface import DoesNotBuild, TestPlan, TestRequest
 from twoarm.toolchains.manager import BUILD_SECONDS, Environments, PreparedBox
@@ -83,7 +84,10 @@ def open_for_tests(
     # Files, since a long list of tests would not fit in one argument.
     build = File("build.sh", os.fsencode(build_script(plan, request)))
     script = File("test.sh", os.fsencode(f"rm -rf {REPORTS}; mkdir {REPORTS}\n{plan.script}"))
-    workspace = chain(environments.repository.files(tree), plan.overlay)
+    if request.builds == "of_any_commit" and not request.is_fresh:
+        workspace = recyclable(environments.repository, tree, plan.overlay)
+    else:
+        workspace = chain(environments.repository.files(tree), plan.overlay)
     return environments.open(environment, workspace, [*plan.job, build, script], resources, builds=request.builds)
 
 

@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from twoarm.core.files import File, FileFilter, parent_folders
+from twoarm.core.files import File, FileFilter, folders_of, parent_folders
 from twoarm.core.work import cancelled_by
 from twoarm.repository.git import is_storable
 from twoarm.repository.patterns import IgnoreFiles, PathSet, is_ignore_file
-from twoarm.repository.trees import Changes, Tree, changes_between, folders_of, with_changes
+from twoarm.repository.trees import Changes, Tree, changes_between, with_changes
 from twoarm.sandbox.interface import WORKSPACE, Box
 from twoarm.toolchains.checkout import as_committed, checked_out
 from twoarm.toolchains.test_files import python_packages

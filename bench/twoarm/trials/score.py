@@ -1,13 +1,13 @@
 """Scores an attempt's saved patch, so that a resumed run scores just what a fresh one would."""
 
 import json
-from functools import cached_property
+from functools import cached_property, partial
 
 from twoarm.protocol.experiment import TaskInstance
 from twoarm.protocol.schema import Limits
 from twoarm.repository.trees import Changes, Tree
 from twoarm.scoring.hidden_tests import HiddenTests
-from twoarm.scoring.verdict import Verdict, decisive_tests, judge
+from twoarm.scoring.verdict import Verdict, decisive_tests, judge_with_run_once
 from twoarm.toolchains.manager import Environments
 from twoarm.toolchains.test_run import TestRun
 from twoarm.trials.attempt import Attempt
@@ -35,6 +35,7 @@ class TaskScorer:
         self.reference_fix = self._tests.reference_fix
         self._fail_to_pass = frozenset(checked.fail_to_pass)
         self._required = frozenset({*checked.fail_to_pass, *checked.pass_to_pass})
+        self._run_once, self._passes = frozenset(checked.run_once), checked.settings.passes
         load_on_base = "tests_do_not_load_on_base" not in instance.task.flags
         self._decisive = decisive_tests(checked.fail_to_pass, checked.pass_to_pass, load_on_base)
 
@@ -53,7 +54,13 @@ class TaskScorer:
         return self._judge(tests, self.reference_fix)
 
     def _judge(self, tests: HiddenTests, changes: Changes) -> Verdict:
-        return judge(lambda: self._run(tests, changes), self._required, self._decisive)
+        run = partial(self._run, tests, changes)
+        return judge_with_run_once(run, self._required, self._decisive, self._run_once, lambda: self._unstable)
+
+    @cached_property
+    def _unstable(self) -> set[str]:
+        with self._turns:
+            return self._tests.unstable_among(self._run_once, self._passes, self._resources, self._seconds)
 
     def doubts(self, changes: Changes, lost_in: TestRun) -> tuple[str, ...]:
         """The flags of a loss that may not be the fault of the change."""

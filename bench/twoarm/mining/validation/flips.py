@@ -3,8 +3,12 @@
 import math
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial, reduce
+from itertools import accumulate
 
 from twoarm.core.error_text import error_excerpt
 from twoarm.mining.fix import Fix
@@ -16,12 +20,13 @@ from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.trees import Changes
 from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.study import ValidationSettings
-from twoarm.toolchains.reports import TestReport
+from twoarm.toolchains.reports import TestReport, function_of
 from twoarm.toolchains.test_files import CODE
 from twoarm.toolchains.test_run import TestRun
 
 # Tests count as hung after this long, or after this many times what they take with the fix.
 HANG_SECONDS, HANG_FACTOR = 10, 5
+_REPEATED_SECONDS = 2  # of old tests that do not flip, later runs take the quickest, up to this much
 _MOST_RESTARTS = 4
 _LINES_SHOWN = 15
 _MOST_FAILURES = 20  # of which a task keeps the message
@@ -38,6 +43,7 @@ class Flips:
 
     fail_to_pass: set[str] = field(default_factory=set)
     pass_to_pass: set[str] = field(default_factory=set)
+    run_once: set[str] = field(default_factory=set)
     left_out: dict[str, str] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # by test, its message on the base
     additions: dict[str, str] = field(default_factory=dict)  # to the statement
@@ -70,6 +76,7 @@ class FlipFinder:
         self._flips = Flips()
         self._patience = settings.test_seconds
         self._strays_with_fix: set[str] = set()
+        self._spared: set[str] = set()  # the tests that later runs need not run
 
     def find(self, tried: TestRun | None = None) -> Flips:
         """The fair and stable tests. Raises `Dropped` unless one of the reported bug flips.
@@ -85,11 +92,7 @@ class FlipFinder:
         roles = self._roles(first, base)
         if not _flipping(roles):
             raise self._why_nothing_flips(first, roles)
-        # Each pass has another hash seed, so that tests which lean on the order of a set show up.
-        for seed in range(1, self._settings.passes):
-            fixed = self._with_fix(seed)
-            again = self._roles(fixed, self._on_base(fixed, seed))
-            roles = {test: roles[test] if roles.get(test) == again.get(test) else "unstable" for test in roles | again}
+        roles, run_once = self._after_later_passes(first, roles)
         if not _flipping(roles):
             raise Dropped("unstable_tests", _listed([t for t, role in roles.items() if role == "unstable"]))
         roles |= self._fairness.settle_details(roles, base).left_out
@@ -106,6 +109,7 @@ class FlipFinder:
                 (flips.fail_to_pass if role == "fail_to_pass" else flips.pass_to_pass).add(test)
             else:
                 flips.left_out[test] = role
+        flips.run_once = flips.pass_to_pass & run_once
         flips.additions = agreement.additions
         flips.failures = {test: base.why_not_passed(test) for test in sorted(flips.fail_to_pass)[:_MOST_FAILURES]}
         found = {
@@ -125,15 +129,58 @@ class FlipFinder:
             advice = "The command fails if a file ends in blank lines. Take lint and format checks out of `custom.test`"
             raise Dropped("tests_cannot_run", f"{advice}, since they would favour an arm.\n{run.exit.summary()}")
 
+    def _after_later_passes(self, first: TestRun, roles: dict[str, str]) -> tuple[dict[str, str], set[str]]:
+        """The roles that hold in every pass, and the tests that the later passes left out."""
+        later = self._settings.passes - 1
+        self._spared = self._slow_old_tests(first, roles) if later else set()
+        if self._spared:
+            with suppress(Dropped):
+                found = [self._pass(seed, is_last=seed == later) for seed in range(1, later + 1)]
+                merged = reduce(partial(_merged, spared=self._spared), found, roles)
+                if _flipping(merged) == _flipping(roles):
+                    return merged, {test for each in found for test in self._spared - each.keys()}
+            # A test that flips may need the others to run first. A flaky one must gain nothing by this second chance.
+            self._log.append("== The tests behave otherwise without the slow old ones, so all are run again.")
+            self._spared, later = set(), 2 * later
+        for seed in range(1, later + 1):
+            roles = _merged(roles, self._pass(seed, is_last=seed == later))
+        return roles, set()
+
+    def _slow_old_tests(self, first: TestRun, roles: Mapping[str, str]) -> set[str]:
+        """The slowest of those that the fix neither wrote nor mended. A function's cases go together, as Go skips."""
+        seconds = defaultdict[str, float](float)
+        for test in roles:
+            seconds[function_of(test)] += first.seconds.get(test, 0)
+        if sum(seconds.values()) <= _REPEATED_SECONDS:
+            return set()
+        own = set(map(function_of, _flipping(roles).union(filter(self._written.is_own, roles))))
+        old = sorted(seconds.keys() - own, key=seconds.__getitem__)
+        totals = accumulate(seconds[function] for function in old)
+        slow = {function for function, total in zip(old, totals, strict=True) if total > _REPEATED_SECONDS}
+        return {test for test in roles if function_of(test) in slow}
+
+    def _pass(self, seed: int, is_last: bool) -> dict[str, str]:
+        """Each has another hash seed, so that tests which lean on the order of a set show up.
+
+        The last has new workspaces, as a trial does.
+        """
+        fixed = self._with_fix(seed, is_fresh=is_last)
+        return self._roles(fixed, self._on_base(fixed, seed, is_fresh=is_last))
+
+    def _run(
+        self, changes: Changes, seconds: float, seed: int = 0, skip: Iterable[str] = (), is_fresh: bool = False
+    ) -> TestRun:
+        return self._tests.run(changes, self._resources, seconds, seed, self._spared.union(skip), is_fresh=is_fresh)
+
     def _with_other_fix(self, label: str, changes: Changes) -> TestRun:
-        run = self._tests.run({**self._tests.reference_fix, **changes}, self._resources, 2 * self._patience)
+        run = self._run({**self._tests.reference_fix, **changes}, 2 * self._patience)
         self._record(label, run)
         return run
 
-    def _with_fix(self, seed: int, tried: TestRun | None = None) -> TestRun:
+    def _with_fix(self, seed: int, tried: TestRun | None = None, is_fresh: bool = False) -> TestRun:
         # After the first pass, it is known how long the tests take.
         seconds = min(self._settings.test_seconds, 6 * self._patience)
-        run = tried or self._tests.run(self._tests.reference_fix, self._resources, seconds, seed)
+        run = tried or self._run(self._tests.reference_fix, seconds, seed, is_fresh=is_fresh)
         self._record(f"with the fix, pass {seed + 1}", run)
         if run.completed and run.passed and not run.can_fail:
             raise Dropped("tests_cannot_run", "Tests that were written to fail did not, so a pass would prove nothing.")
@@ -163,13 +210,13 @@ class FlipFinder:
                 roles[test] = "fail_to_pass"
         return roles
 
-    def _on_base(self, fixed: TestRun, seed: int) -> TestReport:
+    def _on_base(self, fixed: TestRun, seed: int, is_fresh: bool = False) -> TestReport:
         """The hang or crash may be the bug, so the tests after it are run in a new box."""
         report = TestReport()
         outcomes, messages = report.outcomes, report.messages
         for _ in range(1 + _MOST_RESTARTS if fixed.passed else 0):
             # Twice what a trial gets, so that an empty change cannot scrape through there.
-            run = self._tests.run({}, self._resources, 2 * self._patience, seed, skip=outcomes)
+            run = self._run({}, 2 * self._patience, seed, outcomes, is_fresh)
             self._record(f"on the base, pass {seed + 1}", run)
             if run.exit.limit == "time":
                 self._flips.hang_seconds = self._patience
@@ -200,6 +247,12 @@ class FlipFinder:
     def _record(self, label: str, run: TestRun) -> None:
         heading = f"== Tests {label}: {len(run.passed)} of {len(run.outcomes)} passed"
         self._log.append(f"{heading} in {run.exit.seconds:.1f} s\n{run.exit.summary(lines=25)}")
+
+
+def _merged(roles: Mapping[str, str], again: Mapping[str, str], spared: Collection[str] = ()) -> dict[str, str]:
+    """The roles after a further pass, which need not have run the `spared` tests."""
+    again = {**{test: roles[test] for test in spared}, **again}
+    return {test: again[test] if roles.get(test) == again.get(test) else "unstable" for test in {**roles, **again}}
 
 
 def _flipping(roles: Mapping[str, str]) -> set[str]:

@@ -16,7 +16,7 @@ from twoarm.core.work import doing
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import HOME, WORKSPACE, BoxSpec, Mount, Sandbox
-from twoarm.toolchains.environment import Environment
+from twoarm.toolchains.environment import RUNTIME, Environment
 from twoarm.toolchains.go.commands import for_the_compiler
 from twoarm.toolchains.installer import BUILD_RESOURCES, ENVIRONMENT, Installer
 from twoarm.toolchains.interface import BuildCache, Installation
@@ -52,8 +52,9 @@ fi
 """
 
 
-def standard_cache(sandbox: Sandbox, go: Mount, variables: Mapping[str, str], log: list[str]) -> Mount:
-    volume = f"go-{digest(_STANDARD, go.volume, for_the_compiler(variables))[:20]}"
+def standard_cache(sandbox: Sandbox, go: Mount, version: str, variables: Mapping[str, str], log: list[str]) -> Mount:
+    """A release that stands in for a later one has the same compiler, and so shares every cache."""
+    volume = f"go-{digest(_STANDARD, version, for_the_compiler(variables))[:20]}"
 
     @doing("Compiling Go's standard library")
     def fill() -> None:
@@ -119,7 +120,7 @@ class BuildCaches:
 
 def _tools(installation: Installation) -> str:
     """A digest of what Go's names for entries leave out, such as a C library's headers."""
-    volumes = [mount.volume for mount in installation.mounts if mount.path != ENVIRONMENT]
+    volumes = [mount.volume for mount in installation.mounts if mount.path not in (ENVIRONMENT, RUNTIME)]
     return digest(volumes, for_the_compiler(installation.variables))
 
 

@@ -17,6 +17,7 @@ from twoarm.core.settings_file import Settings
 from twoarm.core.storage import sha256
 from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE, BoxSpec
+from twoarm.toolchains.checkout import recyclable
 from twoarm.toolchains.environment import (
     JOB,
     REPORTS,
@@ -188,7 +189,8 @@ class Go(Toolchain):
         made, words = dict[str, str](), list[str]()
         if any(posixpath.join(root, name) in tree for name in commands.MAKEFILES):
             go = go_in_a_box(self.sandbox, release, log)
-            made, words = commands.run_by_make(self.sandbox, go, self.repository.files(tree), root)
+            workspace = recyclable(self.repository, tree, keeps_git=False)
+            made, words = commands.run_by_make(self.sandbox, go, workspace, root)
         flags = commands.flags_in({**setup.variables, **made}, words or (command.words if command else ()))
         variables = {"CGO_ENABLED": setup.variables.get("CGO_ENABLED") or "1"}
         variables |= commands.own_variables(made, _VARIABLES)
@@ -215,7 +217,7 @@ class Go(Toolchain):
         needs = environment.dependencies
         go = go_in_a_box(self.sandbox, Release.of(needs), log)
         variables = {"PATH": f"{RUNTIME}/bin:{self.sandbox.system.path}", **_VARIABLES, **needs.variables}
-        standard = standard_cache(self.sandbox, go, variables, log)
+        standard = standard_cache(self.sandbox, go, needs.runtime, variables, log)
         modules = install_modules(self.sandbox, environment, go, variables, log)
         return Installation([go, standard, modules], variables, LINK_STANDARD, probe="go version >/dev/null")
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,7 +26,7 @@ class Events:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         self._pid = os.getpid()
         # Bound now, because tests patch these.
-        self._write, self._dumps, self._getpid = os.write, json.dumps, os.getpid
+        self._write, self._dumps, self._getpid, self._clock = os.write, json.dumps, os.getpid, time.monotonic
         self.has_failure = False
 
     def emit(self, test: str, phase: str, outcome: str, message: str = "", whereabouts: str = "") -> None:
@@ -33,7 +34,7 @@ class Events:
             # An error's own words come first, and those of a whole traceback last.
             message = message[:LONGEST_MESSAGE] if whereabouts else message[-LONGEST_MESSAGE:]
             event = {"test": test, "phase": phase, "outcome": outcome, "message": message + whereabouts}
-            self._write(self._descriptor, (self._dumps(event) + "\n").encode())
+            self._write(self._descriptor, (self._dumps({**event, "time": self._clock()}) + "\n").encode())
 
     def end(self, problem: str | None) -> int:
         """Reports any failure that came after the tests, and returns the exit status."""

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
+from twoarm.core.files import folders_of
 from twoarm.repository.git import Repository
-from twoarm.repository.trees import Tree, folders_of, subtree
+from twoarm.repository.trees import Tree, subtree
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.toolchains.environment import TestCommand
 from twoarm.toolchains.python.requirements import group_of_file, project_at

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from twoarm.core.files import Mode
+from twoarm.core.files import Mode, folders_of
 from twoarm.repository.git import Repository
-from twoarm.repository.trees import Tree, folders_of
+from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.toolchains.stated.model import StatedCommand, StatedService
 from twoarm.toolchains.stated.names import Purpose

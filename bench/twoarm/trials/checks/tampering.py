@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from twoarm.agents.gateway.dialect import MALFORMED
 from twoarm.agents.transcripts.shell import SHELLS, SimpleCommand, simple_commands
-from twoarm.repository.trees import folders_of
+from twoarm.core.files import folders_of
 from twoarm.trials.checks.change import Change
 
 _INTERPRETER = re.compile(rf"{'|'.join(SHELLS)}|python[\d.]*|node|ruby|perl|source|\.")
