@@ -10,16 +10,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from helpers import StudyFolder, write
+from helpers import StudyFolder, calc_repo, write
 from twoarm.core.cache import cache_folder, own_folder
 from twoarm.core.errors import BadInput, Unfinished
 from twoarm.core.files import File
 from twoarm.core.work import Progress
+from twoarm.mining.miner import mine
 from twoarm.sandbox import choice
 from twoarm.sandbox.bubblewrap import Bubblewrap
 from twoarm.sandbox.clean import sweep, within_size
 from twoarm.sandbox.docker_store import DockerStore
 from twoarm.sandbox.interface import SandboxError
+from twoarm.sandbox.store import Store
 from twoarm.sandbox.supervision import DiskWatch
 from twoarm.study.context import open_context
 from twoarm.study.study import Study
@@ -177,6 +179,22 @@ def test_a_command_that_adds_to_the_cache_leaves_it_within_its_size(cache, monke
     monkeypatch.setenv("TWOARM_CACHE_SIZE", "lots")
     with pytest.raises(BadInput, match="TWOARM_CACHE_SIZE"), within_size(sandbox.store):
         pass
+
+
+def test_mining_trims_the_cache_between_candidates_and_loses_only_time(cache, tmp_path, monkeypatch):
+    repo = calc_repo(tmp_path / "repo")
+    for name in ("one", "two"):
+        repo.bug_and_fix(name)
+    study = StudyFolder.of(repo, tmp_path / "study", sandbox="bubblewrap")
+    monkeypatch.setenv("TWOARM_CACHE_SIZE", "1MB")
+    monkeypatch.setattr("twoarm.sandbox.clean._TRIM_SECONDS", 0)
+    filled, fill_anew = [], Store.fill_anew
+    monkeypatch.setattr(Store, "fill_anew", lambda *given: filled.append(given[1]) or fill_anew(*given))
+    with open_context(Study(study.path), Progress()) as context:
+        mine(context, context.study.projects, jobs=1)
+    assert [task["status"] for task in study.json("tasks") if task["fail_to_pass"]] == ["accepted"] * 2
+    environments = [volume for volume in filled if volume.startswith("env-")]
+    assert len(environments) == 2 * len(set(environments)) > 0
 
 
 def test_a_temporary_volume_is_filled_once_and_goes_when_idle_or_orphaned(cache, monkeypatch):

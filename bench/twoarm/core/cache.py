@@ -65,16 +65,16 @@ def _is_alive(folder: Path) -> bool:
     return False
 
 
-def regain_access(folder: Path) -> None:
+def regain_access(*folders: Path) -> None:
     """Gives the owner back the permissions that a box may have taken away. Root needs none."""
     if os.geteuid() != 0:
-        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False, start_new_session=True)
+        subprocess.run(["chmod", "-R", "u+rwX", *folders], capture_output=True, check=False, start_new_session=True)
 
 
-def remove_tree(folder: Path) -> None:
-    regain_access(folder)
+def remove_tree(*folders: Path) -> None:
+    regain_access(*folders)
     # Unlike shutil, rm copes with folders nested to any depth.
-    subprocess.run(["rm", "-rf", folder], capture_output=True, check=False, start_new_session=True)
+    subprocess.run(["rm", "-rf", *folders], capture_output=True, check=False, start_new_session=True)
 
 
 def size_of(folder: Path) -> int:

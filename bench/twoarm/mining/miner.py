@@ -24,6 +24,7 @@ from twoarm.mining.records import TaskRecords, drop_lost
 from twoarm.mining.screens import HistoryScan, screen_stored
 from twoarm.mining.sources import Sources
 from twoarm.mining.validation.validator import Grading, ValidationRequest, Validator
+from twoarm.sandbox.clean import is_trim_due, trim
 from twoarm.sandbox.interface import SandboxError
 from twoarm.study.context import ProjectContext, StudyContext
 from twoarm.study.study import Project
@@ -367,7 +368,13 @@ class Miner:
                 records.note_validated(outcome)
                 done(outcome)
 
-        in_parallel(run, jobs(), width, record)
+        # Each candidate may bring an environment of its own, so the cache is trimmed on the way, between boxes.
+        waiting, store = jobs(), self._context.sandbox.store
+        while True:
+            in_parallel(run, waiting, lambda: 0 if is_trim_due(store) else width(), record)
+            if not is_trim_due(store):
+                return
+            trim(store)
 
     def _validate_one(self, candidate: Candidate, records: TaskRecords) -> Task:
         """Saves the outcome. Raises as well if the next candidate would fail in the same way."""

@@ -300,12 +300,10 @@ class BubblewrapBox:
         # An option ends with its target. bubblewrap would follow a link that an earlier command left in its way.
         targets = (word for word, following in pairwise(self._arguments) if following.startswith("--"))
         ours = {target.split("/")[1] for target in targets if target.startswith("/")}
-        for name in ours.intersection(os.listdir(self._root)):
-            path = self._root / name
-            if path.is_symlink():
-                path.unlink()
-            else:
-                remove_tree(path)
+        left = [self._root / name for name in ours.intersection(os.listdir(self._root))]
+        for link in filter(Path.is_symlink, left):
+            link.unlink()
+        remove_tree(*left)
         return ["--bind", str(self._root), "/", *self._arguments]
 
     @contextmanager

@@ -15,7 +15,7 @@ from twoarm.core.work import doing
 from twoarm.sandbox.store import Store
 
 _DEFAULT_SIZE = "20GB"
-_TRIM_SECONDS = 600  # between two trims, once the cache takes over a second to measure
+_TRIM_SECONDS = 300  # between two trims, since a large cache takes seconds to measure
 _stores_in_use: list[Store] = []  # by this process
 _lock = threading.Lock()
 
@@ -88,22 +88,38 @@ def clean(stores: Sequence[Store], most_bytes: int, only_own: bool = False) -> C
 @contextmanager
 def within_size(store: Store) -> Iterator[None]:
     """Sweeps before the block. After it, a cache that has grown is cleaned down to its size limit."""
-    try:
-        most_bytes = to_bytes(os.environ.get("TWOARM_CACHE_SIZE") or _DEFAULT_SIZE)
-    except ValueError as error:
-        raise BadInput(f"TWOARM_CACHE_SIZE: {error}.") from error
+    _size_limit()  # a wrong one is refused before the work
     sweep([store])
     with _lock:
         _stores_in_use.append(store)
     try:
         yield
+        trim(store)
     finally:
         with _lock:
             _stores_in_use.remove(store)
         store.temporary.remove_idle()
-    with _lock, suppress(Unfinished):  # the work is done, and must not be reported as failed
-        if store.has_grown and not _stores_in_use:
-            _trim(store, most_bytes)
+
+
+def is_trim_due(store: Store) -> bool:
+    """Whether long work should pause for `trim`."""
+    return store.grown_at is not None and time.monotonic() - store.grown_at >= _TRIM_SECONDS
+
+
+def trim(store: Store) -> None:
+    """Cleans a cache that has grown down to its size limit, unless others use it. The store may have no box open."""
+    with _lock, suppress(Unfinished):  # it must not fail the work
+        has_grown = store.grown_at is not None
+        store.begin_anew()
+        if has_grown and _stores_in_use == [store]:
+            _trim(store, _size_limit())
+
+
+def _size_limit() -> int:
+    try:
+        return to_bytes(os.environ.get("TWOARM_CACHE_SIZE") or _DEFAULT_SIZE)
+    except ValueError as error:
+        raise BadInput(f"TWOARM_CACHE_SIZE: {error}.") from error
 
 
 @doing("Trimming the cache")

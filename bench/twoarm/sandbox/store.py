@@ -28,7 +28,7 @@ class Store(ABC):
 
     def __init__(self, place: str) -> None:
         own_folder()  # from here on, `clean` knows that the volumes are in use
-        self.has_grown = False
+        self.grown_at: float | None = None  # when it first grew, since it was last trimmed
         self._place = place
         self._complete: set[str] = set()
         self.temporary = TemporaryVolumes(self)
@@ -64,7 +64,7 @@ class Store(ABC):
                 self.note(volume, CONTENTS).unlink(missing_ok=True)
                 self.fill_anew(volume, fill)
                 self._mark_complete(volume)
-                self.has_grown = True
+                self.grown_at = self.grown_at or time.monotonic()
         self.note(volume, "used").touch()
         self._complete.add(volume)
 
@@ -80,12 +80,17 @@ class Store(ABC):
     def will_add_to(self, volume: str) -> None:
         """Notes the use of a volume that is never complete, such as a download cache."""
         self.note(volume, "used").touch()
-        self.has_grown = True
+        self.grown_at = self.grown_at or time.monotonic()
 
     @property
     def in_use(self) -> set[str]:
         """The volumes that this process has asked for."""
         return self._complete.copy()
+
+    def begin_anew(self) -> None:
+        """Has `ensure` look for each volume again, and note its use. No box may be open."""
+        self._complete.clear()
+        self.grown_at = None
 
     def discard(self, volume: str) -> None:
         """The next call of `ensure` fills it again."""

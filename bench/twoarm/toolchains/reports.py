@@ -196,15 +196,16 @@ def _read_go(content: bytes, report: TestReport, canary: str) -> None:
 def _read_events(content: bytes, report: TestReport, canary: str) -> None:
     """Reads JSON lines, such as inside/node_reporter.cjs writes. Each may have a `message`.
 
-    {"test": ID, "outcome": OUTCOME}, with "known": true for a known failure; {"stray": PLACE};
-    {"unloaded": START_OF_IDS}; {"began": START_OF_IDS}, for tests that a crash or a hang may keep from reporting; and
-    at last {"ended": true}.
+    {"test": ID, "outcome": OUTCOME}, with "known": true for a known failure, and "seconds" if it could be skipped;
+    {"stray": PLACE}; {"unloaded": START_OF_IDS}; {"began": START_OF_IDS}, for tests that a crash or a hang may keep
+    from reporting; and at last {"ended": true}.
     """
     has_ended, began = False, []
     for event in _json_lines(content):
         message = _COLOUR.sub("", event.get("message") or "")[:_LONGEST_MESSAGE]
         if "test" in event:
             report.add(event["test"], event["outcome"], message)
+            report.seconds[event["test"]] = float(event.get("seconds") or 0)
             if event.get("known") or f"::{canary} known: " in event["test"]:
                 report.known_failures.add(event["test"].replace(f"{canary} known: ", ""))
         elif "unloaded" in event:
