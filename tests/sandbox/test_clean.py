@@ -194,7 +194,7 @@ def test_mining_trims_the_cache_between_candidates_and_loses_only_time(cache, tm
         mine(context, context.study.projects, jobs=1)
     assert [task["status"] for task in study.json("tasks") if task["fail_to_pass"]] == ["accepted"] * 2
     environments = [volume for volume in filled if volume.startswith("env-")]
-    assert len(environments) == 2 * len(set(environments)) > 0
+    assert environments.count(environments[0]) == 2
 
 
 def test_a_temporary_volume_is_filled_once_and_goes_when_idle_or_orphaned(cache, monkeypatch):

@@ -109,10 +109,11 @@ def is_trim_due(store: Store) -> bool:
 def trim(store: Store) -> None:
     """Cleans a cache that has grown down to its size limit, unless others use it. The store may have no box open."""
     with _lock, suppress(Unfinished):  # it must not fail the work
-        has_grown = store.grown_at is not None
-        store.begin_anew()
-        if has_grown and _stores_in_use == [store]:
+        if store.grown_at is not None and _stores_in_use == [store]:
+            store.begin_anew()
             _trim(store, _size_limit())
+        elif store.grown_at is not None:
+            store.grown_at = time.monotonic()  # it is due again later
 
 
 def _size_limit() -> int:
