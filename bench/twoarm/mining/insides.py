@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Literal
 
 from twoarm.mining.diffs import Diff
-from twoarm.mining.fix import content_words, names_in, stems, without_comments, without_text
+from twoarm.mining.fix import content_words, names_in, parameters, stems, without_comments, without_text
 from twoarm.mining.quotes import Texts
 
 # Whose words a text is. A reporter had not seen the fix, a changelog speaks to users, and a title often names the
@@ -24,7 +24,7 @@ _SPECIAL = re.compile(r"__\w+__")  # the language gives these names
 _EXPORTED = re.compile(
     r"^(?:export (?:\w+ )+|(?:async )?def |class |(?:func (?:\(.*?\) )?|type )(?=[A-Z])|pub \w+ )(\w+)", re.M
 )
-_MOST_WORDS_OF_CODE = 2
+_FIELD = re.compile(r"^\t([A-Z]\w+) +[\w*\[]|^\s*(\w+)\?: ", re.M)  # in Go, and of options in TypeScript
 
 
 class Insides:
@@ -50,10 +50,9 @@ class Insides:
         )
         return sorted((name for name in names if name in self._exported and self._is_tested(name)), key=text.index)
 
-    def has_code(self, text: str) -> bool:
-        """Whether a text names code, other than what only the tests have."""
-        names = _written_as_code(text, with_special=True)
-        return any(name in self._added or name in self._old or not self._is_tested(name) for name in names)
+    def offers_in(self, text: str) -> set[str]:
+        """The public names in a text that the fix brings and its tests use. An agent has to be told of them."""
+        return {name for name in _written_as_code(text) if name in self._new_public and self._is_tested(name)}
 
     def tells_swap(self, text: str) -> bool:
         """Whether a text names both what the fix takes out and what it puts in its place."""
@@ -63,10 +62,10 @@ class Insides:
     def is_tested_word(self, word: str) -> bool:
         return self._tested_words.issuperset(stems(word))
 
-    def is_spoken_of(self, prose: str) -> bool:
-        """Whether plain words tell of the changed lines, as "the payload keeps the array" does."""
+    def words_in(self, prose: str) -> set[str]:
+        """The plain words that tell of the changed lines or their comments, as in "the payload keeps the array"."""
         words = content_words(prose) & self._changed_words
-        return len(words) >= _MOST_WORDS_OF_CODE and len(words - self._tested_words) >= _MOST_WORDS_OF_CODE
+        return words and words - self._tested_words
 
     def _is_inside(self, name: str, voice: Voice) -> bool:
         if name.startswith("_"):
@@ -93,11 +92,18 @@ class Insides:
     @cached_property
     def _changed_words(self) -> set[str]:
         sides = (self._diff.added, self._diff.removed)
-        return set(stems("\n".join(line for side in sides for line in _code_of(side, without_text))))
+        code = (line for side in sides for line in _code_of(side, without_text))
+        comments = (line for lines in self._diff.added.values() for line in lines if line.startswith(("#", "//")))
+        return set(stems("\n".join([*code, *comments])))
 
     @cached_property
     def _old(self) -> set[str]:
         return names_in(*(without_text(*file) for file in self._read_texts().source.before.items()))
+
+    @cached_property
+    def _new_public(self) -> set[str]:
+        source = self._read_texts().source
+        return {name for name in _declared(source.after) - _declared(source.before) if name[0] != "_"}
 
     @cached_property
     def _exported(self) -> set[str]:
@@ -112,14 +118,22 @@ class Insides:
         return set(stems(" ".join(names_in(self._tests))))
 
 
+def _declared(files: Mapping[str, str]) -> set[str]:
+    """The names of functions, types, fields and parameters."""
+    code = "\n".join(without_text(*file) for file in files.items())
+    functions = parameters([code])
+    listed = (each for lists in functions.values() for each in lists)
+    return names_in(*functions, *listed, *_EXPORTED.findall(code), *map("".join, _FIELD.findall(code)))
+
+
 def _code_of(lines: Mapping[str, set[str]], blanked: Callable[[str, str], str]) -> Iterable[str]:
     """A diff's lines, as far as a single line shows that it is code."""
     code = ((path, line) for path, each in lines.items() for line in each if re.search(r"[=({\[]|\w\.\w|^return", line))
     return (blanked(path, line) for path, line in code if not line.startswith(("*", "/*", ":", ">>>")))
 
 
-def _written_as_code(text: str, with_special: bool = False) -> set[str]:
+def _written_as_code(text: str) -> set[str]:
     text = QUOTED.sub("", text)
     names = {*_CODE_NAME.findall(text), *names_in(*CODE_SPAN.findall(text))}
     names = {name for name in names if len(name) > 2 and not name.endswith(("Error", "Exception", "Warning"))}
-    return names if with_special else {name for name in names if not _SPECIAL.fullmatch(name)}
+    return {name for name in names if not _SPECIAL.fullmatch(name)}

@@ -1,6 +1,7 @@
 """Takes the remedy out of a text: the sentences that say where or how to mend a bug, and not what is wrong.
 
-`insides` tells which names and words are of the fix's code. The form of a sentence tells the rest, in English.
+There are endless ways to tell a remedy and few to report a bug. So of an author's text only what has the form of a
+report stays, in English, and only if `insides` finds none of the fix's code in it. An observed failure tells the rest.
 """
 
 import re
@@ -53,6 +54,7 @@ _SOLUTION = re.compile(
     rf"|defer|reorder|initiali[sz]e|check|guard|changed?)[sd]? (?:[^.\n]{{0,40}}\s)?{_NAME}",
     re.I | re.M,
 )
+_MOST_WORDS_OF_CODE = 2
 _DIFF = re.compile(r"^```(?:diff|patch)\s*$|^@@ -\d+.* @@", re.M)
 # A verb of editing with no ending, or any verb just before its object.
 _ORDER = re.compile(
@@ -64,10 +66,6 @@ _ORDER = re.compile(
     r"[a-z]+ (?:an?|the|this|it|them|those)\b)",
     re.I,
 )
-_ORDERS_CODING = re.compile(
-    rf"{_verbs(_CODING)}|(?:use|switch to) .* instead of|(?:convert|turn) .*[@_(`].* (?:in)?to ", re.I
-)
-_ORDERS_HANDLING = re.compile(rf"(?!\w+ing\b){_verbs(_HANDLING)}", re.I)
 _AUTHORS_DOING = re.compile(
     r"\b(?:let's|we (?:can|need|must|have to|also)|I(?:'ve| have)?(?: also)? \w+ed|instead,|while here)|^fix(?:ed)?:"
     rf"|\b(?:should|must) (?:be )?{_verbs(_CODING)}|\bwe should\b"
@@ -77,15 +75,12 @@ _AUTHORS_DOING = re.compile(
 )
 _SEEN = "raise throw return reject accept receive show print report fail warn give yield support work"
 _NOW_BEHAVES = re.compile(rf"\bnow (?:\w+ly |also )?{_verbs(_SEEN)}")
-_NOW_CODED = re.compile(
-    rf"\bnow (?:\w+ly |also )?{_verbs(f'{_CODING} use call pass store cache track wrap copy')}", re.I
-)
 _EXPLANATION = re.compile(
     rf"[,;]?\s+(?:by (?:\w+ly |not |only |also |always )?(?=\w+ing\b){_verbs(_EDITING)}|via\s+{_NAME}|because\s"
-    r"|(?<=;\s)(?=[^;]*\snow\s))",
+    rf"|(?<=;\s)(?=[^;]*\snow\s)|(?<=\w\s)to (?:use|raise|return|throw|call) (?=.* instead of ))",
     re.I,
 )
-_SO = re.compile(r",\s+so\s+(?!that\b|far\b)")
+_SO = re.compile(r",\s+so\s+(?!that\b|far\b)|,?\s+so\s+(?:that\s+)?(?=.*\bno longer\b)", re.S)
 _BESIDE_THE_BUG = re.compile(
     r"\b(?:add|updat|extend|new|existing|regression|unit|rewr)\w* (?:\S+ ){0,3}(?:tests?|coverage|docs|example)\b"
     r"|(?-i:\btest_\w+|\bTest[A-Z]\w+|\bCI\b)|\bjob failed"
@@ -99,9 +94,27 @@ _WRONG = (
     r"|silently|twice|missing|lost|lose|leak|corrupt|forever|infinite|previously|currently|used to|no longer"
 )
 _SYMPTOM = re.compile(rf"\b(?:{_WRONG})", re.I)
-_MAY_BE_SYMPTOM = re.compile(
-    rf"\b(?:{_WRONG}|invalid|was\b|were\b|would|returned)"
-    r"|^(?:fix|warn|reject|accept|preserve|respect|honou?r|show|report|allow|disallow|prevent|don't|do not)",
+_MAY_BE_SYMPTOM = re.compile(rf"\b(?:{_WRONG}|invalid|was\b|were\b|would|returned)|^(?:fix|prevent)", re.I)
+VALUE = re.compile(r"""\b\d|\w\([^)]|(?<!\w)["'].*["']|\b(?:zero|two|three|four|five|ten|empty)\b""")
+# A headline names the problem, asks for what a user can see, or has a subject. Any other tells what the author did.
+_OUTWARD = "fix correct resolve handle support accept allow reject refuse preserve respect honor honour prevent restore"
+_REPORTS = re.compile(
+    rf"(?:\w+ly )?(?:{_verbs(f'{_OUTWARD} raise throw show print report warn')}"
+    rf"|(?:stop|avoid|don't|do not|never) {_verbs(f'{_SEEN} crash hang panic trigger mutate lose')}"
+    r"|bug|crash|hang|panic|broken|regression|incorrect|wrong|invalid|missing|un(?:expected|handled|caught))"
+    rf"|(?:the |an? )?{_NAME}(?:\(\))? \w+(?:s|ed)\b",
+    re.I,
+)
+_HAS_SUBJECT = re.compile(
+    r"(?!do(?:n't| not)\b)(?:(?!(?:when|if|that|which|so|by|to|unless|where|whether)\b)\S+ )+?"
+    r"(?:(?:is|are|was|were|do|does|did)(?:n't)?|can(?:not|'t)|should|no longer|(?:wrong|incorrect)ly"
+    r"|(?:fail|crash|hang|panic|break|raise|throw|return|give|lose|drop|ignore|leak)e?[sd])\b",
+    re.I,
+)
+# It makes no sense without the sentence before it.
+_REFERS_BACK = re.compile(
+    r"(?:it|its|they|this|that|these|those|such|so|as a result|thus|hence|therefore|however|but|and|also|then|which"
+    r"|instead|otherwise|although|the (?:same|latter|former))\b",
     re.I,
 )
 # Each finds the part of a sentence that may be a symptom, though the rest is a cause or a remedy.
@@ -115,8 +128,9 @@ _CLAUSES = [
         (r".+?,? to ((?:prevent|avoid|fix) (?!this|it\b|that).+)", r"\1"),
     ]
 ]
-_CIRCUMSTANCE = re.compile(r" (?:when|if|for|on|with|in|after|during) ")
-_PREFIX = re.compile(r"\A(?:[\w./-]+!?(?:\([^)]*\))?!? ?: +)+")  # as in `fix(parser): `
+_CIRCUMSTANCE = re.compile(r"(?<!ing) (?:when|if|for|in|after|during) ")
+_GOES_ON = re.compile(r"[,;]| (?:and|instead|rather|so|to|by|as) ")
+_PREFIX = re.compile(r"\A(?:[\w./-]+!?(?:\([^)]*\))?!? ?: +|fix - )+")  # as in `fix(parser): `
 _HEADING = re.compile(r"(?:#+ |h\d\. )(.+)|\*\*([^*\n]+)\*\*:?|([\w ]{3,30}):")
 _REMEDY_HEADING = re.compile(
     r"\W*(?:(?:possible|proposed|suggested|potential|the|main) )?"
@@ -147,26 +161,28 @@ class Remedy:
         if fair := self._fair_part(rest, "title"):
             is_place = "/" in prefix or self._insides.named_in(prefix.replace("(", " "), "author")
             return _capitalised(fair) if is_place or fair != rest else title
-        ends = (UNSTATED + rest[found.start() :] for found in _CIRCUMSTANCE.finditer(rest))
+        tails = (rest[found.start() :] for found in _CIRCUMSTANCE.finditer(rest))
+        ends = (UNSTATED + tail for tail in tails if not _GOES_ON.search(tail) and not self._insides.words_in(tail))
         scopes = (f"{UNSTATED} in {name}" for name in self._insides.public_in(title))
         return next((each for each in chain(ends, scopes) if not self._tells(each, "title")), UNSTATED)
 
     def body_without(self, body: str, voice: Voice) -> str:
         """The text without its remedy. A paragraph that has none stays as it was written."""
         kept: list[str] = []
-        sieve, is_in_remedy = _Sieve(voice), False
+        sieve, is_in_remedy = _Sieve(voice, self._insides), False
         for block, is_code in _blocks(body):
             if not is_code and (heading := _HEADING.fullmatch(block.partition("\n")[0].strip())):
                 is_in_remedy = bool(_REMEDY_HEADING.fullmatch("".join(heading.groups(""))))
             if is_in_remedy:
-                continue
-            if not is_code:
-                items = (self._item_without(item, sieve) for item in _ITEM_START.split(block))
-                kept.append("\n".join(filter(None, items)))
-            elif self._is_example(block, voice, is_introduced=sieve.kept_last):
-                kept.append(block)
-            elif kept:  # nor what announces it
+                fair = ""
+            elif is_code:
+                fair = block if self._is_example(block, voice, is_introduced=sieve.kept_last) else ""
+            else:
+                fair = "\n".join(filter(None, (self._item_without(item, sieve) for item in _ITEM_START.split(block))))
+                sieve.is_opening = False
+            if kept and not fair:  # nor what announces it
                 kept[-1] = re.sub(r"(?:\A|(?<=[.!?]))[^.!?]*:\Z", "", kept[-1])
+            kept.append(fair)
         return "\n\n".join(filter(None, kept))
 
     def quote_in(self, text: str) -> Quote | None:
@@ -195,6 +211,8 @@ class Remedy:
 
     def _fair_part(self, sentence: str, voice: Voice) -> str:
         """A sentence, or the clause of it that is a symptom. It is empty if there is none."""
+        if voice == "changelog" and sentence.startswith("Fix"):  # the cause comes after a colon
+            sentence = re.sub(r"(?<=[\w)`])[:;] [a-z`].*", lambda end: "." if _is_whole(end[0]) else end[0], sentence)
         if voice != "reporter":
             sentence = _without_explanation(sentence)
         if not sentence or not self._tells(sentence, voice):
@@ -213,49 +231,66 @@ class Remedy:
             return True
         if voice == "reporter":
             return False
-        if _BESIDE_THE_BUG.search(sentence) or self._insides.tells_swap(sentence) or self._orders_code(sentence):
+        if _BESIDE_THE_BUG.search(sentence) or self._insides.tells_swap(sentence):
             return True
         prose = CODE_SPAN.sub("`code`", QUOTED.sub("", sentence))
-        if voice == "changelog":
-            return bool(_NOW_CODED.search(prose))
         has_mechanism = not all(map(self._insides.is_tested_word, _MECHANISM.findall(prose)))
-        if voice == "title":  # beside a symptom, such a word is more often the project's own subject
-            return has_mechanism and not states_symptom(prose)
+        if voice in ("title", "changelog"):
+            # Beside a symptom, such a word is more often the project's own subject.
+            is_inside = has_mechanism and not states_symptom(prose)
+            return is_inside or not (_is_report(sentence) or self._insides.offers_in(sentence))
         is_order = any(map(_ORDER.match, re.split(r"; |, (?:and|but|so|then) ", prose)))
-        return has_mechanism or is_order or bool(_AUTHORS_DOING.search(prose)) or self._insides.is_spoken_of(prose)
-
-    def _orders_code(self, sentence: str) -> bool:
-        """As in "Use `flush()` first" and "Reset the index before each match"."""
-        if _ORDERS_CODING.match(sentence):
-            return True
-        if not _ORDERS_HANDLING.match(sentence):
-            return False
-        target = _CIRCUMSTANCE.split(sentence)[0]
-        return " before " in sentence or bool(_MECHANISM.search(target)) or self._insides.has_code(target)
+        is_of_code = len(self._insides.words_in(prose)) >= _MOST_WORDS_OF_CODE
+        return has_mechanism or is_order or is_of_code or bool(_AUTHORS_DOING.search(prose))
 
 
 class _Sieve:
     """Follows one text. An author tells the symptom first, so after the first cut little more passes."""
 
-    def __init__(self, voice: Voice) -> None:
-        self.voice = voice
+    def __init__(self, voice: Voice, insides: Insides) -> None:
+        self.voice, self._insides = voice, insides
         self.kept_last = voice != "step"
-        self._has_cut = self._has_said_fix = False
-        self._symptoms = 0  # that have passed
+        self.is_opening = voice == "author"  # in the first paragraph
+        self._has_cut = self._has_told = False
+        self._offered: set[str] = set()
 
     def lets_pass(self, part: str, sentence: str) -> bool:
-        if self.voice == "changelog" and self._has_said_fix and " now " in part:  # what it does instead is the remedy
-            self.kept_last = bool(_NOW_BEHAVES.search(part))
-        elif self._has_cut:
-            self.kept_last = bool(
-                EXPECTATION.search(part) or _NOW_BEHAVES.search(part) or (not self._symptoms and states_symptom(part))
-            )
+        """Whether to keep the fair part of the next sentence."""
+        if self.voice == "reporter":
+            self.kept_last = bool(part)
+            return self.kept_last
+        is_start = sentence.lower().startswith(part[:10].lower())
+        if _REFERS_BACK.match(part):
+            stands = is_start and self.kept_last
         else:
-            self.kept_last = bool(part) and (self.voice != "step" or bool(_MAY_BE_SYMPTOM.search(part)))
-        self._symptoms += self.kept_last and states_symptom(part)
-        self._has_said_fix |= self.kept_last and part.startswith("Fix")
-        self._has_cut |= part != sentence and self.voice in ("author", "step")
+            stands = is_start or bool(_MAY_BE_SYMPTOM.search(part))
+        self.kept_last = bool(part) and stands and self._is_wanted(part)
+        self._has_told |= self.kept_last and bool(_MAY_BE_SYMPTOM.search(part) or VALUE.search(part))
+        self._has_cut |= part != sentence or not self.kept_last or self.voice == "changelog"
         return self.kept_last
+
+    def _is_wanted(self, part: str) -> bool:
+        offered = self._insides.offers_in(part) - self._offered
+        self._offered |= offered
+        if EXPECTATION.search(part) or _NOW_BEHAVES.search(part) or offered:
+            return True
+        if re.search(r"\bnow\b|^This (?!is|was)\w+s\b", part):  # it tells of the change
+            return False
+        if self._has_cut:
+            return not self._has_told and states_symptom(part)
+        if self.voice == "changelog" or _MAY_BE_SYMPTOM.search(part) or VALUE.search(part):
+            return True
+        sets_scene = part.endswith(":") or (self.is_opening and part[0].isupper() and part.endswith("."))
+        return sets_scene and not self._insides.words_in(part)
+
+
+def _is_report(headline: str) -> bool:
+    """Whether a title, or a changelog's sentence, is one that a user might have written."""
+    return bool(
+        _REPORTS.match(headline)
+        or _NOW_BEHAVES.search(headline)
+        or (_HAS_SUBJECT.match(headline) and not _ORDER.match(headline))
+    )
 
 
 def _blocks(text: str) -> Iterator[tuple[str, bool]]:
@@ -285,12 +320,16 @@ def _without_explanation(sentence: str) -> str:
 
 
 def _stands_alone(clause: str) -> bool:
-    is_whole = clause.count("`") % 2 == clause.count('"') % 2 == 0 and clause.count("(") == clause.count(")")
-    return is_whole and len(clause.split()) >= 3 and not re.search(r"\b(?:this|it|that|fixed|done|caused)$", clause)
+    is_cut_short = re.search(r"\b(?:this|it|that|fixed|done|caused)$", clause)
+    return _is_whole(clause) and len(clause.split()) >= 3 and not is_cut_short
+
+
+def _is_whole(text: str) -> bool:
+    return text.count("`") % 2 == text.count('"') % 2 == 0 and text.count("(") == text.count(")")
 
 
 def _capitalised(text: str) -> str:
-    return text[0].upper() + text[1:] if re.match(r"[a-z']+ ", text) else text
+    return text[0].upper() + text[1:] if re.match(r"[a-z'-]+\s", text) else text
 
 
 def without_prefix(subject: str) -> str:

@@ -26,7 +26,7 @@ _TRAILER = re.compile(
 )
 _NUMBER = (
     r"(?:<?https?://\S+/(?:issues|pulls?|pull-requests|merge_requests|commits?|discussions|compare|browse)/[^\s)>]*[^\s)>.,;:]>?"
-    r"|(?<![\w&/'\"`#])(?:[\w.-]+/[\w.-]+|[a-z]+(?=#))?[#!]\d+\b|\bGH-\d+\b|\b(?:issue|ticket|PR|pull request) \d+\b)"
+    r"|(?<![\w&/'\"`#])(?:[\w.-]+/[\w.-]+|[a-z]+(?=#))?[#!]\d+\b|\bGH-\d+\b|\b(?:issue|ticket|PR|pull request) ?\d+\b)"
 )
 # Seven or more hex digits, with a letter and a digit. Not a colour, a 0x literal or part of a UUID.
 _HASH = r"(?:`?(?<![\w#-])(?=[0-9a-f]*\d)(?=[0-9a-f]*[a-f])[0-9a-f]{7,64}(?![\w-])`?|(?<=commit )\d{7,12}\b)"
@@ -63,7 +63,7 @@ _FILLER = re.compile(
 )
 # Who or what wrote a change, and orders to CI.
 _TAG = re.compile(r"[ \t]*[\[(](?:claude|codex|copilot|cursor|gemini|devin|ai|llm|wip|skip ci|ci skip)[\])]", re.I)
-_MAY_CITE = re.compile(r"[#!-]\d|://|[0-9a-f]{7}|(?:issue|ticket|PR|request) \d", re.I)
+_MAY_CITE = re.compile(r"[#!-]\d|://|[0-9a-f]{7}|(?:issue|ticket|PR|request) ?\d", re.I)
 _SQUASH_NUMBER = re.compile(r"\A(.*) \(#\d+\)$", re.M)
 _SQUASHED_COMMIT = re.compile(r"(?:^|\n\n)\* ")
 _HIDDEN_COMMENT = re.compile(r"(^```.*?^```|`[^`\n]+`)|<!--.*?-->", re.M | re.S)

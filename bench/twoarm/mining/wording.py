@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from twoarm.mining.changelog import ChangelogEntry
 from twoarm.mining.fix import stems
-from twoarm.mining.remedy import EXPECTATION, UNSTATED, Remedy, states_symptom, without_prefix
+from twoarm.mining.remedy import EXPECTATION, UNSTATED, VALUE, Remedy, states_symptom, without_prefix
 from twoarm.mining.statement import LONGEST_TEXT, REPORTED, Statement, clean, is_empty
 
 _FEWEST_WORDS = 10
 _ENOUGH_WORDS = 12
-_CONCRETE = re.compile(r"""\d|\w\(|["'`]\S*["'`]|\w(?:Error|Exception)\b|\b(?:zero|two|three|four|five|ten|empty)\b""")
-_EXAMPLE = re.compile(r"""\w\([^()]*[\d"'\[][^()]*\)|\d\W* (?:instead of|rather than|not) \W*\d|^```""", re.M)
+_CONTRAST = re.compile(r"\b(?:instead of|rather than)\b")
 _MOST_STEPS, _MOST_ENTRIES = 2, 4  # later commits answer a review, and a release lists other people's changes
 _FROM_CHANGELOG = "Once it is fixed, the changelog can say:"
 
@@ -34,8 +33,9 @@ def worded(written: Statement, entries: Sequence[ChangelogEntry], remedy: Remedy
     parts = [title, remedy.body_without(written.body, "author")]
     for step in written.steps[:_MOST_STEPS]:
         subject, _, rest = step.partition("\n")
-        for text in (without_prefix(subject), rest):
-            if _adds_to(parts, fair := remedy.body_without(text, "step")):
+        headline = remedy.title_without(without_prefix(subject))
+        for fair in ("" if headline.startswith(UNSTATED) else headline, remedy.body_without(rest, "step")):
+            if _adds_to(parts, fair):
                 parts.append(fair)
     notes = [remedy.body_without(clean(entry.text), "changelog") for entry in entries if not entry.is_feature]
     notes = [note for note in notes if _adds_to(parts, note)] if len(notes) <= _MOST_ENTRIES else []
@@ -70,9 +70,10 @@ def is_thin(text: str) -> bool:
 
 
 def needs_example(text: str, source: str) -> bool:
-    """Whether a statement leaves too much open to act on. An author's has to tell at least one case."""
+    """Whether a statement leaves too much open to act on. An author's has to tell what should happen in one case."""
     if source in REPORTED:
         return is_thin(text)
-    text = without_prefix(text)  # `fix(v4):` is no call
-    is_said = EXPECTATION.search(text) and _CONCRETE.search(text)
-    return _words_in(text) < _ENOUGH_WORDS or not (is_said or (_EXAMPLE.search(text) and states_symptom(text)))
+    text = without_prefix(text).partition(_FROM_CHANGELOG)[0]  # `fix(v4):` is no call
+    passages = (each for each in re.split(r"\n\n|\n(?=\s*[-*] )", text) if VALUE.search(each))
+    is_said = any(EXPECTATION.search(each) or _CONTRAST.search(each) for each in passages)
+    return _words_in(text) < _ENOUGH_WORDS or not is_said

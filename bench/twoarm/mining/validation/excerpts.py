@@ -21,9 +21,12 @@ _PLAIN_CHECK = re.compile(r"\s*if [^;]*\{\s*t\.(?:Error|Fatal)f?\(.*\)\s*\}\s*|\
 _ASSIGNED = re.compile(
     r"(?m)^\s*(?:(?:const|let|var) )?([\w, {}]+?)(?:: [^=\n]+)? :?= |\b(?:as|def|class|function|var|let) (\w+)"
 )
-_ROW = re.compile(r"""\s*[({\["'`]""")
+_ROW = re.compile(r"""\s*(?:[({\["'`]|pytest\.param\()""")
 _VALUE = re.compile(r"""(["'`])(.+?)\1|(\d+)""")
-_ASSERTION = re.compile(r"(?m)^\s*(?:await )?(?:assert|self\.assert|expect|require\.|t\.(?:assert|Error|Fatal))")
+_ASSERTION = re.compile(
+    r"(?m)^\s*(?:await )?(?:(?:[\w.]+\.)?_?(?:assert|check|verify(?=\w*\())\w*(?![\w,]* :?=)\b|expect(?!ed)|require\."
+    r"|t\.(?:Error|Fatal|is|not|ok|true|false|same|match|throws|rejects|\w*[eE]qual|strictSame)|[\w.]+\(t, )"
+)
 _EXPECTS_ERROR = re.compile(r"\s*with .*(?:aises|arns)")
 _DECLARED = re.compile(r"(\w+(?:, \w+)*) := |\b(?:const|let) (\w+)")
 _DEFINES = re.compile(
@@ -76,7 +79,7 @@ class TestText:
         )
         return list(next(whole, range(line, line + 1)))
 
-    def is_in_loop(self, line: int) -> bool:
+    def _is_in_loop(self, line: int) -> bool:
         """Whether the line's test is made in a loop, or once for each row of a table."""
         test = self.test_around(line)
         return test is not None and any(
@@ -85,17 +88,29 @@ class TestText:
             if each.start <= test.start
         )
 
-    def with_one_row(self, shown: list[int], clues: Clues) -> list[int]:
-        """The lines, with only that row of a table which fails."""
-        if not (loops := [n for n in shown if _OPENS_LOOP.search(self.lines[n])]):
-            return shown
-        body = next((n for n in shown if n >= loops[-1] and self.lines[n].endswith((":", "{"))), loops[-1])
-        rows = [row for row in self.rows(range(shown[0], body)) if row.start in shown]
-        if not (best := self.best_row(rows, clues)):
-            return shown
-        table = self.table_of(best)
-        others = {n for row in rows if row != best and row.start in table for n in row}
-        return [n for n in shown if n not in others]
+    def failing_row(self, shown: Sequence[int], line: int, clues: Clues) -> range | None:
+        """The row for which a check fails, of a table among the shown lines, in a decorator or around the test."""
+        if loops := [n for n in shown if _OPENS_LOOP.search(self.lines[n])]:
+            body = next((n for n in shown if n >= loops[-1] and self.lines[n].endswith((":", "{"))), loops[-1])
+            if rows := [row for row in self.rows(range(shown[0], body)) if row.start in shown]:
+                return self.best_row(rows, clues)
+        if not (test := self.test_around(line)):
+            return None
+        if not self._is_in_loop(line):
+            opening = next(n for n in test if _OPENS_TEST.match(self.lines[n]) or n == line)
+            lists = (n for n in range(test.start, opening) if self.lines[n].endswith("["))
+            tables = (self._inside(self.table_of(range(n + 1, n + 2)), n + 1) for n in lists)
+            return self.best_row([row for table in tables for row in self.rows(table)], clues)
+        # Of two rows that are alike, it is the nearer.
+        scopes = [range(len(self.lines)), *(each for each in self._around(line) if each.start <= test.start)]
+        return self.best_row([row for scope in reversed(scopes) for row in self.rows(scope) if row.start < line], clues)
+
+    def rows_beside(self, row: range) -> list[range]:
+        """All the rows of a row's table."""
+        table = self.table_of(row)
+        depth = self._indent(row.start)
+        around = self._inside(table, row.start) if table.start < row.start and depth else table
+        return [each for each in self.rows(around) if self._indent(each.start) == depth]
 
     def table_of(self, row: range) -> range:
         """The statement that holds a row."""
@@ -111,23 +126,25 @@ class TestText:
             each.match(self.lines[line]) for each in (_ASSERTION, _EXPECTS_ERROR)
         )
 
-    def definitions_for(self, code: str, line: int) -> list[range]:
-        """What the fix defines around a test and this code uses. An agent can look up all that is older."""
-        test, names = self.test_around(line), names_in(code)
+    def definitions_for(self, code: str, line: int) -> list[str]:
+        """What the fix defines around a test for this code, directly or not. An agent can look up all that is older."""
+        test = self.test_around(line)
         scopes = [
             range(len(self.lines)),
             *(self._inside(each, line) for each in self._around(line) if test and each.start < test.start),
         ]
-        return [
-            each
+        defined = {
+            self.text(each): "".join(found.groups(""))
             for scope in scopes
             for each in self._statements(scope)
-            if line not in each and self._is_new(each) and len(each) <= _MANY_LINES
-            if (found := _DEFINES.match(self.text(each))) and "".join(found.groups("")) in names
-            if not next(self.rows(each), None)  # a table, of which one row is shown
-        ]
+            if line not in each and self.is_new(each) and len(each) <= _MANY_LINES
+            if (found := _DEFINES.match(self.text(each)))
+            if not next(self.rows(each), None) or not self._is_in_loop(line)  # else a table, of which one row is shown
+        }
+        direct = [text for text, name in defined.items() if name in names_in(code)]
+        return [text for text, name in defined.items() if name in names_in(code, *direct)]
 
-    def _is_new(self, lines: range) -> bool:
+    def is_new(self, lines: range) -> bool:
         return any(self.lines[n] and n in self.added for n in lines)
 
     def rows(self, lines: range) -> Iterator[range]:
@@ -139,18 +156,11 @@ class TestText:
                 # A table may follow its type, as in Go, where a line at the statement's own depth parts the two.
                 yield from self.rows(range(each.start + 1, each.stop))
 
-    def row_around(self, line: int, clues: Clues) -> range | None:
-        """The failing row of a table outside the line's test. Of two that are alike, it is the nearer."""
-        test = self.test_around(line) or range(0)
-        scopes = [range(len(self.lines)), *(each for each in self._around(line) if each.start <= test.start)]
-        rows = [row for scope in reversed(scopes) for row in self.rows(scope) if row.start < line]
-        return self.best_row(rows, clues)
-
     def best_row(self, rows: Sequence[range], clues: Clues) -> range | None:
         """The row with most values that the case's name has, or else a new one with most that the error has."""
 
         def likeness(row: range) -> tuple[int, bool, int]:
-            is_new = self._is_new(row)
+            is_new = self.is_new(row)
             values = [text or number for _, text, number in _VALUE.findall(self.text(row)) if text or is_new]
             in_name, in_error = (_found_of(values, clue) for clue in clues)
             return in_name, is_new, 0 if in_name else in_error

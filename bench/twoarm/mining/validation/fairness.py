@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from twoarm.mining.fix import Fix, names_in
 from twoarm.mining.kind import is_restyle, says_wrong
 from twoarm.mining.reasons import Dropped
-from twoarm.mining.remedy import states_symptom
+from twoarm.mining.remedy import UNSTATED, states_symptom
 from twoarm.mining.statement import is_empty
 from twoarm.mining.validation.fix_parts import FixParts
 from twoarm.mining.validation.observed_failure import observe, told
-from twoarm.mining.validation.private_details import Variant, mocked_in, renamed, reworded
+from twoarm.mining.validation.private_details import Variant, mocked_in, only_rewords, renamed, reworded
 from twoarm.mining.validation.reported_bug import ReportedBug
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.trees import Changes
@@ -34,6 +34,7 @@ class Leeway:
     may_add: bool
     needs_example: bool
     overruled: frozenset[str]
+    title: str = ""  # the change's own, for which the statement may have a stand-in
 
 
 @dataclass
@@ -76,6 +77,10 @@ class Fairness:
         """Finds the tests that need the reference's own names or words. `base` is their run before the fix."""
         found, texts = self._found, {**self._tests.modules, **self._fix.tests.after}
         is_wanted = "needs_new_name" not in self._leeway.overruled
+        if is_wanted and self._leeway.may_add and only_rewords(self._fix):
+            raise Dropped(
+                "needs_new_name", "The fix only rewords messages, so to tell what is wanted is to hand it over."
+            )
         if is_wanted:
             self._leave_out_private(roles, texts)
         if self._is_thin:
@@ -103,8 +108,10 @@ class Fairness:
 
     def _leave_out_private(self, roles: Mapping[str, str], texts: Mapping[str, str]) -> None:
         left_out = self._found.left_out
-        for test in self._flips(roles):
-            if name := mocked_in(self._fix, self._tests.text_of(test)):
+        # No statement shows a new test that passes on the base, so it may not lean on how the reference works at all.
+        guards = {test for test, role in roles.items() if role == "pass_to_pass" and self._tests.is_own(test)}
+        for test in self._flips(roles) | guards:
+            if name := mocked_in(self._fix, self._tests.text_of(test), is_any_call=test in guards):
                 left_out[test] = f"needs_new_name: a call of {name}"
         if variant := renamed(self._fix, texts, self._code):
             left_out |= self._needing(variant, roles)
@@ -160,7 +167,9 @@ class Fairness:
     def _require_bug(self, flips: set[str]) -> None:
         statement, overruled = self._fix.statement, self._leeway.overruled
         is_bare = self._is_thin and not self._found.failure
-        is_no_bug = is_restyle(statement) or (is_bare and not states_symptom(statement))
+        title, _, rest = statement.partition("\n")
+        written = f"{self._leeway.title}\n{rest}" if title.startswith(UNSTATED) and self._leeway.title else statement
+        is_no_bug = is_restyle(written) or (is_bare and not states_symptom(statement))
         if is_no_bug and "only_snapshots" not in overruled and all(map(self._tests.is_snapshot, flips)):
             raise Dropped("only_snapshots", "\n".join(sorted(flips)[:10]))
         if is_bare and (is_empty(statement) or not says_wrong(statement)) and "no_symptom" not in overruled:

@@ -132,11 +132,28 @@ class NewNames:
         return missing[0] if missing else None
 
 
-def mocked_in(fix: Fix, test: str) -> str | None:
-    """A function that a test replaces, and that only the reference calls. Another fix need not call it at all."""
+def mocked_in(fix: Fix, test: str, is_any_call: bool = False) -> str | None:
+    """A function that a test replaces and that only the reference calls, or that any of its new lines does."""
     called = {name for path in fix.source.after for name in re.findall(r"(\w+)\(", fix.source.added(path))}
     mocked = names_in(*_MOCKED.findall(test)) & called
-    return min(mocked - names_in(fix.statement, *fix.source.before.values()), default=None) if mocked else None
+    known = () if is_any_call else fix.source.before.values()
+    return min(mocked - names_in(fix.statement, *known), default=None) if mocked else None
+
+
+def only_rewords(fix: Fix) -> bool:
+    """Whether a fix changes the words of its messages, and besides them only how the code is laid out."""
+
+    def parted(files: Mapping[str, str]) -> tuple[list[str], list[str]]:
+        messages, code = [], []
+        for path, text in sorted(files.items()):
+            for _, start, message, _ in reversed([each for each in _messages(path, text) if each.is_told]):
+                messages.append(message)
+                text = text[:start] + "".join(_NOT_WORDING.split(message)[1::2]) + text[start + len(message) :]
+            code.append(re.sub(r"""[\s(),;'"]""", "", without_comments(path, text)))
+        return messages, code
+
+    (old_messages, old_code), (new_messages, new_code) = parted(fix.source.before), parted(fix.source.after)
+    return old_code == new_code and old_messages != new_messages
 
 
 def _found(pattern: re.Pattern[str], text: str) -> list[str]:

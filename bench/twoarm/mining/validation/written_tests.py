@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
-from twoarm.mining.fix import Fix, strings, without_text
+from twoarm.mining.fix import Fix, names_in, stems, strings, without_comments, without_text
 from twoarm.mining.quotes import squeezed
 from twoarm.mining.validation.excerpts import TestText
 from twoarm.toolchains.test_files import CODE, Definition, test_definitions
@@ -36,6 +36,22 @@ class WrittenTests:
     def added(self) -> str:
         """All the lines that the fix adds to its tests."""
         return "\n".join(map(self._fix.tests.added, self._fix.tests.after))
+
+    @cached_property
+    def data(self) -> dict[str, str]:
+        """The text of the fixtures that the fix adds or changes, by path."""
+        with_tests = {each.path for each in self.definitions}
+        return {path: text for path, text in self._fix.tests.after.items() if path not in with_tests}
+
+    @cached_property
+    def telling_words(self) -> set[str]:
+        """What makes a case more than another example: the fix's code has it, or an expectation that the fix ends."""
+        source, tests = self._fix.source, self._fix.tests
+        added = "\n".join(without_comments(path, source.added(path)) for path in source.after)
+        ended = (line for path in tests.before for hunk in tests.hunks(path) for line in tests.lines(path)[0][hunk.old])
+        names = names_in(*(without_text(*file) for file in source.after.items()))
+        words = {*names_in(added, *ended), *stems(" ".join(name for name in names if not name.isdigit()))}
+        return {word.lower() for word in words if len(word) > 1}
 
     def text_in(self, path: str) -> TestText:
         if path not in self._texts:
