@@ -21,10 +21,11 @@ def scorer(sandbox, repo, toolchain):
         tools, base = environments.toolchains[toolchain], repository.tree(commit, ())
         environment = tools.build(BuildRequest(commit, (), base, base, repo.date, ""), EnvironmentSettings(), [])
 
-        def run(files):
+        def run(files, skip=()):
             tree = {**base, **repository.store(File(path, dedent(text).encode()) for path, text in files.items())}
             tests = sorted(tools.test_modules(tree, [path for path in files if "test." in path]))
-            result = run_tests(environments, TestRequest(environment, tree, tests, new_canary()), Resources(), 600, 0)
+            request = TestRequest(environment, tree, tests, new_canary(), skip)
+            result = run_tests(environments, request, Resources(), 600, 0)
             assert (result.completed, result.can_fail) == (True, True), result.exit.output + result.report.decode()
             return result
 

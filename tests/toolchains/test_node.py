@@ -29,6 +29,9 @@ from twoarm.toolchains.node.toolchain import Node
 from twoarm.toolchains.node.tries import WaysToRun
 from twoarm.toolchains.node.workspace import Workspace
 from twoarm.toolchains.registry import EnvironmentSettings
+from twoarm.toolchains.reports import TestReport
+from twoarm.toolchains.setup.pinning import stated_setup
+from twoarm.toolchains.stated.reader import read_stated
 from twoarm.toolchains.test_files import choose_test_files
 
 VITEST = 'import {{ expect, test }} from "vitest";\nimport {{ value }} from "{}";\n'.format
@@ -128,13 +131,14 @@ def test_a_workspace_whose_tests_need_a_build_and_what_its_workflow_names(usable
     files = {
         "package.json": {
             "devEngines": {"packageManager": {"name": "pnpm", "version": "12.31.0", "onFail": "download"}},
-            "devDependencies": {"mocha": "12.0.3", "spare": "workspace:*"},
+            "devDependencies": {"mocha": "12.0.3", "spare": "workspace:*", "left-pad": "1.1.0"},
             "scripts": {"test": "mocha 'packages/*/test/*.js'"},
         },
-        "pnpm-workspace.yaml": "packages: [packages/*]\nallowBuilds: {}\n",
+        "pnpm-workspace.yaml": "packages: [packages/*, examples/shop]\nallowBuilds: {}\n",
         ".github/workflows/ci.yml": WORKFLOW,
         ".gitignore": "dist/\n",
         "examples/mocha/package.json": {"name": "mocha"},  # and so no release of this project
+        "examples/shop/package.json": {"name": "shop", "dependencies": {"is-buffer": "2.0.5"}},
         "packages/tool/package.json": {"name": "tool", "bin": {"copy-source": "index.js"}},
         "packages/tool/index.js": 'require("fs").cpSync("src", "dist", { recursive: true });\n',
         "packages/core/package.json": {"name": "core", **built},
@@ -147,7 +151,7 @@ def test_a_workspace_whose_tests_need_a_build_and_what_its_workflow_names(usable
     lock_command = "npm exec --force --yes pnpm@12.31.0 -- install --lockfile-only"
     repo = start(tmp_path, files, lock_command)
     changes = {"packages/app/index.js": 'exports.value = () => require("core").number + 1;\n'}
-    files["package.json"]["devDependencies"]["is-odd"] = "3.0.1"
+    files["package.json"]["devDependencies"] |= {"is-odd": "3.0.1", "left-pad": "1.3.0"}
     write(repo.path, {"package.json": json.dumps(files["package.json"])})
     subprocess.run(lock_command.split(), cwd=repo.path, check=True, capture_output=True)
     fix = repo.commit("Fix the value, which should be two", {**changes, "packages/app/test/a.js": dedent(USES_REDIS)})
@@ -158,13 +162,15 @@ def test_a_workspace_whose_tests_need_a_build_and_what_its_workflow_names(usable
     script = """
         if [ -f AGENTS.md ]; then sed -i s/1/2/ packages/core/src/index.js
         else sed -i s/core/spare/ packages/app/index.js; fi
-        ls node_modules | grep is-odd  # which only the fix adds
+        grep -rls is-odd /opt/env /opt/project; find node_modules /opt/env -name "is-odd*"  # which only the fix adds
+        find /opt/env -name "left-pad@*" -exec basename {} ";"
+        find /opt/env -name is-buffer  # which only an example needs
         pnpm -r build >/dev/null 2>&1 && node -p 'require("./packages/app").value()'
     """
     study.runner("agent", script)
     study.protocol()
     assert [row["resolved"] for row in study.finish()] == ["1", "1"]
-    assert study.artifact("with", "stdout.txt") == "2\n"
+    assert study.artifact("with", "stdout.txt") == "left-pad@1.1.0\n2\n"
 
 
 def test_npm_with_jest_in_docker(usable, tmp_path):
@@ -314,6 +320,28 @@ def test_a_build_whose_products_are_committed_is_run_if_the_tests_use_them(tmp_p
         assert WaysToRun(repository, request, None).first().builds == builds
 
 
+@pytest.mark.parametrize(("new", "why", "tries"), [("passed", "down", 1), ("failed", "", 2), ("passed", "ENOENT", 2)])
+def test_no_build_is_tried_for_an_old_test_that_misses_no_file(tmp_path, new, why, tries):
+    files = {"package.json": scripts(build="tsc", test="mocha"), "test/a.js": 'it("old")\n'}
+    report, tried = TestReport({"test/a.js::old": "failed", "test/a.js::new": new}, {"test/a.js::old": why}), []
+    with open_repository((repo := Repo(tmp_path / "repo")).path) as repository:
+        base = repository.store(File(path, content.encode()) for path, content in files.items())
+        fixed = {**base, **repository.store([File("test/a.js", b'it("old")\nit("new")\n')])}
+        ways = WaysToRun(repository, BuildRequest("", (), base, fixed, repo.date, "", ["test/a.js"]), None)
+        ways.settled(lambda command: tried.append(command) or report, may_build=True)
+    assert len(tried) == tries
+
+
+@pytest.mark.parametrize("line", ["pnpm -r test", "turbo run test --filter=a", "nx run-many --targets=lint,test:unit"])
+def test_a_workflow_that_tests_every_package_gives_its_variables(tmp_path, line):
+    workflow = WORKFLOW.replace("pnpm test", "pnpm test:all")
+    files = {".github/workflows/ci.yml": workflow, "package.json": scripts(**{"test:all": line})}
+    with open_repository(Repo(tmp_path / "repo").path) as repository:
+        tree = repository.store(File(path, content.encode()) for path, content in files.items())
+        command = read_stated(repository, tree, "").test_runs(Node.is_test_run)[0]
+    assert (" ".join(command.words), stated_setup(command).variables["CACHE_PORT"]) == (line, "6400")
+
+
 def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):
     sandbox, repo = usable("auto"), Repo(tmp_path / "repo", date="2026-12-01")
     package = {"scripts": {"test": "jest"}, "dependencies": {"is-number": "^7"}}
@@ -364,13 +392,13 @@ def runner(request, usable, tmp_path_factory):
     repo.commit("Start", {"package.json": json.dumps(package), ".gitignore": "built.txt\n"})
     with scorer(usable("auto"), repo, "node") as run:
 
-        def run_with(files, scripts=None, **config):
+        def run_with(files, scripts=None, skip=(), **config):
             config = {"test": {"globals": True, **config}} if name == "vitest" else config
             setup = {
                 "package.json": json.dumps(package | {"scripts": scripts or {}}),
                 f"{name}.config.mjs": f"export default {json.dumps(config)}",
             }
-            return run(setup | files)
+            return run(setup | files, skip)
 
         yield SimpleNamespace(name=name, run=run_with)
 
@@ -390,10 +418,11 @@ def test_failures_that_no_test_carries_are_told_from_those_that_one_does(runner)
         "await new Promise((done) => setTimeout(done, 50)); });",
         "obsolete.test.js": 'test("a", () => {}); test("unwritten", () => { expect(1).toMatchSnapshot(); });',
         "__snapshots__/obsolete.test.js.snap": "// Jest Snapshot v1, https://goo.gl/fbAQLP\nexports[`old 1`] = `1`;\n",
+        "skip.test.js": 'describe("s", () => { test("a", () => { throw 1; }); }); test("a", () => {});',
         "end.mjs": f'export default () => {"() => " if is_vitest else ""}{{ throw new Error("teardown"); }};',
     }
     config = {"globalSetup": "./end.mjs", "retry": 2} if is_vitest else {"globalTeardown": "./end.mjs"}
-    run = runner.run(files, {"test": f"{runner.name} --coverage"}, bail=1, **config)
+    run = runner.run(files, {"test": f"{runner.name} --coverage"}, ["skip.test.js::s > a"], bail=1, **config)
     assert run.outcomes == {
         "after.test.js::a": "passed",
         "before.test.js::s > a": "error" if is_vitest else "failed",
@@ -401,10 +430,12 @@ def test_failures_that_no_test_carries_are_told_from_those_that_one_does(runner)
         "known.test.js::s > mended": "failed",
         "retried.test.js::a": "failed",
         "rejects.test.js::a": "passed" if is_vitest else "failed",
+        "skip.test.js::a": "passed",
         "obsolete.test.js::a": "passed",
         "obsolete.test.js::unwritten": "failed",
     }
     assert run.known_failures == {"known.test.js::s > left", "known.test.js::s > mended"}
+    assert run.seconds["rejects.test.js::a"] > 0
     assert list(run.unloaded) == ["broken.test.js::"]
     unhandled = ["rejects.test.js, unhandled error 1"] if is_vitest else []
     assert run.stray_failures.keys() == {"after.test.js::", f"., {runner.name} run 1, after the tests", *unhandled}

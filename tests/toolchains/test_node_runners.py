@@ -37,7 +37,7 @@ def run(usable, tmp_path_factory):
         def stored(files):
             return repository.store(File(path, dedent(text).encode()) for path, text in files.items())
 
-        def run(script, files, change=None, **keys):
+        def run(script, files, change=None, skip=(), builds="of_base", **keys):
             keys["scripts"] = {"test": script, **keys.get("scripts", {})}
             tree = fixed = {**base, **stored({"package.json": json.dumps(PACKAGE | keys), **files})}
             tests = sorted(node.test_modules(fixed, [path for path in files if path.startswith("test/")]))
@@ -48,7 +48,8 @@ def run(usable, tmp_path_factory):
             if change:
                 tree = {**fixed, **stored(change)}
                 tree = with_changes(tree, node.put_back(environment, tree, fixed, tests))
-            return run_tests(environments, TestRequest(environment, tree, tests, new_canary()), Resources(), 600, 0)
+            wanted = TestRequest(environment, tree, tests, new_canary(), skip, builds)
+            return run_tests(environments, wanted, Resources(), 600, 0)
 
         yield run
 
@@ -231,6 +232,41 @@ def test_typescript_is_loaded_or_compiled(run, runner, script):
     }
     result = whole(run(script, files, type="module", ava={"files": ["dist/test/*.js"]}))
     assert (result.outcomes, result.stray_failures, result.unloaded) == ({"test/a.ts::is two": "passed"}, {}, {})
+
+
+@pytest.mark.parametrize(("runner", "start"), [("mocha", ""), ("ava", 'import it from "ava";')])
+def test_a_skipped_test_is_not_run_but_its_namesake_is(run, runner, start):
+    tests = f'{start}\nit("both", (...t) => t[0]?.pass?.());\n'
+    files = {"test/a.test.mjs": f'{tests}it("slow", () => process.exit(1));', "test/b.test.mjs": tests}
+    result = whole(run(runner, files, skip=["test/a.test.mjs::slow", "test/a.test.mjs::both"]))
+    assert {*result.outcomes} - {"test/a.test.mjs::both"} == {"test/b.test.mjs::both"} <= result.passed
+
+
+def test_only_validation_reuses_a_build_and_only_of_the_same_tree(run):
+    """The build compiles the tests, canaries and all, and gives one a title that shows which build it was."""
+    files = {
+        "build.sh": """
+            rm stale.js; mkdir dist; echo home >~/made
+            sed "s/BUILD/$(date +%N)/" test/a.ts >dist/a.js
+        """,
+        "stale.js": "",
+        "test/a.ts": """
+            const { existsSync: has } = require("fs");
+            it("BUILD", () => require("assert")(!has("stale.js") && has(`${process.env.HOME}/made`)));
+        """,
+    }
+
+    def build(script="sh build.sh", builds="of_any_commit", **more):
+        (title,) = whole(run(f"{script}; mocha dist", files | more, builds=builds)).passed
+        return title
+
+    first = build()
+    assert build() == first
+    assert len({first, build(builds="of_base"), build(other="")}) == 3
+    failed = [build("sh build.sh; false") for _ in range(3)]
+    assert failed[0] != failed[1] == failed[2]
+    server = 'const net = require("net"); net.createServer(() => process.exit()).listen(7000, () => net.connect(7000));'
+    assert len({build("sh build.sh; node server.js", **{"server.js": server}) for _ in range(2)}) == 2
 
 
 def test_type_tests_count_only_while_the_checker_sees_them(run):

@@ -369,17 +369,21 @@ class TaskStore:
     def save_environment(self, task_id: str, environment: Environment) -> tuple[str, str]:
         """Stores what the build made. Returns the digests of the installed and the generated files."""
         installed, generated = pack(environment.installed), pack(environment.generated)
-        for archive in (installed, generated, *([pack(environment.manifests)] if environment.manifests else [])):
+        manifests = map(pack, filter(None, [environment.manifests, environment.base_manifests]))
+        for archive in (installed, generated, *manifests):
             write_durably(self._archive(task_id, sha256(archive)), archive)
         return sha256(installed), sha256(generated)
 
     def environment(self, task: Task, validation: Validation) -> Environment:
         """The environment that a task was validated in."""
-        digests = (validation.installed, validation.generated, validation.dependencies.manifests)
-        installed, generated, manifests = (
+        needs = validation.dependencies
+        digests = (validation.installed, validation.generated, needs.manifests, needs.base_manifests)
+        installed, generated, manifests, of_base = (
             unpack(self._unchanged(self._archive(task.id, d), d)) if d else [] for d in digests
         )
-        return Environment(validation.dependencies, task.base, validation.submodules, installed, generated, manifests)
+        return Environment(
+            needs, task.base, validation.submodules, installed, generated, manifests, base_manifests=of_base
+        )
 
     def _archive(self, task_id: str, digest: str) -> Path:
         return self.folder(task_id) / "environment" / f"{digest[:16]}.tar"

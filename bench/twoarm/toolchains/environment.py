@@ -107,8 +107,7 @@ class Dependencies(Record):
     command: TestCommand | None = Field(default=None, exclude_if=lambda command: not command)  # the reference's
     build: ProjectBuild | None = Field(default=None, exclude_if=lambda build: not build)
     base_packages: tuple[str, ...] = Field(default=(), exclude_if=lambda pins: not pins)  # for agents, if not the same
-    # Node's: the workspace's links to the packages that only the fix adds, which agents do not get.
-    added_links: tuple[str, ...] = Field(default=(), exclude_if=lambda links: not links)
+    base_manifests: str = Field(default="", exclude_if=lambda digest: not digest)  # likewise
     setup: Setup = Field(default=Setup(), exclude_if=lambda setup: setup == Setup())  # the base's, for agents too
     fixed_setup: Setup | None = Field(default=None, exclude_if=lambda setup: setup is None)  # if the fix changes it
 
@@ -137,6 +136,7 @@ class Environment:
     generated: Sequence[File] = ()  # what the build adds to the workspace, such as _version.py
     manifests: Sequence[File] = ()  # the files that pin the dependencies. No agent sees this copy
     flags: Sequence[str] = ()  # for the task, when it has just been built
+    base_manifests: Sequence[File] = ()  # those for agents, if they are not the same
 
     @property
     def libraries(self) -> list[str]:

@@ -31,7 +31,8 @@ function note(event) {
   if (type === "selected-test") {
     file.tests.set(title, { outcome: event.skip || event.todo ? "skipped" : undefined, known: event.knownFailing });
   } else if (type in OUTCOMES) {
-    Object.assign(file.tests.get(title), { outcome: OUTCOMES[type], message: failureOf({ ...event, title: "" }) });
+    const [message, seconds] = [failureOf({ ...event, title: "" }), event.duration / 1000];
+    Object.assign(file.tests.get(title), { outcome: OUTCOMES[type], message, seconds });
   } else if (FAILURES.test(type) && !title?.includes(events.canary)) file.failures.push(failureOf(event));
   else if (type === "worker-finished") file.isFinished = true;
 }
@@ -52,6 +53,15 @@ function report() {
   write({ ended: true });
 }
 
+// AVA matches titles in every file alike, so one that another file may have too is run.
+function exclusions() {
+  const texts = events.testFiles.map((file) => [file, readFileSync(file, "utf8")]);
+  const isSkipped = (title) =>
+    texts.every(([file, text]) => events.skipped.has(idOf(file, [title])) || !text.includes(title));
+  const titles = [...events.skipped].map((id) => id.slice(id.indexOf("::") + 2));
+  return titles.filter((title) => !title.includes("*") && isSkipped(title)).map((title) => `--match=!${title}`);
+}
+
 async function main() {
   const ava = packageOf(require.resolve("ava", { paths: [process.cwd()] }));
   const { default: RunStatus } = await import(pathToFileURL(join(ava, "lib/run-status.js")));
@@ -65,7 +75,9 @@ async function main() {
   // AVA's configuration says whether it can load a test file, or only what was compiled from it.
   const withCompiled = (word) => [word, ...(events.testFiles.includes(word) ? events.compiledFrom(word) : [])];
   const { bin } = JSON.parse(readFileSync(join(ava, "package.json"), "utf8"));
-  process.argv = [process.argv[0], join(ava, bin.ava ?? bin), ...process.argv.slice(2).flatMap(withCompiled)];
+  const matches = exclusions();
+  const words = process.argv.slice(2).flatMap((word) => (word === "--match=" && matches.length ? matches : word));
+  process.argv = [process.argv[0], join(ava, bin.ava ?? bin), ...words.flatMap(withCompiled)];
   await import(pathToFileURL(process.argv[1]));
 }
 

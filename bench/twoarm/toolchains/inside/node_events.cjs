@@ -6,12 +6,18 @@ const { pathToFileURL } = require("url");
 const { inspect } = require("util");
 
 const WORKSPACE = "/workspace";
-const { canary, paths, checksTypes } = require("./tests.json");
+const { canary, paths, checksTypes, skip } = require("./tests.json");
 const { TWOARM_REPORT, TWOARM_PLACE } = process.env;
 delete process.env.TWOARM_REPORT;
 delete process.env.TWOARM_PLACE;
 
-const write = (event) => appendFileSync(TWOARM_REPORT, `${JSON.stringify(event)}\n`);
+const skipped = new Set(skip);
+
+function write(event) {
+  if (event.outcome === "skipped" && skipped.has(event.test)) return;
+  appendFileSync(TWOARM_REPORT, `${JSON.stringify(event)}\n`);
+}
+
 const testFiles = paths.map((path) => join(WORKSPACE, path));
 
 // A task's test file ends in a call of its marker, by which it is still known once a build has compiled it.
@@ -103,6 +109,7 @@ module.exports = {
   markerOf,
   placeOf,
   runCanary,
+  skipped,
   sourceOf,
   textOf,
   unique,

@@ -99,15 +99,15 @@ module.exports = function (runner, options) {
   const failures = [];
   const report = (test, outcome, message) => {
     pending.delete(test);
-    write({ test: idFor(test), outcome, message });
+    write({ test: idFor(test), outcome, message, seconds: test.duration / 1000 });
   };
   // By now `.only` has left the other tests out.
   runner.on("start", () => {
     if (suitesOf(runner.suite).some((suite) => suite.tests.length)) addCanary(runner);
     for (const suite of suitesOf(runner.suite)) {
       suite._bail = false;
+      suite.tests = suite.tests.filter((test) => !events.skipped.has(idFor(test)));
       for (const test of suite.tests) {
-        idFor(test);
         if (runner._grep.test(test.fullTitle()) !== Boolean(runner._invert)) pending.add(test);
       }
     }

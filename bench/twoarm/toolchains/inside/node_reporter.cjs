@@ -24,7 +24,8 @@ function writeVitestTask(task, file, setUpErrors) {
   if (!task.tasks) {
     const outcome =
       { pass: "passed", fail: "failed" }[task.result?.state] ?? (setUpErrors.length ? "error" : "skipped");
-    write({ test: id, outcome, message: textOf([...errors, ...setUpErrors]), known: Boolean(task.fails) });
+    const [message, seconds] = [textOf([...errors, ...setUpErrors]), task.result?.duration / 1000];
+    write({ test: id, outcome, message, seconds, known: Boolean(task.fails) });
   } else if (testsOf(task).some(hasRun)) {
     if (errors.length) write({ stray: id, message: textOf(errors) });
     for (const child of task.tasks) writeVitestTask(child, file, []);
@@ -100,9 +101,10 @@ module.exports = class {
   // Jest.
   onRunComplete(contexts, { testResults }) {
     for (const { testFilePath: file, testResults: tests, testExecError: error, failureMessage } of testResults) {
-      for (const { ancestorTitles, title, status, failureMessages } of tests) {
+      for (const { ancestorTitles, title, status, failureMessages, duration } of tests) {
         const outcome = ["passed", "failed"].includes(status) ? status : "skipped";
-        write({ test: idOf(file, [...ancestorTitles, title]), outcome, message: textOf(failureMessages ?? []) });
+        const [message, seconds] = [textOf(failureMessages ?? []), duration / 1000];
+        write({ test: idOf(file, [...ancestorTitles, title]), outcome, message, seconds });
       }
       if (!tests.length) write({ unloaded: idOf(file, []), message: failureMessage });
       else if (error) write({ stray: idOf(file, []), message: textOf([error]) });

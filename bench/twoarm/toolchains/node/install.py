@@ -10,7 +10,7 @@ from pathlib import Path
 
 from twoarm.core.files import File
 from twoarm.sandbox.interface import HOME, WORKSPACE, Mount, Sandbox
-from twoarm.toolchains.environment import JOB, PROJECT, RUNTIME, Dependencies, inside_file
+from twoarm.toolchains.environment import JOB, RUNTIME, Dependencies, inside_file
 from twoarm.toolchains.installer import CACHE, ENVIRONMENT, Installer, open_installer
 
 LINKER = inside_file("link_packages.cjs")
@@ -18,8 +18,6 @@ MANAGER = f"{ENVIRONMENT}/manager"
 _USER_SETTINGS = re.compile(r"(?i)p?npm_config_(.*registry|//.*)|YARN_NPM_.*|NPM_TOKEN|NODE_AUTH_TOKEN")
 KEPT_COPIES = f"{ENVIRONMENT}/copies.json"
 LINK_PACKAGES = f"cp -RP {ENVIRONMENT}/links/. {WORKSPACE}; [ ! -d .git ] || echo node_modules >>.git/info/exclude\n"
-WITHHELD = "withheld"  # a file in PROJECT that lists links
-UNLINK_WITHHELD = f"[ ! -f {PROJECT}/{WITHHELD} ] || (cd {WORKSPACE}; xargs -0r rm -f -- <{PROJECT}/{WITHHELD})\n"
 _RUNNER_WORKS = f"""
 {LINK_PACKAGES}
 mkdir probe; cd probe; echo '{{}}' >package.json; echo 'test("starts", () => {{}})' >a.test.js

@@ -18,7 +18,9 @@ from twoarm.toolchains.environment import RUNTIME, BuildRequest, Dependencies, E
 from twoarm.toolchains.installer import BuildError, IndexUnreachable, conda_package
 from twoarm.toolchains.node import project
 from twoarm.toolchains.node.install import write_lock
+from twoarm.toolchains.node.workspace import Workspace
 
+_FOR_SHOW = re.compile(r"(^|/)((example|sample|demo|playground|benchmark|website|doc)s?|bench|site|www)/")
 _OUTSIDE_REGISTRY = re.compile(r"(git\b|github:|gitlab:|bitbucket:|https?://).*|\w[\w.-]*/[\w.-]+(#.*)?")
 
 
@@ -44,31 +46,47 @@ class Pinner:
         self, request: BuildRequest, version: str | None, setup: Setup, runtimes: Mapping[str, str], log: list[str]
     ) -> Environment:
         """An installed environment. `version` is the Node that the user asks for, and `runtimes` are CI's."""
-        root, day = request.root, request.date.date()
-        old, new = (packages_in(self._repository, tree, root) for tree in (request.base, request.fixed))
-        if root not in old:
+        old, new = (packages_in(self._repository, tree, request.root) for tree in (request.base, request.fixed))
+        if request.root not in old:
             raise BuildError("This commit has no package.json above its tests.")
+        own = self._pinned(request, request.base, version, setup, runtimes, log)
         # The fix may need a new dependency, but the base has to keep all of its own.
-        drops = any(project.dependency_names(old[f]) - project.dependency_names(new.get(f, {})) for f in old)
-        tree, packages = (request.base, old) if drops else (request.fixed, new)
+        if any(project.dependency_names(old[f]) - project.dependency_names(new.get(f, {})) for f in old):
+            return own
+        fixed = self._pinned(request, request.fixed, version, setup, runtimes, log)
+        if fixed.manifests == own.manifests:
+            return fixed
+        pins = {"base_packages": own.dependencies.packages, "base_manifests": own.dependencies.manifests}
+        return replace(fixed, dependencies=fixed.dependencies.model_copy(update=pins), base_manifests=own.manifests)
+
+    def _pinned(
+        self,
+        request: BuildRequest,
+        tree: Tree,
+        version: str | None,
+        setup: Setup,
+        runtimes: Mapping[str, str],
+        log: list[str],
+    ) -> Environment:
+        """The environment that one tree's manifests give."""
+        root, day = request.root, request.date.date()
+        old, packages = (packages_in(self._repository, each, root) for each in (request.base, tree))
         texts = self._repository.texts(tree, [posixpath.join(root, name) for name in ("package.json", *project.LOCKS)])
         files = [posixpath.join(folder, name) for folder in (root, "") for name in project.VERSION_FILES]
         versions = project.stated_versions(self._repository.texts(tree, files), packages.get(root, {}))
         engines, names = project.field_of(old[root], "engines", "node"), project.published_names(old, root)
-        choices, added = [], self._added_links(request, old, packages)
+        choices = []
         for manager in project.package_managers(texts, root, day, runtimes.get("pnpm", "")):
             usual = project.choose_version(versions, runtimes.get("node", ""), engines, manager, day)
             runtime = project.exact_version(version or usual)
             needs = Dependencies(
-                toolchain="node",
-                runtime=runtime,
-                root=root,
-                packages=(manager,),
-                modules=names,
-                setup=setup,
-                added_links=added,
+                toolchain="node", runtime=runtime, root=root, packages=(manager,), modules=names, setup=setup
             )
             choices.append(Environment(needs, request.commit, request.submodules))
+
+        if choices[0].dependencies.packages[0].startswith(("pnpm", "yarn", "@yarnpkg")):  # npm installs its whole lock
+            unneeded = _only_for_show(Workspace(self._repository, tree), packages, request)
+            packages = {folder: package for folder, package in packages.items() if folder not in unneeded}
 
         def without(addresses: Collection[str]) -> Environment:
             log.extend(f"== Going without {without_credentials(each)}." for each in sorted(addresses))
@@ -85,18 +103,6 @@ class Pinner:
                     self._unavailable |= outside
                     return environment
             raise
-
-    def _added_links(
-        self, request: BuildRequest, old: Mapping[str, Mapping[str, Any]], new: Mapping[str, Mapping[str, Any]]
-    ) -> tuple[str, ...]:
-        """Where the workspace would show a package that the base has never heard of."""
-        locks = self._repository.texts(request.base, [posixpath.join(request.root, name) for name in project.LOCKS])
-        known = {*re.findall(r"(?:@[\w.-]+/)?[\w.-]+", " ".join([*locks.values(), json.dumps(old)]))}
-        added = [(folder, name) for folder in new for name in project.dependency_names(new[folder]) - known]
-        links = {
-            posixpath.join(each, "node_modules", name) for folder, name in added for each in (folder, request.root)
-        }
-        return tuple(sorted(link for link in links if ".." not in link))
 
     def _first_to_install(self, choices: Sequence[Environment], manifests: list[File], log: list[str]) -> Environment:
         errors = []
@@ -129,6 +135,7 @@ class Pinner:
     ) -> list[File]:
         """The files that pin the packages, less the project's own scripts, which would look for its source."""
         paths = {path: blob for path, blob in tree.items() if is_inside(path, root) and path in project.MANIFESTS}
+        paths = {path: blob for path, blob in paths.items() if posixpath.basename(path) != "package.json"}
         manifests = {file.path: file for file in self._repository.files(paths)}
         # npm refuses to run under any release but the one that `devEngines` names. pnpm's lock depends on it.
         lock = manifests.get(posixpath.join(root, "pnpm-lock.yaml"))
@@ -146,6 +153,13 @@ class Pinner:
             path = posixpath.join(folder, "package.json")
             manifests[path] = File(path, json.dumps(kept).encode())
         return list(manifests.values())
+
+
+def _only_for_show(workspace: Workspace, folders: Collection[str], request: BuildRequest) -> set[str]:
+    """The examples and websites that the tests do not need. They can have more packages than all the rest."""
+    shown = {folder for folder in folders if _FOR_SHOW.search(f"{folder.removeprefix(request.root)}/")}
+    tested = {folder for folder in shown for path in request.test_files if is_inside(path, folder)}
+    return shown.difference(workspace.with_dependencies(tested | ({*folders} - shown)))
 
 
 def _addresses(package: Mapping[str, Any]) -> set[str]:

@@ -1,5 +1,6 @@
 """Node's test runners. To add one, give it an entry in RUNNERS."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ class Canaries(NamedTuple):
     file: File
     name: str  # in their titles
     marker: str  # a name that only this file has
+    skipped: Sequence[str]  # the titles of its tests that need not run
 
 
 @dataclass(frozen=True)
@@ -49,20 +51,20 @@ def _vitest_canaries(canaries: Canaries) -> Sequence[str]:
     if TYPE_TEST.fullmatch(canaries.file.path):
         return ()
     module = "vite-plus/test" if b"vite-plus/test" in canaries.file.content else "vitest"
-    return f'import * as {canaries.name} from "{module}";', _expect_canaries(canaries.name, canaries.name)
+    return f'import * as {canaries.name} from "{module}";', _expect_canaries(canaries.name, canaries)
 
 
 def _jest_canaries(canaries: Canaries) -> Sequence[str]:
     name, text = canaries.name, canaries.file.content
     if re.search(rb"""from ["']@jest/globals""", text):
-        return f'import * as {name} from "@jest/globals";', _expect_canaries(name, name)
+        return f'import * as {name} from "@jest/globals";', _expect_canaries(name, canaries)
     is_required = re.search(rb"""require\(["']@jest/globals""", text)
-    return (_expect_canaries('require("@jest/globals")' if is_required else "globalThis", name),)
+    return (_expect_canaries('require("@jest/globals")' if is_required else "globalThis", canaries),)
 
 
-def _expect_canaries(api: str, name: str) -> str:
+def _expect_canaries(api: str, canaries: Canaries) -> str:
     code = " ".join(re.sub(r"(?m)^\s*//.*", "", inside_file("node_canaries.cjs").content.decode()).split())
-    return f'void ({code})({api}, "{name}");'
+    return f'void ({code})({api}, "{canaries.name}", new Set({json.dumps(canaries.skipped)}));'
 
 
 def _marker(canaries: Canaries) -> Sequence[str]:

@@ -14,6 +14,7 @@ from twoarm.repository.trees import Changes, Tree, changes_between
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.toolchains.environment import JOB, REPORTS, TestCommand, guarded, inside_file
 from twoarm.toolchains.interface import TestPlan, TestRequest
+from twoarm.toolchains.node.builds import BUILD_FAILURES, built_once
 from twoarm.toolchains.node.runners import RUNNERS, Canaries
 from twoarm.toolchains.node.scripts import ScriptStep, unquoted
 from twoarm.toolchains.node.workspace import TEST_FILE, Line, Workspace
@@ -25,7 +26,7 @@ _TEST_KEYS = (
     *("jest", "mocha", "ava", "nyc", "babel", "scripts", "config"),
     *("dependencies", "devDependencies", "optionalDependencies"),
 )
-_STEP_OUTPUT, _BUILD_FAILURES = f"{JOB}/step.log", f"{JOB}/build-failures.log"
+_STEP_OUTPUT = f"{JOB}/step.log"
 _IMPORTED = re.compile(r"""(?:\bfrom|\bimport|\brequire)\s*\(?\s*["']((?:@[\w.-]+/)?[\w.-]+)""")
 
 
@@ -80,7 +81,8 @@ def plan_for(repository: Repository, request: TestRequest, base: Tree) -> TestPl
             runs.setdefault(line, {}).setdefault(place, []).append(f"{WORKSPACE}/{file.path}")
         runner = RUNNERS[workspace.steps(line)[places[0]].runner or ""]
         marker = f"{request.canary}_{request.test_files.index(file.path)}_"
-        lines = runner.canaries(Canaries(file, request.canary, marker))
+        skipped = [test.partition("::")[2] for test in sorted(request.skip) if test.startswith(f"{file.path}::")]
+        lines = runner.canaries(Canaries(file, request.canary, marker, skipped))
         overlay.append(_with_canaries(file, lines, request.canary if command.checks_types else ""))
         job += [each for each in runner.job if each not in job]
 
@@ -89,7 +91,7 @@ def plan_for(repository: Repository, request: TestRequest, base: Tree) -> TestPl
     builds = dict.fromkeys([*_newly_needed(repository, workspace, base), *map(Line._make, command.builds)])
     build = [_building(workspace, line.folder, workspace.steps(line)) for line in builds]
     typed = [f"(cd {shlex.quote(line.folder or '.')} && {line.text})" for line in builds]
-    script = [f"cat {_BUILD_FAILURES} 2>/dev/null"]
+    script = [f"cat {BUILD_FAILURES} 2>/dev/null"]
     is_prepared = needs.scoring_setup.before_tests or needs.before_tests
     for number, (line, files) in enumerate(runs.items()):
         steps = workspace.steps(line)[: max(files) + 1]
@@ -98,7 +100,7 @@ def plan_for(repository: Repository, request: TestRequest, base: Tree) -> TestPl
         build += [_building(workspace, line.folder, first)] if first else []
         script.append(_in(workspace, line.folder, _run(number, line, steps, len(first), files, pinned)))
         typed += [steps[place].as_typed(line.folder, paths) for place, paths in files.items()]
-    build = guarded(build, pinned)
+    build = guarded(list(built_once(build, request)), pinned)
     return TestPlan("\n".join(script), "events", overlay, job, build="\n".join(build), command="; ".join(typed))
 
 
@@ -113,7 +115,7 @@ def _start_of(workspace: Workspace, file: File, command: TestCommand) -> tuple[L
 def _description(request: TestRequest, command: TestCommand) -> File:
     """What node_events.cjs knows of the run."""
     facts = {"canary": request.canary, "paths": list(request.test_files), "checksTypes": command.checks_types}
-    return File("tests.json", json.dumps(facts).encode())
+    return File("tests.json", json.dumps({**facts, "skip": sorted(request.skip)}).encode())
 
 
 def _with_canaries(file: File, lines: Iterable[str], type_canary: str) -> File:
@@ -160,7 +162,7 @@ def _building(workspace: Workspace, folder: str, steps: Iterable[ScriptStep]) ->
     lines = []
     for step in (step for step in steps if not step.runner):
         heading = shlex.quote(f"This step of the build failed: {' '.join(step.words)}")
-        note = f"{{ echo {heading}; tail -n 15 {_STEP_OUTPUT}; }} >>{_BUILD_FAILURES}"
+        note = f"{{ echo {heading}; tail -n 15 {_STEP_OUTPUT}; }} >>{BUILD_FAILURES}"
         lines.append(f"{step.command()} >{_STEP_OUTPUT} 2>&1 || {note}")
     return _in(workspace, folder, lines)
 

@@ -19,12 +19,17 @@ _SETS_VARIABLE = re.compile(r"[A-Za-z_]\w*=.*|env|cross-env", re.S)
 _CHANGES_SHELL = ("cd", "export", "unset", "set", "source", ".", "ulimit", "umask")
 _MANAGERS, _RUN_MANY = ("npm", "pnpm", "yarn", "bun"), ("npm-run-all", "npm-run-all2", "run-s", "run-p", "concurrently")
 _LAUNCHER = re.compile(r"npx|pnpx|npm|pnpm|yarn|exec|run|then|else|do|\{")
+# Starts each package's own script, which is read by itself.
+TESTS_OF_PACKAGES = re.compile(
+    r"(^|[ /])(turbo|lerna|nx|-r|--recursive|-ws?|--workspaces?(=\S*)?|workspaces?|-F|--filter\S*)"
+    r" (.*[ =,])?test\S*( |$)"
+)
 # Linters, type checks and other runners decide nothing here, and the packages are already installed.
 _NEEDLESS = re.compile(
     r"(^|[ /])(\w*lint(:\S*)?|prettier|biome|oxfmt|dprint|cspell|xo|standard|knip|tsd|tstyche|attw|flow|--noEmit|husky"
     r"|tape?|uvu|jasmine|karma|playwright|cypress|--browser\S*|codecov|size-limit|docker(-compose)?"
-    r"|(npm|pnpm|yarn) (install|ci|i|add|link|audit)"
-    r"|(turbo|lerna|nx|-r|--recursive|-ws|--workspaces?|workspaces|--filter\S*) (.* )?test\S*)( |$)"
+    r"|(npm|pnpm|yarn) (install|ci|i|add|link|audit))( |$)"
+    f"|{TESTS_OF_PACKAGES.pattern}"
 )
 _ALTERNATIVES = re.compile(r"\{.*?\}|[@+?*!]?\$?\(.*?\)")
 _TAKES_A_LIST = re.compile(r"--(\w*([pP]rojects|roots|[rR]eporters|Patterns)|setupFiles\w*|testMatch)")

@@ -4,13 +4,14 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from twoarm.core.files import File, is_inside
+from twoarm.core.files import is_inside
 from twoarm.core.settings_file import Settings
 from twoarm.core.storage import digest
 from twoarm.repository.git import Repository
@@ -21,6 +22,8 @@ from twoarm.toolchains.installer import ENVIRONMENT, BuildError, conda_package
 from twoarm.toolchains.interface import (
     IMAGE_CONTEXT,
     UNPACK_WORKSPACE,
+    BuildCache,
+    Builds,
     ImageRecipe,
     Installation,
     TestPlan,
@@ -28,14 +31,13 @@ from twoarm.toolchains.interface import (
     Toolchain,
 )
 from twoarm.toolchains.node import project
+from twoarm.toolchains.node.builds import KEPT_BUILDS
 from twoarm.toolchains.node.cheats import node_cheats
 from twoarm.toolchains.node.install import (
     KEPT_COPIES,
     LINK_PACKAGES,
     LINKER,
     MANAGER,
-    UNLINK_WITHHELD,
-    WITHHELD,
     install_packages,
     install_scripts,
     manager_variables,
@@ -43,7 +45,7 @@ from twoarm.toolchains.node.install import (
 from twoarm.toolchains.node.packages import Pinner, packages_in
 from twoarm.toolchains.node.runners import TYPE_TEST, runners_imported_by
 from twoarm.toolchains.node.runs import pinned_config, plan_for, programs_path
-from twoarm.toolchains.node.scripts import steps_of, unquoted
+from twoarm.toolchains.node.scripts import TESTS_OF_PACKAGES, steps_of, unquoted
 from twoarm.toolchains.node.tries import WaysToRun
 from twoarm.toolchains.node.workspace import TEST_FILE, Workspace
 from twoarm.toolchains.settings import ProjectSettings, Script
@@ -61,6 +63,7 @@ _TEST_PATTERNS = """
     *test.[jt]s.md vitest.* jest.config.* jest.setup.* setupTests.*
 """
 _EXTENSIONS = "js jsx cjs mjs ts tsx cts mts vue svelte"
+_WORKSPACE_TOOLS = ("turbo", "lerna", "nx", "npm", "pnpm", "yarn")
 _SCRIPT = re.compile(r"(?!.*(node_modules|fixtures|__mocks__)/).*\.[cm]?[jt]sx?")
 _NAMED_AS_TEST = re.compile(r"\.(test|spec)\.\w+$")
 _DECLARATION = r"(await )?((describe|it|test|suite)[.(]|context\(|\w*[tT]ester\.run\()"
@@ -114,7 +117,9 @@ class Node(Toolchain):
 
     @staticmethod
     def is_test_run(command: StatedCommand) -> bool:
-        return any(step.runner for step in steps_of({}, shlex.join(command.words)))
+        line = shlex.join(command.words)
+        is_for_packages = command.words[0] in _WORKSPACE_TOOLS and TESTS_OF_PACKAGES.search(line)
+        return bool(is_for_packages) or any(step.runner for step in steps_of({}, line))
 
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:
         texts = self.repository.texts(tree, filter(_SCRIPT.fullmatch, tests))
@@ -137,7 +142,9 @@ class Node(Toolchain):
         setup = pinned(self.sandbox, setup, settings, log)  # an addon may need its packages
         environment = self._pinner.environment(request, asked.version, setup, stated.runtimes if stated else {}, log)
         own = packages_in(self.repository, request.base, request.root)
-        environment = replace(environment, flags=self._check_kept_copies(self.install(environment, log).mounts, own))
+        installs = [self.install(each, log) for each in (environment, self.for_agent(environment))]
+        flags = {flag for each in installs for flag in self._check_kept_copies(each.mounts, own)}
+        environment = replace(environment, flags=sorted(flags))
 
         def under(command: TestCommand) -> Environment:
             update = {"setup": setup, "fixed_setup": fixed_setup, "command": command}
@@ -185,17 +192,27 @@ class Node(Toolchain):
         )
         path = f"{programs_path(dependencies.root)}:{MANAGER}/bin:{RUNTIME}/bin:{self.sandbox.system.path}"
         variables = {**manager_variables(dependencies), "PATH": path, "npm_config_offline": "true"}
-        return Installation(
-            [node, Mount(volume, ENVIRONMENT)],
-            variables,
-            LINK_PACKAGES + UNLINK_WITHHELD,
-            probe="node --version >/dev/null",
-        )
+        if dependencies.base_manifests:  # now, while the registry is sure to be there
+            self.install(self.for_agent(environment), log)
+        mounts = [node, Mount(volume, ENVIRONMENT)]
+        return Installation(mounts, variables, LINK_PACKAGES, probe="node --version >/dev/null")
+
+    @contextmanager
+    def build_cache(self, environment: Environment, installation: Installation, builds: Builds) -> Iterator[BuildCache]:
+        if builds != "of_any_commit":
+            yield BuildCache()
+            return
+        with self.sandbox.store.temporary.borrow(f"node-{environment.base[:20]}", lambda _: None) as volume:
+            yield BuildCache([Mount(volume, KEPT_BUILDS, writable=True)])
 
     def for_agent(self, environment: Environment) -> Environment:
-        """Without the packages that the fix adds, which would hint at it."""
-        links = "".join(f"{link}\0" for link in environment.dependencies.added_links)
-        return replace(environment, installed=[File(WITHHELD, links.encode())]) if links else environment
+        """With the base's own packages, since one that the fix adds or upgrades would hint at it."""
+        needs = environment.dependencies
+        if not needs.base_manifests:
+            return environment
+        pins = {"packages": needs.base_packages, "manifests": needs.base_manifests}
+        needs = needs.model_copy(update={**pins, "base_packages": (), "base_manifests": ""})
+        return replace(environment, dependencies=needs, manifests=environment.base_manifests, base_manifests=())
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         command = environment.dependencies.command or TestCommand()

@@ -31,6 +31,9 @@ class WaysToRun:
         self._workspace = workspace = Workspace(repository, request.fixed)
         self._tests = repository.texts(request.fixed, request.test_files)
         self._starts = {path: workspace.starts(path, text) for path, text in self._tests.items()}
+        old = repository.texts(request.base, self._tests)
+        self._changed_tests = [path for path, text in self._tests.items() if text != old.get(path)]
+        self._added_lines = [line for path, text in self._tests.items() for line in _added(old.get(path, ""), text)]
         self._changed = list(changes_between(request.base, request.fixed))
         scripts = [path for path in self._changed if re.search(r"\.[cm]?[jt]sx?$", path)]
         self._own = list(dict.fromkeys(map(workspace.package_of, [*scripts, *self._tests])))
@@ -56,7 +59,7 @@ class WaysToRun:
         for builds, needs_evidence in self._builds(command.builds) if may_build else ():
             failures = [run.why_not_passed(test) for test, how in run.outcomes.items() if how in ("failed", "error")]
             is_missing = self._silent(run) or run.unloaded or any(map(_MISSING.search, failures))
-            if builds not in tried and (is_missing or (failures and not needs_evidence)):
+            if builds not in tried and (is_missing or (failures and not (needs_evidence or self._new_tests_pass(run)))):
                 tried.add(builds)
                 command, run = _better(run_tests, command, run, command.model_copy(update={"builds": builds}))
         return command
@@ -65,6 +68,12 @@ class WaysToRun:
         """The test files of which the runner said nothing."""
         places = {test.partition("::")[0] for test in [*run.outcomes, *run.unloaded]}
         return [path for path in self._tests if path not in places]
+
+    def _new_tests_pass(self, run: TestReport) -> bool:
+        """Whether the fix adds tests, and they pass. Older ones may want a network, which no build gives."""
+        added = "\n".join(self._added_lines)
+        new = {test for test in run.outcomes if re.split("::| > ", test)[-1] in added}
+        return bool(new) and new <= run.passed
 
     def _builds(self, certain: Sequence[tuple[str, str]]) -> Iterator[tuple[tuple[Line, ...], bool]]:
         """Ever more of the project to build, and whether that is worth a try only when something is missing."""
@@ -90,7 +99,10 @@ class WaysToRun:
     def _stated_start(self) -> Line | None:
         """The project's command, if it is one that no package's script holds, as in a Makefile."""
         stated = self._stated
-        return _line(stated) if stated and stated.is_sure and "package.json" not in stated.sources[-1].path else None
+        if not (stated and stated.is_sure) or "package.json" in stated.sources[-1].path:
+            return None
+        line = _line(stated)
+        return line if any(step.runner for step in self._workspace.steps(line)) else None
 
     def _uses_committed_output(self, folder: str) -> bool:
         """Whether the tests may load files that a package's build writes and that are committed."""
@@ -109,10 +121,7 @@ class WaysToRun:
 
     def _checks_types(self) -> bool:
         """Whether the fix adds tests of types, which Vitest checks in this project. The check takes long."""
-        old = self._repository.texts(self._request.base, self._tests)
-        changed = {path: text for path, text in self._tests.items() if text != old.get(path)}
-        added = (line for path, text in changed.items() for line in _added(old.get(path, ""), text))
-        if any(map(TYPE_TEST.fullmatch, changed)):
+        if any(map(TYPE_TEST.fullmatch, self._changed_tests)):
             return True
         folders = {line.folder for starts in self._starts.values() for line in starts}
         workspace = self._workspace
@@ -122,7 +131,7 @@ class WaysToRun:
             *(str(workspace.packages.get(f)) for f in folders),
         ]
         is_stated = any(re.search(r"\btypecheck: *\{|--typecheck", text) for text in texts)
-        return is_stated and any(map(_ASSERTS_TYPES.search, added))
+        return is_stated and any(map(_ASSERTS_TYPES.search, self._added_lines))
 
 
 def _added(old: str, new: str) -> Iterable[str]:
