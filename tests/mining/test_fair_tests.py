@@ -14,7 +14,7 @@ from twoarm.mining.fix import Fix, Versions, versions
 from twoarm.mining.quotes import answer_in_base
 from twoarm.mining.remedy import solution_in
 from twoarm.mining.validation.observed_failure import observe, told
-from twoarm.mining.validation.private_details import NewNames, mocked_in, renamed, reworded
+from twoarm.mining.validation.private_details import NewNames, mocked_in, only_rewords, renamed, reworded
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import changes_between
@@ -407,7 +407,9 @@ def test_rounds_up(size):
         assert book.pages(
             size
         ) == 3
-        assert book.pages(4) == 3
+        assert book.pages(
+            size
+        ) == 4
 """
 GO_TABLE = """
 func TestRoundsUp(t *testing.T) {
@@ -439,7 +441,6 @@ describe("pages", () => {
   const cases = [
     { rows: 10, out: 2 },
     { rows: 11, out: 3 },
-    { rows: 16, out: 4 },
   ];
   for (const c of cases) {
     test(`${c.rows}`, () => {
@@ -464,7 +465,7 @@ GO_FAILURE = "=== RUN   TestRoundsUp/rounds\n    a_test.go:17: Pages(11) = 2, wa
                 "    ) == 3\n```",
                 "2 = <Book>.pages(5)\n```",
             ],
-            ["ceil", "pages(0", "pages(4", "7"],
+            ["ceil", "pages(0", "== 4", "7"],
         ),
         (
             "a_test.go",
@@ -478,9 +479,9 @@ GO_FAILURE = "=== RUN   TestRoundsUp/rounds\n    a_test.go:17: Pages(11) = 2, wa
             "test/a.test.js",
             JS_LOOP,
             "test/a.test.js::pages > 11",
-            "AssertionError: expected 2 to be 3\n    at /workspace/test/a.test.js:13:32\n    at node_modules/x.js:1",
+            "AssertionError: expected 2 to be 3\n    at /workspace/test/a.test.js:12:32\n    at node_modules/x.js:1",
             ["{ rows: 11, out: 3 }\nexpect(pages(c.rows, 5)).toBe(c.out);\n```", "expected 2 to be 3\n```"],
-            ["16", "node_modules"],
+            ["to: 3", "node_modules"],
         ),
         (
             "tests/ATest.java",
@@ -556,10 +557,95 @@ def test_each_kind_of_case_is_shown_once_with_what_it_needs(repository):
     assert seen.unshown == ["tests/t.py::test_unknown"]
 
 
-def test_a_go_table_shows_each_form_of_row_that_fails_and_hides_one(repository):
+def test_a_go_table_shows_each_form_of_row_and_hides_a_twin(repository):
     rows = ["1.2.3.4", "5.6.7.8", "1 ~2", "1~ 2"]
     text = GO_TABLE.replace("{10, 2},\n\t\t{11, 3},\n\t\t{16, 4},", "\n\t\t".join(f'{{"{row}", 1}},' for row in rows))
     tests = WrittenTests(fix_of(repository, {}, {"a_test.go": text}), {"a_test.go": text})
     message = "".join(f"    a_test.go:18: accepts {row}\n" for row in rows if row != "1 ~2")
     shown = observed_failure(tests, "m::TestRoundsUp", message)
-    assert [row for row in rows if f'"{row}"' in shown] == ["1.2.3.4", "1~ 2"], shown
+    assert [row for row in rows if f'"{row}"' in shown] == ["1.2.3.4", "1 ~2", "1~ 2"], shown
+    assert shown.index("1 ~2") > shown.index("This should hold too") > shown.index("accepts 1~ 2")
+
+
+STOPS_EARLY = """
+it("parses", () => {
+  const cases = [
+    ["0.5", 0.5],
+    ["0.7", 0.7],
+    ["9007199254740991", 9007199254740991],
+  ];
+  for (const [text, number] of cases) {
+    expect(parse(text)).toBe(number);
+  }
+});
+"""
+PARAMETERS = """
+@pytest.mark.parametrize(
+    "mode, pages",
+    [
+        ("one", 31),
+        ("two", 32),
+        ("duplex", 33),
+        ("tie", 20),
+    ],
+)
+def test_modes(mode, pages):
+    assert count(mode) == pages
+"""
+HELPED = """
+func compare(t *testing.T, file, want string) {
+	t.Errorf("got %s", Load(file))
+}
+
+func TestLoad(t *testing.T) {
+	compare(t, "fixtures/a.env", `bar\\`)
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("files", "failures", "shown", "hidden"),
+    [
+        (
+            {"a.test.js": STOPS_EARLY},
+            {"a.test.js::parses": "expected '0.5' to be 0.5\n    at a.test.js:9:5"},
+            ['["0.5"', '["9007199254740991"'],
+            ["0.7"],
+        ),
+        (
+            {"tests/t.py": PARAMETERS, "a.py": "if mode == 'duplex': pass"},
+            {
+                f"tests/t.py::test_modes[{mode}-{n}]": (
+                    f"\x1b[91massert 0\n    at tests/t.py:12\n    with mode = '{mode}'\n    with pages = {n}"
+                )
+                for n, mode in enumerate(["one", "two", "duplex"], 31)
+            },
+            ["'one'", "'duplex'", '("tie", 20)'],
+            ["two", "91m"],
+        ),
+        (
+            {"a_test.go": HELPED, "testdata/a.env": "FOO=bar # baz\n", "testdata/b.env": "OTHER=1\n"},
+            {"m::TestLoad": "    a_test.go:3: got baz\n"},
+            ['compare(t, "fixtures/a.env"', "got baz", "FOO=bar # baz"],
+            ["OTHER"],
+        ),
+    ],
+)
+def test_each_input_that_asks_for_more_is_shown(repository, files, failures, shown, hidden):
+    tests = WrittenTests(fix_of(repository, {}, files), dict([next(iter(files.items()))]))
+    text = told(tests, observe(tests, list(failures.items())).cases)
+    assert [part for part in [*shown, *hidden] if part in text] == shown, text
+
+
+@pytest.mark.parametrize(
+    ("after", "is_rewording"),
+    [
+        ('log(\n    "no such book as %s",\n    name,\n)\nsize = (a + b) * 2', True),
+        ("log('No book named %r', name)\nsize = (a + b) * 2", False),
+        ("log('no such book as %s', title)\nsize = (a + b) * 2", False),
+        ("log('No book named %s', name)\nsize = a + b * 2", False),
+    ],
+)
+def test_a_change_of_words_alone_is_noticed(repository, after, is_rewording):
+    before = "log('No book named %s', name)\nsize = (a + b) * 2"
+    assert only_rewords(fix_of(repository, {"a.py": before}, {"a.py": after})) == is_rewording

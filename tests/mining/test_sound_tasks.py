@@ -83,6 +83,12 @@ def history(usable, tmp_path_factory):
     add("one_test_of_two", UNEVEN + TWELVE.partition("\n")[2], **both)
     inner = "from calc.inner import _divide\n\ndef test_inner():\n    assert _divide(11, 5) == 3\n"
     add("inner", f"{UNEVEN}\n{inner}", DIVIDE("", "a // b", ""), DIVIDE("", "-(-a // b)", ""))
+    spy = "def test_spy(monkeypatch):\n    monkeypatch.setattr(module, 'divmod', divmod, raising=False)\n"
+    spy += "    assert module.pages(10, 5) == 2\n"
+    add("spied", f"{UNEVEN}\n{spy}", after=BUGGY.replace("rows // size", "-divmod(-rows, size)[0]"))
+    reworded = "def test_it():\n    pytest.raises(ValueError, module.pages, 1, 0).match('has no')\n"
+    cramped = GUARD.replace("needs room to breathe", "is too tight")
+    add("reworded", reworded, cramped, cramped.replace("is too tight", "has no space"), message="Fix a message of {}")
     litter = "class Litter:\n    def __del__(self):\n        assert module.pages(11, 5) == 3\n\n"
     littering = f"{litter}{UNEVEN}".replace("uneven():\n", "uneven():\n    kept.append(Litter())\n")
     clearing = "@pytest.mark.filterwarnings('error')\ndef test_later():\n    kept.clear()\n"
@@ -118,6 +124,7 @@ def history(usable, tmp_path_factory):
         ("plugin", "fix_in_test_helper", "test_plugin"),
         ("untested", "other_tests_flip", "def pages"),
         ("told", "base_holds_fix", "NEWS.md"),
+        ("reworded", "needs_new_name", "only rewords"),
         ("restyle", "only_snapshots", "test_it"),
         ("half_hidden", "fix_in_test_helper", "test_groups"),
     ],
@@ -136,6 +143,7 @@ def test_an_unsound_task_is_dropped_with_its_cause(history, name, reason, detail
         ("golden", "needs_new_name: the words “needs room to breathe”"),
         ("arity", "needs_new_name: the new signature of _divide"),
         ("private_name", "needs_new_name: _ROUNDS_UP"),
+        ("spied", "needs_new_name: a call of divmod"),
         ("litter", "disturbed_on_base"),
         ("inner", "tests_private_function: _divide"),
         ("second_change", "needs_second_change: src/calc/second_change.py def dozen():"),

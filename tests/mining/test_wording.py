@@ -42,7 +42,14 @@ MESSAGES = {
     **{f"Fix pages\n\n{SYMPTOM}\n\n{remedy}": f"Fix pages\n\n{SYMPTOM}" for remedy in REMEDIES},
     "Use `divmod` when rows are left": "Fix a bug when rows are left",
     "Convert @paged books to descriptors": "Fix a bug",
-    "fix(split_rows): count the last page": "Count the last page",
+    "fix(split_rows): handle the last page": "Handle the last page",
+    "Pair sheets at the binder's position": "Fix a bug",
+    "fix - enhance paging by raising PageError for huge books": "Fix a bug for huge books",
+    "Don't trim sheets that have no footer": "Fix a bug",
+    "Don't crash on a huge book (issue12)\n\nIt hung.": "Don't crash on a huge book\n\nIt hung.",
+    "The last page disappears": None,
+    "Fix pages\n\n`_whole` stops early: it\nreturned two. As a result it was short.": "Fix pages",
+    f"Fix pages\n\n{SYMPTOM}\n\nNotes:\n\nSheets go before the cover.": f"Fix pages\n\n{SYMPTOM}",
     "Fix the size check": "Fix a bug",
     "Books of a library branch are incorrectly paged": None,
     "Fix the lost last page by rounding up": "Fix the lost last page",
@@ -64,7 +71,18 @@ ENTRIES = {
         None,
         "- Fix the blank final sheet.",
     ),
-    "### Added\n\n- Covers for books\n": ("commit", "not_a_fix", "Count leftovers"),
+    "- Treat a rest as a sheet so that long books no longer end early. ([#3] by [@b])\n": (
+        "commit+changelog",
+        None,
+        "- Long books no longer end early.",
+    ),
+    "- Fix short final sheets (CWE-1, reported by b): the binder kept them. They move up, as for covers.\n": (
+        "commit+changelog",
+        None,
+        "- Fix short final sheets.",
+    ),
+    "- Treat a rest as a sheet.\n": ("commit", None, "Fix a bug"),
+    "### Added\n\n- Covers for books\n": ("commit", "not_a_fix", "Fix a bug"),
 }
 
 
@@ -127,6 +145,13 @@ def remedy():
     return Remedy(diff, lambda: Texts(Versions({"book.py": OLD}, {"book.py": NEW}), Versions({}, {"t.py": TEST})))
 
 
+def test_an_order_stays_if_it_has_a_new_name_that_the_tests_need():
+    new, test = OLD.replace("*given):", "*given, with_cover=False):"), "pages(11, 5, with_cover=True)"
+    texts = Texts(Versions({"book.py": OLD}, {"book.py": new}), Versions({}, {"t.py": test}))
+    assert Remedy(Diff(), lambda: texts).title_without("Take `with_cover` too") == "Take `with_cover` too"
+    assert remedy().title_without("Take `with_cover` too") == "Fix a bug"
+
+
 def test_an_issue_loses_only_its_remedy():
     report = "Steps:\n\n1. Call `split_rows(11, 5)`\n2. Check the loop\n\n```\nFile book.py, in _whole\n```"
     issue = statement_of_issues(
@@ -149,7 +174,9 @@ def test_no_text_keeps_a_private_name_in_its_title_or_breaks_the_wording(pieces)
     [
         ("Fix the last page of a book that has rows left over, and some edge cases", "commit", True),
         ("Fix pages\n\nEleven rows at five a page should give three pages, and give two.", "commit", False),
-        ("Fix the last page\n\npages(11, 5) fails to count the last page of a book.", "commit", False),
+        ("Fix the last page\n\npages(11, 5) fails to count the last page of a book.", "commit", True),
+        ("Fix the last page of a book\n\npages(11, 5) gives 2 instead of 3.", "commit", False),
+        ("Fix links\n\n- To follow a link, `follow=True` should be used.\n- New files had mode 600.", "commit", True),
         ("fix(v4): count pages\n\nA book that has rows left over could fail to print them.", "commit", True),
         ("Paging", "issue", True),
         ("pages() crashes on an empty book", "issue", False),

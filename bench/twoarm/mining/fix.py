@@ -20,6 +20,7 @@ _WITH_HASHES = re.compile(
     re.S,
 )
 _WITH_SLASHES = re.compile(rf"(?P<comment>//[^\n]*|/\*.*?\*/)|(?P<string>`(?:\\.|[^`\\])*`|{_QUOTED})", re.S)
+_OF_GO = re.compile(rf"(?P<comment>//[^\n]*|/\*.*?\*/)|(?P<string>`[^`]*`|{_QUOTED})", re.S)  # no escapes in `raw`
 _FUNCTION = re.compile(
     r"(?:\bdef |\bfunction |^[ \t]*(?:(?:async|private|static) )*(?=_))(\w+)"
     r"\(((?:[^()]|\([^()]*\))*)\)\s*(?:->|:|\{)",
@@ -168,7 +169,7 @@ def indent_of(line: str) -> int:
 
 
 def _lexer(path: str) -> re.Pattern[str]:
-    return _WITH_HASHES if path.endswith(_HAS_HASH_COMMENTS) else _WITH_SLASHES
+    return _WITH_HASHES if path.endswith(_HAS_HASH_COMMENTS) else _OF_GO if path.endswith(".go") else _WITH_SLASHES
 
 
 def _blank(text: str) -> str:

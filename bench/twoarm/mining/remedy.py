@@ -102,13 +102,13 @@ _REPORTS = re.compile(
     rf"(?:\w+ly )?(?:{_verbs(f'{_OUTWARD} raise throw show print report warn')}"
     rf"|(?:stop|avoid|don't|do not|never) {_verbs(f'{_SEEN} crash hang panic trigger mutate lose')}"
     r"|bug|crash|hang|panic|broken|regression|incorrect|wrong|invalid|missing|un(?:expected|handled|caught))"
-    rf"|(?:the |an? )?{_NAME}(?:\(\))? \w+(?:s|ed)\b",
+    rf"|(?:the|an?) |{_NAME}(?:\(\))? (?!now\b|{_verbs(f'{_CODING} {_HANDLING}')})",
     re.I,
 )
 _HAS_SUBJECT = re.compile(
     r"(?!do(?:n't| not)\b)(?:(?!(?:when|if|that|which|so|by|to|unless|where|whether)\b)\S+ )+?"
     r"(?:(?:is|are|was|were|do|does|did)(?:n't)?|can(?:not|'t)|should|no longer|(?:wrong|incorrect)ly"
-    r"|(?:fail|crash|hang|panic|break|raise|throw|return|give|lose|drop|ignore|leak)e?[sd])\b",
+    r"|lost|broke|gave|threw|(?:fail|crash|hang|panic|break|raise|throw|return|give|lose|drop|ignore|leak)e?[sd])\b",
     re.I,
 )
 # It makes no sense without the sentence before it.
@@ -162,7 +162,7 @@ class Remedy:
             is_place = "/" in prefix or self._insides.named_in(prefix.replace("(", " "), "author")
             return _capitalised(fair) if is_place or fair != rest else title
         tails = (rest[found.start() :] for found in _CIRCUMSTANCE.finditer(rest))
-        ends = (UNSTATED + tail for tail in tails if not _GOES_ON.search(tail) and not self._insides.words_in(tail))
+        ends = (UNSTATED + tail for tail in tails if not _GOES_ON.search(tail) and not self._is_of_code(tail))
         scopes = (f"{UNSTATED} in {name}" for name in self._insides.public_in(title))
         return next((each for each in chain(ends, scopes) if not self._tells(each, "title")), UNSTATED)
 
@@ -240,8 +240,10 @@ class Remedy:
             is_inside = has_mechanism and not states_symptom(prose)
             return is_inside or not (_is_report(sentence) or self._insides.offers_in(sentence))
         is_order = any(map(_ORDER.match, re.split(r"; |, (?:and|but|so|then) ", prose)))
-        is_of_code = len(self._insides.words_in(prose)) >= _MOST_WORDS_OF_CODE
-        return has_mechanism or is_order or is_of_code or bool(_AUTHORS_DOING.search(prose))
+        return has_mechanism or is_order or self._is_of_code(prose) or bool(_AUTHORS_DOING.search(prose))
+
+    def _is_of_code(self, prose: str) -> bool:
+        return len(self._insides.words_in(prose)) >= _MOST_WORDS_OF_CODE
 
 
 class _Sieve:

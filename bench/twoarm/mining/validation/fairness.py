@@ -34,7 +34,7 @@ class Leeway:
     may_add: bool
     needs_example: bool
     overruled: frozenset[str]
-    title: str = ""  # the change's own, for which the statement may have a stand-in
+    title: str  # the change's own, for which the statement may have a stand-in
 
 
 @dataclass
@@ -168,7 +168,7 @@ class Fairness:
         statement, overruled = self._fix.statement, self._leeway.overruled
         is_bare = self._is_thin and not self._found.failure
         title, _, rest = statement.partition("\n")
-        written = f"{self._leeway.title}\n{rest}" if title.startswith(UNSTATED) and self._leeway.title else statement
+        written = f"{self._leeway.title}\n{rest}" if title.startswith(UNSTATED) else statement
         is_no_bug = is_restyle(written) or (is_bare and not states_symptom(statement))
         if is_no_bug and "only_snapshots" not in overruled and all(map(self._tests.is_snapshot, flips)):
             raise Dropped("only_snapshots", "\n".join(sorted(flips)[:10]))

@@ -37,7 +37,7 @@ from twoarm.toolchains.test_files import choose_test_files, find_test_data, wide
 if TYPE_CHECKING:
     from twoarm.cluster.worker import Worker
 
-_VERSION = 4  # raise it when validation changes, so that tasks are validated again
+_VERSION = 5  # raise it when validation changes, so that tasks are validated again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +98,7 @@ class Validator:
             patch=patch,
             date=candidate.merged_at,
             statement=candidate.statement,
-            leeway=Leeway(not candidate.is_kept, is_thin, candidate.overruled),
+            leeway=Leeway(not candidate.is_kept, is_thin, candidate.overruled, candidate.title),
             toolchain=self._toolchain,
             settings=self._settings,
             rules=self._rules,
