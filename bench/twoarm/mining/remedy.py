@@ -22,7 +22,7 @@ def _verbs(listed: str) -> str:
     return rf"(?:{'|'.join(re.sub('[ey]$', '', verb) for verb in listed.split())})(?:[eyi]|[a-z]?(?:e?s|ed|ing))?\b"
 
 
-# Verbs that always speak of code, and those that do when code is their object.
+# Verbs that always speak of code, those that mostly do, and all with which an author tells of an edit.
 _CODING = "guard inline cast deep-?copy clone swap reorder initiali[sz]e await defer refactor rewrite factor hoist"
 _HANDLING = """use call replace switch move wrap copy override store check change update reset clear cache pass set add
     remove introduce catch track convert rename close skip compare delegate route"""
@@ -97,24 +97,25 @@ _SYMPTOM = re.compile(rf"\b(?:{_WRONG})", re.I)
 _MAY_BE_SYMPTOM = re.compile(rf"\b(?:{_WRONG}|invalid|was\b|were\b|would|returned)|^(?:fix|prevent)", re.I)
 VALUE = re.compile(r"""\b\d|\w\([^)]|(?<!\w)["'].*["']|\b(?:zero|two|three|four|five|ten|empty)\b""")
 # A headline names the problem, asks for what a user can see, or has a subject. Any other tells what the author did.
-_OUTWARD = "fix correct resolve handle support accept allow reject refuse preserve respect honor honour prevent restore"
+_OUTWARD = "fix correct handle support accept allow reject refuse preserve respect honor honour prevent restore"
 _REPORTS = re.compile(
     rf"(?:\w+ly )?(?:{_verbs(f'{_OUTWARD} raise throw show print report warn')}"
     rf"|(?:stop|avoid|don't|do not|never) {_verbs(f'{_SEEN} crash hang panic trigger mutate lose')}"
-    r"|bug|crash|hang|panic|broken|regression|incorrect|wrong|invalid|missing|un(?:expected|handled|caught))"
-    rf"|(?:the|an?) |{_NAME}(?:\(\))? (?!now\b|{_verbs(f'{_CODING} {_HANDLING}')})",
+    r"|bug|crash|hang|panic|broken|regression|incorrect|wrong|invalid\b|missing|un(?:expected|handled|caught))"
+    rf"|(?:the|an?|when) |{_NAME}(?:\(\))? (?!now\b|should\b|{_verbs(f'{_CODING} {_HANDLING}')})",
     re.I,
 )
 _HAS_SUBJECT = re.compile(
     r"(?!do(?:n't| not)\b)(?:(?!(?:when|if|that|which|so|by|to|unless|where|whether)\b)\S+ )+?"
-    r"(?:(?:is|are|was|were|do|does|did)(?:n't)?|can(?:not|'t)|should|no longer|(?:wrong|incorrect)ly"
-    r"|lost|broke|gave|threw|(?:fail|crash|hang|panic|break|raise|throw|return|give|lose|drop|ignore|leak)e?[sd])\b",
+    r"(?:(?:is|are|was|were|do|does|did)(?:n't)?|can(?:not|'t)|no longer|(?:wrong|incorrect)ly"
+    rf"|should(?:n't)?(?! (?:also )?{_verbs(f'{_CODING} {_HANDLING}')})|lost|broke|gave|threw|raised|returned|crashed"
+    r"|(?:fail|crash|hang|panic|break|raise|throw|return|give|lose|drop|ignore|leak)e?s)\b",
     re.I,
 )
 # It makes no sense without the sentence before it.
 _REFERS_BACK = re.compile(
     r"(?:it|its|they|this|that|these|those|such|so|as a result|thus|hence|therefore|however|but|and|also|then|which"
-    r"|instead|otherwise|although|the (?:same|latter|former))\b",
+    r"|instead|otherwise|although|because|furthermore|moreover|additionally|the (?:same|latter|former))\b",
     re.I,
 )
 # Each finds the part of a sentence that may be a symptom, though the rest is a cause or a remedy.
@@ -274,12 +275,16 @@ class _Sieve:
     def _is_wanted(self, part: str) -> bool:
         offered = self._insides.offers_in(part) - self._offered
         self._offered |= offered
-        if EXPECTATION.search(part) or _NOW_BEHAVES.search(part) or offered:
+        if offered or _NOW_BEHAVES.search(part):
             return True
         if re.search(r"\bnow\b|^This (?!is|was)\w+s\b", part):  # it tells of the change
             return False
+        if EXPECTATION.search(part):
+            return True
         if self._has_cut:
-            return not self._has_told and states_symptom(part)
+            return not self._has_told and states_symptom(part) and bool(VALUE.search(part))
+        if self._has_told and not self.is_opening:
+            return bool(VALUE.search(part)) or part.endswith(":")
         if self.voice == "changelog" or _MAY_BE_SYMPTOM.search(part) or VALUE.search(part):
             return True
         sets_scene = part.endswith(":") or (self.is_opening and part[0].isupper() and part.endswith("."))

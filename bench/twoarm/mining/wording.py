@@ -76,4 +76,4 @@ def needs_example(text: str, source: str) -> bool:
     text = without_prefix(text).partition(_FROM_CHANGELOG)[0]  # `fix(v4):` is no call
     passages = (each for each in re.split(r"\n\n|\n(?=\s*[-*] )", text) if VALUE.search(each))
     is_said = any(EXPECTATION.search(each) or _CONTRAST.search(each) for each in passages)
-    return _words_in(text) < _ENOUGH_WORDS or not is_said
+    return _words_in(text) < _ENOUGH_WORDS or text.startswith(UNSTATED) or not is_said

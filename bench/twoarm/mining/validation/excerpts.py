@@ -25,7 +25,8 @@ _ROW = re.compile(r"""\s*(?:[({\["'`]|pytest\.param\()""")
 _VALUE = re.compile(r"""(["'`])(.+?)\1|(\d+)""")
 _ASSERTION = re.compile(
     r"(?m)^\s*(?:await )?(?:(?:[\w.]+\.)?_?(?:assert|check|verify(?=\w*\())\w*(?![\w,]* :?=)\b|expect(?!ed)|require\."
-    r"|t\.(?:Error|Fatal|is|not|ok|true|false|same|match|throws|rejects|\w*[eE]qual|strictSame)|[\w.]+\(t, )"
+    r"|t\.(?:Error|Fatal|is|not|ok|true|false|same|match|throws|rejects|\w*[eE]qual|strictSame)|[\w.]+\(t, "
+    r"|pytest\.(?:raises|fail)|\S.*\.should\.)"
 )
 _EXPECTS_ERROR = re.compile(r"\s*with .*(?:aises|arns)")
 _DECLARED = re.compile(r"(\w+(?:, \w+)*) := |\b(?:const|let) (\w+)")
@@ -117,9 +118,9 @@ class TestText:
         return [range(len(self.lines)), *self._around(row.start)][-2]
 
     def checks_after(self, line: int) -> list[int]:
-        """The first lines of the later checks that the fix adds to the same test."""
+        """The first lines of the later checks that the fix adds to the same test, or changes."""
         test = self.test_around(line) or range(0)
-        return [n for n in test if n > line and n in self.added and self.is_check(n)]
+        return [n for n in test if n > line and self.is_check(n) and not self.added.isdisjoint(self.check_at(n))]
 
     def is_check(self, line: int) -> bool:
         return line not in self._in_string and any(

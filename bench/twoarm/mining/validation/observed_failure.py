@@ -63,11 +63,11 @@ class Case:
 
     @cached_property
     def form(self) -> str:
-        """Its code, less which numbers and words it has."""
+        """Its code, less which letters and digits it has. Capitals, zeros and very long numbers still count."""
         path, code = self._essence
         for found in reversed(list(strings(path, code))):
-            code = code[: found.start()] + re.sub(r"[^\W\d]+", "a", found[0]) + code[found.end() :]
-        code = re.sub(r"\d+", "9", _LONG_NUMBER.sub("long", " ".join(code.split())))
+            code = code[: found.start()] + re.sub("[A-Z]", "A", re.sub("[a-z]", "a", found[0])) + code[found.end() :]
+        code = re.sub(r"[1-9]\d*", "9", _LONG_NUMBER.sub("long", " ".join(code.split())))
         return re.sub(r"(.+?)\1+", r"\1", code[:_LONGEST_CODE])
 
     def is_beside(self, other: "Case") -> bool:
