@@ -51,6 +51,7 @@ class BuildCache:
 
     mounts: Sequence[Mount] = ()
     script: str = ""  # run after the installation's, and again if a change is applied later
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

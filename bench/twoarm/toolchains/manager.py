@@ -269,7 +269,7 @@ class Environments:
                 _IGNORE_THE_REST,
             ]
             set_up(box, "".join(f"({step}\n)\n" for step in steps if step), installation.variables)
-            yield PreparedBox(box, variables, start_script(setup.services), cache.script)
+            yield PreparedBox(box, {**variables, **cache.variables}, start_script(setup.services), cache.script)
 
 
 def set_up(box: Box, script: str, variables: Mapping[str, str]) -> None:

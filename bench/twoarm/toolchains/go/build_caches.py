@@ -29,16 +29,19 @@ _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".def", ".c", 
 _NAMES = " -o ".join(f"-name '*{suffix}'" for suffix in _INCLUDED)
 _INCLUDED_NOW = f"find {WORKSPACE} -type f \\( {_NAMES} \\) -exec sha256sum {{}} + | sort | sha256sum"
 # Go's index of a folder goes by its files' sizes and times, which an edit can leave as they were.
-_NO_INDEX = "GODEBUG=goindex=0"
+_NO_INDEX = "goindex=0"
 # Go has to write to its cache, so that gets links. A fresh trim.txt keeps Go from pruning them.
 _LINK = 'mkdir -p "{cache}"; cp -Rsn {source}/?? "{cache}" 2>/dev/null || true\n'
-LINK_STANDARD = _LINK.format(cache="$GOCACHE", source=_STANDARD) + 'date +%s >"$GOCACHE/trim.txt"\n'
+LINK_STANDARD = f"""
+mkdir -p "$GOCACHE"; date +%s >"$GOCACHE/trim.txt"
+[ -d {_SHARED} ] || {{ {_LINK.format(cache="$GOCACHE", source=_STANDARD)} }}
+"""
 # Go dates an entry anew when it uses one that is over an hour old, which shows the entries of this base.
 _COMPILE_BASE = f"""
 {_LINK.format(cache=_POOL, source=_STANDARD)}
 find {_POOL} -type f -mmin -120 -exec touch -d "@$(($(date +%s) - 7200))" {{}} +
 {_INCLUDED_NOW} >{_BASE}/included
-export GOCACHE={_POOL} {_NO_INDEX}
+export GOCACHE={_POOL} GODEBUG={_NO_INDEX}
 go list -e -test -deps -f '{{{{if not .ForTest}}}}{{{{.ImportPath}}}}{{{{end}}}}' $(go list -m -f '{{{{.Path}}}}/...') |
   grep -v '[.]test$' | xargs -r go list -e -export >/dev/null || true
 cd {_POOL}; find . -path './??/*' -type f -mmin -60 | xargs -r cp --parents -t {_BASE}
@@ -60,7 +63,7 @@ def standard_cache(sandbox: Sandbox, go: Mount, version: str, variables: Mapping
     def fill() -> None:
         mounts = [go, Mount(volume, _STANDARD, writable=True)]
         with sandbox.open(BoxSpec(mounts=mounts, resources=BUILD_RESOURCES)) as box:
-            script = f"GOCACHE={_STANDARD} {_NO_INDEX} go build testing/internal/testdeps encoding/json"
+            script = f"GOCACHE={_STANDARD} GODEBUG={_NO_INDEX} go build testing/internal/testdeps encoding/json"
             Installer(box, variables, log).run(["sh", "-ec", script], "compile the standard library")
 
     sandbox.store.ensure(volume, fill)
@@ -70,15 +73,13 @@ def standard_cache(sandbox: Sandbox, go: Mount, version: str, variables: Mapping
 def compile_script(arguments: str, tree: Tree) -> str:
     """A script that compiles the packages' tests, so that `go test` has only to link and run them."""
     shared = f"{_SHARED}/{_included(tree)}"
-    command = f"go list -e -test -deps -export {arguments} >/dev/null 2>&1 || true"
+    # The shared cache may be written to, so a link to each of its folders will do.
     return f"""
         if [ -d {_SHARED} ]; then
-          [ -d {shared} ] || {{ {_LINK.format(cache=shared, source=_STANDARD)} }}
-          GOCACHE={shared} {_NO_INDEX} {command}
-          {_LINK.format(cache="$GOCACHE", source=shared)}
-        else
-          {command}
+          [ -e {shared}/ready ] || {{ {_LINK.format(cache=shared, source=_STANDARD)} touch {shared}/ready; }}
+          ln -s {shared}/?? "$GOCACHE"
         fi
+        go list -e -test -deps -export {arguments} >/dev/null 2>&1 || true
     """
 
 
@@ -96,7 +97,8 @@ class BuildCaches:
             number = self._validated.setdefault(environment.base, len(self._validated))
         name = f"go-{digest(_SHARED, _tools(installation), number // _BASES_PER_SHARED_CACHE)[:20]}"
         with self._sandbox.store.temporary.borrow(name, lambda _: None) as volume:
-            yield BuildCache([Mount(volume, _SHARED, writable=True)])
+            debug = ",".join(filter(None, [installation.variables.get("GODEBUG"), _NO_INDEX]))
+            yield BuildCache([Mount(volume, _SHARED, writable=True)], variables={"GODEBUG": debug})
 
     @contextmanager
     def of_base(self, environment: Environment, installation: Installation) -> Iterator[BuildCache]:
