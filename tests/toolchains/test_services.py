@@ -27,10 +27,18 @@ from twoarm.toolchains.test_run import _after
 
 ODD = 'it\'s \\ `a` "$(word)"'
 SERVICES = [
-    {"kind": "postgresql", "user": ODD, "databases": ["shop", "-x"], "hosts": ["db"]},
-    {"kind": "mariadb", "version": "11", "user": "app", "password": ODD, "root_password": "top", "databases": ["a`b"]},
+    {"kind": "postgresql", "user": ODD, "databases": ["shop", "-x"], "hosts": ["db"], "options": ["wal_level=logical"]},
+    {
+        "kind": "mariadb",
+        "version": "11",
+        "user": "app",
+        "password": ODD,
+        "root_password": "top",
+        "databases": ["a`b"],
+        "options": ["local_infile=on"],
+    },
     "redis",
-    {"kind": "redis", "port": 6380, "password": "secret"},
+    {"kind": "redis", "port": 6380, "password": "secret", "options": ["databases=3"]},
 ]
 WRITE = """
 psql -qc 'create table t as select 1'; mysql -e 'create database d'; redis-cli set key value >/dev/null
@@ -45,6 +53,8 @@ MYSQL_PWD=$ODD mysql -h 127.0.0.1 -u app -Ne 'select database()' 'a`b'
 zone=$([ -d /usr/share/zoneinfo ] && echo Asia/Tokyo || echo +09:00)
 MYSQL_PWD=top mysql -S /var/run/mysqld/mysqld.sock -u root -Ne "select convert_tz('2000-01-01', '+00:00', '$zone')"
 redis-cli -p 6380 ping | head -n 1; REDISCLI_AUTH=secret redis-cli -p 6380 ping
+psql -Atc 'show wal_level'; mysql -Ne 'select @@local_infile'
+REDISCLI_AUTH=secret redis-cli -p 6380 config get databases
 """
 
 
@@ -81,7 +91,7 @@ def test_each_box_has_servers_of_its_own(usable, way, tmp_path):
         list(pool.map(lines, [first, second], [WRITE, WRITE + "redis-cli flushall"]))
         assert lines(first, READ + AS_THE_PROJECT_WOULD) == [
             *("1", "d", "value", ODD, "-x", "a`b", "2000-01-01 09:00:00"),
-            *("NOAUTH Authentication required.", "PONG"),
+            *("NOAUTH Authentication required.", "PONG", "logical", "1", "databases", "3"),
         ]
 
 
@@ -101,9 +111,11 @@ def test_only_a_start_that_no_agent_can_have_spoilt_is_a_fault_and_none_is_on_th
 
 
 def test_the_nearest_release_is_taken_with_what_the_variables_say_of_it(usable):
-    stated = Setup(variables={"CACHE": "redis://:word@cache:6390/1"}, services=[{"kind": "redis", "version": "6.0"}])
+    service = {"kind": "redis", "version": "6.0", "options": ["enable-debug-command=yes"]}  # which came with 7.0
+    stated = Setup(variables={"CACHE": "redis://:word@cache:6390/1"}, services=[service])
     setup = pinned(usable("auto"), stated, EnvironmentSettings(), [])
     assert [(each.port, each.password, each.hosts) for each in setup.services] == [(6390, "word", ("cache",))]
+    assert setup.services[0].options == ()
     assert any(pin.startswith("redis-server ==6.2.") for pin in setup.pins["redis"])
     assert pinned(usable("auto"), setup, EnvironmentSettings(), []) == setup
     assert pinned(usable("auto"), setup, EnvironmentSettings(services=[]), []).pins == {}

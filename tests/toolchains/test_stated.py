@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from helpers import Repo
 from twoarm.core.files import File, Mode
 from twoarm.repository.git import open_repository
-from twoarm.toolchains.stated.model import UNKNOWN
+from twoarm.toolchains.stated.model import UNKNOWN, Source
 from twoarm.toolchains.stated.reader import read_stated
+from twoarm.toolchains.stated.servers import addresses
 from twoarm.toolchains.stated.tox import SCRATCH
 
 CI = ".github/workflows/ci.yml"
@@ -347,6 +348,48 @@ SHOP = ("postgresql", "15", 5544, "app", "pass", ("shop",))
 def test_a_job_starts_servers_in_many_ways(read, step, expected):
     (command,) = runs(read(workflow(step, "pytest") | COMPOSED))
     assert servers(command.services) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        (
+            """
+            docker run mysql:8 --sql-mode="" --bind-address=0.0.0.0 --character-set-server utf8mb4
+            mysql -h127.0.0.1 -e "SET GLOBAL local_infile=on; SET GLOBAL max_connections = '$(nproc)'"
+            """,
+            ("sql-mode=", "character-set-server=utf8mb4", "local_infile=on"),
+        ),
+        (
+            """
+            docker run postgres -c wal_level=logical -c ssl=on -c 'shared_buffers=8GB'
+            psql -c "ALTER SYSTEM SET TimeZone TO 'Asia/Tokyo'"
+            """,
+            ("wal_level=logical", "timezone=Asia/Tokyo"),
+        ),
+        (
+            "redis-server --dir / --enable-debug-command yes; redis-cli config set notify-keyspace-events KEA",
+            ("enable-debug-command=yes", "notify-keyspace-events=KEA"),
+        ),
+    ],
+)
+def test_a_servers_options_are_followed_where_they_are_safe(read, step, expected):
+    (command,) = runs(read(workflow(step, "pytest")))
+    assert [service.options for service in command.services] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"A": "postgis://a%40b:c,d@db:5433/e.f?g=h"}, [("postgresql", "db", 5433, "a@b", "c,d", ("e.f",))]),
+        ({"A": "redis://a/1,redis://b:1x http://c"}, [("redis", "a", None, "", "", ())]),
+        ({"A": "dbname=shop host=db user=app"}, [("postgresql", "db", None, "app", "", ("shop",))]),
+        ({"PGPORT": "5544", "PGDATABASE": "shop"}, [("postgresql", "", 5544, "", "", ("shop",))]),
+    ],
+)
+def test_the_servers_that_variables_name(variables, expected):
+    found = addresses(variables, Source(""))
+    assert [(each.kind, each.host, each.port, each.user, each.password, each.databases) for each in found] == expected
 
 
 def test_compose_files_count_where_ci_uses_them_or_says_nothing(read):

@@ -31,6 +31,7 @@ CondaSpec = Annotated[
 ]
 HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"), expecting("a host name such as db")]
 _Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{0,128}$"), expecting("one line of up to 128 characters")]
+_Option = Annotated[str, Field(pattern=r"^\w[\w.-]*=[^\x00-\x1f]*$"), expecting("name=value, such as local_infile=1")]
 SectionT = TypeVar("SectionT", bound=Settings)
 
 
@@ -60,6 +61,8 @@ class Service(Settings):
     """Packages from conda-forge to install with the server, such as `pgvector` or `postgis`."""
     hosts: tuple[HostName, ...] = ()
     """Names that lead to it, beside `localhost`."""
+    options: tuple[_Option, ...] = Field(default=(), exclude_if=lambda options: not options)
+    """The server's own settings, such as `local_infile=1` or `max_prepared_transactions=10`."""
 
 
 def _service_by_name(given: Any) -> Any:

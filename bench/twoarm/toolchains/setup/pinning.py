@@ -5,11 +5,10 @@ not need it, and validation shows whether they do.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from twoarm.sandbox.interface import BoxSpec, Sandbox
 from twoarm.toolchains.environment import Setup
@@ -17,13 +16,9 @@ from twoarm.toolchains.installer import BuildError, nearest, package_mounts, sol
 from twoarm.toolchains.settings import ProjectSettings, Service
 from twoarm.toolchains.setup.debian import PROGRAMS, on_conda_forge
 from twoarm.toolchains.setup.servers import server_mounts, server_of
-from twoarm.toolchains.stated.model import StatedCommand, StatedService
+from twoarm.toolchains.stated.model import Source, StatedCommand, StatedService
+from twoarm.toolchains.stated.servers import addresses
 
-_SCHEMES = {
-    "postgresql": r"(postgres(ql)?|postgis|psql)(\+\w+)?",
-    "mysql": r"(mysql2?|mariadb)(\+\w+)?",
-    "redis": "redis",
-}
 # With these, a compiler's warning would decide a trial.
 _IS_LINT = re.compile(r"(-D|--deny) ?warnings|-Werror\b")
 _LOOPBACK = re.compile(r"localhost|[\d.]+|.*[:/].*|")
@@ -66,6 +61,9 @@ def pinned(sandbox: Sandbox, stated: Setup, settings: ProjectSettings, log: list
     pins = {"packages": _package_pins(sandbox, stated, settings.packages, log)}
     for name in dict.fromkeys(server_of(service).name for service in services):
         pins[name], problem = _server_pins(sandbox, tuple(each for each in services if server_of(each).name == name))
+        if problem and any(each.options for each in stated.services if server_of(each).name == name):
+            log.append(f"== {name} is tried without the options that the project states. {problem}")
+            return pinned(sandbox, _without_options(stated, name), settings, log)
         if problem and settings.services:
             raise problem
         log.append(
@@ -78,8 +76,15 @@ def pinned(sandbox: Sandbox, stated: Setup, settings: ProjectSettings, log: list
         services=tuple(service for service in services if pins[server_of(service).name]),
         before_tests=settings.before_tests or stated.before_tests,
         own_variables=settings.variables,
-        pins={name: pinned for name, pinned in pins.items() if pinned},
+        pins={name: each for name, each in pins.items() if each},
     )
+
+
+def _without_options(setup: Setup, name: str) -> Setup:
+    services = (
+        each.model_copy(update={"options": ()}) if server_of(each).name == name else each for each in setup.services
+    )
+    return setup.model_copy(update={"services": tuple(services)})
 
 
 def _release(name: str, pins: Sequence[str]) -> str:
@@ -91,39 +96,21 @@ def _services(stated: Setup, settings: ProjectSettings) -> list[Service]:
     by_port: dict[int, Service] = {}
     listed = stated.services if settings.services is None else settings.services
     taken = {service.port for service in listed}
+    own, given = (as_services(addresses(each.variables, Source(""))) for each in (settings, stated))
     for service in listed:
-        name = server_of(service).name
-        of_project = [each.model_dump() for each in stated.services if server_of(each).name == name]
-        for keys in [*_addresses(name, settings.variables), *of_project, *_addresses(name, stated.variables)]:
-            if keys["port"] in (None, service.port) or not (service.port or keys["port"] in taken):
-                service = _filled(service, keys)
+        for other in (*own, *stated.services, *given):
+            is_at_its_port = other.port in (None, service.port) or not (service.port or other.port in taken)
+            if server_of(other).name == server_of(service).name and is_at_its_port:
+                service = _filled(service, other.model_dump())
         by_port.setdefault(server_of(service).port, service)
     return list(by_port.values())
 
 
-def _addresses(name: str, variables: Mapping[str, str]) -> Iterator[dict[str, Any]]:
-    """The keys of a service that variables give, as in DATABASE_URL=postgres://app@db/shop or PGDATABASE=shop."""
-    addresses = [value for value in variables.values() if re.match(f"{_SCHEMES[name]}://", value)]
-    if name == "postgresql":
-        user, host, port, database = (variables.get(f"PG{key}", "") for key in ("USER", "HOST", "PORT", "DATABASE"))
-        addresses.append(f"//{user}@{host.partition('/')[0]}:{port}/{database}")
-    for address in addresses:
-        with suppress(ValueError):
-            parts = urlsplit(address)
-            yield {
-                "port": parts.port,
-                "user": unquote(parts.username or ""),
-                "password": unquote(parts.password or ""),
-                "databases": [] if name == "redis" else [unquote(parts.path[1:])],
-                "hosts": [parts.hostname or ""],
-            }
-
-
 def _filled(service: Service, keys: Mapping[str, Any]) -> Service:
     """The service with these keys where it has none, and its lists made longer. A value that is unfit is left out."""
-    for key, own in service.model_dump().items():
+    for key, own in service:
         value = keys.get(key)
-        if isinstance(own, tuple):
+        if isinstance(own, tuple) and key != "options":
             added = (each for each in value or () if each and not (key == "hosts" and _LOOPBACK.fullmatch(each)))
             value = tuple(dict.fromkeys([*own, *added]))
         elif own:

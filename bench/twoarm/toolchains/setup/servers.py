@@ -47,6 +47,11 @@ class Server(ABC):
     def template(self) -> str:
         return f"/opt/services/{self.port}"
 
+    @property
+    def options(self) -> str:
+        """The service's own, for the command line."""
+        return shlex.join(f"--{option}" for option in self.service.options)
+
     def initialise(self) -> str:
         return 'mkdir "$data"'
 
@@ -76,7 +81,8 @@ class _Postgresql(Server):
     def serve(self) -> str:
         return f"""
             rm -f "$data/postmaster.pid" /tmp/.s.PGSQL.{self.port}.lock /run/postgresql/.s.PGSQL.{self.port}.lock
-            exec postgres -D "$data" -p {self.port} -k /tmp,/run/postgresql -F -N 200 -c full_page_writes=off
+            exec postgres -D "$data" -p {self.port} -k /tmp,/run/postgresql -F -N 200 -c full_page_writes=off \
+                {self.options}
         """
 
     def ping(self) -> str:
@@ -108,14 +114,14 @@ class _Mysql(Server):
         return f"/run/mysqld/{self.port}.sock"
 
     def initialise(self) -> str:
-        return f"{self._SERVER} --initialize-insecure"
+        return f"{self._SERVER} {self.options} --initialize-insecure"
 
     def serve(self) -> str:
         return f"""
             rm -f {self._socket}.lock
             for usual in /tmp/mysql.sock /run/mysqld/mysqld.sock; do [ -L $usual ] || ln -s {self._socket} $usual; done
             addresses=127.0.0.1$(! grep -qs '^0*1 ' /proc/net/if_inet6 || echo ,::1)
-            exec {self._SERVER} --port={self.port} --socket={self._socket} --bind-address=$addresses
+            exec {self._SERVER} {self.options} --port={self.port} --socket={self._socket} --bind-address=$addresses
         """
 
     def ping(self) -> str:
@@ -150,6 +156,7 @@ class _Redis(Server):
         user, password = self.service.user, self.service.password
         # With its log of writes, what one command stored is there for the next.
         options = ["--port", str(self.port), "--save", "", "--appendonly", "yes", "--appendfsync", "no"]
+        options += [word for option in self.service.options for word in f"--{option}".split("=", 1)]
         if user not in ("", "default"):
             options += ["--user", user, "on", f">{password}" if password else "nopass", "~*", "&*", "+@all"]
         elif password:

@@ -33,7 +33,8 @@ def circleci_jobs(project: Project, new_shell: Callable[[Job], Shell]) -> Iterat
             shell.variables |= _variables(primary, values) | _variables(stated, values)
             for each in others:
                 source = Source(_PATH, line_of(each["image"]))
-                service = servers.from_image(_filled(each["image"], values), source, _variables(each, values))
+                image, command = _filled(each["image"], values), " ".join(listed(each.get("command")))
+                service = servers.from_image(image, source, _variables(each, values), command=command)
                 job.services.append(replace(service, host=each.get("name", "")))
                 job.hosts.add(each.get("name", ""))
             _steps(shell, stated.get("steps"), values, table(config.get("commands")))

@@ -32,6 +32,7 @@ class StatedService:
     databases: tuple[str, ...] = ()
     root_password: str = ""  # MySQL's and MariaDB's
     extensions: tuple[str, ...] = ()  # PostgreSQL's, as conda-forge names them
+    options: tuple[str, ...] = ()  # each as name=value
     host: str = ""  # the name by which the project's other containers reach it
 
 

@@ -2,9 +2,10 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from twoarm.toolchains.stated.launchers import operands, values_of
 from twoarm.toolchains.stated.model import UNKNOWN, Source, StatedService
@@ -18,10 +19,20 @@ _KINDS = {
     "redis": r"redis|valkey|keydb",
 }
 _COMPANION = re.compile(r"exporter|commander|insight|admin|postgrest|proxy|backup|sentinel|cluster|client|router")
-_URL = re.compile(
-    r"(?P<scheme>[a-z0-9]+)(?:\+\w+)?://(?:(?P<user>[^:@/]*)(?::(?P<password>[^@/]*))?@)?(?:localhost|127\.0\.0\.1)"
-    r"(?::(?P<port>\d{1,5}))?(?:/(?P<database>[\w-]*))?(?:\?.*)?"
+_URL = re.compile(r"(?<![^\s,])(\w+)(?:\+\w+)?://\S*?(?=,[\w+]+://|\s|$)")
+# Those that change how a server answers. One about files, the network, logins or memory could spoil the box's set-up.
+_OPTIONS = {
+    "postgresql": """max_connections max_prepared_transactions max_locks_per_transaction wal_level max_wal_senders
+        max_replication_slots track_commit_timestamp timezone datestyle shared_preload_libraries""",
+    "mysql": """local_infile sql_mode character_set_server collation_server max_allowed_packet max_connections
+        transaction_isolation default_time_zone lower_case_table_names log_bin_trust_function_creators""",
+    "redis": "databases notify_keyspace_events enable_debug_command maxmemory_policy",
+}
+_OPTION = re.compile(
+    r"(?i)(?:--|-c (?=\w+=)|SET GLOBAL |SET PERSIST |SET @@GLOBAL\.|ALTER SYSTEM SET |CONFIG SET )([\w-]+)"
+    r"""(?:=(?= -)|[ =]++(?:TO )?+)['"]?+(?!-)([\w.,:+/$-]*)(?![^\s'";])"""
 )
+_LIBPQ_KEYS = ("host", "port", "user", "database")
 _NAME = r"""\s+(?:IF NOT EXISTS\s+)?[`'"]?([\w-]+)"""
 
 
@@ -73,10 +84,20 @@ def from_image(
     service = configured(
         kind, source, {"version": version, **options, **own, "password": options.get("requirepass", "")}
     )
-    service = replace(service, extensions=tuple(name for name in ("pgvector", "postgis") if name in repository))
+    extensions = tuple(name for name in ("pgvector", "postgis") if name in repository)
+    service = _with_options(replace(service, extensions=extensions), command)
     inside = service.port or USUAL_PORTS[kind]
     published = (re.search(rf"(\d+):{inside}(/tcp)?$", port) for port in ports)
     return replace(service, port=next((port_number(match[1]) for match in published if match), service.port))
+
+
+def _with_options(service: StatedService, text: str) -> StatedService:
+    """With the options that a command line or a client's statement sets, where they are safe to follow."""
+    safe = _OPTIONS.get(_family(service.kind)[0] or "", "").split()
+    stated = (
+        f"{name.lower()}={value}" for name, value in _OPTION.findall(text) if name.lower().replace("-", "_") in safe
+    )
+    return replace(service, options=(*service.options, *stated))
 
 
 def _family(kind: str | None) -> tuple[str | None, ...]:
@@ -84,14 +105,14 @@ def _family(kind: str | None) -> tuple[str | None, ...]:
 
 
 def after_command(services: Sequence[StatedService], words: Sequence[str], source: Source) -> list[StatedService]:
-    """The servers once a command has run, which may start one, or give one a database or a user."""
+    """The servers once a command has run, which may start one, or give one a database, a user or an option."""
     program, text = posixpath.basename(words[0]), " ".join(words)
     found = list(services)
     for started in _started(program, words, source):
         same = [each for each in found if each.kind in _family(started.kind)]
         if not any(started.port in (None, each.port or USUAL_PORTS[each.kind]) for each in same):
             found.append(started)
-    if not (client := re.search(r"\b(psql|createdb|createuser)\b|\b(mysql|mysqladmin|mariadb) ", text)):
+    if not (client := re.search(r"\b(psql|createdb|createuser)\b|\b(mysql|mysqladmin|mariadb|redis-cli) ", text)):
         return found
     named = operands(words[1:], r"-[hpUOETl]|--(host|port|username|owner|encoding|template)")[:1]
     databases = re.findall(rf"(?i)(?:CREATE DATABASE|^mysqladmin .*create){_NAME}", text)
@@ -99,9 +120,9 @@ def after_command(services: Sequence[StatedService], words: Sequence[str], sourc
     users = re.findall(rf"(?i)CREATE (?:USER|ROLE){_NAME}", text) + named * (program == "createuser")
     passwords = re.findall(r"(?i)(?:PASSWORD|IDENTIFIED BY) '([^'\0]*)'", text)
     for place, service in enumerate(found):
-        if service.kind in _family("postgresql" if client[1] else "mysql"):
+        if service.kind in _family(kind_in((client[2] or "postgres").removesuffix("admin"))):
             names = (name for name in (*service.databases, *databases) if UNKNOWN not in name)
-            found[place] = service = replace(service, databases=tuple(dict.fromkeys(names)))
+            found[place] = service = _with_options(replace(service, databases=tuple(dict.fromkeys(names))), text)
             if users and UNKNOWN not in users[0] and not service.user:
                 found[place] = replace(service, user=users[0], password="".join(passwords[:1]) or service.password)
     return found
@@ -131,18 +152,30 @@ def on_loopback(name: str, value: str, hosts: Collection[str]) -> str:
     return value
 
 
+def addresses(variables: Mapping[str, str], source: Source) -> Iterator[StatedService]:
+    """The servers that variables name, as in DATABASE_URL=postgres://app@db/shop, `dbname=shop` or PGDATABASE=shop."""
+
+    def at(kind: str, settings: Mapping[str, str]) -> StatedService:
+        return replace(configured(kind, source, settings), host=settings.get("host", ""))
+
+    for value in variables.values():
+        for found in _URL.finditer(value):
+            with suppress(ValueError):
+                if kind := kind_in(found[1].replace("psql", "pgsql")):
+                    url = urlsplit(found[0])
+                    parts = {"host": url.hostname, "port": url.port, "user": url.username, "password": url.password}
+                    service = at(kind, {key: unquote(str(part)) for key, part in parts.items() if part})
+                    has_database = kind != "redis" and url.path[1:] and UNKNOWN not in url.path
+                    yield replace(service, databases=(unquote(url.path[1:]),) if has_database else ())
+        if "dbname=" in value:  # as libpq takes it
+            yield at("postgresql", dict(re.findall(r"(\w+)=(\S+)", value.replace("dbname=", "database="))))
+    if own := {key: variables[name] for key in _LIBPQ_KEYS if (name := f"PG{key.upper()}") in variables}:
+        yield at("postgresql", own)
+
+
 def addressed(variables: Mapping[str, str], source: Source) -> list[StatedService]:
     """The servers on loopback whose addresses these variables hold."""
-    found = []
-    for value in variables.values():
-        keywords = dict(re.findall(r"(\w+)=(\S+)", value.replace("dbname=", "database=")))  # as libpq takes them
-        if "dbname=" in value and keywords.get("host") in ("localhost", LOOPBACK):
-            found.append(configured("postgresql", source, keywords))
-    for url in filter(None, map(_URL.fullmatch, re.findall(r"[^\s,]+", " ".join(variables.values())))):
-        if kind := kind_in(url["scheme"].replace("psql", "pgsql")):
-            settings = {key: unquote(value) for key, value in url.groupdict("").items()}
-            found.append(configured(kind, source, settings | ({"database": ""} if kind == "redis" else {})))
-    return found
+    return [replace(each, host="") for each in addresses(variables, source) if each.host in ("localhost", LOOPBACK)]
 
 
 def as_addressed(services: Sequence[StatedService], variables: Mapping[str, str]) -> tuple[StatedService, ...]:
