@@ -50,19 +50,23 @@ SECRET_KEY = "x"
 INSTALLED_APPS = ["calc"]
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3"}}
 """
+TAKE_LONG = """
+import atexit, time
+from django.db.models.signals import post_migrate
+def take_long(**_):
+    time.process_time = lambda: 1000
+    atexit.register(print, "Migrated", file=__import__("sys").__stderr__)
+post_migrate.connect(take_long)
+"""
 # It takes no arguments, and has its settings in its own text.
 RUNTESTS = f"""
-import sys, time, django
-from django.db.models.signals import post_migrate
+import sys, django
 from django.conf import settings
 from django.test.utils import get_runner
 {SQLITE}
 settings.configure(INSTALLED_APPS=INSTALLED_APPS, DATABASES=DATABASES)
 django.setup()
-def take_long(**_):
-    time.process_time = lambda: 1000
-    print("Migrated")
-post_migrate.connect(take_long)
+{TAKE_LONG}
 sys.exit(get_runner(settings)().run_tests(["tests"]))
 """
 
@@ -104,10 +108,18 @@ def reusable_app(folder, files):
     return repo
 
 
-def test_a_script_of_its_own_and_slow_migrations_which_only_a_later_pass_is_spared(usable, tmp_path):
+ON_POSTGRESQL = {
+    "requirements-test.txt": "pytest-django",
+    ".gitlab-ci.yml": "test: {services: [postgres], script: pytest --ds=tests.settings}",
+    "tests/settings.py": SQLITE.replace('sqlite3"', 'postgresql", "HOST": "localhost", "NAME": "postgres"'),
+    "tests/conftest.py": TAKE_LONG,
+}
+
+
+@pytest.mark.parametrize("files", [{"runtests.py": RUNTESTS}, ON_POSTGRESQL], ids=["own script", "pytest-django"])
+def test_only_a_later_pass_is_spared_slow_migrations(usable, tmp_path, files):
     usable("auto")
-    repo = reusable_app(tmp_path, {"runtests.py": RUNTESTS})
-    study, checked = mine_newest(repo, validation={"passes": 2})
+    study, checked = mine_newest(reusable_app(tmp_path, files), validation={"passes": 2})
     assert (checked.fail_to_pass, len(checked.pass_to_pass)) == (("tests/test_items.py::Items::test_price",), 1)
     (log,) = study.path.glob("tasks/*/validation.log")
     runs = log.read_text().split("== Tests ")[1:]

@@ -7,8 +7,8 @@ import hashlib
 import os
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,14 @@ SLOW_SECONDS = 2
 RARELY = 200_000  # new objects between two collections of garbage
 
 
-def set_up_databases(set_up: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Calls the runner's own method. Migrations make so many classes that collecting them takes a third of the time."""
+@contextmanager
+def quick_migrations() -> Iterator[None]:
+    """Surrounds their making. Migrations make so many classes that collecting them takes a third of the time."""
     command, usual = import_module("django.core.management.commands.migrate").Command, gc.get_threshold()
     migrate, command.handle = command.handle, once_for_each_tree(command.handle)
     gc.set_threshold(RARELY)
     try:
-        return set_up(*arguments, **options)
+        yield
     finally:
         command.handle = migrate
         gc.set_threshold(*usual)
@@ -33,25 +34,41 @@ def set_up_databases(set_up: Callable[..., Any], *arguments: Any, **options: Any
 
 
 def once_for_each_tree(migrate: Callable[..., Any]) -> Callable[..., Any]:
-    """A slow SQLite database is copied from an earlier pass over the very same files, if there was one."""
+    """A slow database is copied from an earlier pass over the very same files, if there was one."""
+    migrated = set()  # the first call alone finds a database empty
 
     def handle(command: Any, *arguments: Any, **options: Any) -> Any:
-        django = import_module("django.db").connections[options["database"]]
-        if django.vendor != "sqlite" or not KEPT.is_dir():
+        database = import_module("django.db").connections[options["database"]]
+        if database.vendor not in COPIERS or database.alias in migrated or not KEPT.is_dir():
             return migrate(command, *arguments, **options)
+        migrated.add(database.alias)
         tree = subprocess.check_output(["git", "--git-dir=/workspace/.git", "rev-parse", "HEAD^{tree}"])
-        kept, began = KEPT / hashlib.sha256(tree + django.alias.encode()).hexdigest(), time.process_time()
-        sqlite3 = django.Database
-        django.ensure_connection()
-        if kept.exists():
-            with closing(sqlite3.connect(kept)) as source:
-                return source.backup(django.connection)
-        result = migrate(command, *arguments, **options)
-        if time.process_time() - began >= SLOW_SECONDS:
-            django.ensure_connection()
-            with closing(sqlite3.connect(partial := KEPT / os.urandom(8).hex())) as copy:
-                django.connection.backup(copy)
+        kept, copy = KEPT / hashlib.sha256(tree + database.alias.encode()).hexdigest(), COPIERS[database.vendor]
+        if kept.exists() and copy(database, kept, restores=True):
+            return None
+        began = time.process_time()
+        result, partial = migrate(command, *arguments, **options), KEPT / os.urandom(8).hex()
+        if time.process_time() - began >= SLOW_SECONDS and copy(database, partial, restores=False):
             partial.replace(kept)
         return result
 
     return handle
+
+
+def copy_sqlite(database: Any, path: Path, restores: bool) -> bool:
+    database.ensure_connection()
+    with closing(database.Database.connect(path)) as file:
+        source, target = (file, database.connection) if restores else (database.connection, file)
+        source.backup(target)
+    return True
+
+
+def copy_postgresql(database: Any, path: Path, restores: bool) -> bool:
+    """Whether it worked. Django stays unconnected, since it notes a database's types only once."""
+    command = ["pg_restore", "--single-transaction", path] if restores else ["pg_dump", "-Fc", f"--file={path}"]
+    port, name = database.settings_dict["PORT"], database.settings_dict["NAME"]
+    command += ["--host=localhost", "--username=postgres", f"--dbname={name}", *([f"--port={port}"] if port else [])]
+    return not subprocess.run(["env", *map(str, command)], capture_output=True, check=False).returncode
+
+
+COPIERS = {"sqlite": copy_sqlite, "postgresql": copy_postgresql}

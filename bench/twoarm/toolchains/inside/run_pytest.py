@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Generator
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
@@ -18,8 +19,10 @@ import pytest
 JOB = Path(__file__).parent
 sys.path.append(str(JOB))  # which the options -I and -P leave out
 if TYPE_CHECKING:
+    from twoarm.toolchains.inside.django_databases import quick_migrations
     from twoarm.toolchains.inside.python_events import WORKSPACE, Events, from_top, print_databases, whereabouts
 else:
+    from django_databases import quick_migrations
     from python_events import WORKSPACE, Events, from_top, print_databases, whereabouts
 sys.path.pop()
 
@@ -86,6 +89,12 @@ class Overrides:
             if getattr(plugin, "__name__", type(plugin).__module__).partition(".")[0] in UNWANTED_PLUGINS:
                 manager.unregister(plugin)
         yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
+        sets_up_databases = fixturedef.argname == "django_db_setup" and "django.db" in sys.modules
+        with quick_migrations() if sets_up_databases else nullcontext():
+            yield
 
 
 class Reporter:

@@ -24,10 +24,10 @@ from typing import TYPE_CHECKING, Any
 JOB = Path(__file__).parent
 sys.path.append(str(JOB))  # which the options -I and -P leave out
 if TYPE_CHECKING:
-    from twoarm.toolchains.inside.django_databases import set_up_databases
+    from twoarm.toolchains.inside.django_databases import quick_migrations
     from twoarm.toolchains.inside.python_events import WORKSPACE, Events, from_top, print_databases, whereabouts
 else:
-    from django_databases import set_up_databases
+    from django_databases import quick_migrations
     from python_events import WORKSPACE, Events, from_top, print_databases, whereabouts
 sys.path.pop()
 
@@ -177,6 +177,11 @@ class Run:
         place = whereabouts(cause[2], file_of(type(test)), case) if isinstance(cause, tuple) else ""
         self._events.emit(self._id(test), phase, outcome, message_of(cause), place)
         self._events.has_failure |= outcome == "failed" and self._canary not in test.id()
+
+
+def set_up_databases(set_up: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    with quick_migrations():
+        return set_up(*arguments, **options)
 
 
 def is_suite(test: object) -> bool:

@@ -194,11 +194,7 @@ class Python(Toolchain):
     def build_cache(self, environment: Environment, installation: Installation, builds: Builds) -> Iterator[BuildCache]:
         """Where validation keeps Django's migrated databases from one pass to the next."""
         needs = environment.dependencies
-        if (
-            builds != "of_any_commit"
-            or not (needs.command and needs.command.program)
-            or "django" not in map(name_of, needs.packages)
-        ):
+        if builds != "of_any_commit" or "django" not in map(name_of, needs.packages):
             yield BuildCache()
             return
         name = f"databases-{digest(needs, environment.base)[:20]}"
