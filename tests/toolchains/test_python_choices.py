@@ -1,5 +1,6 @@
 """What a Python project leaves open: extras and groups, packages that do not build, and the way to run its tests."""
 
+import socket
 from dataclasses import replace
 from textwrap import dedent
 
@@ -9,12 +10,13 @@ from helpers import PYPROJECT, Repo, calc_repo
 from python_projects import mine_newest
 from twoarm.core.files import File
 from twoarm.repository.git import open_repository
-from twoarm.toolchains.environment import TestCommand
+from twoarm.toolchains.environment import BuildRequest, TestCommand
 from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.python.choices import Choices, Try, settle
 from twoarm.toolchains.python.commands import Way, Ways
-from twoarm.toolchains.python.mends import with_build_needs
+from twoarm.toolchains.python.mends import Mender, with_build_needs
 from twoarm.toolchains.python.requirements import is_in
+from twoarm.toolchains.registry import detect
 from twoarm.toolchains.stated.reader import read_stated
 from twoarm.toolchains.test_run import TestRun
 
@@ -55,12 +57,25 @@ def test_the_tests_get_the_extras_that_they_import_and_only_they_get_what_the_fi
     assert study.artifact("with", "stdout.txt") == "done\n"
 
 
-def test_a_package_that_does_not_build_is_left_out_alone_and_a_refused_connection_brings_redis(usable, tmp_path):
+@pytest.fixture
+def closed_port():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield closed.getsockname()[1]
+
+
+def test_a_package_that_cannot_be_had_is_left_out_and_a_refused_connection_brings_redis(
+    usable, tmp_path, closed_port, monkeypatch
+):
     usable("auto")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     # This release has no wheel, and its build is written for Python 2.
     # The project is a workspace's member, and only the workspace lists what its tests need.
     repo = Repo(tmp_path / "repo")
+    address = f"http://127.0.0.1:{closed_port}"
+    elsewhere = [f"forked @ git+{address}/forked.git", f"packed @ {address}/packed.zip"]
     files = {"requirements-dev.txt": "MySQL-python==1.2.5\nredis\n", "member/pyproject.toml": PYPROJECT}
+    files |= {"member/requirements.txt": elsewhere[0], "member/requirements-dev.txt": elsewhere[1]}
     repo.commit("Start", {**files, "member/src/calc/__init__.py": "value = 1\n"})
     tests = """
         import redis, calc
@@ -70,7 +85,7 @@ def test_a_package_that_does_not_build_is_left_out_alone_and_a_refused_connectio
     repo.commit("Fix the value", {"member/src/calc/__init__.py": "value = 2\n", "member/tests/test_a.py": tests})
     needs = mine_newest(repo)[1].dependencies
     assert [(service.kind, service.port) for service in needs.setup.services] == [("redis", 6390)]
-    assert not [pin for pin in needs.packages if "mysql" in pin]
+    assert not [pin for pin in needs.packages if "mysql" in pin or "@" in pin]
 
 
 def test_an_older_test_that_hangs_with_the_fix_is_skipped_without_waiting_for_the_limit(usable, tmp_path):
@@ -99,8 +114,8 @@ def test_a_guess_that_cannot_be_built_costs_no_earlier_try():
         return replace(tried.choices, requirements=frozenset({"more"}))
 
     ways = [Way(TestCommand(options=tuple(tests))) for tests in ("a", "ab", "", "c")]
-    assert settle(ways, attempt, mended, lambda run: False).choices == Choices(ways[1])
-    assert settle(ways, attempt, mended, lambda run: bool(run.passed)).choices == Choices(ways[0])
+    assert settle(Choices(ways[0]), ways, attempt, mended, lambda run: False).choices == Choices(ways[1])
+    assert settle(Choices(ways[0]), ways, attempt, mended, lambda run: bool(run.passed)).choices == Choices(ways[0])
 
 
 @pytest.mark.parametrize(
@@ -127,6 +142,11 @@ def ways_of(tmp_path_factory):
             return Ways(repository, tree, read_stated(repository, tree, "", "3.12"), "", [test])
 
         yield ways
+
+
+def test_the_tests_of_a_bundled_library_do_not_choose_the_toolchain():
+    bundled = [f"src/deps/zlib/test/{name}.c" for name in "abc"]
+    assert detect(None, dict.fromkeys(["tests/test_a.py", *bundled]), "") == "python"
 
 
 def tox(*commands):
@@ -173,6 +193,20 @@ def test_the_agent_gets_no_value_and_no_settings_that_only_the_fix_has(ways_of):
     assert str(on_base.way) == "python manage.py test"
 
 
+@pytest.mark.parametrize(("address", "expected"), [("localhost:6379", ["redis"]), ("localhost:8000", [])])
+def test_the_first_try_has_a_developers_server_if_the_tests_name_its_port(tmp_path, address, expected):
+    compose = "services:\n  cache: {image: redis}\n  db: {image: postgres}"
+    files = {".gitlab-ci.yml": "test: {script: [pytest]}", "compose.yaml": compose, "tests/conftest.py": address}
+    repo = Repo(tmp_path / "repo")
+    commit = repo.commit("Start", files)
+    with open_repository(repo.path) as repository:
+        tree = repository.tree(commit)
+        request = BuildRequest(commit, (), tree, tree, repo.date, "", ["tests/unit/test_a.py"])
+        stated = read_stated(repository, tree)
+        assert not stated.services
+        assert list(Mender(repository, request, stated, None).first(Way(TestCommand())).services) == expected
+
+
 def test_what_a_job_installs_and_prepares(ways_of):
     workflow = """
         on: push
@@ -182,12 +216,14 @@ def test_what_a_job_installs_and_prepares(ways_of):
             steps:
               - run: pip install -U tox -e '.[fast, cli]' -r ci/requirements.txt 'mock>4' git+https://example.invalid/a
               - run: uv sync --group db && cp a.example a && rm -r b && python manage.py collectstatic
+              - run: uv run alembic upgrade head && python app/seed_db.py && python serve.py && sudo apt-get upgrade
               - run: uv run --extra more pytest
     """
     way = ways_of({".github/workflows/ci.yml": workflow}).likeliest_first[0]
     assert {"[fast]", "[cli]", "[ci]", "[db]", "[more]", "mock>4"} <= set(way.requirements)
     assert not [each for each in way.requirements if "tox" in each or "://" in each]
-    assert way.preparation == "(cd /workspace && cp a.example a)\n(cd /workspace && python manage.py collectstatic)"
+    steps = ["cp a.example a", "python manage.py collectstatic", "alembic upgrade head", "python app/seed_db.py"]
+    assert way.preparation == "\n".join(f"(cd /workspace && {step})" for step in steps)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from twoarm.core.errors import Unfinished
@@ -43,6 +44,9 @@ _UNREACHABLE = re.compile(
     r"(?s)Failed to fetch.*(error sending request|Request failed after|network was disabled)"
     r"|\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ETIMEDOUT)\b"
 )
+_PACKAGE_FAILS = re.compile(
+    r"(?:Failed to (?:download and )?build|Failed to download(?= `\S+ @)|Distribution) `([\w.-]+)(?P<address>\S* @)?"
+)
 _OTHER_FILE = re.compile(r"Hash mismatch|EINTEGRITY|ERR_PNPM_TARBALL_INTEGRITY|Integrity check failed|YN0018")
 CONDA_INSTALLER = inside_file("install_conda.py")
 _CONDA_SOLVER = inside_file("solve_conda.py")
@@ -60,6 +64,14 @@ class BuildError(Unfinished):
 
 class IndexUnreachable(BuildError):
     """No other environment will build either."""
+
+
+class PackageFails(BuildError):
+    """One package does not build, or cannot be fetched from its own address. The others may well do without it."""
+
+    def __init__(self, message: str, package: str = "", output: str = "") -> None:
+        super().__init__(message)
+        self.package, self.output = canonicalize_name(package), without_credentials(output)
 
 
 class Installer:
@@ -84,7 +96,8 @@ class Installer:
         result = self.attempt(command)
         if result.ok:
             return result
-        if _UNREACHABLE.search(result.output):
+        failed = _PACKAGE_FAILS.search(result.output)
+        if _UNREACHABLE.search(result.output) and not (failed and failed["address"]):
             raise IndexUnreachable(
                 f"Could not {purpose}: the package index does not answer. Check the network, or set "
                 f"UV_DEFAULT_INDEX, npm_config_registry, HTTPS_PROXY or SSL_CERT_FILE.\n{result.summary(6)}"
@@ -98,7 +111,8 @@ class Installer:
         remedy = "\nThe index gives no upload dates. Set `python: {as_of_commit: false}` in study.yaml."
         typed = os.fsdecode(self._hidden(os.fsencode(shlex.join(command))))
         typed = textwrap.shorten(typed, _LONGEST_COMMAND, placeholder=" ...")
-        raise BuildError(f"Could not {purpose}:\n{result.summary()}{remedy if undated else ''}\n$ {typed}")
+        message = f"Could not {purpose}:\n{result.summary()}{remedy if undated else ''}\n$ {typed}"
+        raise PackageFails(message, failed[1], result.output) if failed else BuildError(message)
 
     def _hidden(self, text: bytes) -> bytes:
         for secret in self.secrets:

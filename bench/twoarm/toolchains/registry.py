@@ -20,7 +20,9 @@ from twoarm.toolchains.settings import CustomSettings, ProjectSettings
 
 CUSTOM_ADVICE = "Fill in the `custom` section of study.yaml with a test command that writes JUnit XML."
 _BUILT_IN: tuple[type[Toolchain], ...] = (Python, Go, Node)
-_OTHER_PEOPLES = re.compile(r"(^|/)(vendor|node_modules|third_party|testdata|fixtures)/")
+_OTHER_PEOPLES = re.compile(
+    r"(^|/)(_?vendor(ed)?|node_modules|(third|3rd)[_-]?party|deps|extern(als?)?|subprojects|testdata|fixtures)/"
+)
 
 
 def _installed() -> dict[str, type[Toolchain]]:

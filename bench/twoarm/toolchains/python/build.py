@@ -25,7 +25,7 @@ from twoarm.toolchains.environment import (
     Setup,
     TestCommand,
 )
-from twoarm.toolchains.installer import BuildError, IndexUnreachable, open_installer
+from twoarm.toolchains.installer import BuildError, IndexUnreachable, PackageFails, open_installer
 from twoarm.toolchains.python.backend import SCRIPT, Backends, Built, ProjectDoesNotBuild, pointer_to, public
 from twoarm.toolchains.python.choices import Choices, Try, settle
 from twoarm.toolchains.python.commands import Way, Ways
@@ -48,7 +48,6 @@ from twoarm.toolchains.stated.reader import read_stated
 _FIXED_TREE = "/opt/fixed"
 _PYTEST = "pytest>=4.6"  # the first to run on Python 3.8
 _EDITABLE_SINCE = datetime(2022, 9, 1, tzinfo=UTC)  # setuptools learnt editable installs a month before
-_UNBUILT = re.compile(r"(?:Failed to (?:download and )?build|Distribution) `([\w.-]+)")
 
 
 class PythonSettings(Settings):
@@ -66,7 +65,7 @@ class Builder:
     def __init__(self, sandbox: Sandbox, repository: Repository) -> None:
         self.sandbox, self.repository = sandbox, repository
         self.locked_pins: dict[str, LockedPins] = {}  # by Python
-        self.unbuildable: dict[tuple[str, str], str] = {}  # what each pin printed, under a Python and system packages
+        self.unbuildable: dict[tuple[str, str], PackageFails] = {}  # by the Python and system packages, and the pin
         self._unobtainable_pythons: set[str] = set()
 
     def build(self, request: BuildRequest, settings: ProjectSettings, log: list[str]) -> Environment:
@@ -120,7 +119,8 @@ class _Change:
             return Try(choices, environment, run)
 
         mender = Mender(self._repository, request, ways.stated, ways.django_settings())
-        best = settle(ways.likeliest_first, attempt, lambda each: mender.mended(each, self._needs), mender.is_good)
+        order = ways.likeliest_first
+        best = settle(mender.first(order[0]), order, attempt, lambda t: mender.mended(t, self._needs), mender.is_good)
         if not best.run.passed:  # then what did not build says more than the tests do
             missing = re.findall(r"No module named '(\w+)", best.run.exit.output)
             for name, error in self._errors.items():
@@ -152,11 +152,11 @@ class _Change:
             self._errors[""] = error
             self._log.append("== The project does not build, so its tests import it from its folder.")
             return replace(choices, is_installed=False)
-        if not (unbuilt := _UNBUILT.search(output)) or (name := name_of(unbuilt[1])) in choices.left_out:
+        if not isinstance(error, PackageFails) or (name := error.package) in choices.left_out:
             return choices
         self._errors[name] = error
-        self._log.append(f"== {name} does not build, so it is left out.")
-        return replace(choices, left_out={**choices.left_out, name: output})
+        self._log.append(f"== {name} cannot be fetched or built, so it is left out.")
+        return replace(choices, left_out={**choices.left_out, name: error.output})
 
     def _environment(self, choices: Choices) -> Environment:
         request, own = self._request, self._settings.section(PythonSettings)
@@ -214,14 +214,13 @@ class _Change:
     def _install(self, needs: Dependencies) -> None:
         """Makes the virtual environment. A pin that has failed to build before is not waited for again."""
         known, conditions = self._builder.unbuildable, digest(needs.runtime, needs.scoring_setup.for_build)
-        if output := next((known[conditions, pin] for pin in needs.packages if (conditions, pin) in known), None):
-            self._log.append(output)
-            raise BuildError(f"Could not install the dependencies:\n{output[-2000:]}")
+        if failure := next((known[conditions, pin] for pin in needs.packages if (conditions, pin) in known), None):
+            self._log.append(failure.output)
+            raise failure
         try:
             ensure_venv(self._sandbox, needs, self._log, lambda: "\n".join(self._needs.wanted))
-        except BuildError:
-            if unbuilt := _UNBUILT.search(output := self._log[-1]):
-                known |= {(conditions, pin): output for pin in needs.packages if name_of(pin) == name_of(unbuilt[1])}
+        except PackageFails as error:
+            known |= {(conditions, pin): error for pin in needs.packages if name_of(pin) == error.package}
             raise
 
     def _workshop(self, runtime: str, setup: Setup) -> "_Workshop":

@@ -65,6 +65,7 @@ class Try(NamedTuple):
 
 
 def settle(
+    first: Choices,
     ways: Sequence[Way],
     attempt: Callable[[Choices], Try],
     mended: Callable[[Try], Choices],
@@ -72,7 +73,7 @@ def settle(
 ) -> Try:
     """The best try. Each way is mended while its failures ask for something, and the next is tried if need be."""
     results: list[Try] = []
-    choices, tries_left = Choices(ways[0]), _MOST_TRIES
+    choices, tries_left = first, _MOST_TRIES
     for way in ways:
         chain: list[Try] = []
         choices = replace(choices, way=way, variables={}, before_tests=None, skipped=frozenset())

@@ -34,7 +34,12 @@ _TAKES_VALUE = r"-[rcifCEGp]|--(requirement|constraint|[\w-]*(url|links|binary|s
 _NOT_FOR_TESTS = re.compile(
     r"(?i)(pip|pipx|uv|tox|nox|hatch|poetry|pdm|pipenv|virtualenv|flit|build|twine|codecov|coveralls|\[docs?)\b.*"
 )
-_PREPARES = re.compile(r"(cp|mkdir|touch|ln|createdb|createuser|psql|mysql) .*|.* (collectstatic|compile\w+)( .*)?")
+_PREPARES = re.compile(
+    r"(cp|mkdir|touch|ln|createdb|createuser|psql|mysql) .*"
+    r"|.* (collectstatic|compile\w+|migrate|loaddata|init[-_]?db)( .*)?"
+    r"|(.* )?(alembic|aerich|db) (.* )?upgrade( .*)?"
+    r"|python\S* \S*(init|seed|migrat|creat|populat)\w*\.py( .*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class Way:
 
     @property
     def preparation(self) -> str | None:
-        """Its job's earlier commands that make files or databases, for the shell."""
+        """Its job's earlier commands that make files, databases or tables, for the shell."""
         earlier = (each for each in self.stated.before if each.is_sure) if self.stated else ()
         steps = (each for each in earlier if _PREPARES.fullmatch(" ".join(each.words)))
         return "\n".join(f"(cd {shlex.quote(each.folder)} && {shlex.join(each.words)})" for each in steps) or None

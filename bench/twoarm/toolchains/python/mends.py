@@ -4,20 +4,23 @@ No package is ever asked of an index by a name from an error: only the project's
 """
 
 import json
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from twoarm.core.files import parent_folders
 from twoarm.repository.git import Repository
 from twoarm.toolchains.environment import BuildRequest
 from twoarm.toolchains.python.choices import Choices, Try
-from twoarm.toolchains.python.commands import SETTINGS_MODULE
+from twoarm.toolchains.python.commands import SETTINGS_MODULE, Way
 from twoarm.toolchains.python.requirements import Needs, bare_name, is_in, name_of
 from twoarm.toolchains.reports import function_of
 from twoarm.toolchains.settings import Service
 from twoarm.toolchains.stated.model import Source, Stated, StatedService
+from twoarm.toolchains.stated.servers import USUAL_PORTS
 
 if TYPE_CHECKING:
     from twoarm.toolchains.test_run import TestRun
@@ -82,6 +85,16 @@ class Mender:
         """`settings` is the likeliest module of Django's settings."""
         self._repository, self._request, self._stated, self._settings = repository, request, stated, settings
         self._old_names = set(re.findall(r"\w+", "".join(repository.texts(request.base, request.test_files).values())))
+
+    def first(self, way: Way) -> Choices:
+        """With each server that is stated only elsewhere, if the tests name its port. Some wait long for it in vain."""
+        base, tests = self._request.base, self._request.test_files
+        fixtures = (posixpath.join(folder, "conftest.py") for path in tests for folder in ("", *parent_folders(path)))
+        text = "".join(self._repository.texts(base, {*tests, *fixtures}).values())
+        ports = set(re.findall(r"(?:localhost|127\.0\.0\.1):(\d+)", text))
+        running = set(map(_kind_of, (way.stated and way.stated.services) or self._stated.services))
+        named = (each for each in self._stated.all_services if str(each.port or USUAL_PORTS[each.kind]) in ports)
+        return Choices(way, services={_kind_of(each): each for each in named if _kind_of(each) not in running})
 
     def is_good(self, run: "TestRun") -> bool:
         """Whether another way could hardly do better."""
