@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tarfile
 import tomllib
@@ -10,9 +11,16 @@ import docker
 import pytest
 from uv import find_uv_bin
 
-from helpers import StudyFolder
+from helpers import Repo, StudyFolder
+from python_projects import mine_newest
 from twoarm.core.errors import BadInput
+from twoarm.core.files import File
+from twoarm.core.work import Progress
 from twoarm.exchange.imports import read_instances
+from twoarm.sandbox.interface import BoxSpec
+from twoarm.study.context import open_context
+from twoarm.study.study import Study
+from twoarm.study.tasks import TaskStore
 
 
 def lines_of(path):
@@ -96,6 +104,33 @@ def test_a_harbor_task_rewards_the_solution_and_no_cheat(origin, study, usable):
     command = ["bash", "-c", script, "bash", *scripts]
     assert client.containers.run(image, command, network_mode="none", remove=True) == b"0\n1\n\n"
     client.images.remove(image.id)
+
+
+def test_only_the_grading_script_can_read_a_package_that_the_fix_adds(usable, tmp_path):
+    """Each of the image's stages is a box here, with the packages that twoarm has installed already."""
+    sandbox, repo = usable("auto"), Repo(tmp_path / "repo")
+    repo.commit("Start", {"app.py": "value = 1\n", "requirements.txt": "# none yet\n"})
+    files = {"app.py": "import colorama\nvalue = 2\n", "requirements.txt": "colorama\n"}
+    repo.commit("Fix the value", {**files, "test_app.py": "import app\ndef test_it():\n    assert app.value == 2\n"})
+    study, checked = mine_newest(repo)
+    study.run("export", "--swe-bench")
+    (task,) = study.path.glob("exports/swe-bench/tasks/*")
+    last_stage = (task / "Dockerfile").read_text().rpartition("FROM ")[2]
+    assert re.findall("COPY (.*) ", last_stage) == ["context", "--from=scorer /opt/sealed"]
+    assert not re.search(b"colorama|pass:", b"".join(path.read_bytes() for path in task.glob("context/*")))
+
+    with open_context(Study(study.path), Progress()) as context:
+        (stored,) = (store := TaskStore(context.study)).all()
+        environment = store.environment(stored, checked)
+        mounts = context.environments.ensure(environment).mounts
+    with sandbox.open(BoxSpec({"/opt/sealed": []}, mounts)) as box:
+        assert box.run(["sh", "-ec", (task / "scorer/setup.sh").read_text().splitlines()[-1]], 60).ok
+        sealed = list(box.read("/opt/sealed", lambda *_: True))
+    assert b"colorama" not in sealed[0].content
+    workspace = [File("app.py", files["app.py"].encode()), File("eval.sh", (task / "eval.sh").read_bytes())]
+    folders = {"/opt/sealed": sealed, "/workspace": workspace, "/opt/project": environment.installed}
+    with sandbox.open(BoxSpec({**folders, "/opt/env": [], "/opt/job": []}, mounts[1:])) as box:
+        assert "[PASSED] test_app.py::test_it" in box.run(["bash", "/workspace/eval.sh"], 60).output
 
 
 INSTANCE = {"instance_id": "a-1", "base_commit": "abcdef0", "problem_statement": "x", "patch": "", "test_patch": ""}

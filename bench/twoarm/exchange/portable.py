@@ -16,7 +16,7 @@ from twoarm.scoring.hidden_tests import HiddenTests
 from twoarm.study.context import StudyContext
 from twoarm.toolchains.checkout import checked_out
 from twoarm.toolchains.environment import JOB, Environment
-from twoarm.toolchains.installer import CONDA_INSTALLER
+from twoarm.toolchains.installer import CONDA_INSTALLER, ENVIRONMENT
 from twoarm.toolchains.interface import IMAGE_CONTEXT
 from twoarm.toolchains.manager import BUILD_SECONDS
 from twoarm.toolchains.setup.image import (
@@ -33,6 +33,9 @@ _UNPACK = (
     f'unpack() {{ mkdir -p "$2"; tar -xf {IMAGE_CONTEXT}/"$1".tar -C "$2" --strip-components=1 --no-same-owner; }}'
 )
 _HAVE_TOOLS = "command -v python3 && command -v git || { apt-get update && apt-get install -y python3 git; }"
+# Grading is offline and in the agent's container, so packages that only the fix has wait there, encrypted.
+_SEALED = "/opt/sealed"
+_HAVE_OPENSSL = "command -v openssl || { apt-get update && apt-get install -y openssl; }"
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def portable(context: StudyContext, instance: TaskInstance) -> Portable:
         "delete": sorted(put_back - request.tree.keys()),
         "keep": checked.shipped,
         "script": plan.script,
-        "services": fresh_start_script(needs.scoring_setup.services),
+        "set_up": f"{_unsealing(context, instance.environment)}\n{fresh_start_script(needs.scoring_setup.services)}",
         "build": build_script(plan, request),
         "build_seconds": max(seconds, BUILD_SECONDS),
         "agents_variables": sorted(needs.setup.variables),
@@ -100,37 +103,69 @@ def portable(context: StudyContext, instance: TaskInstance) -> Portable:
 
 def image_files(context: StudyContext, environment: Environment) -> list[File]:
     """A Dockerfile and its build context. The repository is at /workspace, and at /testbed, where SWE-bench looks."""
-    environments = context.environments
-    toolchain, own_image = environments.toolchain_of(environment), context.study.image
-    base = environments.workspace(environment, toolchain.base_tree(environment))
-    recipe = toolchain.image_recipe(environment)
+    agents, own_image = environment.with_base_packages(), context.study.image
+    needs, recipe = agents.dependencies, context.environments.toolchain_of(agents).image_recipe(agents)
     image = recipe.base_image or (own_image if isinstance(own_image, str) else "the-image-of-your-dockerfile")
-    needs = environment.dependencies
-    script = ["set -e", _HAVE_TOOLS, _UNPACK, install_script(needs.scoring_setup), *recipe.script]
-    script.append(f"ln -s {WORKSPACE} /testbed")
+    if cipher := _cipher(context, environment):
+        sealing = f"mkdir -p {_SEALED}; tar -cf /tmp/env -C {ENVIRONMENT} .; {cipher} </tmp/env >{_SEALED}/env"
+        first, scorers = _stage(context, environment, "scorer", [_HAVE_OPENSSL, sealing])
+        steps, contents = _stage(context, agents, "context", [_HAVE_OPENSSL])
+        steps = ["FROM $BASE AS scorer", *first, "FROM $BASE", *steps, f"COPY --from=scorer {_SEALED} {_SEALED}"]
+        contents += scorers
+    else:
+        steps, contents = _stage(context, agents, "context", [])
+        steps = ["FROM $BASE", *steps]
     # What the project states is not for the build.
     for_build = with_setup(recipe.variables, needs.scoring_setup.for_build, "$PATH")
-    for_agent = with_setup(recipe.variables, safe_for_agents(needs.setup), "$PATH")
-    steps = [
-        *_env_lines(for_build.items()),
-        f"COPY context {IMAGE_CONTEXT}",
-        f"RUN sh {IMAGE_CONTEXT}/setup.sh && rm -r {IMAGE_CONTEXT}",
-        *_env_lines(for_agent.items() - for_build.items()),
-    ]
+    steps += _env_lines(with_setup(recipe.variables, safe_for_agents(needs.setup), "$PATH").items() - for_build.items())
     if before_agent := before_agent_script(needs):
         steps.append(f"RUN {json.dumps(['sh', '-ec', before_agent])}")
     if start := starting_script(agent_services(needs)):
         steps.append("ENTRYPOINT " + json.dumps(["sh", "-ec", f'{start}\nexec "$@"', "sh"]))
-    steps.append(f"WORKDIR {WORKSPACE}")
-    # The build context holds only what the agent may see: a Node project's manifests can be the fix's, and are deleted.
     return [
-        File("Dockerfile", "\n".join([f"ARG BASE={image}", "FROM $BASE", "USER root", *steps, ""]).encode()),
-        File("context/setup.sh", "\n".join([*script, ""]).encode()),
-        File("context/workspace.tar", pack([*context.repository.files(base), environment.untracked])),
-        File("context/installed.tar", pack(environment.installed)),
-        File("context/manifests.tar", pack(environment.manifests)),
-        *(File(f"context/{file.path}", file.content) for file in (*recipe.files, CONDA_INSTALLER)),
+        File("Dockerfile", "\n".join([f"ARG BASE={image}", *steps, f"WORKDIR {WORKSPACE}", ""]).encode()),
+        *contents,
     ]
+
+
+def _stage(
+    context: StudyContext, environment: Environment, folder: str, last: Sequence[str]
+) -> tuple[list[str], list[File]]:
+    """The steps that build an environment and then run `last`, and their files, which lie in `folder`."""
+    toolchain, setup = context.environments.toolchain_of(environment), environment.dependencies.scoring_setup
+    base = context.environments.workspace(environment, toolchain.base_tree(environment))
+    recipe = toolchain.image_recipe(environment)
+    script = ["set -e", _HAVE_TOOLS, _UNPACK, install_script(setup), *recipe.script, f"ln -s {WORKSPACE} /testbed"]
+    steps = [
+        "USER root",
+        *_env_lines(with_setup(recipe.variables, setup.for_build, "$PATH").items()),
+        f"COPY {folder} {IMAGE_CONTEXT}",
+        f"RUN sh {IMAGE_CONTEXT}/setup.sh && rm -r {IMAGE_CONTEXT}",
+    ]
+    contents = [
+        File("setup.sh", "\n".join([*script, *last, ""]).encode()),
+        File("workspace.tar", pack([*context.repository.files(base), environment.untracked])),
+        File("installed.tar", pack(environment.installed)),
+        File("manifests.tar", pack(environment.manifests)),
+        *recipe.files,
+        CONDA_INSTALLER,
+    ]
+    return steps, [File(f"{folder}/{file.path}", file.content) for file in contents]
+
+
+def _cipher(context: StudyContext, environment: Environment) -> str:
+    """The command that encrypts the scorer's packages, if they are not the agent's. The image lacks its key."""
+    if environment.with_base_packages().dependencies == environment.dependencies:
+        return ""
+    return f"openssl enc -aes-256-ctr -pbkdf2 -pass pass:{context.study.seal(_SEALED, environment.dependencies)}"
+
+
+def _unsealing(context: StudyContext, environment: Environment) -> str:
+    """A script that puts the scorer's packages in the place of the agent's."""
+    if not (cipher := _cipher(context, environment)):
+        return ""
+    swap = f"find {ENVIRONMENT} -mindepth 1 -delete; {cipher} -d -in {_SEALED}/env | tar -xf - -C {ENVIRONMENT}"
+    return f"{swap}\ncd {WORKSPACE}\n{context.environments.ensure(environment).script}"
 
 
 def _env_lines(variables: Iterable[tuple[str, str]]) -> list[str]:

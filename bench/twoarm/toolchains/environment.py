@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -142,6 +142,13 @@ class Environment:
     def libraries(self) -> list[str]:
         """The paths of what the build compiled."""
         return [file.path for file in (*self.generated, *self.installed) if file.path.endswith(".so")]
+
+    def with_base_packages(self) -> "Environment":
+        """With the base's own packages, since one that the fix adds or upgrades would hint at it."""
+        needs = self.dependencies
+        pins = {"packages": needs.base_packages or needs.packages, "manifests": needs.base_manifests or needs.manifests}
+        needs = needs.model_copy(update={**pins, "base_packages": (), "base_manifests": ""})
+        return replace(self, dependencies=needs, manifests=self.base_manifests or self.manifests, base_manifests=())
 
     def is_stale_after(self, path: str) -> bool:
         """Whether it holds a library that a change to this file would make stale, and that it cannot build again."""

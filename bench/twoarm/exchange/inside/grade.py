@@ -44,7 +44,7 @@ def main() -> int:
     subprocess.run(
         ["tar", "-xf", JOB / "hidden.tar", "--strip-components=1", "--no-same-owner"], cwd=WORKSPACE, check=True
     )
-    if subprocess.run(["/bin/sh", "-ec", task["services"]], check=False).returncode:
+    if subprocess.run(["/bin/sh", "-ec", task["set_up"]], check=False).returncode:
         return NO_VERDICT
     variables = {name: value for name, value in os.environ.items() if name not in task["agents_variables"]}
     variables.update(
