@@ -20,6 +20,7 @@ from twoarm.core.storage import sha256
 from twoarm.repository.git import open_repository
 from twoarm.repository.trees import with_changes
 from twoarm.sandbox.installed import InstalledPackages, survey
+from twoarm.sandbox.interface import BoxSpec
 from twoarm.toolchains.environment import BuildRequest
 from twoarm.toolchains.installer import BuildError
 from twoarm.toolchains.node.project import choose_version, package_managers, stated_versions
@@ -361,10 +362,35 @@ def test_a_project_without_a_lock_file_is_pinned_by_hash(usable, tmp_path):
             node.install(replace(environment, dependencies=needs, manifests=[*others, File(lock.path, altered)]), [])
 
 
+def test_a_tool_installs_without_a_dependency_of_its_own_that_cannot_be_had(usable, tmp_path):
+    sandbox, gone = usable("auto"), Repo(tmp_path / "gone")
+    gone.commit("Start", {"package.json": '{"name": "gone", "version": "1.0.0"}'})
+    tool = {"name": "tool", "version": "1.0.0", "dependencies": {"gone": f"git+file://{gone.path}"}}
+    package = {"scripts": {"test": "node --test"}, "devDependencies": {"tool": "file:tool.tgz"}}
+    script = "tar -czf tool.tgz package; rm -r package; npm install --package-lock-only"
+    files = {"package.json": package, "package/package.json": tool, "lock.sh": script}
+    repo, log = start(tmp_path, files, "sh lock.sh"), []
+    shutil.rmtree(gone.path)
+    with open_repository(repo.path) as repository:
+        node, tree = Node(sandbox, repository), repository.tree(commit := repo.git("rev-parse", "HEAD"), ())
+        environment = node.build(BuildRequest(commit, (), tree, tree, repo.date, ""), EnvironmentSettings(), log)
+        with sandbox.open(BoxSpec(mounts=node.install(environment, []).mounts)) as box:
+            assert box.run(["ls", "/opt/env/tree/node_modules"], 60).stdout == b"tool\n"
+    assert f"== Going without git+file://{gone.path}." in log
+
+
 def test_a_test_of_types_for_another_tool_brings_no_module_along():
     modules = {"test/a.test.js": 'require("../app")', "test/b.test.js": 'require("../app")'}
     assert choose_test_files(modules, ["test/a.test.js", "test/types/app.tst.ts"], {}) == ["test/a.test.js"]
     assert choose_test_files(modules, ["test/app.test-d.ts"], {}) == []
+
+
+def test_a_file_that_a_script_gives_its_runner_holds_tests_wherever_they_are_declared(tmp_path):
+    files = {"web/package.json": scripts(specs="mocha test/set-up.js ./test/specs.js")}
+    files |= {f"web/test/{name}.js": "run();" for name in ("set-up", "specs", "helper")}
+    with open_repository(Repo(tmp_path / "repo").path) as repository:
+        tree = repository.store(File(path, content.encode()) for path, content in files.items())
+        assert list(Node(None, repository).test_modules(tree, list(tree))) == ["web/test/specs.js"]
 
 
 def test_packages_in_a_patch_are_left_out(tmp_path):

@@ -16,12 +16,11 @@ from twoarm.repository.trees import Tree
 from twoarm.sandbox.interface import Sandbox
 from twoarm.toolchains.environment import RUNTIME, BuildRequest, Dependencies, Environment, Setup
 from twoarm.toolchains.installer import BuildError, IndexUnreachable, conda_package
-from twoarm.toolchains.node import project
+from twoarm.toolchains.node import outside, project
 from twoarm.toolchains.node.install import write_lock
 from twoarm.toolchains.node.workspace import Workspace
 
 _FOR_SHOW = re.compile(r"(^|/)((example|sample|demo|playground|benchmark|website|doc)s?|bench|site|www)/")
-_OUTSIDE_REGISTRY = re.compile(r"(git\b|github:|gitlab:|bitbucket:|https?://).*|\w[\w.-]*/[\w.-]+(#.*)?")
 
 
 def packages_in(repository: Repository, tree: Tree, root: str) -> dict[str, dict[str, Any]]:
@@ -88,19 +87,21 @@ class Pinner:
             unneeded = _only_for_show(Workspace(self._repository, tree), packages, request)
             packages = {folder: package for folder, package in packages.items() if folder not in unneeded}
 
+        manifests = self._manifests(tree, root, packages)
+
         def without(addresses: Collection[str]) -> Environment:
             log.extend(f"== Going without {without_credentials(each)}." for each in sorted(addresses))
-            return self._first_to_install(choices, self._manifests(tree, root, packages, addresses), log)
+            return self._first_to_install(choices, [outside.without(addresses, file) for file in manifests], log)
 
         # No box has credentials for git, and most tests can do without a tool that comes from there.
-        outside = {each for package in packages.values() for each in _addresses(package)}
+        addresses = outside.addresses_in(manifests)
         try:
-            return without(outside & self._unavailable)
+            return without(addresses & self._unavailable)
         except BuildError:
-            if not outside <= self._unavailable:
+            if not addresses <= self._unavailable:
                 with suppress(BuildError):
-                    environment = without(outside)
-                    self._unavailable |= outside
+                    environment = without(addresses)
+                    self._unavailable |= addresses
                     return environment
             raise
 
@@ -130,26 +131,15 @@ class Pinner:
         update = {"packages": packages, "manifests": sha256(pack(manifests))}
         return replace(environment, dependencies=needs.model_copy(update=update), manifests=manifests)
 
-    def _manifests(
-        self, tree: Tree, root: str, packages: Mapping[str, Mapping[str, Any]], left_out: Collection[str]
-    ) -> list[File]:
+    def _manifests(self, tree: Tree, root: str, packages: Mapping[str, Mapping[str, Any]]) -> list[File]:
         """The files that pin the packages, less the project's own scripts, which would look for its source."""
         paths = {path: blob for path, blob in tree.items() if is_inside(path, root) and path in project.MANIFESTS}
         paths = {path: blob for path, blob in paths.items() if posixpath.basename(path) != "package.json"}
         manifests = {file.path: file for file in self._repository.files(paths)}
         # npm refuses to run under any release but the one that `devEngines` names. pnpm's lock depends on it.
-        lock = manifests.get(posixpath.join(root, "pnpm-lock.yaml"))
-        needless = ("scripts",) if lock else ("scripts", "devEngines")
-        if lock and left_out:  # pnpm alone refuses a lock that has more than the manifests
-            specifiers = "|".join(map(re.escape, left_out))
-            entry = rf".*\n +specifier: '?({specifiers})'?\n +version: .*\n".encode()
-            manifests[lock.path] = replace(lock, content=re.sub(entry, b"", lock.content))
+        needless = ("scripts",) if posixpath.join(root, "pnpm-lock.yaml") in manifests else ("scripts", "devEngines")
         for folder, package in packages.items():
             kept = {key: value for key, value in package.items() if key not in needless}
-            if _addresses(package).intersection(left_out):
-                kept["devDependencies"] = {
-                    k: v for k, v in package["devDependencies"].items() if str(v) not in left_out
-                }
             path = posixpath.join(folder, "package.json")
             manifests[path] = File(path, json.dumps(kept).encode())
         return list(manifests.values())
@@ -160,9 +150,3 @@ def _only_for_show(workspace: Workspace, folders: Collection[str], request: Buil
     shown = {folder for folder in folders if _FOR_SHOW.search(f"{folder.removeprefix(request.root)}/")}
     tested = {folder for folder in shown for path in request.test_files if is_inside(path, folder)}
     return shown.difference(workspace.with_dependencies(tested | ({*folders} - shown)))
-
-
-def _addresses(package: Mapping[str, Any]) -> set[str]:
-    """Where a package's development tools come from, if not from the registry."""
-    tools = package.get("devDependencies")
-    return set(filter(_OUTSIDE_REGISTRY.fullmatch, map(str, tools.values()))) if isinstance(tools, Mapping) else set()

@@ -59,8 +59,7 @@ def pinned_config(repository: Repository, tree: Tree, reference: Tree, checks_ty
 
 def _named_paths(workspace: Workspace) -> set[str]:
     """What the test runners' commands may name: their configuration, set-up files, or a file of variables."""
-    lines = [line for folder in workspace.packages for line in workspace.test_scripts(folder)]
-    steps = [(line.folder, step) for line in lines for step in workspace.steps(line) if step.runner]
+    steps = workspace.runner_steps()
     words = {
         (f, word) for f, step in steps for word in (*" ".join(step.shell).split(), *step.words[:-1], *step.options)
     }

@@ -123,7 +123,8 @@ class Node(Toolchain):
 
     def test_modules(self, tree: Tree, tests: Sequence[str]) -> Mapping[str, str]:
         texts = self.repository.texts(tree, filter(_SCRIPT.fullmatch, tests))
-        return {path: text for path, text in texts.items() if _holds_tests(path, text)}
+        named = Workspace(self.repository, tree).named_tests()  # a helper may declare all of their tests
+        return {path: text for path, text in texts.items() if path in named or _holds_tests(path, text)}
 
     def root_among(self, tree: Tree, folders: Sequence[str]) -> str | None:
         locked = [f for f in folders if any(posixpath.join(f, name) in tree for name in project.LOCKS)]
@@ -206,13 +207,7 @@ class Node(Toolchain):
             yield BuildCache([Mount(volume, KEPT_BUILDS, writable=True)])
 
     def for_agent(self, environment: Environment) -> Environment:
-        """With the base's own packages, since one that the fix adds or upgrades would hint at it."""
-        needs = environment.dependencies
-        if not needs.base_manifests:
-            return environment
-        pins = {"packages": needs.base_packages, "manifests": needs.base_manifests}
-        needs = needs.model_copy(update={**pins, "base_packages": (), "base_manifests": ""})
-        return replace(environment, dependencies=needs, manifests=environment.base_manifests, base_manifests=())
+        return environment.with_base_packages()
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         command = environment.dependencies.command or TestCommand()

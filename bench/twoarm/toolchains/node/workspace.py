@@ -12,7 +12,7 @@ from twoarm.repository.patterns import PathSet
 from twoarm.repository.trees import Tree
 from twoarm.toolchains.node.project import MANIFESTS, dependency_names, read_package, runner_of
 from twoarm.toolchains.node.runners import RUNNERS, runners_imported_by
-from twoarm.toolchains.node.scripts import ScriptStep, scripts_of, steps_of
+from twoarm.toolchains.node.scripts import ScriptStep, scripts_of, steps_of, unquoted
 
 TEST_FILE = re.compile(r"(.*/)?((tests?|specs?|__tests__)/.*|([^/]*[._-])?(test|spec)(-d)?)\.[cm]?[jt]sx?")
 _LISTS_PROJECTS = re.compile(r"""\b(projects|workspace)["']?\s*[:,]|defineWorkspace""")
@@ -50,6 +50,16 @@ class Workspace:
         names.sort(key=lambda name: (name != "test", "unit" not in name, bool(_RARER_SCRIPT.search(name))))
         lines = [Line(folder, f"npm run {name}") for name in names if not _UNUSUAL_SCRIPT.search(name)]
         return [line for line in lines if any(step.runner for step in self.steps(line))]
+
+    def runner_steps(self) -> list[tuple[str, ScriptStep]]:
+        """Each step of a script that starts a runner, after its package's folder."""
+        lines = [line for folder in self.packages for line in self.test_scripts(folder)]
+        return [(line.folder, step) for line in lines for step in self.steps(line) if step.runner]
+
+    def named_tests(self) -> set[str]:
+        """The files that a script hands to its runner last, by their names. Earlier ones may be set-up."""
+        named = ((folder, unquoted(each)) for folder, step in self.runner_steps() for each in step.filters[-1:])
+        return {posixpath.normpath(posixpath.join(folder, name)) for folder, name in named}
 
     def starts(self, path: str, text: str) -> list[Line]:
         """The ways in which the project may start a test file, the likeliest first."""
