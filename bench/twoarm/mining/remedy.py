@@ -102,7 +102,7 @@ _REPORTS = re.compile(
     rf"(?:\w+ly )?(?:{_verbs(f'{_OUTWARD} raise throw show print report warn')}"
     rf"|(?:stop|avoid|don't|do not|never) {_verbs(f'{_SEEN} crash hang panic trigger mutate lose')}"
     r"|bug|crash|hang|panic|broken|regression|incorrect|wrong|invalid\b|missing|un(?:expected|handled|caught))"
-    rf"|(?:the|an?|when) |{_NAME}(?:\(\))? (?!now\b|should\b|{_verbs(f'{_CODING} {_HANDLING}')})",
+    rf"|(?:the|an?|when|if) |{_NAME}(?:\(\))? (?!now\b|should\b|{_verbs(f'{_CODING} {_HANDLING}')})",
     re.I,
 )
 _HAS_SUBJECT = re.compile(

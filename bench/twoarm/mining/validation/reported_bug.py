@@ -59,7 +59,7 @@ class ReportedBug:
         found = [
             Unproven(test, tests.text_of(test), role)
             for test, role in roles.items()
-            if role not in ("fail_to_pass", "pass_to_pass")
+            if not role.startswith(("fail_to_pass", "pass_to_pass", "tests_private_function"))  # the last flips too
             and (role.startswith("needs_new_name") or tests.is_own(test))
         ]
         ran = {each for test in roles for each in tests.definitions_of(test)}
