@@ -13,6 +13,7 @@ from twoarm.mining.file_roles import FileRoles, sorted_by_use
 from twoarm.mining.fix import Fix, Versions, versions
 from twoarm.mining.quotes import answer_in_base
 from twoarm.mining.remedy import solution_in
+from twoarm.mining.validation.fix_parts import FixParts
 from twoarm.mining.validation.observed_failure import observe, told
 from twoarm.mining.validation.private_details import NewNames, mocked_in, only_rewords, renamed, reworded
 from twoarm.mining.validation.written_tests import WrittenTests
@@ -279,6 +280,12 @@ def test_a_made_up_code_that_the_tests_expect_is_renamed(repository, test, state
 def test_a_mock_of_what_only_the_reference_calls_is_found(repository, test, statement, mocked):
     fix = fix_of(repository, {"a.py": "os.stat(p)"}, {"a.py": "os.stat(os.path.realpath(p))"}, statement)
     assert mocked_in(fix, test) == mocked
+
+
+@pytest.mark.parametrize(("line", "functions"), [('return "a "', ["_pad"]), ("return  'a'", [])])
+def test_a_space_is_a_part_of_a_fix_only_in_a_string(repository, line, functions):
+    fix = fix_of(repository, {"a.py": 'def _pad():\n    return "a"\n'}, {"a.py": f"def _pad():\n    {line}\n"})
+    assert [part.function for part in FixParts(fix, None).all] == functions
 
 
 def test_a_new_exception_of_one_word_is_renamed(repository):

@@ -129,7 +129,7 @@ _CLAUSES = [
         (r".+?,? to ((?:prevent|avoid|fix) (?!this|it\b|that).+)", r"\1"),
     ]
 ]
-_CIRCUMSTANCE = re.compile(r"(?<!ing) (?:when|if|for|in|after|during) ")
+_CIRCUMSTANCE = re.compile(r"(?<!ing)(?<!even)(?<!only) (?:when|if|for|in|after|during) ")
 _GOES_ON = re.compile(r"[,;]| (?:and|instead|rather|so|to|by|as) ")
 _PREFIX = re.compile(r"\A(?:[\w./-]+!?(?:\([^)]*\))?!? ?: +|fix - )+")  # as in `fix(parser): `
 _HEADING = re.compile(r"(?:#+ |h\d\. )(.+)|\*\*([^*\n]+)\*\*:?|([\w ]{3,30}):")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from twoarm.mining.fix import Fix, Hunk, indent_of, names_in, without_comments, without_text
+from twoarm.mining.fix import Fix, Hunk, indent_of, names_in, strings, without_comments, without_text
 from twoarm.mining.quotes import squeezed
 from twoarm.repository.trees import Changes
 from twoarm.toolchains.test_files import CODE
@@ -75,7 +75,7 @@ class FixParts:
             old, new = (without_comments(path, "".join(lines)).splitlines(True) for lines in source.lines(path))
             places: dict[str, list[Hunk]] = {}
             for hunk in source.hunks(path):
-                is_code = squeezed("".join(old[hunk.old])) != squeezed("".join(new[hunk.new]))
+                is_code = _without_layout(path, old[hunk.old]) != _without_layout(path, new[hunk.new])
                 if is_code and not self._is_imports(path, hunk):
                     place = _place(new, hunk.new) if "".join(new[hunk.new]).strip() else _place(old, hunk.old)
                     places.setdefault(place, []).append(hunk)
@@ -85,6 +85,12 @@ class FixParts:
         old, new = self._fix.source.lines(path)
         is_at_top = not any(map(_HEADER.match, new[: hunk.new.start]))
         return is_at_top and bool(CODE.fullmatch(path)) and all(map(_IMPORT.fullmatch, old[hunk.old] + new[hunk.new]))
+
+
+def _without_layout(path: str, lines: Sequence[str]) -> tuple[str, list[int]]:
+    """Code without its white space, and how much of that each string has."""
+    code = "".join(lines)
+    return squeezed(code), [found[0].count(" ") for found in strings(path, code)]
 
 
 def _place(lines: Sequence[str], span: slice) -> str:

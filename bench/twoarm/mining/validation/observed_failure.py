@@ -95,9 +95,11 @@ def observe(tests: WrittenTests, failures: Sequence[tuple[str, str | None]]) -> 
         for case in cases:
             alike = [each.words for each in shown if each.form == case.form]
             shown += [case] if not alike or (case.words & tests.telling_words).difference(*alike) else []
-        if 0 < len(found.cases) < len(shown) and (len(shown) > _MOST_CASES or len(told(tests, shown)) > _LONGEST_WHOLE):
-            return False
-        found.cases = shown[:_MOST_CASES]
+        while len(shown) > max(1, len(found.cases)) and _is_too_much(tests, shown):
+            if found.cases:
+                return False
+            shown.pop()
+        found.cases = shown
         return True
 
     for test, message in failures:
@@ -113,8 +115,7 @@ def observe(tests: WrittenTests, failures: Sequence[tuple[str, str | None]]) -> 
 
 def told(tests: WrittenTests, cases: Sequence[Case]) -> str:
     """The cases as paragraphs of a statement."""
-    paragraphs: list[str] = []
-    defined, going_on = set[str](), list[str]()  # the latter is the code of the cases just before that had no error
+    paragraphs, defined, cases = list[str](), set[str](), _joined(cases)
     for index, case in enumerate(cases):
         earlier = [each for each in cases[:index] if case.is_beside(each)]
         seen = {n for each in earlier for n in each.lines}
@@ -128,11 +129,8 @@ def told(tests: WrittenTests, cases: Sequence[Case]) -> str:
             lead = "In the same way" if earlier else "Another case" if index else "One case in which it goes wrong"
             paragraphs += [f"{lead}:", _fenced(code), "Today that gives:"] if code else [f"{lead} today:"]
             paragraphs.append(_fenced(case.error))
-            going_on = []
         elif code:
-            going_on = [*going_on, code] if earlier and case.is_beside(cases[index - 1]) else [code]
-            del paragraphs[len(paragraphs) - 2 * (len(going_on) > 1) :]
-            paragraphs += ["This should hold too:", _fenced("\n".join(going_on))]
+            paragraphs += ["This should hold too:", _fenced(code)]
     text = "\n\n".join(paragraphs)
     for path, content in tests.data.items():
         if len(content) <= _LONGEST_FILE and _is_named(path, text):
@@ -145,6 +143,22 @@ def told(tests: WrittenTests, cases: Sequence[Case]) -> str:
         if re.fullmatch(r"(?i)test\w+", each.name)
     }
     return re.sub(rf"\b(?:{'|'.join(names)})\b", "example", text) if names else text
+
+
+def _is_too_much(tests: WrittenTests, cases: Sequence[Case]) -> bool:
+    return len(_joined(cases)) > _MOST_CASES or len(told(tests, cases)) > _LONGEST_WHOLE
+
+
+def _joined(cases: Sequence[Case]) -> list[Case]:
+    """The cases, with one in place of each run of further checks in the same test."""
+    joined: list[Case] = []
+    for case in cases:
+        last = joined[-1] if joined else None
+        if last and not (last.error or case.error) and case.is_beside(last) and case.values == last.values:
+            joined[-1] = replace(last, lines=sorted({*last.lines, *case.lines}))
+        else:
+            joined.append(case)
+    return joined
 
 
 def _is_named(path: str, code: str) -> bool:
