@@ -24,8 +24,8 @@ def addresses_in(manifests: Iterable[File]) -> set[str]:
 def without(addresses: Collection[str], file: File) -> File:
     """A manifest or lock, less the tools that come from these addresses."""
     if addresses and posixpath.basename(file.path) == "pnpm-lock.yaml":
-        entry = rf".*\n +specifier: '?({'|'.join(map(re.escape, addresses))})'?\n +version: .*\n"
-        return replace(file, content=re.sub(entry.encode(), b"", file.content))
+        lines = rf".*\n +specifier: '?({'|'.join(map(re.escape, addresses))})'?\n +version: .*\n"
+        return replace(file, content=re.sub(lines.encode(), b"", file.content))
     document, names = _read(file), set()
     for tools in _lists_of_tools(document):
         for name in [name for name, specifier in tools.items() if str(specifier) in addresses]:
