@@ -51,6 +51,7 @@ COPIES = {
         "share/odd: name.tar.xz": tarred({"calc-2.0/src/calc/__init__.py": SOURCE.encode()}),
         "share/nested.tar.xz": tarred({"wheels/tool.whl": WHEEL}),
         "bin/zipapp": b"#!/usr/bin/env python3\n" + WHEEL,
+        "bin/large-zipapp": b"#!/usr/bin/env python3\nPK" + bytes(2 * 1024**2) + WHEEL,
     },
     ("node", "@team/calc"): {
         "lib/node_modules/npm/node_modules/@team/calc/package.json": "{}",

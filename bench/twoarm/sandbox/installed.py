@@ -39,9 +39,12 @@ _HOLDS_PACKAGES = re.compile(r"_*(vendor(ed)?|extern(als?)?|third_?party|bundled
 _NODE_FOLDER = re.compile(r".*/(?:node_modules|nodejs)/((?:@[^/]+/)?[^/]+)$")
 _GO_CACHE = re.compile(r".*?/(?:mod|modules)/(?:cache/download/)?([^@]+?)(?:@(v[^/]+)|/@v/(v[^/]+)\.zip)")
 # A zipapp among programs is a line for the interpreter, and then a zip file.
-_ZIPAPPS = r"""for file; do
-  { read -r line && case $line in '#!'*) read -r line; case $line in PK*) printf '%s\0' "$file"; esac; esac; } <"$file"
-done"""
+_ZIPAPPS = r"""
+is_zipapp() { read -r line && case $line in '#!'*) read -r line; [ "${line#PK}" != "$line" ] ;; *) false; esac; }
+for file; do
+  # The shell reads a line byte by byte, and a large program's first one may have millions.
+  if [ "$0" = large ]; then head -c 4096 "$file" | is_zipapp; else is_zipapp <"$file"; fi && printf '%s\0' "$file"
+done; true"""
 
 # Prints "VERSION EXECUTABLE" for a usable interpreter. The venv that may wrap it is looked through.
 DESCRIBE_PYTHON = (
@@ -71,6 +74,7 @@ def find_command(roots: Iterable[str], enters_site_folders: bool = False) -> lis
         return ["(", *[word for pattern in patterns for word in ("-o", "-name", pattern)][1:], ")"]
 
     closed = ("__pycache__",) if enters_site_folders else ("__pycache__", *_SITE_FOLDERS)
+    programs = ("-o", "-type", "f", "-path", "*/bin/*")
     return [
         *("find", *roots, "-xdev"),
         *("-type", "d", *any_of(closed), "-prune", "-print0"),
@@ -78,7 +82,8 @@ def find_command(roots: Iterable[str], enters_site_folders: bool = False) -> lis
         *("-o", "-type", "d", "(", "-name", "*@v[0-9]*", "-o", "-path", "*/vendor/*", ")", "-print0", "-type", "f"),
         *("-o", "-type", "f", *any_of(["*.py", *_MANIFESTS]), "-print0"),
         *("-o", "-type", "f", *any_of(f"*{end}" for end in _ARCHIVES), "-size", f"-{_MOST_ARCHIVE_BYTES}c", "-print0"),
-        *("-o", "-type", "f", "-path", "*/bin/*", "-exec", "sh", "-c", _ZIPAPPS, "sh", "{}", "+"),
+        *(*programs, "-size", "+1024k", "-exec", "sh", "-c", _ZIPAPPS, "large", "{}", "+"),
+        *(*programs, "-exec", "sh", "-c", _ZIPAPPS, "small", "{}", "+"),
     ]
 
 
