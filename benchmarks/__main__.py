@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))  # for the scripted model and ledger
 
-from benchmarks import gateway, go, layer, ledger, mining, trials
+from benchmarks import features, gateway, go, layer, ledger, mining, trials
 from benchmarks.setting import Setting, Skipped
 
 ROWS = {
@@ -22,6 +22,12 @@ ROWS = {
     "waiting": trials.waiting_agents,
     "docker": trials.in_docker,
     "ledger": ledger.resume_and_report,
+    "services": features.services,
+    "rebuilds": features.rebuilds,
+    "checks": features.checks,
+    "statements": features.statements,
+    "review": features.review,
+    "projects": features.projects,
     "citations": layer.citations,
     "gateway": gateway.first_byte,
 }

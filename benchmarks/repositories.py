@@ -31,9 +31,7 @@ def add_commits(repository: Path, commits: Iterable[Commit], branch: str, parent
 
 def project(folder: Path, changes: int = _MODULES, functions: int = _FUNCTIONS) -> Path:
     """A Python package. Each of its last 24 changes fixes a bug. Before those, one in four does."""
-    subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=True)
-    add_commits(folder, _history(changes, functions), "main")
-    return folder
+    return _repository(folder, _history(changes, functions))
 
 
 def _history(changes: int, functions: int) -> Iterator[Commit]:
@@ -73,6 +71,33 @@ def go_project(folder: Path, fixes: int) -> Path:
     files = {path: text for number in range(_GO_PACKAGES) for path, text in package(number, 0).items()}
     fixed = [(5 * step - 1, step) for step in range(1, fixes + 1)]
     commits = [(f"fix: Step in p{number} returns too little", package(number, step)) for number, step in fixed]
+    return _repository(folder, [("Start", {"go.mod": "module large\n\ngo 1.22\n", **files}), *commits])
+
+
+def extension(folder: Path, functions: int) -> Path:
+    """A Python package whose one fix is to a C file."""
+    body = "long f{0}(long *v, int n) {{ long sum = 0; while (n--) sum += v[n] * {0}; return sum; }}\n"
+    source = "".join(map(body.format, range(functions)))
+    start = {
+        "setup.py": "from setuptools import Extension, setup\n"
+        "setup(name='sums', version='1', py_modules=[], ext_modules=[Extension('sums', ['sums.c'])])\n",
+        "sums.c": f"{source}int step(void) {{ return 1; }}\n",
+    }
+    test = "import ctypes, importlib.util\n\n\ndef test_step():\n"
+    test += "    assert ctypes.CDLL(importlib.util.find_spec('sums').origin).step() == 2\n"
+    fix = {"sums.c": f"{source}int step(void) {{ return 2; }}\n", "tests/test_step.py": test}
+    return _repository(folder, [("Start", start), ("fix: the step is too small", fix)])
+
+
+def wordy_history(folder: Path, fixes: int, paragraphs: int) -> Path:
+    """A Python package whose fixes have long messages."""
+    told = "\n\nCalling `step()` {0} times returns too little. It should grow. Use `max` in `_step_{0}` instead."
+    body = "".join(map(told.format, range(paragraphs)))
+    history = ((f"fix: the step is too small{body}", files) for _, files in _history(fixes, 2))
+    return _repository(folder, history)
+
+
+def _repository(folder: Path, commits: Iterable[Commit]) -> Path:
     subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=True)
-    add_commits(folder, [("Start", {"go.mod": "module large\n\ngo 1.22\n", **files}), *commits], "main")
+    add_commits(folder, commits, "main")
     return folder

@@ -27,6 +27,7 @@ TRIAL_TASKS = 4
 _AGENT = """
 for patch in /runner/*.patch; do git apply "$patch" 2>/dev/null && break; done
 git apply --numstat "$patch" | cut -f3 | grep '[.]py$' | grep -v test | xargs -r sed -i "\\$a# $(date +%s%N)"
+git apply --numstat "$patch" | cut -f3 | grep '[.]c$' | xargs -r sed -i "\\$a// $(date +%s%N)"
 echo 'STATUS: fixed'
 """
 # From a small process, since a child's peak memory starts at its parent's.
@@ -80,8 +81,8 @@ def opened(study: Path) -> Frozen:
 
 
 class Setting:
-    def __init__(self, folder: Path, given: Path | None) -> None:
-        self._folder, self.given = folder, given
+    def __init__(self, folder: Path, given: Path | None, **settings: object) -> None:
+        self._folder, self.given, self._settings = folder, given, settings
         self._mined: dict[Kind, Path] = {}
 
     def new_folder(self) -> Path:
@@ -91,9 +92,9 @@ class Setting:
     def repository(self) -> Path:
         return self.given or project(self.new_folder())
 
-    def of(self, repository: Path) -> "Setting":
-        """The setting for a row that needs a repository of its own kind."""
-        return Setting(self.new_folder(), repository)
+    def of(self, repository: Path, **settings: object) -> "Setting":
+        """The setting for a row that needs a repository of its own kind, and perhaps more in study.yaml."""
+        return Setting(self.new_folder(), repository, **settings)
 
     def new_study(self, kind: Kind, passes: int = 1) -> Path:
         try:
@@ -102,7 +103,9 @@ class Setting:
             raise Skipped(str(error)) from error
         twoarm(study := self.new_folder(), "init", self.repository, "--sandbox", kind)
         settings = yaml.safe_load((study / "study.yaml").read_text())
-        (study / "study.yaml").write_text(yaml.safe_dump(settings | {"validation": {"passes": passes}}))
+        (study / "study.yaml").write_text(
+            yaml.safe_dump(settings | {"validation": {"passes": passes}, **self._settings})
+        )
         return study
 
     def mined(self, kind: Kind) -> Path:
@@ -111,13 +114,13 @@ class Setting:
             self._mined[kind] = study
         return self._mined[kind]
 
-    def frozen(self, kind: Kind, tasks: int, repeats: int, wait: int = 0) -> Path:
+    def frozen(self, kind: Kind, tasks: int, repeats: int, wait: int = 0, **more: object) -> Path:
         """A new study with the protocol `p`: two arms, and an agent that waits so many seconds and fixes the bug."""
         study = shutil.copytree(self.mined(kind), self.new_folder() / "study")
         if not (accepted := TaskStore(Study(study)).accepted()[:tasks]):
             raise Skipped("the repository gave no task.")
         arms = {"with": {"layer": {"dir": "guide"}}, "without": {"layer": "remove"}}
-        protocol = {"hypothesis": "It is quick.", "runner": "quick", "control": "without", "arms": arms}
+        protocol = {"hypothesis": "It is quick.", "runner": "quick", "control": "without", "arms": arms, **more}
         texts = {
             "guide/AGENTS.md": "Be quick.\n",
             "runners/quick.yaml": "command: [sh, /runner/agent.sh]\nfiles: quick\nscripted: true\n",

@@ -30,7 +30,7 @@ _REPEATS, _WAIT = 2, 20
 
 def in_bubblewrap(setting: Setting) -> Iterator[str]:
     study = setting.frozen("bubblewrap", TRIAL_TASKS, _REPEATS)
-    before, (seconds, what), after = bare_tests(setting, study), _run(study, jobs=1), bare_tests(setting, study)
+    before, (seconds, what), after = bare_tests(setting, study), mean_trial(study, jobs=1), bare_tests(setting, study)
     yield beside(what, seconds, "The bare tests", min(before, after))
 
 
@@ -42,12 +42,12 @@ def in_docker(setting: Setting) -> Iterator[str]:
         run = seconds_of(lambda: containers.run(default_image(), "true", network_mode="none", remove=True), 3)
         return bare_tests(setting, local) + 2 * run
 
-    before, (seconds, what), after = baseline(), _run(study, jobs=1), baseline()
+    before, (seconds, what), after = baseline(), mean_trial(study, jobs=1), baseline()
     yield beside(what, seconds, "The bare tests and two bare containers", min(before, after))
 
 
 def two_jobs(setting: Setting) -> Iterator[str]:
-    one, two = (_run(setting.frozen("bubblewrap", TRIAL_TASKS, _REPEATS), jobs)[0] for jobs in (1, 2))
+    one, two = (mean_trial(setting.frozen("bubblewrap", TRIAL_TASKS, _REPEATS), jobs)[0] for jobs in (1, 2))
     yield beside("A trial at one job", one, "At two", two, "1.7 or more")
 
 
@@ -68,7 +68,7 @@ def waiting_agents(setting: Setting) -> Iterator[str]:
     yield beside(what, cost.seconds, "Their summed waits", trials * _WAIT, "0.125")
 
 
-def _run(study: Path, jobs: int) -> tuple[float, str]:
+def mean_trial(study: Path, jobs: int) -> tuple[float, str]:
     """The mean time of a trial, from the ledger's first line to its last."""
     twoarm(study, "run", "p", "--jobs", jobs)
     lines = [json.loads(line) for line in (study / "results/p/ledger.jsonl").read_bytes().splitlines()]
