@@ -97,7 +97,7 @@ _SYMPTOM = re.compile(rf"\b(?:{_WRONG})", re.I)
 _MAY_BE_SYMPTOM = re.compile(rf"\b(?:{_WRONG}|invalid|was\b|were\b|would|returned)|^(?:fix|prevent)", re.I)
 VALUE = re.compile(r"""\b\d|\w\([^)]|(?<!\w)["'].*["']|\b(?:zero|two|three|four|five|ten|empty)\b""")
 # A headline names the problem, asks for what a user can see, or has a subject. Any other tells what the author did.
-_OUTWARD = "fix mend repair correct handle support accept allow reject refuse preserve respect honou?r prevent restore"
+_OUTWARD = "fix mend correct handle support accept allow reject refuse preserve respect honou?r prevent restore"
 _REPORTS = re.compile(
     rf"(?:\w+ly )?(?:{_verbs(f'{_OUTWARD} raise throw show print report warn')}"
     rf"|(?:stop|avoid|don't|do not|never) {_verbs(f'{_SEEN} crash hang panic trigger mutate lose')}"
