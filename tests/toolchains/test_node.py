@@ -385,6 +385,17 @@ def test_a_test_of_types_for_another_tool_brings_no_module_along():
     assert choose_test_files(modules, ["test/app.test-d.ts"], {}) == []
 
 
+def test_a_snapshot_brings_along_only_its_own_module():
+    modules = dict.fromkeys(["test/app.test.js", "test/b.test.js"], 'require("../app")')
+    assert choose_test_files(modules, ["test/__snapshots__/app.test.js.snap"], {}) == ["test/app.test.js"]
+
+
+def test_the_tests_of_a_port_to_another_language_bring_along_only_modules_that_name_it():
+    modules = {"test/a.js": 'readdir("test")', "test/b.js": 'readdir("../rust/test")', "test/c.js": 'global["rust"]'}
+    assert choose_test_files(modules, ["elixir/test/queue_test.exs"], {}) == []
+    assert choose_test_files(modules, ["rust/test/queue.rs"], {}) == ["test/b.js"]
+
+
 def test_a_file_that_a_script_gives_its_runner_holds_tests_wherever_they_are_declared(tmp_path):
     files = {"web/package.json": scripts(specs="mocha test/set-up.js ./test/specs.js")}
     files |= {f"web/test/{name}.js": "run();" for name in ("set-up", "specs", "helper")}

@@ -28,7 +28,7 @@ _TEST_DEFINITION = re.compile(
     re.M | re.X,
 )
 _TITLE_PLACEHOLDER = re.compile(r"\$\{.*?\}|\$[\w.]+|%[a-z#$]|\\")
-_LISTS_FILES = re.compile(r"glob|listdir|iterdir|scandir|walk|read_?dir|go:embed|\*\.\w", re.I)
+_LISTS_FILES = re.compile(r"glob(?!al)|listdir|iterdir|scandir|walk|read_?dir|go:embed|\*\.\w", re.I)
 # For tsd and its like, which no test module reads.
 _TESTS_TYPES = re.compile(r"(\.(test-d|tst)|(^|/)(test-d|tests?/types)/.*)\.[cm]?tsx?$")
 _MOST_IMPORTERS = 10  # a helper that more modules import is plumbing, and holds no cases
@@ -66,7 +66,7 @@ def choose_test_files(
     support = [path for path in changed if path not in modules or not CODE.fullmatch(path)]
     support = [path for path in support if not _TESTS_TYPES.search(path)]
     for path in support:
-        readers = [module for module, text in modules.items() if _reads(module, text, path)]
+        readers = [module for module, text in _able_to_read(modules, path).items() if _reads(module, text, path)]
         importers = [module for module in modules if path in imported.get(module, ())]
         chosen.update(readers, importers if len(importers) <= _MOST_IMPORTERS else ())
         is_data = not CODE.fullmatch(path) and posixpath.basename(path) not in LOADED_UNASKED and path not in modules
@@ -75,12 +75,23 @@ def choose_test_files(
     return sorted(chosen or {module for path in support for module in _nearby(modules, path)})
 
 
+def _able_to_read(modules: Mapping[str, str], path: str) -> Mapping[str, str]:
+    """The tests of a folder with no module, such as a port to another language, are only for modules that name it."""
+    owner = re.match(r"(?!tests?/)(.+?)/tests?/", path)
+    if not owner or any(is_inside(module, owner[1]) for module in modules):
+        return modules
+    named = re.compile(rf"""["'/`]({"|".join(map(re.escape, owner[1].split("/")))})["'./`]""")
+    return {module: text for module, text in modules.items() if named.search(text)}
+
+
 def _reads(module: str, text: str, path: str) -> bool:
     """Whether a module names a file, lists its folder, or lends it its own name, as to a snapshot."""
     *folders, name = posixpath.relpath(path, posixpath.dirname(module) or ".").split("/")
     stem, own_stem = name.partition(".")[0], posixpath.basename(module).partition(".")[0]
     if folders and ".." not in folders and own_stem in (stem, *folders):
         return True
+    if re.search(r"\.[cm]?[jt]sx?\.snap$", name):  # its stem is that of the source, which many modules import
+        return name in text
     if ".." in folders and module.endswith(".go"):
         # Every import names folders, and a script's stem is a common word. A Go test has to spell the way out.
         way = "".join(rf"""{re.escape(folder)}["/, ]+""" for folder in folders[: folders.count("..") + 1])
