@@ -132,6 +132,23 @@ def test_a_library_is_there_to_build_and_to_load(usable, tmp_path):
         assert lines(held, BUILD) == ["/opt/packages/lib/libsodium"]
 
 
+LOG_IN = """
+python3 -c '
+from ctypes import CDLL, c_void_p
+client = CDLL("libmysqlclient.so")
+client.mysql_init.restype = c_void_p
+connection = c_void_p(client.mysql_init(None))
+client.mysql_real_connect(connection, b"127.0.0.1", b"agent", None, None, 3306, None, 0)
+print(client.mysql_errno(connection))'
+"""
+
+
+def test_the_library_that_stands_in_for_mysqls_can_log_in_to_the_server(usable, tmp_path):
+    packages = debian.on_conda_forge(["default-libmysqlclient-dev"], [])
+    with boxes(usable("bubblewrap"), tmp_path, packages=packages, services=["mysql"]) as open_box, open_box() as held:
+        assert lines(held, LOG_IN) == ["0"]
+
+
 def test_only_a_package_that_the_user_names_has_to_resolve(usable, monkeypatch):
     monkeypatch.setitem(debian._LIBRARIES, "libfuture1", "yaml>999")
     stated, log = Setup(system_packages=["libsodium23", "libfuture1", "unknown"]), []

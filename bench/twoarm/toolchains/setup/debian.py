@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 # By a pattern for apt's names.
 _LIBRARIES = {
     r"libpq(5|-dev)": "libpq",
-    r"(default-)?lib(mysqlclient|mariadb|mariadbclient)-dev(-compat)?": "mysql-devel",
+    r"(default-)?lib(mysqlclient|mariadb|mariadbclient)-dev(-compat)?": "mysql-devel<9",  # which dropped older logins
     r"libsqlite3-(0|dev)": "libsqlite",
     r"unixodbc(-dev)?": "unixodbc",
     r"libxml2-(dev|utils)": "libxml2-devel",
