@@ -333,7 +333,20 @@ def test_no_build_is_tried_for_an_old_test_that_misses_no_file(tmp_path, new, wh
     assert len(tried) == tries
 
 
-@pytest.mark.parametrize("line", ["pnpm -r test", "turbo run test --filter=a", "nx run-many --targets=lint,test:unit"])
+def test_what_a_helper_imports_is_built_and_nothing_for_a_missing_dependency(tmp_path):
+    root = {"scripts": {"build": "tsc", "test": "mocha"}, "devDependencies": {"gone": "1"}}
+    files = {"package.json": json.dumps(root), "test/a.js": "", "test/helper.js": 'require("client")'}
+    files["client/package.json"] = json.dumps({"name": "client", "main": "dist/a.js", "scripts": {"build": "tsc"}})
+    errors = [TestReport(unloaded={"test/a.js::": f"Cannot find module '{name}'"}) for name in ("client", "gone")]
+    with open_repository((repo := Repo(tmp_path / "repo")).path) as repository:
+        tree = repository.store(File(path, content.encode()) for path, content in files.items())
+        ways = WaysToRun(repository, BuildRequest("", (), tree, tree, repo.date, "", ["test/a.js"]), None)
+        assert ways.settled(lambda _: errors.pop(0), may_build=True).builds == (("client", "npm run build"),)
+
+
+@pytest.mark.parametrize(
+    "line", ["pnpm -r test", "turbo run test", "npm test -ws", "nx run-many --targets=lint,test:unit"]
+)
 def test_a_workflow_that_tests_every_package_gives_its_variables(tmp_path, line):
     workflow = WORKFLOW.replace("pnpm test", "pnpm test:all")
     files = {".github/workflows/ci.yml": workflow, "package.json": scripts(**{"test:all": line})}

@@ -27,7 +27,6 @@ _TEST_KEYS = (
     *("dependencies", "devDependencies", "optionalDependencies"),
 )
 _STEP_OUTPUT = f"{JOB}/step.log"
-_IMPORTED = re.compile(r"""(?:\bfrom|\bimport|\brequire)\s*\(?\s*["']((?:@[\w.-]+/)?[\w.-]+)""")
 
 
 def pinned_config(repository: Repository, tree: Tree, reference: Tree, checks_types: bool = False) -> Changes:
@@ -131,8 +130,8 @@ def _newly_needed(repository: Repository, workspace: Workspace, base: Tree) -> l
     old, new = (repository.texts(tree, changed) for tree in (base, workspace.tree))
     folders: set[str] = set()
     for path in (path for path in new if not TEST_FILE.fullmatch(path)):
-        names = {*_IMPORTED.findall(new[path])} - {*_IMPORTED.findall(old.get(path, ""))}
-        folders |= {workspace.by_name[name] for name in names & workspace.by_name.keys()} - {workspace.package_of(path)}
+        added = workspace.imported_by(new[path]) - workspace.imported_by(old.get(path, ""))
+        folders |= added - {workspace.package_of(path)}
     return workspace.builds(filter(workspace.is_unbuilt, workspace.with_dependencies(sorted(folders))))
 
 

@@ -19,11 +19,9 @@ _SETS_VARIABLE = re.compile(r"[A-Za-z_]\w*=.*|env|cross-env", re.S)
 _CHANGES_SHELL = ("cd", "export", "unset", "set", "source", ".", "ulimit", "umask")
 _MANAGERS, _RUN_MANY = ("npm", "pnpm", "yarn", "bun"), ("npm-run-all", "npm-run-all2", "run-s", "run-p", "concurrently")
 _LAUNCHER = re.compile(r"npx|pnpx|npm|pnpm|yarn|exec|run|then|else|do|\{")
+_FOR_PACKAGES = r"(turbo|lerna|nx|-r|--recursive|-ws?|--workspaces?(=\S*)?|workspaces?|-F|--filter\S*)"
 # Starts each package's own script, which is read by itself.
-TESTS_OF_PACKAGES = re.compile(
-    r"(^|[ /])(turbo|lerna|nx|-r|--recursive|-ws?|--workspaces?(=\S*)?|workspaces?|-F|--filter\S*)"
-    r" (.*[ =,])?test\S*( |$)"
-)
+TESTS_OF_PACKAGES = re.compile(rf"((^|[ /]){_FOR_PACKAGES} (.*[ =,])?test\S*|npm (run )?test\S* {_FOR_PACKAGES})( |$)")
 # Linters, type checks and other runners decide nothing here, and the packages are already installed.
 _NEEDLESS = re.compile(
     r"(^|[ /])(\w*lint(:\S*)?|prettier|biome|oxfmt|dprint|cspell|xo|standard|knip|tsd|tstyche|attw|flow|--noEmit|husky"

@@ -10,6 +10,7 @@ from twoarm.repository.git import Repository
 from twoarm.repository.trees import changes_between
 from twoarm.sandbox.interface import WORKSPACE
 from twoarm.toolchains.environment import BuildRequest, TestCommand
+from twoarm.toolchains.node.project import dependency_names
 from twoarm.toolchains.node.runners import TYPE_TEST
 from twoarm.toolchains.node.workspace import TEST_FILE, Line, Workspace
 from twoarm.toolchains.reports import TestReport
@@ -19,6 +20,7 @@ from twoarm.toolchains.stated.model import StatedCommand
 _MOST_STARTS = 3
 _ASSERTS_TYPES = re.compile(r"expectTypeOf|assertType|@ts-expect-error")
 _MISSING = re.compile(r"Cannot find|Could not (find|locate|resolve)|Failed to (resolve|load)|NOT_FOUND|ENOENT|TS2307")
+_NO_PACKAGE = re.compile(r"Cannot find (?:module|package) '([^']+)'")
 _AFTER_INSTALL = ("postinstall", "prepare")
 
 
@@ -37,7 +39,12 @@ class WaysToRun:
         self._changed = list(changes_between(request.base, request.fixed))
         scripts = [path for path in self._changed if re.search(r"\.[cm]?[jt]sx?$", path)]
         self._own = list(dict.fromkeys(map(workspace.package_of, [*scripts, *self._tests])))
-        self._packages = workspace.with_dependencies(self._own)
+        # Where packages are hoisted, tests can import one that they do not declare.
+        homes = set(map(workspace.package_of, self._tests))
+        beside = [path for path in request.fixed if TEST_FILE.fullmatch(path) and workspace.package_of(path) in homes]
+        imported = workspace.imported_by("\n".join(repository.texts(request.fixed, beside).values()))
+        self._imported = sorted(imported.difference(self._own))
+        self._packages = workspace.with_dependencies([*self._own, *self._imported])
 
     def first(self) -> TestCommand:
         """The likeliest command. Stale products would not fail, so committed ones are built without a try."""
@@ -57,6 +64,8 @@ class WaysToRun:
                 command, run = _better(run_tests, command, run, command.model_copy(update={"start": start}))
         tried = {command.builds}
         for builds, needs_evidence in self._builds(command.builds) if may_build else ():
+            if self._lacks_package(run):
+                break
             failures = [run.why_not_passed(test) for test, how in run.outcomes.items() if how in ("failed", "error")]
             is_missing = self._silent(run) or run.unloaded or any(map(_MISSING.search, failures))
             if builds not in tried and (is_missing or (failures and not (needs_evidence or self._new_tests_pass(run)))):
@@ -69,6 +78,12 @@ class WaysToRun:
         places = {test.partition("::")[0] for test in [*run.outcomes, *run.unloaded]}
         return [path for path in self._tests if path not in places]
 
+    def _lacks_package(self, run: TestReport) -> bool:
+        """Whether no test passes, for want of a dependency that could not be installed."""
+        declared = set[str]().union(*map(dependency_names, self._workspace.packages.values()))
+        missing = _NO_PACKAGE.findall("\n".join(run.unloaded.values()))
+        return not run.passed and not (declared - self._workspace.by_name.keys()).isdisjoint(missing)
+
     def _new_tests_pass(self, run: TestReport) -> bool:
         """Whether the fix adds tests, and they pass. Older ones may want a network, which no build gives."""
         added = "\n".join(self._added_lines)
@@ -80,6 +95,7 @@ class WaysToRun:
         workspace, root = self._workspace, self._request.root
         always = {folder for folder, _ in certain}
         needed = {each for folder in self._own for each in workspace.with_dependencies([folder])[:-1]}
+        needed.update(workspace.with_dependencies(self._imported))
         dependencies = {folder for folder in needed if workspace.is_unbuilt(folder)} | always
         for folders in (dependencies, dependencies.union(filter(self._is_not_built_by_script, self._own))):
             yield tuple(workspace.builds(folder for folder in self._packages if folder in folders)), False
@@ -154,4 +170,6 @@ def _better(
         return len(report.passed), bool(report.outcomes or report.unloaded)
 
     again = run_tests(other)
-    return (other, again) if merit(again) > merit(run) else (command, run)
+    # If none passes either way, the error that is left after a build says more.
+    says_more = not run.passed and merit(again) == merit(run) and other.builds != command.builds
+    return (other, again) if merit(again) > merit(run) or says_more else (command, run)

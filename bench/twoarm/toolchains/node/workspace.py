@@ -20,6 +20,7 @@ _UNUSUAL_SCRIPT = re.compile(r"watch|debug|bench|browser|update|dev\b|ui\b|bun\b
 _RARER_SCRIPT = re.compile(r"e2e|integration|cov|types")
 _BUILD_SCRIPTS = ("build", "compile")
 _OUTPUT = re.compile(r"(dist|build|out|lib|es|esm|cjs|umd)/")
+_IMPORTED = re.compile(r"""(?:\bfrom|\bimport|\brequire)\s*\(?\s*["']((?:@[\w.-]+/)?[\w.-]+)""")
 _LOADERS = {"tsx": "--import=tsx", "ts-node": "--require=ts-node/register"}
 
 
@@ -130,6 +131,10 @@ class Workspace:
         """The folders of the packages that others can depend on."""
         own = [folder for folder in self.packages if posixpath.join(folder, "package.json") in MANIFESTS]
         return {str(self.packages[f]["name"]): f for f in sorted(own, key=len)[::-1] if "name" in self.packages[f]}
+
+    def imported_by(self, text: str) -> set[str]:
+        """The folders of the packages that some code imports."""
+        return {self.by_name[name] for name in _IMPORTED.findall(text) if name in self.by_name}
 
     def with_dependencies(self, folders: Iterable[str]) -> list[str]:
         """These packages and the workspace's that they depend on, each after its own dependencies."""
