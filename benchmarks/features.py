@@ -22,7 +22,7 @@ def _tiny(setting: Setting, **settings: object) -> Setting:
 
 
 def _trial(setting: Setting, **protocol: object) -> str:
-    return f"{mean_trial(setting.frozen('bubblewrap', 1, 2, **protocol), jobs=1)[0]:.2f} s"
+    return f"{mean_trial(setting.frozen('bubblewrap', 1, 2, 0, **protocol), jobs=1)[0]:.2f} s"
 
 
 def services(setting: Setting) -> Iterator[str]:
