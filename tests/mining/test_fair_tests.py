@@ -590,6 +590,7 @@ PARAMETERS = """
 @pytest.mark.parametrize(
     "mode, pages",
     [
+        # The plain ones
         ("one", 31),
         ("two", 32),
         ("duplex", 33),
@@ -623,7 +624,7 @@ func TestLoad(t *testing.T) {
             {"tests/t.py": PARAMETERS, "a.py": "if mode == 'duplex': pass"},
             {
                 f"tests/t.py::test_modes[{mode}-{n}]": (
-                    f"\x1b[91massert 0\n    at tests/t.py:12\n    with mode = '{mode}'\n    with pages = {n}"
+                    f"\x1b[91massert 0\n    at tests/t.py:13\n    with mode = '{mode}'\n    with pages = {n}"
                 )
                 for n, mode in enumerate(["one", "two", "duplex"], 31)
             },
@@ -635,6 +636,15 @@ func TestLoad(t *testing.T) {
             {"m::TestLoad": "    a_test.go:3: got baz\n"},
             ['compare(t, "fixtures/a.env"', "got baz", "FOO=bar # baz"],
             ["OTHER"],
+        ),
+        (
+            {"tests/t.py": "class TestOwn:\n    def test_tag(self):\n        assert render('<b>') == 1\n"},
+            {
+                "tests/t.py::TestInherited::test_tag": "assert 8 == 9",
+                "tests/t.py::TestOwn::test_tag": "assert 0 == 1\n    at tests/t.py:3",
+            },
+            ["render('<b>')", "0 == 1"],
+            ["8 == 9"],
         ),
     ],
 )

@@ -41,6 +41,7 @@ REMEDIES = [
 MESSAGES = {
     **{f"Fix pages\n\n{SYMPTOM}\n\n{remedy}": f"Fix pages\n\n{SYMPTOM}" for remedy in REMEDIES},
     "Use `divmod` when rows are left": "Fix a bug when rows are left",
+    "Ensure a blank sheet in a book doesn't stop paging": "Fix a bug",
     "Convert @paged books to descriptors": "Fix a bug",
     "fix(split_rows): handle the last page": "Handle the last page",
     "Pair sheets at the binder's position": "Fix a bug",

@@ -130,7 +130,10 @@ _CLAUSES = [
     ]
 ]
 _CIRCUMSTANCE = re.compile(r"(?<!ing)(?<!even)(?<!only) (?:when|if|for|in|after|during) ")
-_GOES_ON = re.compile(r"[,;]| (?:and|instead|rather|so|to|by|as) ")
+_GOES_ON = re.compile(
+    r"[,;]| (?:and|instead|rather|so|to|by|as) "
+    r"|\A (?:for|in|during) (?:(?!that|which|when|where|if)\S+ )+(?:is|are|do|does|can|ca|wo)(?:n't)? "
+)
 _PREFIX = re.compile(r"\A(?:[\w./-]+!?(?:\([^)]*\))?!? ?: +|fix - )+")  # as in `fix(parser): `
 _HEADING = re.compile(r"(?:#+ |h\d\. )(.+)|\*\*([^*\n]+)\*\*:?|([\w ]{3,30}):")
 _REMEDY_HEADING = re.compile(

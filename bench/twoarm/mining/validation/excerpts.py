@@ -100,7 +100,8 @@ class TestText:
         if not self._is_in_loop(line):
             opening = next(n for n in test if _OPENS_TEST.match(self.lines[n]) or n == line)
             lists = (n for n in range(test.start, opening) if self.lines[n].endswith("["))
-            tables = (self._inside(self.table_of(range(n + 1, n + 2)), n + 1) for n in lists)
+            firsts = (next(m for m in test if m > n and self.lines[m]) for n in lists)  # a comment may come first
+            tables = (self._inside(self.table_of(range(n, n + 1)), n) for n in firsts)
             return self.best_row([row for table in tables for row in self.rows(table)], clues)
         # Of two rows that are alike, it is the nearer.
         scopes = [range(len(self.lines)), *(each for each in self._around(line) if each.start <= test.start)]

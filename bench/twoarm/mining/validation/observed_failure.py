@@ -247,6 +247,8 @@ def _places(tests: WrittenTests, test: str, message: str) -> Iterator[tuple[Test
     ]
     own = [frame for frame in frames if any(frame[0].lines[frame[1]].strip() in each.text for each in written)]
     yield from own
+    if message and not frames and re.match(r".+\.py::\w+::", test):
+        return  # it may be inherited from another file, and what has its name here is another class's
     for each in written[:1]:  # a hang has no frame, nor has every runner's report, and Go's may be a helper's alone
         file, start = tests.text_in(each.path), tests.files[each.path].partition(each.text)[0].count("\n")
         lines = [n for n in range(start, start + each.text.count("\n") + 1) if file.lines[n]]
