@@ -34,6 +34,7 @@ REMEDIES = [
     "This commit changes the rounding.",
     "The carry and the remainder were wrong.",
     "The loop was wrong.",
+    "When rows are left, calculate the quotient logarithmically.",
     "Added a regression test, test_last_page.",
     "## Solution\n\nIt should round up.",
     "Like so:\n\n```python\nspare_rows = carry + remainder\n```",
@@ -151,6 +152,16 @@ def test_an_order_stays_if_it_has_a_new_name_that_the_tests_need():
     texts = Texts(Versions({"book.py": OLD}, {"book.py": new}), Versions({}, {"t.py": test}))
     assert Remedy(Diff(), lambda: texts).title_without("Take `with_cover` too") == "Take `with_cover` too"
     assert remedy().title_without("Take `with_cover` too") == "Fix a bug"
+
+
+def test_an_author_may_not_quote_the_line_at_fault():
+    old, new = "def pages(rows, size):\n    rows += len(size)\n", "def pages(rows, size):\n    pass\n"
+    diff = Diff("\ndiff --git a/a.py b/a.py\n@@ -2 +2 @@\n-    rows += len(size)\n+    pass\n")
+    tests = Versions({}, {"test_a.py": TEST + "len(size), rows"})
+    told = Remedy(diff, lambda: Texts(Versions({"a.py": old}, {"a.py": new}), tests))
+    for quote in ("It goes wrong here:\n\n    rows += len(size)", "It fails at rows += len(size) when given 11."):
+        assert told.body_without(f"{SYMPTOM}\n\n{quote}", "author") == SYMPTOM
+        assert "len(size)" in told.body_without(quote, "reporter")
 
 
 def test_an_issue_loses_only_its_remedy():

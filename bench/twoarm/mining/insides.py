@@ -11,7 +11,7 @@ from typing import Literal
 
 from twoarm.mining.diffs import Diff
 from twoarm.mining.fix import content_words, names_in, parameters, stems, without_comments, without_text
-from twoarm.mining.quotes import Texts
+from twoarm.mining.quotes import SHORTEST_QUOTE, Texts, code_among, lines_in, squeezed
 
 # Whose words a text is. A reporter had not seen the fix, a changelog speaks to users, and a title often names the
 # public function that is broken. The `author` of a message, or of a `step` of a branch, speaks to other authors.
@@ -58,6 +58,12 @@ class Insides:
         """Whether a text names both what the fix takes out and what it puts in its place."""
         names, removed = set(_CODE_NAME.findall(text)), names_in(*_code_of(self._diff.removed, without_comments))
         return bool(names & (self._added - removed)) and bool(names & (removed - self._added))
+
+    def points_at_fault(self, text: str) -> bool:
+        """Whether a text quotes a line that the fix takes out, and that the tests do not have as well."""
+        gone = set[str]().union(*self._diff.removed.values()).difference(*self._diff.added.values())
+        quoted = [each for each in lines_in(text, code_among(gone)) if len(each) >= SHORTEST_QUOTE]
+        return any(each not in squeezed(self._tests) for each in quoted)
 
     def is_tested_word(self, word: str) -> bool:
         return self._tested_words.issuperset(stems(word))

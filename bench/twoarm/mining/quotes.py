@@ -28,7 +28,7 @@ _LONG_COMMENT = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|^\s*/\*.*?\*/', re.S | re
 _PRIVATE_NAME = re.compile(r"^(?:def |class |func (?:\([^)]*\) )?|function |const )?(_[A-Za-z]\w{3,}(?<!_))\s*[(=:]")
 
 # In characters, without spaces.
-_SHORTEST_QUOTE, _SHORTEST_ANSWER = 12, 24
+SHORTEST_QUOTE, _SHORTEST_ANSWER = 12, 24
 _MOST_LINES = 40
 _SAME_FILE, _LIKE_FILE = 0.9, 0.6  # the share of a fixed file's lines that another has
 _BUILT = PathSet(["dist/", "build/", "*.min.js", "*.bundle.js"])
@@ -55,7 +55,7 @@ def quote_in(statement: str, diff: Diff, read_texts: Callable[[], Texts]) -> Quo
     """The statement's longest quote of the fix. What the base or the tests also have is a traceback or a reproducer."""
     statement = _as_typed(statement)
     lines = sorted(line for file, added in diff.added.items() if not _EXAMPLES.match(file) for line in added)
-    code = _code_among(lines)
+    code = code_among(lines)
     quoted = {each: line for each, line in lines_in(statement, code).items() if len(each) >= _SHORT_LINE}
     names = [found[1] for line in lines if (found := _PRIVATE_NAME.match(line)) and found[1] in statement]
     if not quoted and not names:
@@ -74,7 +74,7 @@ def quote_in(statement: str, diff: Diff, read_texts: Callable[[], Texts]) -> Quo
     return Quote(quoted[longest], is_certain and not is_only_names)
 
 
-def _code_among(lines: Iterable[str]) -> list[str]:
+def code_among(lines: Iterable[str]) -> list[str]:
     """The lines that tell how a fix works."""
     return [line for line in lines if _CODE.search(line) and not _NOT_THE_FIX.match(line)]
 
@@ -133,7 +133,7 @@ class FixInBase(NamedTuple):
 def answer_in_base(fix: Fix) -> FixInBase | None:
     """A document, comment, patch or copy with the fix's code. A line that runs elsewhere is only an idiom."""
     added = _added_code(fix)
-    lines = sorted((line for line in added if len(squeezed(line)) >= _SHORTEST_QUOTE), key=lambda line: -len(line))
+    lines = sorted((line for line in added if len(squeezed(line)) >= SHORTEST_QUOTE), key=lambda line: -len(line))
     keys = {line: _key(_core_of(line).encode()) for line in lines[:_MOST_LINES]}  # quick to look for
     answers: list[FixInBase] = []
     idioms: set[str] = set()
@@ -165,7 +165,7 @@ def _added_code(fix: Fix) -> set[str]:
     old, new = (
         {line.strip() for each in side.items() for line in without_comments(*each).split("\n")} for side in sides
     )
-    return set(_code_among(new - old))
+    return set(code_among(new - old))
 
 
 def _is_running_code(fix: Fix, path: str) -> bool:

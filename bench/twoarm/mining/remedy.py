@@ -66,6 +66,7 @@ _ORDER = re.compile(
     r"[a-z]+ (?:an?|the|this|it|them|those)\b)",
     re.I,
 )
+_CONDITION = re.compile(r"\A(?:Once|When|If|After|Before|For|On|In) [^,]+, ")
 _AUTHORS_DOING = re.compile(
     r"\b(?:let's|we (?:can|need|must|have to|also)|I(?:'ve| have)?(?: also)? \w+ed|instead,|while here)|^fix(?:ed)?:"
     rf"|\b(?:should|must) (?:be )?{_verbs(_CODING)}|\bwe should\b"
@@ -207,6 +208,8 @@ class Remedy:
         """Whether a piece of code shows the bug. A traceback may name anything that the base has."""
         if self._quotes(code) or self._insides.made_up_in(code):
             return False
+        if voice != "reporter" and self._insides.points_at_fault(code):
+            return False
         is_use = re.search(r"\w\(", code) and not self._insides.named_in(code, voice)
         return is_introduced or bool(is_use)
 
@@ -235,7 +238,11 @@ class Remedy:
             return True
         if voice == "reporter":
             return False
-        if _BESIDE_THE_BUG.search(sentence) or self._insides.tells_swap(sentence):
+        if (
+            _BESIDE_THE_BUG.search(sentence)
+            or self._insides.tells_swap(sentence)
+            or self._insides.points_at_fault(sentence)
+        ):
             return True
         prose = CODE_SPAN.sub("`code`", QUOTED.sub("", sentence))
         has_mechanism = not all(map(self._insides.is_tested_word, _MECHANISM.findall(prose)))
@@ -243,7 +250,8 @@ class Remedy:
             # Beside a symptom, such a word is more often the project's own subject.
             is_inside = has_mechanism and not states_symptom(prose)
             return is_inside or not (_is_report(sentence) or self._insides.offers_in(sentence))
-        is_order = any(map(_ORDER.match, re.split(r"; |, (?:and|but|so|then) ", prose)))
+        clauses = [*re.split(r"; |, (?:and|but|so|then) ", prose), _CONDITION.sub("", prose)]
+        is_order = any(map(_ORDER.match, clauses))
         return has_mechanism or is_order or self._is_of_code(prose) or bool(_AUTHORS_DOING.search(prose))
 
     def _is_of_code(self, prose: str) -> bool:

@@ -29,7 +29,9 @@ _CASE_VALUE = re.compile(r"^    with (\w+ = .*)", re.M)
 _NEXT_ERROR = re.compile(r"^(?= *\w+_test\.go:\d+: )", re.M)  # a Go test goes on after one
 _LONG_NUMBER = re.compile(r"\d{10,}")  # near some limit, as a rule
 # The error ends where a stack or the runner's advice begins.
-_AFTER_ERROR = re.compile(r"\n\s*(?:at \S|goroutine \d|Use -v+ to|\.\.\.Full output|Full diff:|Test:\s|Diff:|--- FAIL)")
+_AFTER_ERROR = re.compile(
+    r"\n\s*(?:at \S|goroutine \d|Use -v+ to|\.\.\.Full output|Full diff:|Test:\s|Diff:|--- FAIL|Error\n)"
+)
 _BEFORE_ERROR = re.compile(
     r"\A(?:(?:\s*(?:=== |--- FAIL|# |Error Trace:).*\n)+|\s*\S+\.go:\d+(?::\d+)?:|\s+)+"
     r"|\A(?s:.*)Traceback(?s:.*)\n(?:E +)?(?=[\w.]+(?:Error|Exception)\b)"
