@@ -21,6 +21,7 @@ from pathlib import Path
 
 from twoarm.core.cache import cache_folder, own_folder, regain_access, remove_tree, size_of
 from twoarm.core.files import File, FileFilter, everything, read_folder, write_folder
+from twoarm.core.storage import write_durably
 from twoarm.sandbox import host
 from twoarm.sandbox.confinement import Cgroups, CpuShares, Exceeded, kills_for_memory, remove_cgroups, watchdog
 from twoarm.sandbox.installed import TOOLS, system_name
@@ -88,7 +89,16 @@ class FolderStore(Store):
         remove_tree(self.path(volume))
 
     def sizes(self) -> dict[str, int]:
-        return {path.name: size_of(path) for path in self.root.iterdir() if path.is_dir()}
+        return {path.name: self._size_of(path.name) for path in self.root.iterdir() if path.is_dir()}
+
+    def _size_of(self, volume: str) -> int:
+        """A complete volume is measured once, since a large cache has a million files."""
+        if not self.holds(volume):
+            return size_of(self.path(volume))
+        note = self.note(f"{volume} {self.stamp(volume)}", "size")
+        if not note.exists():
+            write_durably(note, b"%d" % size_of(self.path(volume)))
+        return int(note.read_bytes())
 
     def remove_leftovers(self, owner: str) -> None:
         remove_cgroups(owner)
