@@ -88,6 +88,25 @@ def test_a_package_that_cannot_be_had_is_left_out_and_a_refused_connection_bring
     assert not [pin for pin in needs.packages if "mysql" in pin or "@" in pin]
 
 
+def test_tests_at_the_top_get_the_package_that_their_job_installs_by_its_path(usable, tmp_path):
+    usable("auto")
+    build = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
+    project = '[project]\nname = "calc"\nversion = "1"\noptional-dependencies = {check = ["six"]}\n'
+    steps = "[{run: 'pip install ./calc[check]'}, {run: python -m pytest}]"
+    files = {
+        "pyproject.toml": build,
+        "other/a.py": "",  # with two folders, the top does not build
+        "calc/pyproject.toml": build + project,
+        "calc/calc/__init__.py": "value = 1\n",
+        ".github/workflows/ci.yml": f"on: push\njobs: {{test: {{runs-on: ubuntu-latest, steps: {steps}}}}}",
+    }
+    repo = Repo(tmp_path / "repo")
+    repo.commit("Start", files)
+    tests = "import calc, six\ndef test_value():\n    assert calc.value == 2\n"
+    repo.commit("Fix the value", {"calc/calc/__init__.py": "value = 2\n", "tests/test_a.py": tests})
+    assert mine_newest(repo)[1].dependencies.build.folders == ("calc",)
+
+
 def test_an_older_test_that_hangs_with_the_fix_is_skipped_without_waiting_for_the_limit(usable, tmp_path):
     usable("auto")
     older = """import time, pytest, calc.a

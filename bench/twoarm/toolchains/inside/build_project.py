@@ -56,6 +56,9 @@ def install(backend: Any, target: Path) -> None:
         for entry in (entry for entry in wheel.infolist() if not entry.is_dir()):
             content, is_program = wheel.read(entry), bool(entry.external_attr >> 16 & 0o100)
             path = re.sub(r"^[^/]+\.data/\w+/", "", entry.filename)
+            if path.startswith("__editable__"):
+                # Or a folder named like the package, as in `core/core`, would be imported as an empty namespace.
+                content = content.replace(b"sys.meta_path.append(", b"sys.meta_path.insert(0, ")
             if ".data/scripts/" in entry.filename:
                 write(target / "bin" / path, re.sub(rb"^#!pythonw?\r?\n", SHEBANG.encode(), content), True)
             elif is_editable(backend) or not (home := source_folder(folder, path)):

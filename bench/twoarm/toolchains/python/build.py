@@ -1,5 +1,6 @@
 """Works out a task's Python environment from its commit, with no configuration."""
 
+import posixpath
 import re
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -167,7 +168,7 @@ class _Change:
         workshop = self._workshop(runtime, libraries.for_build)
 
         def needs_of(declared: Needs, way: Way) -> tuple[Needs, dict[str, Built]]:
-            needs = declared.with_stated([*way.requirements, *sorted(choices.requirements)])
+            needs = declared.with_stated([*map(workshop.by_name, way.requirements), *sorted(choices.requirements)])
             needs, projects = workshop.with_siblings(needs, choices.is_installed)
             required = (*needs.required, *own.requirements, _PYTEST)
             return replace(needs, own=(*needs.own, *choices.left_out), required=required), projects
@@ -291,6 +292,13 @@ class _Workshop:
         for folder in reversed(["", *parent_folders(self._request.root)]) if self._request.root else ():
             needs = needs.with_groups_of("workspace", project_at(self._repository, tree, folder).needs(None))
         return needs
+
+    def by_name(self, requirement: str) -> str:
+        """A sibling that a job installs by its path, as in `pip install ./core[test]`, is known by its name."""
+        path, bracket, extras = requirement.partition("[")
+        folder = posixpath.normpath(posixpath.join(self._request.root, path)) if "/" in path else None
+        named = (name for name, each in self._siblings.items() if each == folder)
+        return next(named, path) + bracket + extras
 
     def with_siblings(self, needs: Needs, is_installed: bool) -> tuple[Needs, dict[str, Built]]:
         """A sibling in this repository comes from the workspace too, never from an index. Gives each by its folder."""

@@ -152,8 +152,8 @@ class PythonProject:
 
     @property
     def is_application(self) -> bool:
-        """It names no way to build it, so its tests may well run from the source folder alone."""
-        return "setup.py" not in self.texts and "build-system" not in self._pyproject
+        """It has no name or no way to build it, so its tests may well run from the source folder alone."""
+        return "setup.py" not in self.texts and not (self.name and "build-system" in self._pyproject)
 
     @property
     def requires_python(self) -> str:
