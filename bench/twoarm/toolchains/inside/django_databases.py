@@ -17,6 +17,7 @@ from typing import Any
 KEPT = Path("/opt/databases")
 SLOW_SECONDS = 2
 RARELY = 200_000  # new objects between two collections of garbage
+migrated: set[str] = set()  # the first call alone finds a database empty
 
 
 @contextmanager
@@ -35,7 +36,6 @@ def quick_migrations() -> Iterator[None]:
 
 def once_for_each_tree(migrate: Callable[..., Any]) -> Callable[..., Any]:
     """A slow database is copied from an earlier pass over the very same files, if there was one."""
-    migrated = set()  # the first call alone finds a database empty
 
     def handle(command: Any, *arguments: Any, **options: Any) -> Any:
         database = import_module("django.db").connections[options["database"]]

@@ -40,7 +40,8 @@ def built_once(scripts: Sequence[str], request: TestRequest) -> Iterator[str]:
         yield from scripts
         return
     needs = request.environment.dependencies
-    key = digest(needs.model_dump(exclude={"command"}), sorted(request.tree.items()), request.test_files)
+    tests = (request.test_files, sorted(request.skip))  # compiled tests hold the list of those to skip
+    key = digest(needs.model_dump(exclude={"command"}), sorted(request.tree.items()), tests)
     for script in scripts:
         key = digest(key, script)
         yield _ONCE.format(key=key, canary=request.canary, script=script) + "true"
