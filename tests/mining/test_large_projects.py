@@ -1,8 +1,12 @@
 """What validation spares a large tree and slow tests changes no verdict."""
 
 import json
+from types import SimpleNamespace
 
 from helpers import StudyFolder, calc_repo, write
+from twoarm.sandbox.interface import Exit, Resources
+from twoarm.scoring.hidden_tests import HiddenTests
+from twoarm.toolchains.test_run import TestRun
 
 OLD_TESTS = """
 import os, pathlib, subprocess, time
@@ -26,11 +30,11 @@ NEW_TEST = "def test_value():\n    assert value() == 2\n"
 SOURCE = "def value():\n    return {}\ndef other():\n    return {}\n"
 
 
-def mined(root, old_tests):
+def mined(root, old_tests, new_tests=NEW_TEST):
     data = {f"data/{number}.txt": str(number) for number in range(500)}
     repo = calc_repo(root / "repo", {"AGENTS.md": "Be careful.", **data})
     repo.commit("Add slow", {"src/calc/slow.py": SOURCE.format(1, 1), "tests/test_slow.py": old_tests})
-    fixed = {"src/calc/slow.py": SOURCE.format(2, 1), "tests/test_slow.py": old_tests + NEW_TEST}
+    fixed = {"src/calc/slow.py": SOURCE.format(2, 1), "tests/test_slow.py": old_tests + new_tests}
     repo.commit("Fix: value() gives the wrong number", fixed)
     study = StudyFolder.of(repo, root / "study", validation={"passes": 3})
     study.run("mine", "--limit", 1)
@@ -68,6 +72,42 @@ def test_slow():
     time.sleep(2.05 if os.environ["PYTHONHASHSEED"] == "0" else 0)
     globals()["value"] = calc.slow.value
 """
-    _, validation = mined(tmp_path, old_tests)
+    wavering = """
+def test_wavers():
+    assert calc.slow.value() == 2 and (os.environ["PYTHONHASHSEED"] != "2" or value is calc.slow.value)
+"""
+    _, validation = mined(tmp_path, old_tests, NEW_TEST + wavering)
+    assert validation["left_out"] == {"tests/test_slow.py::test_wavers": "unstable"}
     assert (names(validation["fail_to_pass"]), names(validation["pass_to_pass"])) == ({"test_value"}, {"test_slow"})
     assert "run_once" not in validation
+
+
+def test_a_crash_is_no_loss_if_a_slow_test_sometimes_crashes_with_the_reference(usable, tmp_path):
+    usable("auto")
+    old_tests = """
+import os, time
+from calc.slow import other, value
+def test_slow():
+    time.sleep(2.05 if os.environ["PYTHONHASHSEED"] == "0" and other() else 0)
+    if os.environ["PYTHONHASHSEED"] == "1" or not other():
+        os.abort()
+"""
+    study, _ = mined(tmp_path, old_tests)
+    study.runner("agent", "[ -f AGENTS.md ] || exit; cp /runner/slow.py src/calc")
+    write(study.path / "runners/agent", {"slow.py": SOURCE.format(2, 0)})
+    study.protocol()
+    assert {row["arm"]: row["resolved"] for row in study.finish()} == {"with": "", "without": "0"}
+
+
+def test_a_failure_in_a_disturbed_pass_excuses_no_test():
+    def run_of(outcome, paused):
+        return TestRun(outcomes={"old": outcome}, completed=True, exit=Exit(1, None, b"", b"", 1, paused))
+
+    def unstable(*runs):
+        given = iter(runs)
+        tests = SimpleNamespace(reference_fix={}, run=lambda *_: next(given))
+        return HiddenTests.unstable_among(tests, ["old"], 2, Resources(), 10)
+
+    passed, failed, paused = run_of("passed", 0), run_of("failed", 0), run_of("failed", 5)
+    assert unstable(paused, passed, passed) == unstable(paused, paused, passed) == set()
+    assert unstable(paused, failed, passed) == {"old"}

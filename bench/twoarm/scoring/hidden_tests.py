@@ -130,6 +130,10 @@ class HiddenTests:
         for seed in range(1, passes) if tests else ():
             for changes in (self.reference_fix, {}):
                 run = self.run(changes, resources, seconds, seed)
+                if run.exit.was_disturbed:
+                    run = self.run(changes, resources, seconds, seed)
+                if run.exit.was_disturbed:  # a failure would be the machine's, and must excuse no regression
+                    continue
                 # The bug may hang or crash the run on the base, which says nothing of the tests that it cuts off.
                 unstable |= set(tests) - run.passed if run.completed else set(tests).intersection(run.failed)
         return unstable

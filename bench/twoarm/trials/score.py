@@ -51,6 +51,11 @@ class TaskScorer:
     def judge_reference(self, beside: Verdict) -> Verdict:
         """The control for a loss. If the change was built again, so is the reference: the build may be at fault."""
         tests = self._tests.always_rebuilding() if beside.runs[-1].was_rebuilt else self._tests
+        if self._run_once and beside.lost_in and not beside.lost_in.completed:
+            # One of those tests may hang or crash now and then, which its later passes would have shown.
+            for seed in range(1, self._passes):
+                if not (run := self._in_turn(tests, self.reference_fix, seed)).completed:
+                    return Verdict([run], self._required, lost_in=run)
         return self._judge(tests, self.reference_fix)
 
     def _judge(self, tests: HiddenTests, changes: Changes) -> Verdict:
@@ -79,9 +84,9 @@ class TaskScorer:
         """Where the runner reports a failure with the reference fix too, so that it is not the change's doing."""
         return self._in_turn(self._tests, self.reference_fix).stray_places
 
-    def _in_turn(self, tests: HiddenTests, changes: Changes) -> TestRun:
+    def _in_turn(self, tests: HiddenTests, changes: Changes, hash_seed: int = 0) -> TestRun:
         with self._turns:
-            return tests.run(changes, self._resources, self._seconds)
+            return tests.run(changes, self._resources, self._seconds, hash_seed)
 
 
 def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:

@@ -5,7 +5,6 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import accumulate
@@ -134,12 +133,19 @@ class FlipFinder:
         later = self._settings.passes - 1
         self._spared = self._slow_old_tests(first, roles) if later else set()
         if self._spared:
-            with suppress(Dropped):
-                found = [self._pass(seed, is_last=seed == later) for seed in range(1, later + 1)]
+            found: list[dict[str, str]] = []
+            try:
+                for seed in range(1, later + 1):
+                    found.append(self._pass(seed, is_last=seed == later))
+            except Dropped:
+                if found:
+                    raise
+            if _flipping(roles) <= set().union(*map(_flipping, found)):
                 merged = reduce(partial(_merged, spared=self._spared), found, roles)
-                if _flipping(merged) == _flipping(roles):
-                    return merged, {test for each in found for test in self._spared - each.keys()}
-            # A test that flips may need the others to run first. A flaky one must gain nothing by this second chance.
+                return merged, {test for each in found for test in self._spared - each.keys()}
+            # A test that never flips now may need the others to run first. A flaky one must gain nothing by that.
+            wavering = (test for test in _flipping(roles) if len({each.get(test) for each in found}) > 1)
+            roles = roles | dict.fromkeys(wavering, "unstable")
             self._log.append("== The tests behave otherwise without the slow old ones, so all are run again.")
             self._spared, later = set(), 2 * later
         for seed in range(1, later + 1):
