@@ -149,7 +149,8 @@ class FlipFinder:
             self._log.append("== The tests behave otherwise without the slow old ones, so all are run again.")
             self._spared, later = set(), 2 * later
         for seed in range(1, later + 1):
-            roles = _merged(roles, self._pass(seed, is_last=seed == later))
+            if _flipping(roles):
+                roles = _merged(roles, self._pass(seed, is_last=seed == later))
         return roles, set()
 
     def _slow_old_tests(self, first: TestRun, roles: Mapping[str, str]) -> set[str]:
