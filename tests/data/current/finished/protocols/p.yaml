@@ -11,4 +11,4 @@ hypothesis: '<b>It</b>
 prompt: SECRET-PROMPT
 runner: agent
 tasks:
-- t432faa6bc3
+- t64eaba833f
