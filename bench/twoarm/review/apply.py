@@ -203,7 +203,7 @@ class _Reviewer:
 
     def undo(self, keep_at: Path) -> Sequence[AppliedChoice]:
         if not self._reviews:
-            raise Refused("No review is in effect, so there is none to undo.")
+            raise Refused("No review is in effect, so there is none to undo. For one task, use `tasks accept`.")
         review = self._reviews[-1]
         changed = [entry.task for entry in review.entries if entry.task_before and self._has_moved_on(entry)]
         if changed:

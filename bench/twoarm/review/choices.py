@@ -46,7 +46,8 @@ class ReviewFile(Settings):
             return cls.model_validate(parse_json(path.read_bytes()))
         except ValidationError as error:
             faults = [": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors()]
-            raise BadInput("\n".join(f"{path}: {fault.replace('Value error, ', '')}" for fault in faults)) from error
+            lines = (f"{path}: {fault.replace('Value error, ', '')}" for fault in faults)
+            raise BadInput("\n".join([*lines, "The review page saves a file named twoarm-review-*.json."])) from error
         except ValueError as error:
             raise BadInput(f"{path} is not the JSON that the review page saves: {error}.") from error
 
