@@ -15,7 +15,14 @@ from twoarm.mining.quotes import answer_in_base
 from twoarm.mining.remedy import solution_in
 from twoarm.mining.validation.fix_parts import FixParts
 from twoarm.mining.validation.observed_failure import observe, told
-from twoarm.mining.validation.private_details import NewNames, mocked_in, only_rewords, renamed, reworded
+from twoarm.mining.validation.private_details import (
+    NewNames,
+    mocked_in,
+    only_rewords,
+    private_state_in,
+    renamed,
+    reworded,
+)
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import changes_between
@@ -562,6 +569,20 @@ def test_each_kind_of_case_is_shown_once_with_what_it_needs(repository):
     text, shown = told(tests, seen.cases), ["pages(11, 5) == 3", "cover=True", "SHORT = Book(3)", "books as"]
     assert [part for part in [*shown, "12", "16"] if part in text] == shown, text
     assert seen.unshown == ["tests/t.py::test_unknown"]
+
+
+@pytest.mark.parametrize(
+    ("test", "name"),
+    [("assert len(_jobs) == 0", "_jobs"), ("_jobs.clear()\nassert run() == 1", None), ("assert _other == 0", None)],
+)
+def test_a_check_of_the_references_private_state_is_found(repository, test, name):
+    assert private_state_in(fix_of(repository, {"a.py": "pass\n"}, {"a.py": "_jobs.clear()\n"}), test) == name
+
+
+def test_a_go_case_with_no_name_is_found_by_its_number(repository):
+    tests = WrittenTests(fix_of(repository, {}, {"a_test.go": GO_TABLE}), {"a_test.go": GO_TABLE})
+    shown = observed_failure(tests, "m::TestRoundsUp/#02", "    a_test.go:14: no pages\n").partition("no pages")[0]
+    assert [row in shown for row in ("{10, 2}", "{11, 3}", "{16, 4}")] == [False, False, True]
 
 
 def test_a_go_table_shows_each_form_of_row_and_hides_a_twin(repository):

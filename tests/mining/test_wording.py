@@ -43,6 +43,7 @@ MESSAGES = {
     **{f"Fix pages\n\n{SYMPTOM}\n\n{remedy}": f"Fix pages\n\n{SYMPTOM}" for remedy in REMEDIES},
     "Use `divmod` when rows are left": "Fix a bug when rows are left",
     "Ensure a blank sheet in a book doesn't stop paging": "Fix a bug",
+    "Make pages require a size above zero": None,
     "Convert @paged books to descriptors": "Fix a bug",
     "fix(split_rows): handle the last page": "Handle the last page",
     "Pair sheets at the binder's position": "Fix a bug",
@@ -134,6 +135,7 @@ def test_a_version_is_no_statement(found):
     [
         ("CHANGES.rst", "Version 2\n---------\n\nUnreleased\n\n-   Keeps ``a``\n    whole. :pr:`3`\n", False),
         (".changeset/odd-cats.md", '---\n"calc": patch\n---\n\nKeeps `a` whole.\n', False),
+        ("changelog/3.improvement.rst", "Keeps `a` whole.\n", True),
         ("NEWS.rst", "2.0 (unreleased)\n****************\n\n- Keeps `a` whole (:issue:`3`).\n", False),
         ("History.md", "2.0 / 2025\n===\n\n* new:\n  * Keeps `a` whole. - by [@b](https://x.invalid/b)\n", True),
     ],

@@ -15,6 +15,7 @@ CHANGELOG = re.compile(
 )
 _HEADING = re.compile(r"#+ (.*)|\*\*([^*]+)\*\*:?|[-*] ([\w ]{3,30}):|(\w[^\n]*)\n[-=~^*+]{3,}")
 _BLOCK_START = re.compile(r"\n(?=[ \t]*[-*+] |#+ )|\n\n+(?=\S)|(?<=[-=~^*+]{3})\n")
+_NEW_FRAGMENT = re.compile(r"\.(?:feature|improvement|enhancement)\b")
 _NEW = re.compile(r"\W*(?:add(?:ed|s)?|new|feat(?:ures?)?)\b(?! missing)", re.I)
 _NO_ENTRY = re.compile(r"\W*(?:unreleased|released|v?\d+\.\d+).{0,30}|\[[^]]+\]: .*|\.\. .*|---.*|\W*", re.I | re.S)
 _MARKUP = [
@@ -47,7 +48,7 @@ def added_entries(changelogs: Versions) -> list[ChangelogEntry]:
         gone = [block for block in old if block not in new]
         for block, heading in new.items():
             if block not in old and not _NO_ENTRY.fullmatch(block) and not get_close_matches(block, gone, 1, 0.9):
-                is_feature = bool(_NEW.match(heading) or _NEW.match(block) or ".feature" in path)
+                is_feature = bool(_NEW.match(heading) or _NEW.match(block) or _NEW_FRAGMENT.search(path))
                 added.append(ChangelogEntry(_plain(block), is_feature))
     return added
 

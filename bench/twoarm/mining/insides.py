@@ -79,9 +79,12 @@ class Insides:
         if self._is_new(name):
             return not self._is_tested(name)
         is_code = _CODE_NAME.fullmatch(name) or (name in self._added and voice != "title")
-        if voice in ("reporter", "changelog") or not is_code or name not in self._old or self._is_tested(name):
+        if voice in ("reporter", "changelog") or not is_code or name not in self._old:
             return False
-        return voice != "title" or name not in self._exported
+        if voice == "title":
+            return not self._is_tested(name) and name not in self._exported
+        # A large test module has most of the inner names somewhere.
+        return name not in (self._tests if name in self._exported else self._new_tests)
 
     def _is_new(self, name: str) -> bool:
         if name not in self._added or any(name in text for text in self._read_texts().source.before.values()):
@@ -118,6 +121,11 @@ class Insides:
     @cached_property
     def _tests(self) -> str:
         return "\n".join(without_comments(*file) for file in self._read_texts().tests.after.items())
+
+    @cached_property
+    def _new_tests(self) -> str:
+        tests = self._read_texts().tests
+        return "\n".join(without_comments(path, tests.added(path)) for path in tests.after)
 
     @cached_property
     def _tested_words(self) -> set[str]:

@@ -81,6 +81,7 @@ _EXPLANATION = re.compile(
     rf"|(?<=;\s)(?=[^;]*\snow\s)|(?<=\w\s)to (?:use|raise|return|throw|call) (?=.* instead of ))",
     re.I,
 )
+_CAUSE = re.compile(r"(?<=[\w)`])(?:[:;]| --| —) [a-z`].*")  # in a changelog, it comes last
 _SO = re.compile(r",\s+so\s+(?!that\b|far\b)|,?\s+so\s+(?:that\s+)?(?=.*\bno longer\b)", re.S)
 _BESIDE_THE_BUG = re.compile(
     r"\b(?:add|updat|extend|new|existing|regression|unit|rewr)\w* (?:\S+ ){0,3}(?:tests?|coverage|docs|example)\b"
@@ -102,6 +103,7 @@ _OUTWARD = "fix mend correct handle support accept allow reject refuse preserve 
 _REPORTS = re.compile(
     rf"(?:\w+ly )?(?:{_verbs(f'{_OUTWARD} raise throw show print report warn')}"
     rf"|(?:stop|avoid|don't|do not|never) {_verbs(f'{_SEEN} crash hang panic trigger mutate lose')}"
+    rf"|make \S+ {_verbs(f'{_OUTWARD} {_SEEN} require')}"
     r"|bug|crash|hang|panic|broken|regression|incorrect|wrong|invalid\b|missing|un(?:expected|handled|caught))"
     rf"|(?:the|an?|when|if) |{_NAME}(?:\(\))? (?!now\b|should\b|{_verbs(f'{_CODING} {_HANDLING}')})",
     re.I,
@@ -218,8 +220,8 @@ class Remedy:
 
     def _fair_part(self, sentence: str, voice: Voice) -> str:
         """A sentence, or the clause of it that is a symptom. It is empty if there is none."""
-        if voice == "changelog" and sentence.startswith("Fix"):  # the cause comes after a colon
-            sentence = re.sub(r"(?<=[\w)`])[:;] [a-z`].*", lambda end: "." if _is_whole(end[0]) else end[0], sentence)
+        if voice == "changelog" and sentence.startswith("Fix"):
+            sentence = re.sub(_CAUSE, lambda end: "." if _is_whole(end[0]) else end[0], sentence)
         if voice != "reporter":
             sentence = _without_explanation(sentence)
         if not sentence or not self._tells(sentence, voice):

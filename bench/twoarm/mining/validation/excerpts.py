@@ -94,7 +94,8 @@ class TestText:
         if loops := [n for n in shown if _OPENS_LOOP.search(self.lines[n])]:
             body = next((n for n in shown if n >= loops[-1] and self.lines[n].endswith((":", "{"))), loops[-1])
             if rows := [row for row in self.rows(range(shown[0], body)) if row.start in shown]:
-                return self.best_row(rows, clues)
+                numbered = {f"#{number:02}": row for number, row in enumerate(rows)}  # Go's, for cases with no name
+                return numbered.get(clues.name) or self.best_row(rows, clues)
         if not (test := self.test_around(line)):
             return None
         if not self._is_in_loop(line):

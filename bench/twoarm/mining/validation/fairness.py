@@ -15,7 +15,14 @@ from twoarm.mining.remedy import UNSTATED, states_symptom
 from twoarm.mining.statement import is_empty
 from twoarm.mining.validation.fix_parts import FixParts
 from twoarm.mining.validation.observed_failure import observe, told
-from twoarm.mining.validation.private_details import Variant, mocked_in, only_rewords, renamed, reworded
+from twoarm.mining.validation.private_details import (
+    Variant,
+    mocked_in,
+    only_rewords,
+    private_state_in,
+    renamed,
+    reworded,
+)
 from twoarm.mining.validation.reported_bug import ReportedBug
 from twoarm.mining.validation.written_tests import WrittenTests
 from twoarm.repository.trees import Changes
@@ -113,6 +120,8 @@ class Fairness:
         for test in self._flips(roles) | guards:
             if name := mocked_in(self._fix, self._tests.text_of(test), is_any_call=test in guards):
                 left_out[test] = f"needs_new_name: a call of {name}"
+            elif name := private_state_in(self._fix, self._tests.text_of(test)):
+                left_out[test] = f"needs_new_name: the value of {name}"
         if variant := renamed(self._fix, texts, self._code):
             left_out |= self._needing(variant, roles)
         # Another fix might leave a private function as it is. Its tests stay only if no other test is left.

@@ -140,6 +140,14 @@ def mocked_in(fix: Fix, test: str, is_any_call: bool = False) -> str | None:
     return min(mocked - names_in(fix.statement, *known), default=None) if mocked else None
 
 
+def private_state_in(fix: Fix, test: str) -> str | None:
+    """A private variable that the reference's new lines use, and whose value a test asserts."""
+    checks = "\n".join(re.findall(r"(?m)^\s*(?:self\.)?assert.*", test))
+    asserted = set(re.findall(r"\b_[a-z]\w*[^\W_]\b(?![(.\"'])", checks))
+    used = names_in(*(without_text(path, fix.source.added(path)) for path in fix.source.after))
+    return min(asserted & used - names_in(fix.statement), default=None)
+
+
 def only_rewords(fix: Fix) -> bool:
     """Whether a fix changes the words of its messages, and besides them only how the code is laid out."""
 
