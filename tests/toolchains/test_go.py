@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import os
 import random
 import re
 import ssl
@@ -20,7 +21,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from exams import scorer
-from helpers import Repo, StudyFolder
+from helpers import Repo, StudyFolder, write
 from twoarm.core.work import Progress
 from twoarm.sandbox.interface import Resources
 from twoarm.scoring.hidden_tests import HiddenTests
@@ -28,6 +29,7 @@ from twoarm.scoring.verdict import judge
 from twoarm.study.context import open_context
 from twoarm.study.study import BuiltInPatterns, Study
 from twoarm.study.tasks import TaskStore
+from twoarm.toolchains.go.build_caches import SHRINK
 from twoarm.toolchains.go.clashes import clashes_in, renamed
 from twoarm.toolchains.go.commands import as_goflags, flags_in, for_the_compiler
 from twoarm.toolchains.go.constraints import is_built, platform_tags, tags_to_build
@@ -60,8 +62,11 @@ def proxy(tmp_path_factory):
             zipped.writestr(name, text)
     served = {"zip": archive.getvalue(), "mod": MODULE_FILES["go.mod"].encode(), "info": b'{"Version":"v1.0.0"}'}
 
+    asked = []
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            asked.append(self.path)
             is_known = self.headers["Authorization"] == "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()
             self.send_response(200 if is_known else 401)
             self.end_headers()
@@ -87,6 +92,7 @@ def proxy(tmp_path_factory):
         )
         names = {"NETRC": "netrc", "GOENV": "env", "SSL_CERT_FILE": "trusted"}
         yield SimpleNamespace(
+            asked=asked,
             variables={name: str(folder / file) for name, file in names.items()},
             sums=f"{MODULE} v1.0.0 {go_sum(files)}\n"
             f"{MODULE} v1.0.0/go.mod {go_sum({'go.mod': MODULE_FILES['go.mod']})}\n",
@@ -165,6 +171,33 @@ def test_a_monorepo_with_a_private_module_runs_offline_with_no_credential_inside
         assert (
             f"{place}Test0" in read_report("go", [forged.read_bytes()], 0, "canary").passed
         )  # only the canary stops it
+
+
+def test_a_module_is_downloaded_once_and_no_agent_sees_one_that_the_fix_adds(usable, proxy, tmp_path):
+    repo = Repo(tmp_path / "repo", date="2025-10-01")
+    module = f"module m{tmp_path.stat().st_mtime_ns}\n\ngo 1.22\n"  # which no earlier run has left in the cache
+    source = "package sums\n\nfunc At(i int) int {{ return {} }}\n".format
+    repo.commit("Start", {"AGENTS.md": "Run go vet.\n", "go.mod": module, "sums.go": source(0)})
+    fix = {
+        "go.mod": f"{module}\nrequire {MODULE} v1.0.0\n",
+        "go.sum": proxy.sums,
+        "sums.go": source("i"),
+        "sums_test.go": checks("check.Equal(t, At(1), 1)"),
+    }
+    repo.commit("Fix At, which returns 0 for every index", fix)
+    study = StudyFolder.of(repo, tmp_path / "study")
+    study.run("mine", variables=proxy.variables)
+    study.runner("agent", "find /opt/env -ipath '*private*'; sed -i 's/return 0/return i/' sums.go")
+    study.protocol()
+    assert [row["resolved"] for row in study.finish()] == ["1", "1"]
+    assert study.artifact("with", "stdout.txt") == ""
+
+    proxy.asked.clear()
+    fix = {"go.mod": f"{fix['go.mod']}// edited\n", "sums.go": source("i * i")}
+    repo.commit("Fix At, which returns 2 in place of 4", {**fix, "sums_test.go": checks("check.Equal(t, At(2), 4)")})
+    study.run("mine", variables=proxy.variables)
+    assert [task["status"] for task in study.json("tasks") if task["fail_to_pass"]] == ["accepted"] * 2
+    assert not proxy.asked
 
 
 @pytest.fixture
@@ -292,6 +325,15 @@ def test_an_awkward_project_is_mined_and_a_box_gets_only_its_own_bases_builds(us
         rules = context.study.projects[0].path_rules(BuiltInPatterns())
         tests = HiddenTests(environments, environment, rules, *trees, ["a/size_test.go"])
         assert tests.run(tests.reference_fix, Resources(), 600).satisfies(task["fail_to_pass"])
+
+
+def test_the_pool_loses_the_entries_that_were_used_longest_ago(tmp_path):
+    names = ["ff/old-d", "00/older-d", "00/newest-d", "ab/new-d"]
+    write(tmp_path, dict.fromkeys([*names, "trim.txt"], "x" * 100))
+    for name, used in zip(names, (20, 10, 1000, 30), strict=True):
+        os.utime(tmp_path / name, (used, used))
+    subprocess.run(["sh", "-ec", SHRINK, "sh", "250"], cwd=tmp_path, check=True)
+    assert {path.name for path in tmp_path.rglob("*") if path.is_file()} == {"newest-d", "new-d", "trim.txt"}
 
 
 def test_a_changed_script_or_helper_brings_in_no_unrelated_package():

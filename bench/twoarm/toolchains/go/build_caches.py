@@ -2,7 +2,7 @@
 
 standard  the standard library. Every box has it
 shared    all that validation has compiled so far. No agent's work is ever in a box with it, and it is not kept
-pool      all that was compiled for any base. Only a box that runs none of the project's code has it
+pool      what was compiled for the latest bases. Only a box that runs none of the project's code has it
 base      a copy of the pool's entries that one base uses. It is all that an agent and its scorer get
 """
 
@@ -24,6 +24,7 @@ from twoarm.toolchains.interface import BuildCache, Installation
 OWN_CACHE = f"{HOME}/.cache/go-build"
 _STANDARD, _SHARED, _POOL, _BASE = "/opt/go-standard", "/opt/go-shared", "/opt/go-pool", "/opt/go-base"
 _BASES_PER_SHARED_CACHE = 30  # after which a new one is begun, or it would grow without end
+_BASES_PER_POOL = 8  # its size, beyond which the entries that were used longest ago go
 # What C or assembly can include from another folder. Go does not notice when such a file changes.
 _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".def", ".c", ".cc", ".cpp", ".cxx", ".a")
 _NAMES = " -o ".join(f"-name '*{suffix}'" for suffix in _INCLUDED)
@@ -33,8 +34,16 @@ _NO_INDEX = "goindex=0"
 # Go has to write to its cache, so that gets links. A fresh trim.txt keeps Go from pruning them.
 _LINK = 'mkdir -p "{cache}"; cp -Rsn {source}/?? "{cache}" 2>/dev/null || true\n'
 LINK_STANDARD = f"""
-mkdir -p "$GOCACHE"; date +%s >"$GOCACHE/trim.txt"
-[ -d {_SHARED} ] || {{ {_LINK.format(cache="$GOCACHE", source=_STANDARD)} }}
+if [ -d {_STANDARD} ]; then  # an exported image has none
+  mkdir -p "$GOCACHE"; date +%s >"$GOCACHE/trim.txt"
+  [ -d {_SHARED} ] || {{ {_LINK.format(cache="$GOCACHE", source=_STANDARD)} }}
+fi
+"""
+# Removes a cache's oldest entries, until so many bytes are left.
+SHRINK = """
+room=$1
+find . -path './??/*' -type f -exec stat -c '%Y %s %n' {} + | sort -rn |
+  while read -r _ size name; do room=$((room - size)); [ $room -ge 0 ] || echo "$name"; done | xargs -r rm
 """
 # Go dates an entry anew when it uses one that is over an hour old, which shows the entries of this base.
 _COMPILE_BASE = f"""
@@ -45,6 +54,8 @@ export GOCACHE={_POOL} GODEBUG={_NO_INDEX}
 go list -e -test -deps -f '{{{{if not .ForTest}}}}{{{{.ImportPath}}}}{{{{end}}}}' $(go list -m -f '{{{{.Path}}}}/...') |
   grep -v '[.]test$' | xargs -r go list -e -export >/dev/null || true
 cd {_POOL}; find . -path './??/*' -type f -mmin -60 | xargs -r cp --parents -t {_BASE}
+set -- $(($(du -sk {_BASE} | cut -f1) * 1024 * {_BASES_PER_POOL}))
+{SHRINK}
 """
 _LINK_BASE = f"""
 if [ "$({_INCLUDED_NOW})" = "$(cat {_BASE}/included)" ]; then

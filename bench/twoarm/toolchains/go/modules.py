@@ -1,12 +1,13 @@
 """A commit's modules. They are downloaded on this machine, since `go mod download` runs none of the project's code."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from twoarm.core.cache import own_folder, remove_tree
+from twoarm.core.cache import cache_folder, own_folder, remove_tree
 from twoarm.core.files import File, fingerprint, read_folder, write_folder
 from twoarm.core.storage import digest
 from twoarm.core.work import doing
@@ -59,11 +60,12 @@ def install_modules(
 def _downloaded(release: Release, root: str, projects: Sequence[Sequence[File]]) -> Iterator[Iterator[File]]:
     """Takes each project's manifests. Gives the modules laid out as a proxy serves them."""
     scratch = Path(tempfile.mkdtemp(dir=own_folder()))
-    # The user's own cache is searched first, and is never written to.
+    # Earlier downloads are searched first, and then the user's own cache, which is never written to.
+    earlier = cache_folder("downloads") / "go"
     go, proxy = go_on_this_machine(release), scratch / "modules/cache/download"
     own_cache, proxies = run_on_this_machine([go, "env", "GOMODCACHE", "GOPROXY"], scratch, {}).splitlines()
     variables = {
-        "GOPROXY": f"{Path(own_cache, 'cache/download').as_uri()},{proxies}",
+        "GOPROXY": f"{earlier.as_uri()},{Path(own_cache, 'cache/download').as_uri()},{proxies}",
         "GOMODCACHE": str(scratch / "modules"),
         "GOFLAGS": "-modcacherw",
     }
@@ -74,7 +76,19 @@ def _downloaded(release: Release, root: str, projects: Sequence[Sequence[File]])
             folder = scratch / str(number) / root
             workspace = "" if (folder / "go.work").exists() else "off"
             run_on_this_machine([go, "mod", "download"], folder, variables | {"GOWORK": workspace})
+        _keep(proxy, earlier)
         # A module's .info file may name the address that it came from.
         yield read_folder(proxy, lambda path, _: path.endswith((".mod", ".zip")) and not path.startswith("sumdb/"))
     finally:
         remove_tree(scratch)
+
+
+def _keep(proxy: Path, shelf: Path) -> None:
+    """Adds the modules' files to those downloaded earlier. No box sees these, and Go checks each against go.sum."""
+    for path in proxy.glob("**/@v/*"):
+        if path.suffix in (".info", ".mod", ".zip"):
+            kept = shelf / path.relative_to(proxy)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                os.link(path, kept)
+            shelf.touch()

@@ -137,11 +137,7 @@ class Go(Toolchain):
         root, asked = request.root, settings.section(GoSettings)
         if not any(posixpath.join(root, name) in request.base for name in ("go.mod", "go.work")):
             raise BuildError("This commit has no go.mod above its tests. twoarm builds only Go modules.")
-        manifests = [
-            File(f"{side}/{file.path}", file.content)
-            for side, tree in (("base", request.base), ("fixed", request.fixed))
-            for file in self.repository.files({path: blob for path, blob in tree.items() if path in MANIFESTS})
-        ]
+        manifests = self._manifests(request.base, request.fixed)
         own = [f.content.decode(errors="replace") for f in manifests if is_inside(f.path.partition("/")[2], root)]
         release = choose_release(self.sandbox, own, request.date.date(), asked.version, log)
         variables, setup = self._as_stated(request.base, root, release, settings, log)
@@ -152,6 +148,9 @@ class Go(Toolchain):
         workspace = {} if posixpath.join(root, "go.work") in request.base else {"GOWORK": "off"}
         is_vendored = posixpath.join(root, "vendor/modules.txt") in request.base
         manifests = [] if is_vendored else manifests
+        # What a fix that left them alone would have, so that the two share a volume.
+        base_manifests = self._manifests(request.base, request.base) if manifests else []
+        base_manifests = base_manifests if base_manifests != manifests else []
         dependencies = Dependencies(
             toolchain="go",
             runtime=release.version,
@@ -159,6 +158,7 @@ class Go(Toolchain):
             packages=release.packages,
             modules=tuple(sorted({name for text in own for name in _MODULE.findall(text)})),
             manifests=sha256(pack(manifests)) if manifests else "",
+            base_manifests=sha256(pack(base_manifests)) if base_manifests else "",
             variables=variables | workspace,
             setup=setup,
             fixed_setup=fixed_setup if fixed_setup != setup else None,
@@ -173,11 +173,22 @@ class Go(Toolchain):
         def given(*options: str) -> Environment:
             command = TestCommand(variables=changed, options=options) if changed or options else None
             needs = dependencies.model_copy(update={"command": command})
-            return Environment(needs, request.commit, request.submodules, manifests=manifests)
+            return Environment(
+                needs, request.commit, request.submodules, manifests=manifests, base_manifests=base_manifests
+            )
 
         self.install(given(), log)
+        if base_manifests:  # now, while the proxy is sure to be there
+            self.install(self.for_agent(given()), log)
         try_tests = request.try_tests
         return given(*crashes.skips(lambda options: try_tests(given(*options)), log)) if try_tests else given()
+
+    def _manifests(self, base: Tree, fixed: Tree) -> list[File]:
+        return [
+            File(f"{side}/{file.path}", file.content)
+            for side, tree in (("base", base), ("fixed", fixed))
+            for file in self.repository.files({path: blob for path, blob in tree.items() if path in MANIFESTS})
+        ]
 
     def _as_stated(
         self, tree: Tree, root: str, release: Release, settings: ProjectSettings, log: list[str]
@@ -230,6 +241,9 @@ class Go(Toolchain):
     def _caches(self) -> BuildCaches:
         return BuildCaches(self.sandbox, self.repository)
 
+    def for_agent(self, environment: Environment) -> Environment:
+        return environment.with_base_packages()
+
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         """The manifests and vendor/, where an edit could swap the tests' assertions for ones that never fail."""
         paths = (path for path in {*tree, *reference} if path in MANIFESTS or "/vendor/" in f"/{path}")
@@ -272,10 +286,10 @@ class Go(Toolchain):
 
     def image_recipe(self, environment: Environment) -> ImageRecipe:
         needs = environment.dependencies
-        script = ["unpack manifests /tmp/manifests"]
+        script = [f"mkdir -p {ENVIRONMENT}", "unpack manifests /tmp/manifests"]
         if needs.manifests:
             root = shlex.quote(needs.root)
             script.append(f"for side in base fixed; do (cd /tmp/manifests/$side/{root} && go mod download); done")
         script += ["rm -r /tmp/manifests", UNPACK_WORKSPACE]
-        variables = {"GOTOOLCHAIN": _VARIABLES["GOTOOLCHAIN"], **needs.variables}
+        variables = {**{name: _VARIABLES[name] for name in ("GOTOOLCHAIN", "GOMODCACHE")}, **needs.variables}
         return ImageRecipe(f"golang:{Release.of(needs).stands_in_for or needs.runtime}-bookworm", variables, script)
