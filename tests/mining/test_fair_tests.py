@@ -545,6 +545,13 @@ def test_a_hang_is_told_and_a_long_recording_is_not(repository):
     assert list(map(tests.is_snapshot, ["tests/t.py::test_hangs", "tests/t.py::test_long"])) == [False, True]
 
 
+@pytest.mark.parametrize(("source", "expected"), [("class Snapshot: ...", False), ("class Page: ...", True)])
+def test_a_project_about_snapshots_has_no_recorded_output_for_that(repository, source, expected):
+    files = {"tests/t.py": "def test_it(snapshot):\n    assert mounts(snapshot) == 2\n"}
+    fix = Fix(repository, {}, files, "", Versions({}, {"a.py": source}), Versions({}, files))
+    assert WrittenTests(fix, files).is_snapshot("tests/t.py::test_it") == expected
+
+
 CASES = """
 SHORT = Book(3)
 import books as shelf

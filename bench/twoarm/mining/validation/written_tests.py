@@ -12,7 +12,8 @@ from twoarm.toolchains.test_files import CODE, Definition, test_definitions
 _MARK = re.compile(
     r"^\s*(?:@.*(?:xfail|expectedFailure|skip)|\w+\.(?:xfail|[sS]kip\w*)\((?!.*=>)).*|\.(?:skip|fails|failing)\b", re.M
 )
-_SNAPSHOT = re.compile(r"(?:match|inline|assert|compare)\w*snap|snapshot\b|golden", re.I)
+_SNAPSHOT = re.compile(r"(?:match|inline|assert|compare)\w*snap|golden", re.I)
+_SNAPSHOT_WORD = re.compile(r"snapshot\b", re.I)  # which may also be what the project is about
 _LONG_LITERAL = 200  # in characters: it was recorded, and not written
 
 
@@ -115,10 +116,11 @@ class WrittenTests:
     def is_snapshot(self, test: str) -> bool:
         """Whether a test compares with recorded output, or is an old one for which the fix only records other text."""
         written = self.definitions_of(test)
+        is_subject = any(map(_SNAPSHOT_WORD.search, self._fix.source.after.values()))
         for each in written:
-            if _SNAPSHOT.search(each.text) or any(
-                len(found[0]) >= _LONG_LITERAL for found in strings(each.path, each.text)
-            ):
+            if _SNAPSHOT.search(each.text) or (_SNAPSHOT_WORD.search(each.text) and not is_subject):
+                return True
+            if any(len(found[0]) >= _LONG_LITERAL for found in strings(each.path, each.text)):
                 return True
         shapes = {_shape(each) for each in self._old}
         if changed := self.changed.intersection(written):
