@@ -15,6 +15,7 @@ from shell_projects import add_project, shell_fix
 from small_agent import AGENT, FIX, PRICES, has_layer
 
 NO_KEY = {"TEST_MODEL_KEY": ""}
+WORKER_CACHE = "grep -o '/worker[0-9]*/' /proc/self/mountinfo | sort -u"
 TIMED = ("agent_seconds", "attempts", "input_tokens", "cached_tokens", "output_tokens", "tokens", "cost", "cache_share")
 
 
@@ -61,12 +62,15 @@ def test_workers_mine_and_run_a_further_project(study, cluster, tmp_path):
     shell_fix(repo, "other")
     add_project(study, repo.path, "other")
     study.run("mine", "--project", "other", *cluster.option)
-    study.runner("agent", "grep -q 'Its own' AGENTS.md && sed -i s/1/2/ other_value.sh")
-    study.protocol(projects=["other"])
+    study.runner("agent", f"{WORKER_CACHE}; grep -q 'Its own' AGENTS.md && sed -i s/1/2/ other_value.sh")
+    study.protocol(projects=["other"], repeats=2)
     study.run("freeze", "p")
     study.run("run", "p", *cluster.option)
     study.run("report", "p")
     assert {row["arm"]: row["resolved"] for row in study.trials()} == {"with": "1", "without": "0"}
+    seen = [{path.read_text() for path in study.path.glob(f"results/p/*/*-repeat{n}-*/stdout.txt")} for n in (0, 1)]
+    assert [len(seen[0]), len(seen[1]), len(seen[0] | seen[1])] == [1, 1, 2]  # a worker for each pair
+    assert study.events()[0]["cluster"]["cpus"] == 2
 
 
 def freeze(study, server, **settings):

@@ -11,9 +11,11 @@ from types import SimpleNamespace
 import pytest
 
 from helpers import StudyFolder, calc_repo, write
+from twoarm.cluster.worker import WorkerSpec, _ProcessCache
 from twoarm.core.cache import cache_folder, own_folder
 from twoarm.core.errors import BadInput, Unfinished
 from twoarm.core.files import File
+from twoarm.core.release import code_digest
 from twoarm.core.work import Progress
 from twoarm.mining.miner import mine
 from twoarm.sandbox import choice
@@ -176,6 +178,10 @@ def test_a_command_that_adds_to_the_cache_leaves_it_within_its_size(cache, monke
             use("a", "b", "c")
         assert use() == {"a", "b", "c"}
     assert sandbox.store.sizes().keys() == {"b", "c", "another-caches"}
+    with suppress(Unfinished), within_size(sandbox.store):
+        use("d")
+        raise Unfinished("The run has reached `limits.spend`.")
+    assert use() == {"c", "d"}
     monkeypatch.setenv("TWOARM_CACHE_SIZE", "lots")
     with pytest.raises(BadInput, match="TWOARM_CACHE_SIZE"), within_size(sandbox.store):
         pass
@@ -195,6 +201,20 @@ def test_mining_trims_the_cache_between_candidates_and_loses_only_time(cache, tm
     assert [task["status"] for task in study.json("tasks") if task["fail_to_pass"]] == ["accepted"] * 2
     environments = [volume for volume in filled if volume.startswith("env-")]
     assert environments.count(environments[0]) == 2
+
+
+def test_a_worker_trims_its_cache_once_no_other_work_is_under_way(cache, monkeypatch):
+    monkeypatch.setenv("TWOARM_CACHE_SIZE", "1MB")
+    monkeypatch.setattr("twoarm.sandbox.clean._TRIM_SECONDS", 0)
+    worker, platform = _ProcessCache(), choice.open_sandbox("bubblewrap", "", [], Progress()).system.platform
+    with worker._for_good:
+        sandbox = worker.environments_for(WorkerSpec(code_digest(), platform, "", "sha1")).sandbox
+        with worker.working(sandbox.store):
+            sandbox.share("a", "/data", lambda: [File("bulk", bytes(2 * 1024**2))])
+            with worker.working(sandbox.store):
+                assert sandbox.store.holds("a")
+        with worker.working(sandbox.store):
+            assert not sandbox.store.holds("a")
 
 
 def test_a_temporary_volume_is_filled_once_and_goes_when_idle_or_orphaned(cache, monkeypatch):

@@ -2,17 +2,31 @@
 
 import math
 import random
+import time
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from itertools import accumulate
+from types import SimpleNamespace
 
 import pytest
 
 from twoarm.agents.gateway.session import RunState, Session
 from twoarm.agents.gateway.usage import Call, ModelUse
+from twoarm.core.work import Progress
+from twoarm.protocol.files import ProtocolFiles
+from twoarm.protocol.frozen import open_frozen
 from twoarm.protocol.schema import Limits
+from twoarm.registration.plan import power_plan
 from twoarm.sandbox.capacity import Capacity
+from twoarm.study.context import open_context
+from twoarm.study.study import Study
 from twoarm.trials.blame import AttemptFault, FaultWatch, RepeatedFaults
-from twoarm.trials.events import AgentStopped, Fault, Footprint, Trial
+from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Footprint, RunBegan, Scored, Trial
+from twoarm.trials.ledger import Line
 from twoarm.trials.pace import Pace
+from twoarm.trials.past_runs import PastRun
+from twoarm.trials.run import run_pending
+from twoarm.trials.score import TaskScorer
 
 GB = 1024**3
 TRIAL = Trial(task="t", arm="a", repeat=0)
@@ -132,3 +146,41 @@ def test_a_run_of_waiting_agents_widens_and_keeps_each_pair_together(study):
     assert all(event["footprint"]["peak_memory"] > 0 for event in events if event["kind"] == "agent")
     first_wave = [(event["trial"]["task"], event["trial"]["repeat"]) for event in events[1:first_end]]
     assert len(set(first_wave)) == math.ceil(len(first_wave) / 2)
+
+
+@pytest.mark.parametrize(("crowded_scorings", "resolved"), [(2, True), (4, False)])
+def test_a_loss_under_load_is_scored_once_more_with_nothing_beside_it(study, monkeypatch, crowded_scorings, resolved):
+    """In so many scorings a right fix fails, as under a test with a deadline, and is seen to have waited."""
+    study.runner("agent", "sed -i s/1/2/ src/calc/*er.py")
+    study.run("freeze", "p")
+    run, scorings, later_runs = TaskScorer._in_turn, [], []
+
+    def under_load(scorer, tests, changes):
+        if scorer not in scorings:
+            scorings.append(scorer)
+        is_crowded = scorings.index(scorer) < crowded_scorings and changes is not scorer.reference_fix
+        began, result = time.monotonic(), run(scorer, tests, {} if is_crowded else changes)
+        later_runs.extend([began, time.monotonic()] if scorer in scorings[2:] else [])
+        return replace(result, exit=replace(result.exit, waited_seconds=99 * is_crowded))
+
+    monkeypatch.setattr(TaskScorer, "_in_turn", under_load)
+    with open_context(Study(study.path), Progress()) as context:
+        run_pending(context, open_frozen(ProtocolFiles(context.study, "p")), jobs=2)
+    assert [event["resolved"] for event in study.events() if event["kind"] == "score"] == [resolved] * 2
+    assert (study.kinds()["attempt"], len(scorings)) == (2, 4)
+    assert later_runs == sorted(later_runs)
+
+
+def test_time_in_line_for_a_processor_is_not_counted_as_its_work():
+    """Twelve agents wait 100 s each. Then all want scoring at once, which takes two processors 60 s."""
+    trials, start = [Trial(task="t", arm="a", repeat=n) for n in range(12)], datetime(2026, 1, 1, tzinfo=UTC)
+    used = {"seconds": 100, "excused": {}, "footprint": Footprint(peak_memory=1, cpu_seconds=1)}
+    events = [(0, RunBegan.model_construct(cluster=Capacity(2, GB)))]
+    events += [(0, AttemptBegan(trial=trial, attempt=0)) for trial in trials]
+    events += [(100, AgentStopped.model_construct(trial=trial, **used)) for trial in trials]
+    events += [(110 + 10 * (trial.repeat // 2), Scored.model_construct(trial=trial)) for trial in trials]
+    lines = [Line.model_construct(at=start + timedelta(seconds=at), event=event) for at, event in events]
+    assert PastRun(None, None, "", SimpleNamespace(lines=lines)).processor_seconds() == 12 * (10 + 1)
+    plan = power_plan(None, {"tasks": 200, "seconds": 135}, 32)
+    assert plan.seconds == 400 * 135 / 32
+    assert replace(plan, forecast=replace(plan.forecast, least_seconds=11 / 2)).seconds == 400 * 11 / 2

@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -75,6 +75,7 @@ class Cluster:
         if not self.threads:
             raise Unfinished("The Dask scheduler has no workers. Start some, and the same command continues.")
         self._waiting: Counter[str] = Counter()  # pieces of work, by worker
+        self._homes: dict[Hashable, str] = {}  # the worker of each group
         self._lock = threading.Lock()
 
     @property
@@ -85,11 +86,22 @@ class Cluster:
         memory = sum(each["memory_limit"] or each["nthreads"] * Resources.memory for each in workers)
         return Capacity(sum(self.threads.values()), memory)
 
-    def call_waiting(self, work: Callable[..., Result], services: Services, **arguments: object) -> Result:
-        """As `call`, for work that mostly waits. It gives up its thread, so it is we who spread it over the workers."""
+    def call_near(
+        self, group: Hashable, work: Callable[..., Result], services: Services, **arguments: object
+    ) -> Result:
+        """As `call`, and by preference on the worker that has done the group's other work."""
+        home = self._homes.get(group)
+        return self._call(work, services, arguments, home, may_move=bool(home))
+
+    def call_waiting(
+        self, group: Hashable, work: Callable[..., Result], services: Services, **arguments: object
+    ) -> Result:
+        """As `call_near`, for work that mostly waits. It gives up its thread, so it is we who spread the groups."""
         threads = self._client.nthreads() or self.threads
         with self._lock:
-            worker = min(threads, key=lambda name: self._waiting[name] / threads[name])
+            if self._homes.get(group) not in threads:
+                self._homes[group] = min(threads, key=lambda name: self._waiting[name] / threads[name])
+            worker = self._homes[group]
             self._waiting[worker] += 1
         try:
             return self._call(partial(without_a_thread, work), services, arguments, worker, may_move=True)

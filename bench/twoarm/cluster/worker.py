@@ -8,8 +8,8 @@ import subprocess
 import tempfile
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +23,9 @@ from twoarm.core.release import code_digest
 from twoarm.core.work import Cancelled, Progress, cancelled_by
 from twoarm.repository.git import Repository
 from twoarm.sandbox.choice import open_sandbox
-from twoarm.sandbox.clean import sweep
+from twoarm.sandbox.clean import is_trim_due, trim, within_size
 from twoarm.sandbox.interface import Platform, SandboxError
+from twoarm.sandbox.store import Store
 from twoarm.toolchains.manager import Environments
 
 BEAT_SECONDS = 1
@@ -126,6 +127,8 @@ class _ProcessCache:
         self.lock = threading.Lock()
         self.environments: dict[WorkerSpec, Environments] = {}
         self.values: OrderedDict[str, Any] = OrderedDict()
+        self._for_good = ExitStack()  # is never left
+        self._working, self._starting = 0, threading.Lock()
 
     def environments_for(self, spec: WorkerSpec) -> Environments:
         with self.lock:
@@ -135,9 +138,22 @@ class _ProcessCache:
                 sandbox = open_sandbox(spec.platform.sandbox, spec.image, [Path(__file__).parents[2]], Progress())
                 if sandbox.system.platform != spec.platform:
                     raise Refused(f"A worker has {sandbox.system.platform}, and this study needs {spec.platform}.")
-                sweep([sandbox.store])
+                self._for_good.enter_context(within_size(sandbox.store))
                 self.environments[spec] = Environments(sandbox, _Mirror(spec.hash_name))
             return self.environments[spec]
+
+    @contextmanager
+    def working(self, store: Store) -> Iterator[None]:
+        """Around a piece of work. One that begins on an idle worker first trims the cache, if that is due."""
+        with self._starting:
+            if not self._working and is_trim_due(store):
+                trim(store)
+            self._working += 1
+        try:
+            yield
+        finally:
+            with self._starting:
+                self._working -= 1
 
 
 _PROCESS_CACHE = _ProcessCache()
@@ -202,7 +218,8 @@ def _outcome(spec: WorkerSpec, channel: Channel, order: bytes) -> tuple[object, 
         work: Callable[..., object]
         arguments: Mapping[str, object]
         work, arguments = pickle.loads(order)
-        return work(Worker(environments, channel), **arguments), None
+        with _PROCESS_CACHE.working(environments.sandbox.store):
+            return work(Worker(environments, channel), **arguments), None
     except Cancelled:
         raise
     except SandboxError as error:

@@ -38,7 +38,8 @@ class Forecast:
     cost: float | None = None
     measured_trials: int = 0
     sources: tuple[str, ...] = ()
-    at_once: int | None = None  # how many such trials this machine would run
+    at_once: int | None = None  # how many such trials this machine, or the cluster that ran them, would run
+    least_seconds: float = 0  # that each adds to a run, since it keeps processors busy
 
 
 @dataclass(frozen=True)
@@ -147,8 +148,9 @@ class PowerPlan:
         }
 
     def _seconds(self, design: Design) -> float | None:
-        each = self.forecast.seconds
-        return None if each is None else round(each * design.trials / min(self.jobs, design.trials), 1)
+        if (each := self.forecast.seconds) is None:
+            return None
+        return round(design.trials * max(each / min(self.jobs, design.trials), self.forecast.least_seconds), 1)
 
     def _spend(self, design: Design) -> float | None:
         return None if self.forecast.cost is None else round(self.forecast.cost * design.trials, 4)
@@ -187,6 +189,8 @@ def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int | None
         asked = answers(design, written, checks, all(arm.api for arm in frozen.lock.arms.values()))
     elif "tasks" in given:
         asked = answers(design, Design(), {}, has_api=True)
+    if jobs or "seconds" in given:  # they may be those of another machine
+        known = replace(known, least_seconds=0)
     jobs = jobs or known.at_once or Pace(Capacity.local(), frozen.lock.limits if frozen else Limits(), None).jobs()
     return PowerPlan(design, power, sequential, replace(known, **per_trial), jobs, limit, asked)
 
@@ -228,12 +232,14 @@ def _forecast(root: Path, lock: Lock) -> Forecast:
     ]
     used = {(each.past.paths.title, each.trial) for like in by_arm.values() for each in like}
     agents = [each.past.ledger.trials[each.trial].agent for like in by_arm.values() for each in like]
+    fullest = max((each.past for like in by_arm.values() for each in like), key=lambda past: len(past.ledger.trials))
     return Forecast(
         seconds=fmean(fmean(each.seconds for each in like) for like in by_arm.values()),
         cost=sum(map(fmean, costs)) / len(by_arm) if costs and all(costs) else None,
         measured_trials=len(used),
         sources=tuple(sorted({title for title, _ in used})),
-        at_once=Pace(Capacity.local(), lock.limits, None, agents).jobs(),
+        at_once=Pace(fullest.capacity, lock.limits, None, agents).jobs(),
+        least_seconds=fullest.processor_seconds() / len(fullest.trial_seconds()) / fullest.capacity.cpus,
     )
 
 

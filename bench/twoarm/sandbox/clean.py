@@ -23,6 +23,7 @@ _lock = threading.Lock()
 _SHELVES = {
     "answers": r"[0-9a-f]{32}\.(json|began)",
     "bytecode": r"[0-9a-f]{32}",  # left by earlier releases
+    "downloads": r"go",
     "mirrors": r"sha(1|256)",
     "programs": r"go-\d[\w.]*(?<!\.lock)",
 }
@@ -94,6 +95,10 @@ def within_size(store: Store) -> Iterator[None]:
         _stores_in_use.append(store)
     try:
         yield
+    except Unfinished:  # perhaps for want of room
+        trim(store)
+        raise
+    else:
         trim(store)
     finally:
         with _lock:

@@ -95,6 +95,7 @@ class Recyclable:
     kind: Hashable  # only a workspace of the same kind is used
     kept: Sequence[str] = ()  # paths that may stay as the earlier box left them
     further: Sequence[File] = ()  # written every time
+    keeps_bytecode: bool = False  # Python's, of the files that stay
 
     def __iter__(self) -> Iterator[File]:
         return chain(self.load(self.versions), self.further)
@@ -152,8 +153,13 @@ class Exit:
     @property
     def was_disturbed(self) -> bool:
         """Whether it was paused, or short of processors, memory or services. Any of these can fail a sound command."""
-        was_held_up = self.paused_seconds > 0 or self.waited_seconds > max(1, self.seconds)
-        return self.lacked_services or (not self.limit and (was_held_up or self.was_short_of_memory))
+        was_held_up = self.paused_seconds > 0 or self.was_crowded or self.was_short_of_memory
+        return self.lacked_services or (was_held_up and not self.limit)
+
+    @property
+    def was_crowded(self) -> bool:
+        """Whether it waited for processors that others were using for longer than it ran."""
+        return not self.limit and self.waited_seconds > max(1, self.seconds)
 
     @property
     def output(self) -> str:

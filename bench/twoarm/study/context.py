@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from twoarm.cluster.coordinator import Cluster
 
 _BUILD_BYTES = 256 * 1024**2  # a guess at what a box adds to its checkout
+_BUILDS_PER_CHECKOUT = 64  # for all boxes and caches together: a run on containerd takes about that
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class StudyContext:
         advice = "Free some, as with `twoarm clean`, or use fewer --jobs."
         if free < needed:
             raise Unfinished(f"The disk has {free >> 20} MB free, and the checkouts need {needed >> 20}. {advice}")
-        if free < needed + DISK:
+        if free < needed + max(DISK, _BUILDS_PER_CHECKOUT * checkout):
             self.progress.note(f"The disk has only {free >> 20} MB free, which builds may use up. {advice}")
         return max(1, free // 2 // (checkout + _BUILD_BYTES))
 

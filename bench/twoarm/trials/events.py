@@ -8,6 +8,7 @@ from pydantic import Field
 from twoarm.agents.gateway.usage import ModelUse
 from twoarm.agents.transcripts.evidence import Observed
 from twoarm.core.storage import Record
+from twoarm.sandbox.capacity import Capacity
 from twoarm.scoring.claim import Claim
 
 Stop = Literal["finished", "timeout", "budget", "crashed", "infrastructure"]
@@ -41,6 +42,7 @@ class RunBegan(Record):
     limits_by: str
     jobs: int  # at first
     adapts_jobs: bool = Field(default=False, exclude_if=lambda adapts: not adapts)
+    cluster: Capacity | None = Field(default=None, exclude_if=lambda cluster: not cluster)  # all workers' together
     upstreams: Mapping[str, str]  # by arm, sealed
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 from twoarm.protocol.files import PublicFiles, frozen_protocols, pilots_of
 from twoarm.protocol.lock import EarlierRun, Lock, Pilot
-from twoarm.trials.events import AttemptBegan, Checked, RunBegan, Scored, Trial
+from twoarm.sandbox.capacity import Capacity
+from twoarm.trials.events import AgentStopped, AttemptBegan, Checked, RunBegan, Scored, Trial
 from twoarm.trials.ledger import Ledger
 
 
@@ -49,6 +51,35 @@ class PastRun:
                 case Scored(trial=trial) | Checked(trial=trial) if trial in began:
                     seconds[trial] = max(0.0, (line.at - began[trial]).total_seconds())
         return seconds
+
+    @property
+    def capacity(self) -> Capacity:
+        """That of the cluster which it last ran on, or else of this machine."""
+        runs = [line.event for line in self.ledger.lines if isinstance(line.event, RunBegan)]
+        return (runs[-1].cluster if runs else None) or Capacity.local()
+
+    def processor_seconds(self) -> float:
+        """What the trials of `trial_seconds` took of the processors, all together.
+
+        Set-up and scoring take turns, so each counts as one processor, but never more at once than there are.
+        """
+        taken, began = self.trial_seconds(), dict[Trial, float]()
+        steps: list[tuple[float, int]] = []  # in the number of trials that are being set up or scored
+        total = 0.0
+        for line in (line for line in self.ledger.lines if not line.carried):
+            match line.event:
+                case AttemptBegan(trial=trial):
+                    began[trial] = line.at.timestamp()
+                case AgentStopped(trial=trial) as agent if trial in taken and trial in began:
+                    start, stop = began[trial], line.at.timestamp()
+                    set_up = max(0.0, stop - start - agent.seconds - sum(agent.excused.values()))
+                    steps += [(start, 1), (start + set_up, -1), (stop, 1), (max(stop, start + taken[trial]), -1)]
+                    total += agent.footprint.cpu_seconds if agent.footprint else 0
+        busy, cpus = 0, self.capacity.cpus
+        for (at, step), (until, _) in pairwise(sorted(steps)):
+            busy += step
+            total += min(busy, cpus) * (until - at)
+        return total
 
 
 def past_runs(root: Path) -> Iterator[PastRun]:

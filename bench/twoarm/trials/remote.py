@@ -17,6 +17,7 @@ from twoarm.protocol.experiment import Arm, Check, TaskInstance, gateway_config,
 from twoarm.protocol.lock import Controls, Lock
 from twoarm.protocol.prompt import BuiltInPrompt, fill
 from twoarm.repository.trees import Tree
+from twoarm.toolchains.installer import BuildError
 from twoarm.trials.agent import Ending, run_agent, saved_ending
 from twoarm.trials.artifacts import Artifacts, Write
 from twoarm.trials.attempt import Attempt
@@ -61,26 +62,33 @@ class RemoteSteps:
         order = self._order(attempt)
         try:
             with _paid_services(attempt, run_state, write) as services:
-                return self._cluster.call_waiting(_run_agent, services, order=order, check_runner=check_runner)
+                return self._cluster.call_waiting(
+                    _pair_of(attempt), _run_agent, services, order=order, check_runner=check_runner
+                )
         except WorkerLost:
             if ending := saved_ending(attempt.artifacts):
                 return ending
             raise
 
-    def score(self, attempt: Attempt, stopped: AgentStopped, number: int) -> Scored:
+    def score(self, attempt: Attempt, stopped: AgentStopped, number: int, may_wait: bool) -> Scored:
         services: dict[str, Callable[..., object]] = {"save": attempt.artifacts.save, "read": attempt.artifacts.read}
-        return self._cluster.call(_score, services, order=self._order(attempt), stopped=stopped, number=number)
+        arguments = {"order": self._order(attempt), "stopped": stopped, "number": number, "may_wait": may_wait}
+        return self._cluster.call_near(_pair_of(attempt), _score, services, **arguments)
 
     def answer_in_sandbox(
         self, attempt: Attempt, stopped: AgentStopped, check: Check, at_freeze: Controls | None
     ) -> Answer:
         services, order = {"read": attempt.artifacts.read}, self._order(attempt)
-        return self._cluster.call(_answer, services, order=order, stopped=stopped, check=check, at_freeze=at_freeze)
+        return self._cluster.call_near(
+            _pair_of(attempt), _answer, services, order=order, stopped=stopped, check=check, at_freeze=at_freeze
+        )
 
     def ask(self, attempt: Attempt, check: Check, prompt: str, prefix: str, run_state: RunState) -> None:
         order, shared = self._order(attempt), self._cluster.share(check)
         with _paid_services(attempt, run_state, write_durably) as services:
-            self._cluster.call_waiting(_ask, services, order=order, check=shared, prompt=prompt, prefix=prefix)
+            self._cluster.call_waiting(
+                _pair_of(attempt), _ask, services, order=order, check=shared, prompt=prompt, prefix=prefix
+            )
 
     def reference_passes(self, attempt: Attempt) -> bool:
         return self._cluster.call(_reference_passes, order=self._order(attempt))
@@ -101,6 +109,11 @@ class RemoteSteps:
             layer=share(layer),
             other_layers=share(attempt.other_layers),
         )
+
+
+def _pair_of(attempt: Attempt) -> tuple[str, int]:
+    """The trials that stay on one worker, so that they meet the same load and share their base's build."""
+    return attempt.trial.task, attempt.trial.repeat
 
 
 @contextmanager
@@ -207,6 +220,8 @@ def _attempt(worker: Worker, order: _Order) -> Attempt:
     repository = worker.environments.repository
     instance, arm = worker.fetch(order.instance), worker.fetch(order.arm)
     base, layer = instance.base_in(repository), repository.store(worker.fetch(order.layer))
+    with suppress(BuildError):  # `check` would build it too, but holds up every other trial meanwhile
+        worker.environments.ensure(instance.environment)
     worker.environments.check(instance.environment)  # a worker's cache outlasts any one run
     return Attempt(
         trial=order.trial,
@@ -237,8 +252,8 @@ def _run_agent(worker: Worker, order: _Order, check_runner: bool) -> Ending:
     )
 
 
-def _score(worker: Worker, order: _Order, stopped: AgentStopped, number: int) -> Scored:
-    return score(_attempt(worker, order), stopped, number)
+def _score(worker: Worker, order: _Order, stopped: AgentStopped, number: int, may_wait: bool) -> Scored:
+    return score(_attempt(worker, order), stopped, number, may_wait)
 
 
 def _answer(worker: Worker, order: _Order, stopped: AgentStopped, check: Check, at_freeze: Controls | None) -> Answer:

@@ -104,11 +104,17 @@ class _Run:
             pause = min(max(2 * pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
     def _advance(self, trials: Sequence[Trial], again: bool = False) -> None:
+        executor = self._executor
+
         def advance(trial: Trial) -> tuple[str, int]:
             with self._live.running(trial):
-                return self._executor.advance(trial, again)
+                return executor.advance(trial, again)
 
-        in_parallel(advance, trials, lambda: self._executor.jobs, lambda news: self._context.progress.advance(*news))
+        def tell(news: tuple[str, int]) -> None:
+            self._context.progress.advance(*news)
+
+        in_parallel(advance, (trial for trial in trials if trial not in executor.crowded), lambda: executor.jobs, tell)
+        in_parallel(advance, [trial for trial in trials if trial in executor.crowded], lambda: 1, tell)
 
     def _post_activity(self) -> None:
         waits = (*self._executor.waits, *slow_activities())
@@ -144,6 +150,7 @@ class _Run:
                 limits_by=system.limits_by,
                 jobs=self._executor.jobs,
                 adapts_jobs=not self._fixed_jobs,
+                cluster=context.cluster.capacity if context.cluster else None,
                 upstreams={arm.name: context.study.seal(arm.runner.address) for arm in arms if arm.runner.api},
             )
         )

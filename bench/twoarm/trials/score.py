@@ -15,6 +15,10 @@ from twoarm.trials.events import AgentStopped, Scored
 from twoarm.trials.ledger import checked_content
 
 
+class Crowded(Exception):
+    """The tests failed while other jobs kept them from the processors."""
+
+
 class TaskScorer:
     """A task's hidden tests under a protocol's limits."""
 
@@ -89,15 +93,17 @@ class TaskScorer:
             return tests.run(changes, self._resources, self._seconds, hash_seed)
 
 
-def score(attempt: Attempt, stopped: AgentStopped, number: int = 0) -> Scored:
+def score(attempt: Attempt, stopped: AgentStopped, number: int = 0, may_wait: bool = False) -> Scored:
     """Decides whether the attempt resolved its task. A loss stands only if the reference fix passes after it.
 
-    `number` counts the scores that the trial already has.
+    `number` counts the scores that the trial already has. With `may_wait`, a loss under load raises `Crowded`.
     """
     scorer, changes = _scorer(attempt), attempt.without_layer(attempt.saved_changes(stopped.artifacts))
     verdict = scorer.judge(changes)
     if verdict.was_disturbed:
         verdict = scorer.judge(changes)
+    if may_wait and verdict.lost_in and verdict.lost_in.exit.was_crowded:
+        raise Crowded
     suffix = f"-{number}" if number else ""
     logs = {f"not-passed{suffix}.json": json.dumps(verdict.not_passed, indent=1).encode()}
     if verdict.is_flaky:

@@ -29,7 +29,7 @@ from twoarm.trials.events import AgentStopped, AttemptBegan, Fault, Incident, Sc
 from twoarm.trials.ledger import Ledger, checked_content
 from twoarm.trials.measure import measure
 from twoarm.trials.pace import Pace
-from twoarm.trials.score import reference_passes, score
+from twoarm.trials.score import Crowded, reference_passes, score
 
 if TYPE_CHECKING:
     from twoarm.trials.remote import RemoteSteps
@@ -44,6 +44,7 @@ class TrialExecutor:
         self._context, self._frozen, self._trees, self._ledger = context, frozen, trees, ledger
         self._steps = _steps_on(context)
         self._checked: set[tuple[str, str]] = set()  # runners, and environments that they were seen to suit
+        self.crowded: set[Trial] = set()  # whose scoring has been put off, until nothing runs beside it
         self._close_interrupted_attempts()
         uses = [use for state in ledger.trials.values() for use in state.model_uses]
         spent = sum(use.budget_cost for use in uses)
@@ -87,6 +88,9 @@ class TrialExecutor:
         except AttemptFault as fault:
             is_settled = state.is_settled(self._frozen.lock)
             return f"{label}: {'missing' if is_settled else 'to be tried again'}. {str(fault)[:200]}", is_settled
+        except Crowded:
+            self.crowded.add(trial)
+            return f"{label}: to be scored when the machine is less busy", 0
         finally:
             self._record_rebuilds()
         if scored is not state.score:
@@ -137,8 +141,9 @@ class TrialExecutor:
 
     def _score(self, attempt: Attempt, stopped: AgentStopped) -> Scored:
         number = len(self._ledger.trials[stopped.trial].scores)
+        may_wait = self.jobs > 1 and stopped.trial not in self.crowded
         try:
-            return self._on_a_working_sandbox(attempt, partial(self._steps.score, attempt, stopped, number))
+            return self._on_a_working_sandbox(attempt, partial(self._steps.score, attempt, stopped, number, may_wait))
         except AttemptFault as fault:
             seals = attempt.artifacts.save({f"scoring-fault-{number}.txt": f"{fault}\n".encode(errors="replace")})
             return Scored(
