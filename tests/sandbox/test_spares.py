@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from helpers import write
 from twoarm.core.files import File, Mode, write_folder
 from twoarm.sandbox.interface import Recyclable
 from twoarm.sandbox.spares import SpareWorkspaces
@@ -80,3 +81,17 @@ def test_only_what_differs_is_written_and_a_box_that_failed_is_not_used_again(tm
     assert (loaded, os.listdir(tmp_path / "second/kept")) == (["d/b"], ["index"])
     with spares.lend(changed, tmp_path / "third"):
         assert loaded == PATHS
+
+
+def test_only_pythons_own_bytecode_of_an_unchanged_file_stays(tmp_path):
+    spares, tree = SpareWorkspaces(None), {path: File(path, b"one") for path in ("a.py", "d/a.py", "d/b.py", "d/c.py")}
+    stays = ["__pycache__/a.cpython-312.pyc", "d/__pycache__/a.cpython-312.pyc"]
+    goes = [
+        f"d/__pycache__/{name}" for name in ("b.cpython-312.pyc", "c.cpython-312.pyc", "a.cpython-312-pytest-8.pyc")
+    ]
+    with spares.lend(recyclable(tree, []), tmp_path / "first"):
+        write(tmp_path / "first", dict.fromkeys([*stays, *goes, "d/__pycache__/note"], ""))
+    later = {"a.py": tree["a.py"], "d/a.py": tree["d/a.py"], "d/b.py": File("d/b.py", b"two")}
+    for keeps_bytecode, expected in ((True, stays), (False, [])):
+        with spares.lend(recyclable(later, [], keeps_bytecode=keeps_bytecode), tmp_path / "next"):
+            assert sorted(path for path in listing(tmp_path / "next") if "__pycache__/" in path) == expected

@@ -1,6 +1,7 @@
 """Keeps a closed box's workspace, so that the next box for nearly the same tree writes only what differs."""
 
 import os
+import re
 import stat
 import tempfile
 import threading
@@ -17,6 +18,8 @@ from twoarm.core.files import folders_of, write_folder
 from twoarm.sandbox.interface import Recyclable
 
 _MOST_USES = 50  # since what is kept only grows
+# Python's own, which follows from the source alone. What pytest or another import hook rewrites has a longer name.
+_BYTECODE = re.compile(r"((?:.*/)?)__pycache__/([^/.]+)\.cpython-\d+\.pyc")
 
 
 @dataclass
@@ -65,7 +68,9 @@ class SpareWorkspaces:
 def _prune(root: Path, spare: _Spare, files: Recyclable) -> tuple[dict[str, tuple[Hashable, int]], set[str]]:
     """Takes out all that is not wanted as it is. Returns the files and the folders that are left."""
     wanted_folders, trash = folders_of([*files.versions, *files.kept]), tempfile.mkdtemp(dir=root.parent)
-    intact, folders, pending = {}, set(), [""]
+    sources = (path.rpartition("/") for path in files.versions if files.keeps_bytecode and path.endswith(".py"))
+    wanted_folders |= {f"{folder}{slash}__pycache__" for folder, slash, _ in sources}
+    intact, folders, pending = dict[str, tuple[Hashable, int]](), set(), [""]
     while pending:
         prefix = pending.pop()
         for entry in list(os.scandir(root / prefix)):
@@ -75,7 +80,7 @@ def _prune(root: Path, spare: _Spare, files: Recyclable) -> tuple[dict[str, tupl
             if not stat.S_ISDIR(status.st_mode):
                 if spare.written.get(path) == (files.versions.get(path), status.st_ctime_ns):
                     intact[path] = spare.written[path]
-                else:
+                elif not (files.keeps_bytecode and stat.S_ISREG(status.st_mode) and _source_of(path) in intact):
                     os.unlink(entry)
             elif path in wanted_folders and stat.S_IMODE(status.st_mode) == 0o755:
                 folders.add(path)
@@ -85,3 +90,9 @@ def _prune(root: Path, spare: _Spare, files: Recyclable) -> tuple[dict[str, tupl
                 os.rename(entry, f"{trash}/{status.st_ino}")
     remove_tree(Path(trash))
     return intact, folders
+
+
+def _source_of(path: str) -> str | None:
+    """The file that this one is the bytecode of."""
+    found = _BYTECODE.fullmatch(path)
+    return f"{found[1]}{found[2]}.py" if found else None

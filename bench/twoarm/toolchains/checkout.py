@@ -28,7 +28,8 @@ def recyclable(
 
     # With these, git reads only the files that differ.
     kept = (".git/index", ".git/objects") if keeps_git else ()
-    files = Recyclable(tree, load, (repository.path, kept), kept, further)
+    tracks_bytecode = any("__pycache__" in path for path in tree)
+    files = Recyclable(tree, load, (repository.path, kept), kept, further, keeps_git and not tracks_bytecode)
     return files if len(tree) >= _LARGE_TREE else iter(files)
 
 

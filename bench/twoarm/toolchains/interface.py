@@ -2,8 +2,8 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -187,6 +187,15 @@ class Toolchain(ABC):
     ) -> AbstractContextManager[BuildCache]:
         """Spares a box some compiling, for as long as it is open. By default there is no such cache."""
         return nullcontext(BuildCache())
+
+    @contextmanager
+    def between_passes(self, name: str, path: str, builds: Builds) -> Iterator[BuildCache]:
+        """A `build_cache` that is a folder which validation's runs share. No box of a trial has it."""
+        if builds != "of_any_commit":
+            yield BuildCache()
+            return
+        with self.sandbox.store.temporary.borrow(name, lambda _: None) as volume:
+            yield BuildCache([Mount(volume, path, writable=True)])
 
     def for_agent(self, environment: Environment) -> Environment:
         """The environment, with whatever only an agent's box needs."""

@@ -242,7 +242,9 @@ class Environments:
         setup = environment.dependencies.scoring_setup
         variables = with_setup(installation.variables, setup, self.sandbox.system.path)
         if isinstance(workspace, Recyclable):
-            workspace = replace(workspace, further=[*workspace.further, environment.untracked])
+            kept = b"__pycache__/\n" if workspace.keeps_bytecode else b""  # or it would be committed
+            untracked = File(UNTRACKED, environment.untracked.content + kept)
+            workspace = replace(workspace, further=[*workspace.further, untracked])
         else:
             workspace = chain(workspace, [environment.untracked])
         folders = {WORKSPACE: workspace, PROJECT: environment.installed, JOB: job}

@@ -4,8 +4,8 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Annotated, ClassVar
 
@@ -198,13 +198,10 @@ class Node(Toolchain):
         mounts = [node, Mount(volume, ENVIRONMENT)]
         return Installation(mounts, variables, LINK_PACKAGES, probe="node --version >/dev/null")
 
-    @contextmanager
-    def build_cache(self, environment: Environment, installation: Installation, builds: Builds) -> Iterator[BuildCache]:
-        if builds != "of_any_commit":
-            yield BuildCache()
-            return
-        with self.sandbox.store.temporary.borrow(f"node-{environment.base[:20]}", lambda _: None) as volume:
-            yield BuildCache([Mount(volume, KEPT_BUILDS, writable=True)])
+    def build_cache(
+        self, environment: Environment, installation: Installation, builds: Builds
+    ) -> AbstractContextManager[BuildCache]:
+        return self.between_passes(f"node-{environment.base[:20]}", KEPT_BUILDS, builds)
 
     def for_agent(self, environment: Environment) -> Environment:
         return environment.with_base_packages()

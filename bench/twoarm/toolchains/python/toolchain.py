@@ -4,8 +4,8 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from string import Template
@@ -17,7 +17,7 @@ from twoarm.core.files import File, Mode, parent_folders
 from twoarm.core.storage import digest
 from twoarm.repository.git import Repository
 from twoarm.repository.trees import Changes, Tree
-from twoarm.sandbox.interface import WORKSPACE, Mount
+from twoarm.sandbox.interface import WORKSPACE
 from twoarm.toolchains.environment import (
     JOB,
     PROJECT,
@@ -190,16 +190,14 @@ class Python(Toolchain):
             probe=_PROBE.format(python=PYTHON, wanted=shlex.quote(needs.runtime)),
         )
 
-    @contextmanager
-    def build_cache(self, environment: Environment, installation: Installation, builds: Builds) -> Iterator[BuildCache]:
+    def build_cache(
+        self, environment: Environment, installation: Installation, builds: Builds
+    ) -> AbstractContextManager[BuildCache]:
         """Where validation keeps Django's migrated databases from one pass to the next."""
         needs = environment.dependencies
-        if builds != "of_any_commit" or "django" not in map(name_of, needs.packages):
-            yield BuildCache()
-            return
-        name = f"databases-{digest(needs, environment.base)[:20]}"
-        with self.sandbox.store.temporary.borrow(name, lambda _: None) as volume:
-            yield BuildCache([Mount(volume, _DATABASES, writable=True)])
+        if "django" not in map(name_of, needs.packages):
+            return super().build_cache(environment, installation, builds)
+        return self.between_passes(f"databases-{digest(needs, environment.base)[:20]}", _DATABASES, builds)
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:
         needs = environment.dependencies
