@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.repositories import extension, project, wordy_history
-from benchmarks.setting import Setting, seconds_of, twoarm
+from benchmarks.setting import Setting, beside, seconds_of, twoarm
 from benchmarks.trials import mean_trial
 from screening import screen_history
 from twoarm import api
@@ -22,7 +22,7 @@ def _tiny(setting: Setting, **settings: object) -> Setting:
 
 
 def _trial(setting: Setting, **protocol: object) -> str:
-    return f"{mean_trial(setting.frozen('bubblewrap', 1, 2, 0, **protocol), jobs=1)[0]:.2f} s"
+    return f"{mean_trial(setting.frozen('bubblewrap', 1, 2, 0, None, **protocol), jobs=1)[0]:.2f} s"
 
 
 def services(setting: Setting) -> Iterator[str]:
@@ -56,7 +56,8 @@ def statements(setting: Setting) -> Iterator[str]:
         twoarm(study := setting.new_folder(), "init", path)
         with open_repository(path) as repository:
             seconds = seconds_of(partial(screen_history, Study(study).projects[0], repository))
-        yield f"Screening 200 fixes, and making statements from {paragraphs} paragraphs each: {seconds:.2f} s."
+        log = seconds_of(partial(subprocess.check_output, ["git", "-C", path, "log", "--patch"]))
+        yield beside(f"Screening and wording 200 fixes of {paragraphs} paragraphs", seconds, "git log --patch", log)
 
 
 def review(setting: Setting) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Starting up, screening a history, and validating tasks."""
 
 import subprocess
+import sys
 from collections.abc import Iterator
 
 from benchmarks.repositories import project
@@ -17,7 +18,8 @@ _TASKS, _COMMITS = 20, 8000
 
 def help_page(setting: Setting) -> Iterator[str]:
     folder = setting.new_folder()
-    yield f"twoarm --help: {seconds_of(lambda: twoarm(folder, '--help'), 9):.2f} s, target under 0.3 s."
+    start = seconds_of(lambda: subprocess.run([sys.executable, "-c", ""], check=True), 9)
+    yield beside("twoarm --help", seconds_of(lambda: twoarm(folder, "--help"), 9), "Python alone", start, "under 0.3 s")
 
 
 def screen(setting: Setting) -> Iterator[str]:
@@ -40,11 +42,11 @@ def mine(setting: Setting) -> Iterator[str]:
     study = setting.new_study("bubblewrap")
     cost = cost_of(study, "mine", "--limit", _TASKS, "--jobs", 2)
     tasks = TaskStore(Study(study))
-    yield (
-        f"{len(tasks.accepted())} tasks from {len(tasks.validated())} candidates, two jobs, building "
-        f"{len(environments)} environments: {cost.seconds:.1f} s. The time before, filling the package cache: "
-        f"{first.seconds:.1f} s. Target on click: 18 s."
-    )
+    count = len(tasks.accepted())
+    bare = count * bare_tests(setting, setting.frozen("bubblewrap", count, 1, mined=study))
+    what = f"{count} tasks from {len(tasks.validated())} candidates, two jobs, {len(environments)} environments"
+    yield beside(what, cost.seconds, "The tasks' bare tests, twice, at two jobs", bare, "18 s on click")
+    yield f"The time before, which filled the package cache: {first.seconds:.1f} s."
     yield f"Mining again: {seconds_of(lambda: twoarm(study, 'mine', '--limit', _TASKS), 3):.2f} s, target under 2 s."
 
 

@@ -114,9 +114,11 @@ class Setting:
             self._mined[kind] = study
         return self._mined[kind]
 
-    def frozen(self, kind: Kind, tasks: int, repeats: int, wait: int = 0, **more: object) -> Path:
+    def frozen(
+        self, kind: Kind, tasks: int, repeats: int, wait: int = 0, mined: Path | None = None, **more: object
+    ) -> Path:
         """A new study with the protocol `p`: two arms, and an agent that waits so many seconds and fixes the bug."""
-        study = shutil.copytree(self.mined(kind), self.new_folder() / "study")
+        study = shutil.copytree(mined or self.mined(kind), self.new_folder() / "study")
         if not (accepted := TaskStore(Study(study)).accepted()[:tasks]):
             raise Skipped("the repository gave no task.")
         arms = {"with": {"layer": {"dir": "guide"}}, "without": {"layer": "remove"}}
