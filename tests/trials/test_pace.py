@@ -153,7 +153,7 @@ def test_a_loss_under_load_is_scored_once_more_with_nothing_beside_it(study, mon
     """In so many scorings a right fix fails, as under a test with a deadline, and is seen to have waited."""
     study.runner("agent", "sed -i s/1/2/ src/calc/*er.py")
     study.run("freeze", "p")
-    run, scorings, later_runs = TaskScorer._in_turn, [], []
+    run, scorings, later_runs, news = TaskScorer._in_turn, [], [], []
 
     def under_load(scorer, tests, changes):
         if scorer not in scorings:
@@ -164,11 +164,13 @@ def test_a_loss_under_load_is_scored_once_more_with_nothing_beside_it(study, mon
         return replace(result, exit=replace(result.exit, waited_seconds=99 * is_crowded))
 
     monkeypatch.setattr(TaskScorer, "_in_turn", under_load)
+    monkeypatch.setattr(Progress, "advance", lambda _, text, steps: news.append(text.partition(": ")[2]))
     with open_context(Study(study.path), Progress()) as context:
         run_pending(context, open_frozen(ProtocolFiles(context.study, "p")), jobs=2)
     assert [event["resolved"] for event in study.events() if event["kind"] == "score"] == [resolved] * 2
     assert (study.kinds()["attempt"], len(scorings)) == (2, 4)
     assert later_runs == sorted(later_runs)
+    assert news == ["done", "done"]
 
 
 def test_time_in_line_for_a_processor_is_not_counted_as_its_work():
@@ -184,3 +186,4 @@ def test_time_in_line_for_a_processor_is_not_counted_as_its_work():
     plan = power_plan(None, {"tasks": 200, "seconds": 135}, 32)
     assert plan.seconds == 400 * 135 / 32
     assert replace(plan, forecast=replace(plan.forecast, least_seconds=11 / 2)).seconds == 400 * 11 / 2
+    assert replace(plan, forecast=replace(plan.forecast, at_first=4)).seconds == round(135 + 396 * 135 / 32, 1)

@@ -39,6 +39,7 @@ class Forecast:
     measured_trials: int = 0
     sources: tuple[str, ...] = ()
     at_once: int | None = None  # how many such trials this machine, or the cluster that ran them, would run
+    at_first: int | None = None  # and how many, until the first have been measured
     least_seconds: float = 0  # that each adds to a run, since it keeps processors busy
 
 
@@ -107,7 +108,7 @@ class PowerPlan:
         time = (
             f"unknown. {_PILOT}"
             if self.seconds is None
-            else f"about {rough_duration(self.seconds)}, with {self.jobs} at once"
+            else f"about {rough_duration(self.seconds)}, with {min(self.jobs, self.design.trials)} at once"
         )
         spend = f"unknown. With `prices`, {_PILOT}" if self.spend is None else f"about {self.spend:,.2f}"
         sentences = [f"Time for {trials}: {time}.", f"Spend for {trials}: {spend}."]
@@ -150,7 +151,9 @@ class PowerPlan:
     def _seconds(self, design: Design) -> float | None:
         if (each := self.forecast.seconds) is None:
             return None
-        return round(design.trials * max(each / min(self.jobs, design.trials), self.forecast.least_seconds), 1)
+        later = max(0, design.trials - (self.forecast.at_first or self.jobs))
+        waves = 1 + later / min(self.jobs, design.trials)
+        return round(max(each * waves, self.forecast.least_seconds * design.trials), 1)
 
     def _spend(self, design: Design) -> float | None:
         return None if self.forecast.cost is None else round(self.forecast.cost * design.trials, 4)
@@ -189,10 +192,11 @@ def power_plan(frozen: Frozen | None, given: Mapping[str, Any], jobs: int | None
         asked = answers(design, written, checks, all(arm.api for arm in frozen.lock.arms.values()))
     elif "tasks" in given:
         asked = answers(design, Design(), {}, has_api=True)
-    if jobs or "seconds" in given:  # they may be those of another machine
+    if "seconds" in given:  # which may be those of another machine
         known = replace(known, least_seconds=0)
-    jobs = jobs or known.at_once or Pace(Capacity.local(), frozen.lock.limits if frozen else Limits(), None).jobs()
-    return PowerPlan(design, power, sequential, replace(known, **per_trial), jobs, limit, asked)
+    first = jobs or known.at_first or Pace(Capacity.local(), frozen.lock.limits if frozen else Limits(), None).jobs()
+    known = replace(known, at_first=first, **per_trial)
+    return PowerPlan(design, power, sequential, known, jobs or known.at_once or first, limit, asked)
 
 
 def _changed(design: Design, given: Mapping[str, Any]) -> Design:
@@ -239,6 +243,7 @@ def _forecast(root: Path, lock: Lock) -> Forecast:
         measured_trials=len(used),
         sources=tuple(sorted({title for title, _ in used})),
         at_once=Pace(fullest.capacity, lock.limits, None, agents).jobs(),
+        at_first=Pace(fullest.capacity, lock.limits, None).jobs(),
         least_seconds=fullest.processor_seconds() / len(fullest.trial_seconds()) / fullest.capacity.cpus,
     )
 

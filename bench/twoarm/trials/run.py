@@ -111,7 +111,8 @@ class _Run:
                 return executor.advance(trial, again)
 
         def tell(news: tuple[str, int]) -> None:
-            self._context.progress.advance(*news)
+            if any(news):
+                self._context.progress.advance(*news)
 
         in_parallel(advance, (trial for trial in trials if trial not in executor.crowded), lambda: executor.jobs, tell)
         in_parallel(advance, [trial for trial in trials if trial in executor.crowded], lambda: 1, tell)

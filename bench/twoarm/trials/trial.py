@@ -90,7 +90,7 @@ class TrialExecutor:
             return f"{label}: {'missing' if is_settled else 'to be tried again'}. {str(fault)[:200]}", is_settled
         except Crowded:
             self.crowded.add(trial)
-            return f"{label}: to be scored when the machine is less busy", 0
+            return "", 0  # any news would hint at a loss
         finally:
             self._record_rebuilds()
         if scored is not state.score:
