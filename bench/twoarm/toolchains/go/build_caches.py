@@ -23,7 +23,7 @@ from twoarm.toolchains.interface import BuildCache, Installation
 
 OWN_CACHE = f"{HOME}/.cache/go-build"
 _STANDARD, _SHARED, _POOL, _BASE = "/opt/go-standard", "/opt/go-shared", "/opt/go-pool", "/opt/go-base"
-_BASES_PER_SHARED_CACHE = 30  # after which a new one is begun, or it would grow without end
+_BASES_PER_SHARED_CACHE = 100  # after which a new one is begun, or it would grow without end
 _BASES_PER_POOL = 8  # its size, beyond which the entries that were used longest ago go
 # What C or assembly can include from another folder. Go does not notice when such a file changes.
 _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".def", ".c", ".cc", ".cpp", ".cxx", ".a")

@@ -9,8 +9,9 @@ from twoarm.toolchains.reports import TestReport, function_of
 
 # The options of a task's test command.
 _SKIP, APART = "-skip=", "-apart"
-# Go's own time limit makes a hang a panic.
+# Go's own time limit makes a hang a panic. The race detector would wait a second at each exit.
 _SCRIPT = r"""#!/bin/sh
+export GORACE="$GORACE atexit_sleep_ms=0"
 for name in $("$1" -test.list '^(Test|Example|Fuzz)'); do "$@" -test.timeout=60s -test.run "^$name\$"; done
 """
 ONE_BY_ONE = File("one_by_one.sh", _SCRIPT.encode(), Mode.EXECUTABLE)
