@@ -203,6 +203,18 @@ def test_mining_trims_the_cache_between_candidates_and_loses_only_time(cache, tm
     assert environments.count(environments[0]) == 2
 
 
+def test_mining_keeps_no_environment_that_only_a_rejected_candidate_needed(cache, tmp_path):
+    repo = calc_repo(tmp_path / "repo")
+    sound = repo.bug_and_fix("one")
+    repo.commit("Need six", {"requirements-test.txt": "six\n"})
+    unsound = repo.bug_and_fix("two", tests="import six\n\ndef test_nothing():\n    assert six.PY3\n")
+    tasks = StudyFolder.of(repo, tmp_path / "study", sandbox="bubblewrap").mined()
+    assert (tasks[sound]["status"], tasks[unsound]["reason"]) == ("accepted", "no_test_flips")
+    installed = {path.name for path in cache.glob("twoarm-volumes*/env-*/lib/*/site-packages/*")}
+    assert "pytest" in installed
+    assert "six.py" not in installed
+
+
 def test_a_worker_trims_its_cache_once_no_other_work_is_under_way(cache, monkeypatch):
     monkeypatch.setenv("TWOARM_CACHE_SIZE", "1MB")
     monkeypatch.setattr("twoarm.sandbox.clean._TRIM_SECONDS", 0)

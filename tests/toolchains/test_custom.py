@@ -119,6 +119,26 @@ def test_products_that_the_project_does_not_ignore_are_made_again(usable, tmp_pa
     assert {row["arm"]: row["resolved"] for row in study.finish()} == {"with": "1", "without": "0"}
 
 
+@pytest.mark.parametrize(("needs", "set_ups"), [(["*"], 2), (["packages.txt"], 1)])
+def test_tasks_share_a_set_up_only_if_it_saw_nothing_in_which_they_differ(usable, tmp_path, needs, set_ups):
+    repo = Repo(tmp_path / "repo")
+    repo.commit("Start", {"packages.txt": "none\n", "a.sh": "echo 1\n", "b.sh": "echo 1\n", "AGENTS.md": "x"})
+    for name in "ab":
+        test = f"sh {name}.sh | grep -q 2 || f='<failure/>'; echo \"<testcase name='{name}'>$f</testcase>\"\n"
+        repo.commit(f"Fix {name}, which prints 1", {f"{name}.sh": f"echo 2 # FIX-{name}\n", f"tests/{name}.sh": test})
+    study = StudyFolder.of(repo, tmp_path / "study", sandbox="auto")
+    setup = "cat *.* >/opt/env/seen; cat /proc/sys/kernel/random/uuid >/opt/env/stamp"
+    test = 'echo "<testsuite>$(sh "$1")</testsuite>" >out.xml'
+    study.configure(custom={"setup": setup, "setup_needs": needs, "test": test, "reports": ["out.xml"]})
+    assert [task["status"] for task in study.mined().values() if task["fail_to_pass"]] == ["accepted"] * 2
+    study.runner("agent", "cat /opt/env/stamp; grep -o 'FIX-.' /opt/env/seen; echo --; grep -oh 'FIX-.' *.sh")
+    study.protocol()
+    study.finish()
+    shown = [path.read_text().split("\n", 1) for path in study.path.glob("results/p/**/stdout.txt")]
+    assert len({stamp for stamp, _ in shown}) == set_ups
+    assert {fixes for _, fixes in shown} == {"--\n", "FIX-a\n" * (set_ups - 1) + "--\nFIX-a\n"}
+
+
 def test_neither_lint_nor_an_honest_change_to_the_build_loses_a_trial(usable, tmp_path):
     repo = Repo(tmp_path / "repo")
     check = """

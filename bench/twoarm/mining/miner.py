@@ -417,7 +417,8 @@ class Miner:
 
     def _grading(self, candidate: Candidate, request: ValidationRequest, log: list[str]) -> Grading:
         try:
-            with doing(f"Building and testing {candidate.instance_id or candidate.commit[:8]}"):
+            name = candidate.instance_id or candidate.commit[:8]
+            with doing(f"Building and testing {name}"), self._context.sandbox.store.provisionally():
                 return self._validator.validate(request, log)
         except (Dropped, TwoarmError, Cancelled, OSError):
             raise

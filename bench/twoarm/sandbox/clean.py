@@ -99,11 +99,22 @@ def within_size(store: Store) -> Iterator[None]:
         trim(store)
         raise
     else:
+        _remove_unwanted(store)
         trim(store)
     finally:
         with _lock:
             _stores_in_use.remove(store)
         store.temporary.remove_idle()
+
+
+@doing("Removing the environments of rejected candidates")
+def _remove_unwanted(store: Store) -> None:
+    """Only once the work has ended, since the next candidate often needs what the last one did."""
+    if store.unwanted:
+        with _lock, suppress(Unfinished), other_processes() as others:
+            if _stores_in_use == [store] and not any(others.values()):
+                for volume in store.unwanted:
+                    store.discard(volume)
 
 
 def is_trim_due(store: Store) -> bool:

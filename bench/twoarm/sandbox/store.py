@@ -31,6 +31,9 @@ class Store(ABC):
         self.grown_at: float | None = None  # when it first grew, since it was last trimmed
         self._place = place
         self._complete: set[str] = set()
+        self._new_environments: set[str] = set()  # that this store has filled
+        self._wanted: set[str] = set()  # the environments of work that did not fail
+        self._provisional: dict[int, set[str]] = {}  # by thread, those of work that still may
         self.temporary = TemporaryVolumes(self)
 
     @abstractmethod
@@ -67,6 +70,30 @@ class Store(ABC):
                 self.grown_at = self.grown_at or time.monotonic()
         self.note(volume, "used").touch()
         self._complete.add(volume)
+
+    def ensure_environment(self, volume: str, fill: Callable[[], None]) -> None:
+        """As `ensure`, for a commit's packages. Unlike tools, they may be of no use to any other commit."""
+
+        def fill_and_note() -> None:
+            fill()
+            self._new_environments.add(volume)
+
+        self._provisional.get(threading.get_ident(), self._wanted).add(volume)
+        self.ensure(volume, fill_and_note)
+
+    @contextmanager
+    def provisionally(self) -> Iterator[None]:
+        """If the block fails, the environments that were made for it alone are `unwanted`."""
+        self._provisional[threading.get_ident()] = used = set[str]()
+        try:
+            yield
+            self._wanted |= used
+        finally:
+            del self._provisional[threading.get_ident()]
+
+    @property
+    def unwanted(self) -> set[str]:
+        return self._new_environments - self._wanted
 
     def fill_anew(self, volume: str, fill: Callable[[], None]) -> None:
         """Empties the volume and calls `fill`. If that fails, nothing is left."""

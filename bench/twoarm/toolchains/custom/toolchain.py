@@ -112,7 +112,7 @@ class Custom(Toolchain):
                 installer.variables = plain
                 installer.run(["sh", "-ec", KEEP], "keep what `custom.setup` made")
 
-        self.sandbox.store.ensure(volume, fill)
+        self.sandbox.store.ensure_environment(volume, fill)
         return Installation([Mount(volume, ENVIRONMENT)], variables, RESTORE)
 
     def put_back(self, environment: Environment, tree: Tree, reference: Tree, test_files: Sequence[str]) -> Changes:

@@ -52,7 +52,7 @@ def install_modules(
         ):
             Installer(box, variables, log).run(["sh", "-ec", _UNPACK], "unpack the modules")
 
-    sandbox.store.ensure(volume, fill)
+    sandbox.store.ensure_environment(volume, fill)
     return Mount(volume, ENVIRONMENT)
 
 

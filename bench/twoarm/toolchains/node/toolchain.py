@@ -188,7 +188,7 @@ class Node(Toolchain):
         pins = dependencies.model_dump(include={"toolchain", "runtime", "root", "packages", "modules", "manifests"})
         installed = Dependencies(**pins, setup=dependencies.setup.for_build)
         volume = f"node-{digest(installed, self.sandbox.system.platform)[:20]}"
-        self.sandbox.store.ensure(
+        self.sandbox.store.ensure_environment(
             volume, lambda: install_packages(self.sandbox, installed, environment.manifests, node, volume, log)
         )
         path = f"{programs_path(dependencies.root)}:{MANAGER}/bin:{RUNTIME}/bin:{self.sandbox.system.path}"

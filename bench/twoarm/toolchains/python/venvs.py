@@ -107,7 +107,7 @@ def ensure_venv(
             script = inside_file("compile_packages.py").content.decode()
             installer.run([python, "-I", "-S", "-c", script, path, f"{CACHE}/bytecode"], "compile the packages")
 
-    sandbox.store.ensure(volume, fill)
+    sandbox.store.ensure_environment(volume, fill)
     return Mount(volume, path)
 
 
