@@ -73,6 +73,13 @@ def test_workers_mine_and_run_a_further_project(study, cluster, tmp_path):
     assert study.events()[0]["cluster"]["cpus"] == 2
 
 
+def test_a_pair_is_split_where_one_worker_would_get_more_than_its_share(study, cluster):
+    study.runner("agent", f"{WORKER_CACHE}; sleep 2")
+    study.run("freeze", "p")
+    study.run("run", "p", "--jobs", 2, *cluster.option)
+    assert study.artifact("with", "stdout.txt") != study.artifact("without", "stdout.txt")
+
+
 def freeze(study, server, **settings):
     write(study.path, {"runners/api/agent.py": AGENT})
     study.gateway_runner("api", server, command=["python3", "/runner/agent.py"], files="api", api="openai")

@@ -227,6 +227,7 @@ def test_a_worker_trims_its_cache_once_no_other_work_is_under_way(cache, monkeyp
                 assert sandbox.store.holds("a")
         with worker.working(sandbox.store):
             assert not sandbox.store.holds("a")
+            assert (cache / "mirrors/sha1/HEAD").exists()
 
 
 def test_a_temporary_volume_is_filled_once_and_goes_when_idle_or_orphaned(cache, monkeypatch):

@@ -22,6 +22,7 @@ from packaging.specifiers import SpecifierSet
 
 from exams import scorer
 from helpers import Repo, StudyFolder, write
+from twoarm.core.cache import cache_folder
 from twoarm.core.work import Progress
 from twoarm.sandbox.interface import Resources
 from twoarm.scoring.hidden_tests import HiddenTests
@@ -198,6 +199,14 @@ def test_a_module_is_downloaded_once_and_no_agent_sees_one_that_the_fix_adds(usa
     study.run("mine", variables=proxy.variables)
     assert [task["status"] for task in study.json("tasks") if task["fail_to_pass"]] == ["accepted"] * 2
     assert not proxy.asked
+
+    (kept,) = cache_folder("downloads").glob("go/private.invalid/*/@v/*.zip")
+    kept.write_bytes(b"cut short")
+    fix = {"go.mod": f"{fix['go.mod']}// again\n", "sums.go": source("i * i * i")}
+    repo.commit("Fix At, which returns 4 in place of 8", {**fix, "sums_test.go": checks("check.Equal(t, At(2), 8)")})
+    study.run("mine", variables=proxy.variables)
+    assert [task["status"] for task in study.json("tasks") if task["fail_to_pass"]] == ["accepted"] * 3
+    assert zipfile.is_zipfile(kept)
 
 
 @pytest.fixture

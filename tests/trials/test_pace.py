@@ -164,6 +164,8 @@ def test_a_loss_under_load_is_scored_once_more_with_nothing_beside_it(study, mon
         return replace(result, exit=replace(result.exit, waited_seconds=99 * is_crowded))
 
     monkeypatch.setattr(TaskScorer, "_in_turn", under_load)
+    # The pace falls to one job while both are under way.
+    monkeypatch.setattr(Pace, "jobs", lambda *_: 1 if study.kinds()["agent"] else 2)
     monkeypatch.setattr(Progress, "advance", lambda _, text, steps: news.append(text.partition(": ")[2]))
     with open_context(Study(study.path), Progress()) as context:
         run_pending(context, open_frozen(ProtocolFiles(context.study, "p")), jobs=2)
@@ -171,6 +173,7 @@ def test_a_loss_under_load_is_scored_once_more_with_nothing_beside_it(study, mon
     assert (study.kinds()["attempt"], len(scorings)) == (2, 4)
     assert later_runs == sorted(later_runs)
     assert news == ["done", "done"]
+    assert PastRun.at(ProtocolFiles(context.study, "p")).trial_seconds() == {}  # or `plan` would count their wait
 
 
 def test_time_in_line_for_a_processor_is_not_counted_as_its_work():

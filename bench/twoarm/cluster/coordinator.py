@@ -94,12 +94,16 @@ class Cluster:
         return self._call(work, services, arguments, home, may_move=bool(home))
 
     def call_waiting(
-        self, group: Hashable, work: Callable[..., Result], services: Services, **arguments: object
+        self, group: Hashable, jobs: int, work: Callable[..., Result], services: Services, **arguments: object
     ) -> Result:
-        """As `call_near`, for work that mostly waits. It gives up its thread, so it is we who spread the groups."""
+        """As `call_near`, for work that mostly waits. It gives up its thread, so it is we who spread the groups.
+
+        No worker gets more than its share of the `jobs`, since its memory may hold no more.
+        """
         threads = self._client.nthreads() or self.threads
         with self._lock:
-            if self._homes.get(group) not in threads:
+            home = self._homes.get(group)
+            if home not in threads or self._waiting[home] >= jobs * threads[home] / sum(threads.values()):
                 self._homes[group] = min(threads, key=lambda name: self._waiting[name] / threads[name])
             worker = self._homes[group]
             self._waiting[worker] += 1

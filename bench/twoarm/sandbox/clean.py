@@ -71,10 +71,12 @@ def clean(stores: Sequence[Store], most_bytes: int, only_own: bool = False) -> C
     """Sweeps, and then shrinks the cache to `most_bytes` unless another twoarm is using it.
 
     `only_own` spares the volumes that this cache has never used. In a shared engine they may be another user's.
+    It also spares the mirrors, which a worker holds open for as long as it lives.
     """
     dead_runs = sweep(stores)
     with other_processes() as others:
-        places: list[Store | _Shelf] = [*stores, *map(_Shelf, _SHELVES)]
+        shelves = [_Shelf(name) for name in _SHELVES if name != "mirrors" or not only_own]
+        places: list[Store | _Shelf] = [*stores, *shelves]
         volumes = [(store, name, size) for store in places for name, size in store.sizes().items()]
         volumes = [(store, name, size) for store, name, size in volumes if store.last_used(name) or not only_own]
         total = kept = sum(size for _, _, size in volumes)

@@ -114,6 +114,7 @@ class Scored(Record):
     not_passed: int | None  # of the required tests
     flaky: bool = False  # its runs of the tests disagreed
     flags: tuple[str, ...] = Field(default=(), exclude_if=lambda flags: not flags)  # why a loss is in doubt
+    put_off: bool = Field(default=False, exclude_if=lambda put_off: not put_off)  # until nothing ran beside it
     artifacts: Mapping[str, str]
 
 

@@ -48,6 +48,8 @@ class PastRun:
                     began.clear()  # a trial that spans two runs also spans the pause between them
                 case AttemptBegan(trial=trial):
                     began[trial] = line.at
+                case Scored(trial=trial, put_off=True):
+                    began.pop(trial, None)  # it spans the rest of the run
                 case Scored(trial=trial) | Checked(trial=trial) if trial in began:
                     seconds[trial] = max(0.0, (line.at - began[trial]).total_seconds())
         return seconds

@@ -45,8 +45,8 @@ class _Order:
 class RemoteSteps:
     """The steps of a trial that need a sandbox, sent to the cluster's workers."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, jobs: Callable[[], int]) -> None:
+        self._cluster, self._jobs = cluster, jobs
 
     def prepare(
         self, arms: Sequence[Arm], checks: Sequence[Check], instances: Iterable[TaskInstance], lock: Lock
@@ -63,7 +63,7 @@ class RemoteSteps:
         try:
             with _paid_services(attempt, run_state, write) as services:
                 return self._cluster.call_waiting(
-                    _pair_of(attempt), _run_agent, services, order=order, check_runner=check_runner
+                    _pair_of(attempt), self._jobs(), _run_agent, services, order=order, check_runner=check_runner
                 )
         except WorkerLost:
             if ending := saved_ending(attempt.artifacts):
@@ -87,7 +87,7 @@ class RemoteSteps:
         order, shared = self._order(attempt), self._cluster.share(check)
         with _paid_services(attempt, run_state, write_durably) as services:
             self._cluster.call_waiting(
-                _pair_of(attempt), _ask, services, order=order, check=shared, prompt=prompt, prefix=prefix
+                _pair_of(attempt), self._jobs(), _ask, services, order=order, check=shared, prompt=prompt, prefix=prefix
             )
 
     def reference_passes(self, attempt: Attempt) -> bool:

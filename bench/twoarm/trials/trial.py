@@ -42,7 +42,7 @@ class TrialExecutor:
         self, context: StudyContext, frozen: Frozen, trees: ArmTrees, ledger: Ledger, jobs: int | None
     ) -> None:
         self._context, self._frozen, self._trees, self._ledger = context, frozen, trees, ledger
-        self._steps = _steps_on(context)
+        self._steps = _steps_on(context, lambda: self.jobs)
         self._checked: set[tuple[str, str]] = set()  # runners, and environments that they were seen to suit
         self.crowded: set[Trial] = set()  # whose scoring has been put off, until nothing runs beside it
         self._close_interrupted_attempts()
@@ -141,9 +141,10 @@ class TrialExecutor:
 
     def _score(self, attempt: Attempt, stopped: AgentStopped) -> Scored:
         number = len(self._ledger.trials[stopped.trial].scores)
-        may_wait = self.jobs > 1 and stopped.trial not in self.crowded
+        put_off = stopped.trial in self.crowded
+        step = partial(self._steps.score, attempt, stopped, number, not put_off)
         try:
-            return self._on_a_working_sandbox(attempt, partial(self._steps.score, attempt, stopped, number, may_wait))
+            return self._on_a_working_sandbox(attempt, step).model_copy(update={"put_off": put_off})
         except AttemptFault as fault:
             seals = attempt.artifacts.save({f"scoring-fault-{number}.txt": f"{fault}\n".encode(errors="replace")})
             return Scored(
@@ -288,9 +289,9 @@ class _LocalSteps:
         return self._environments.check(attempt.instance.environment)
 
 
-def _steps_on(context: StudyContext) -> "_LocalSteps | RemoteSteps":
+def _steps_on(context: StudyContext, jobs: Callable[[], int]) -> "_LocalSteps | RemoteSteps":
     if not context.cluster:
         return _LocalSteps(context.environments)
     from twoarm.trials.remote import RemoteSteps  # Dask is optional
 
-    return RemoteSteps(context.cluster)
+    return RemoteSteps(context.cluster, jobs)

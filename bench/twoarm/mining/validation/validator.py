@@ -37,7 +37,7 @@ from twoarm.toolchains.test_files import choose_test_files, find_test_data, wide
 if TYPE_CHECKING:
     from twoarm.cluster.worker import Worker
 
-_VERSION = 5  # raise it when validation changes, so that tasks are validated again
+_VERSION = 6  # raise it when validation changes, so that tasks are validated again
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from twoarm.core.cache import cache_folder, own_folder, remove_tree
@@ -15,7 +16,7 @@ from twoarm.repository.patterns import PathSet
 from twoarm.sandbox.interface import BoxSpec, Mount, Sandbox
 from twoarm.toolchains.environment import Environment
 from twoarm.toolchains.go.releases import Release, go_on_this_machine, run_on_this_machine
-from twoarm.toolchains.installer import BUILD_RESOURCES, ENVIRONMENT, Installer
+from twoarm.toolchains.installer import BUILD_RESOURCES, ENVIRONMENT, BuildError, IndexUnreachable, Installer
 
 MANIFESTS = PathSet(["go.mod", "go.sum", "go.work", "go.work.sum"], exempt=["testdata/", "vendor/"])
 _PROXY = "/opt/proxy"
@@ -64,18 +65,21 @@ def _downloaded(release: Release, root: str, projects: Sequence[Sequence[File]])
     earlier = cache_folder("downloads") / "go"
     go, proxy = go_on_this_machine(release), scratch / "modules/cache/download"
     own_cache, proxies = run_on_this_machine([go, "env", "GOMODCACHE", "GOPROXY"], scratch, {}).splitlines()
-    variables = {
-        "GOPROXY": f"{earlier.as_uri()},{Path(own_cache, 'cache/download').as_uri()},{proxies}",
-        "GOMODCACHE": str(scratch / "modules"),
-        "GOFLAGS": "-modcacherw",
-    }
+    sources = f"{Path(own_cache, 'cache/download').as_uri()},{proxies}"
+    variables = {"GOMODCACHE": str(scratch / "modules"), "GOFLAGS": "-modcacherw"}
     try:
         proxy.mkdir(parents=True)
         for number, manifests in enumerate(projects):
             write_folder(scratch / str(number), manifests)
             folder = scratch / str(number) / root
-            workspace = "" if (folder / "go.work").exists() else "off"
-            run_on_this_machine([go, "mod", "download"], folder, variables | {"GOWORK": workspace})
+            variables["GOWORK"] = "" if (folder / "go.work").exists() else "off"
+            download = partial(run_on_this_machine, [go, "mod", "download"], folder)
+            try:
+                download(variables | {"GOPROXY": f"{earlier.as_uri()},{sources}"})
+            except IndexUnreachable:
+                raise
+            except BuildError:  # an earlier download may be damaged, or its version tagged anew
+                download(variables | {"GOPROXY": sources})
         _keep(proxy, earlier)
         # A module's .info file may name the address that it came from.
         yield read_folder(proxy, lambda path, _: path.endswith((".mod", ".zip")) and not path.startswith("sumdb/"))
@@ -89,6 +93,7 @@ def _keep(proxy: Path, shelf: Path) -> None:
         if path.suffix in (".info", ".mod", ".zip"):
             kept = shelf / path.relative_to(proxy)
             kept.parent.mkdir(parents=True, exist_ok=True)
+            kept.unlink(missing_ok=True)
             with suppress(FileExistsError):
                 os.link(path, kept)
             shelf.touch()
