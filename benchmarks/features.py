@@ -66,7 +66,13 @@ def review(setting: Setting) -> Iterator[str]:
         study = shutil.copytree(mined, setting.new_folder() / "study")
         _copy_tasks(study, count)
         page, table = seconds_of(partial(twoarm, study, "tasks", "--html")), seconds_of(partial(api.tasks, study))
-        yield f"{count:,} tasks: `tasks --html` {page:.2f} s, `api.tasks` {table:.2f} s."
+        read = seconds_of(partial(_read_tasks, study))
+        yield beside(f"`tasks --html` for {count:,} tasks", page, "Reading their files", read)
+        yield beside("`api.tasks`", table, "Reading their files", read)
+
+
+def _read_tasks(study: Path) -> list[bytes]:
+    return [path.read_bytes() for path in study.glob("tasks/*/*") if path.is_file()]
 
 
 def _copy_tasks(study: Path, count: int) -> None:
@@ -78,6 +84,7 @@ def _copy_tasks(study: Path, count: int) -> None:
 
 
 def projects(setting: Setting) -> Iterator[str]:
+    _tiny(setting).mined("bubblewrap")  # or the first figure would include the environment
     for count in (2, 20):
         study = _tiny(setting).new_study("bubblewrap")
         for number in range(1, count):
@@ -85,4 +92,6 @@ def projects(setting: Setting) -> Iterator[str]:
             twoarm(study, "add", project(setting.new_folder(), 24 + number, functions=2), "--name", f"p{number}")
         mine = partial(twoarm, study, "mine", "--limit", count)
         first, again, table = seconds_of(mine), seconds_of(mine), seconds_of(partial(api.tasks, study))
-        yield f"A task from each of {count} projects: {first:.1f} s. Again: {again:.2f} s. `api.tasks`: {table:.2f} s."
+        alone = seconds_of(partial(twoarm, _tiny(setting).new_study("bubblewrap"), "mine", "--limit", count))
+        yield beside(f"A task from each of {count} projects", first, "As many from one project", alone)
+        yield f"Again: {again:.2f} s. `api.tasks`: {table:.2f} s."

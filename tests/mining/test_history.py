@@ -193,6 +193,8 @@ def test_a_message_with_no_content_is_empty(message):
         ("fix", ["feat: fix empty input", "Fix/pager", "Merge pull request #1 from a/bool-fix\n\nSupport -b=1"]),
         ("feature", ["APP-1: Add a flag", "[APP-1] Add a flag", "✨ Add a flag", "Feature/flags", "Oracle support"]),
         ("feature", ["Add a flag, also fixes a test", "Introducing flags", "[CLAUDE] feat: flags"]),
+        ("feature", ["[Summer 2026] Implements flags"]),
+        ("fix", ["[Security fix] Add a limit", "[test runner] Fix a crash"]),
         ("feature", ["Page flags (#1)\n\n* Add a flag for pages"]),
         ("refactor", ["refactor!!: a", "refactor (parser): b", "Moving the pager", "Parser cleanup"]),
         ("chore", ["Fix lint issues for CI", "Fix typos", "Testing for the pager"]),

@@ -30,7 +30,10 @@ _KIND_OF_LABEL = _kinds(
     chore="chore dependencies",
 )
 _TYPE_PREFIX = re.compile(r"[\[`]?([\w.]+)`?!*(?: ?\([^)]*\))?!*(?:[:\]/]|(?<=\))(?= ))\s*")
-_TAGS = re.compile(r"^(?:\W*[a-z][a-z0-9]+-\d+[\]):]*\s+|:\w+:\s*|wip:\s*|[^\w\[`\"'-]+)+")  # a tracker's key, an emoji
+# A tracker's key, an emoji, or several words in brackets that do not say "fix".
+_TAGS = re.compile(
+    r"^(?:\W*[a-z][a-z0-9]+-\d+[\]):]*\s+|:\w+:\s*|wip:\s*|[^\w\[`\"'-]+|\[(?![^\]]*(?:fix|bug))[^\] ]+ [^\]]+\]\s*)+"
+)
 _FIX_WORDS = re.compile(r"\b(fix(e[sd]|ing)?|bug(fix)?|crash(es|ing)?|regression|broken|incorrect(ly)?|wrong(ly)?)\b")
 _TIDYING = re.compile(
     r"fix\w* (the |some |a |up )?(lint\w*|typos?|spelling|mypy|pyright|flake8|docs|docstrings?|ci"

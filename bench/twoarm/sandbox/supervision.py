@@ -11,7 +11,7 @@ from twoarm.core.work import raise_if_cancelled
 from twoarm.sandbox.interface import Exit, Limit, Link, OutOfMemory, PreludeFailed, SandboxError
 from twoarm.sandbox.load import CpuWait, Sample
 
-_LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_MEASURING = 0.5, 30, 10
+_LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_MEASURING = 0.5, 30, 30
 # When the disk runs out, a box is taken to be the cause if it has written this much, and more than all the others.
 _BLAME_BYTES = 64 * 1024**2
 POLL_SECONDS = 0.2
@@ -29,7 +29,7 @@ _LOADS_CODE = ("LD_", "GCONV_PATH")
 class DiskWatch:
     """Tells when a command has written more than its limit."""
 
-    _all: ClassVar[WeakSet["DiskWatch"]] = WeakSet()  # together they measure for a tenth of the time at most
+    _all: ClassVar[WeakSet["DiskWatch"]] = WeakSet()  # together they measure for a thirtieth of the time at most
     _lock = threading.Lock()
 
     def __init__(self, limit: int | None, used: Callable[[], int], is_full: Callable[[], bool]) -> None:
