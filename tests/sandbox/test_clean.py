@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from twoarm.core.work import Progress
 from twoarm.mining.miner import mine
 from twoarm.sandbox import choice
 from twoarm.sandbox.bubblewrap import Bubblewrap
-from twoarm.sandbox.clean import sweep, within_size
+from twoarm.sandbox.clean import is_trim_due, sweep, trim, within_size
 from twoarm.sandbox.docker_store import DockerStore
 from twoarm.sandbox.interface import SandboxError
 from twoarm.sandbox.store import Store
@@ -228,6 +229,29 @@ def test_a_worker_trims_its_cache_once_no_other_work_is_under_way(cache, monkeyp
         with worker.working(sandbox.store):
             assert not sandbox.store.holds("a")
             assert (cache / "mirrors/sha1/HEAD").exists()
+
+
+def test_temporary_volumes_count_towards_the_limit_and_are_filled_again(cache, monkeypatch):
+    monkeypatch.setenv("TWOARM_CACHE_SIZE", "3GB")
+    monkeypatch.setattr("twoarm.sandbox.clean._TRIM_SECONDS", 0)
+    store = choice.open_sandbox("bubblewrap", "", [], Progress()).store
+
+    def fill(volume):
+        write(store.path(volume), {"bulk": ""})
+        os.truncate(store.path(volume) / "bulk", 2 * 1024**3)  # sparse
+
+    def use(name):
+        with store.temporary.borrow(name, fill) as volume:
+            return volume
+
+    with within_size(store):
+        use("older")
+        assert not is_trim_due(store)
+        newer = use("newer")
+        assert is_trim_due(store)
+        trim(store)
+        assert store.sizes().keys() == {newer}
+        assert (store.path(use("older")) / "bulk").exists()
 
 
 def test_a_temporary_volume_is_filled_once_and_goes_when_idle_or_orphaned(cache, monkeypatch):

@@ -15,7 +15,7 @@ from twoarm.core.work import doing
 from twoarm.sandbox.store import Store
 
 _DEFAULT_SIZE = "20GB"
-_TRIM_SECONDS = 300  # between two trims, since a large cache takes seconds to measure
+_TRIM_SECONDS = 300  # between two looks, since a large cache takes seconds to measure
 _stores_in_use: list[Store] = []  # by this process
 _lock = threading.Lock()
 
@@ -40,7 +40,7 @@ class _Shelf:
     def last_used(self, name: str) -> float:
         return (self._folder / name).lstat().st_mtime
 
-    def remove(self, name: str) -> None:
+    def evict(self, name: str) -> None:
         # Moved away first, so that a half-removed one is never used.
         remove_tree((self._folder / name).rename(own_folder() / "removed"))
 
@@ -75,17 +75,21 @@ def clean(stores: Sequence[Store], most_bytes: int, only_own: bool = False) -> C
     """
     dead_runs = sweep(stores)
     with other_processes() as others:
-        shelves = [_Shelf(name) for name in _SHELVES if name != "mirrors" or not only_own]
-        places: list[Store | _Shelf] = [*stores, *shelves]
-        volumes = [(store, name, size) for store in places for name, size in store.sizes().items()]
-        volumes = [(store, name, size) for store, name, size in volumes if store.last_used(name) or not only_own]
+        volumes = _measured(stores, only_own)
         total = kept = sum(size for _, _, size in volumes)
         removed = 0
         for store, name, size in sorted(volumes, key=lambda volume: volume[0].last_used(volume[1])):
             if (kept > most_bytes or not most_bytes) and not any(others.values()):
-                store.remove(name)
+                store.evict(name)
                 kept, removed = kept - size, removed + 1
     return Cleaned(dead_runs, removed, total - kept, kept, any(others.values()))
+
+
+def _measured(stores: Sequence[Store], only_own: bool) -> list[tuple[Store | _Shelf, str, int]]:
+    shelves = [_Shelf(name) for name in _SHELVES if name != "mirrors" or not only_own]
+    places: list[Store | _Shelf] = [*stores, *shelves]
+    volumes = [(store, name, size) for store in places for name, size in store.sizes().items()]
+    return [(store, name, size) for store, name, size in volumes if store.last_used(name) or not only_own]
 
 
 @contextmanager
@@ -98,9 +102,11 @@ def within_size(store: Store) -> Iterator[None]:
     try:
         yield
     except Unfinished:  # perhaps for want of room
+        store.temporary.remove_idle()
         trim(store)
         raise
     else:
+        store.temporary.remove_idle()  # or they would push out what is to stay
         _remove_unwanted(store)
         trim(store)
     finally:
@@ -120,13 +126,18 @@ def _remove_unwanted(store: Store) -> None:
 
 
 def is_trim_due(store: Store) -> bool:
-    """Whether long work should pause for `trim`."""
-    return store.grown_at is not None and time.monotonic() - store.grown_at >= _TRIM_SECONDS
+    """Whether long work should pause for `trim`. A pause leaves processors idle, so the cache is measured first."""
+    if not store.is_too_large and store.grown_at is not None and time.monotonic() - store.grown_at >= _TRIM_SECONDS:
+        store.grown_at = time.monotonic()
+        with suppress(Unfinished, OSError):  # work goes on meanwhile, and may remove a volume
+            store.is_too_large = sum(size for _, _, size in _measured([store], only_own=True)) > _size_limit()
+    return store.is_too_large
 
 
 def trim(store: Store) -> None:
     """Cleans a cache that has grown down to its size limit, unless others use it. The store may have no box open."""
     with _lock, suppress(Unfinished):  # it must not fail the work
+        store.is_too_large = False
         if store.grown_at is not None and _stores_in_use == [store]:
             store.begin_anew()
             _trim(store, _size_limit())

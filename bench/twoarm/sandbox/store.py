@@ -28,7 +28,8 @@ class Store(ABC):
 
     def __init__(self, place: str) -> None:
         own_folder()  # from here on, `clean` knows that the volumes are in use
-        self.grown_at: float | None = None  # when it first grew, since it was last trimmed
+        self.grown_at: float | None = None  # when it first grew since it was last trimmed, or when it was measured
+        self.is_too_large = False  # when it was last measured
         self._place = place
         self._complete: set[str] = set()
         self._new_environments: set[str] = set()  # that this store has filled
@@ -60,16 +61,15 @@ class Store(ABC):
 
     def ensure(self, volume: str, fill: Callable[[], None]) -> None:
         """Call `fill` unless the volume was filled before. A half-filled one is never used."""
-        if volume in self._complete:
-            return
-        with FileLock(self.note(volume, "lock")):
-            if not self.holds(volume):
-                self.note(volume, CONTENTS).unlink(missing_ok=True)
-                self.fill_anew(volume, fill)
-                self._mark_complete(volume)
-                self.grown_at = self.grown_at or time.monotonic()
+        if volume not in self._complete:
+            with FileLock(self.note(volume, "lock")):
+                if not self.holds(volume):
+                    self.note(volume, CONTENTS).unlink(missing_ok=True)
+                    self.fill_anew(volume, fill)
+                    self._mark_complete(volume)
+                    self.grown_at = self.grown_at or time.monotonic()
+            self._complete.add(volume)
         self.note(volume, "used").touch()
-        self._complete.add(volume)
 
     def ensure_environment(self, volume: str, fill: Callable[[], None]) -> None:
         """As `ensure`, for a commit's packages. Unlike tools, they may be of no use to any other commit."""
@@ -115,7 +115,7 @@ class Store(ABC):
         return self._complete.copy()
 
     def begin_anew(self) -> None:
-        """Has `ensure` look for each volume again, and note its use. No box may be open."""
+        """Has `ensure` look for each volume again. No box may be open."""
         self._complete.clear()
         self.grown_at = None
 
@@ -125,9 +125,14 @@ class Store(ABC):
             self._complete.discard(volume)
             self.remove(volume)
 
+    def evict(self, volume: str) -> None:
+        """Removes a volume to make room. No box may be open."""
+        self.temporary.forget(volume)
+        self.remove(volume)
+
     def last_used(self, volume: str) -> float:
         note = self.note(volume, "used")
-        return note.stat().st_mtime if note.exists() else 0
+        return note.stat().st_mtime if note.exists() else self.temporary.last_used(volume)
 
     def note(self, volume: str, kind: str) -> Path:
         """A file on this machine about the volume."""
@@ -160,6 +165,7 @@ class TemporaryVolumes:
                     self._store.fill_anew(volume, partial(fill, volume))
                 with self._lock:
                     self._filled[volume] = time.monotonic()
+            self._store.grown_at = self._store.grown_at or time.monotonic()  # its borrower may add to it
             yield volume
             last_use = time.monotonic()
         finally:
@@ -168,6 +174,15 @@ class TemporaryVolumes:
                 if volume in self._filled:
                     self._filled[volume] = last_use
             self.remove_idle(_MOST_IDLE)
+
+    def last_used(self, volume: str) -> float:
+        """By the wall clock, as for other volumes. 0 if it is not one of these."""
+        last_use = self._filled.get(volume)
+        return 0 if last_use is None else time.time() - time.monotonic() + last_use
+
+    def forget(self, volume: str) -> None:
+        with self._lock:
+            self._filled.pop(volume, None)
 
     def remove_idle(self, most: int = 0) -> None:
         """Removes those that nobody has borrowed, but for so many that were used lately."""

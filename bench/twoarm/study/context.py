@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from twoarm.cluster.coordinator import Cluster
 
 _BUILD_BYTES = 256 * 1024**2  # a guess at what a box adds to its checkout
-_BUILDS_PER_CHECKOUT = 64  # for all boxes and caches together: a run on containerd takes about that
+_BUILDS_PER_CHECKOUT = 128  # for all boxes and caches together: mining 100 candidates of containerd takes about that
 
 
 @dataclass(frozen=True)
