@@ -102,7 +102,7 @@ class Cluster:
         """
         threads = self._client.nthreads() or self.threads
         with self._lock:
-            home = self._homes.get(group)
+            home = self._homes.get(group, "")
             if home not in threads or self._waiting[home] >= jobs * threads[home] / sum(threads.values()):
                 self._homes[group] = min(threads, key=lambda name: self._waiting[name] / threads[name])
             worker = self._homes[group]

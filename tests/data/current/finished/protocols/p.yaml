@@ -11,4 +11,4 @@ hypothesis: '<b>It</b>
 prompt: SECRET-PROMPT
 runner: agent
 tasks:
-- t64eaba833f
+- tfd9bf04cd0
