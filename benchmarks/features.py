@@ -13,7 +13,7 @@ from benchmarks.trials import mean_trial
 from screening import screen_history
 from twoarm import api
 from twoarm.repository.git import open_repository
-from twoarm.study.study import Study
+from twoarm.study.study import Study, ValidationSettings
 from twoarm.study.tasks import TaskStore
 
 
@@ -85,13 +85,14 @@ def _copy_tasks(study: Path, count: int) -> None:
 
 def projects(setting: Setting) -> Iterator[str]:
     _tiny(setting).mined("bubblewrap")  # or the first figure would include the environment
+    passes = ValidationSettings().passes  # which an added project has
     for count in (2, 20):
-        study = _tiny(setting).new_study("bubblewrap")
+        study, single = (_tiny(setting).new_study("bubblewrap", passes) for _ in range(2))
         for number in range(1, count):
             # Each has another newest fix, or they would be duplicates.
             twoarm(study, "add", project(setting.new_folder(), 24 + number, functions=2), "--name", f"p{number}")
         mine = partial(twoarm, study, "mine", "--limit", count)
         first, again, table = seconds_of(mine), seconds_of(mine), seconds_of(partial(api.tasks, study))
-        alone = seconds_of(partial(twoarm, _tiny(setting).new_study("bubblewrap"), "mine", "--limit", count))
+        alone = seconds_of(partial(twoarm, single, "mine", "--limit", count))
         yield beside(f"A task from each of {count} projects", first, "As many from one project", alone)
         yield f"Again: {again:.2f} s. `api.tasks`: {table:.2f} s."

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
 
@@ -44,6 +45,7 @@ class Events:
         return int(self.has_failure or bool(problem))
 
 
+@lru_cache(maxsize=None)
 def from_top(path: Path | str) -> str:
     with suppress(ValueError):
         return str(Path(path).relative_to(WORKSPACE))

@@ -162,7 +162,12 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        options = item.config.option
+        style = options.tbstyle
+        if self._canary in item.nodeid and call.when == "call":
+            options.tbstyle = "no"  # quoting their source takes longer than a small file's tests
         yield  # in which unittest's failures are put on the call
+        options.tbstyle = style
         if call.excinfo:
             case = item.callspec.params if hasattr(item, "callspec") else {}
             self._whereabouts[item.nodeid, call.when] = whereabouts(call.excinfo.tb, path_of(item), case)

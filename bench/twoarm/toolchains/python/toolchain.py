@@ -95,7 +95,7 @@ class Test$name(unittest.TestCase):
 """)
 _TEST_MODULE = re.compile(r"test_.*\.py|.*_test\.py|tests\.py")
 _PROBE = """
-version=$({python} -I -S -c 'import platform; print(platform.python_version())')
+version=$({python} -I -S -c 'import sys; print(sys.version.split()[0])')
 [ "$version" = {wanted} ] || {{ echo "Python is $version, and has to be {wanted}."; exit 1; }}
 """
 # The first test is spared, since it may set up the databases. The watcher is an orphan, so no test sees it as a child.
