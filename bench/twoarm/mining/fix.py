@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import NamedTuple
 
 from twoarm.core.files import File
@@ -120,11 +121,14 @@ def strings(path: str, code: str) -> Iterator[re.Match[str]]:
     return (found for found in _lexer(path).finditer(code) if found["string"])
 
 
+# Each screen and experiment asks for the same whole files, and so does the next candidate.
+@lru_cache(maxsize=128)
 def without_comments(path: str, code: str) -> str:
     """The code with blanks for its comments and docstrings."""
     return _lexer(path).sub(lambda found: found[0] if found["string"] else _blank(found[0]), code)
 
 
+@lru_cache(maxsize=128)
 def without_text(path: str, code: str) -> str:
     """The code with blanks for its comments and strings."""
     return _lexer(path).sub(lambda found: _blank(found[0]), code)
@@ -137,10 +141,15 @@ def names_in(*texts: str) -> set[str]:
 def parameters(texts: Iterable[str]) -> dict[str, list[str]]:
     """By function, the names of its parameters, once for each definition."""
     found: dict[str, list[str]] = {}
-    for name, listed in (each for text in texts for each in _FUNCTION.findall(text)):
-        flat = re.sub(r"#.*|\[[^=]*\]|\(.*?\)", "", listed)
-        found.setdefault(name, []).append(" ".join(re.findall(r"(?:^|,)[\s*.]*(\w+)", flat)))
+    for name, listed in (each for text in texts for each in _signatures(text)):
+        found.setdefault(name, []).append(listed)
     return found
+
+
+@lru_cache(maxsize=32)
+def _signatures(code: str) -> Sequence[tuple[str, str]]:
+    flat = ((name, re.sub(r"#.*|\[[^=]*\]|\(.*?\)", "", listed)) for name, listed in _FUNCTION.findall(code))
+    return [(name, " ".join(re.findall(r"(?:^|,)[\s*.]*(\w+)", listed))) for name, listed in flat]
 
 
 def reshaped_functions(source: Versions, told: set[str]) -> set[str]:

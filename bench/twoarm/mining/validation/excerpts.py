@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from textwrap import dedent
 from typing import NamedTuple
@@ -56,6 +57,7 @@ class TestText:
         for found in (found for found in strings(path, code) if "\n" in found[0]):
             first = code.count("\n", 0, found.start())
             self._in_string.update(range(first + 1, first + 1 + found[0].count("\n")))
+        self._statements = cache(self._cut)  # every question about a line starts from the whole file
 
     def text(self, lines: Sequence[int]) -> str:
         return dedent("\n".join(self.lines[n] for n in lines if self.lines[n] or n in self._in_string))
@@ -205,14 +207,15 @@ class TestText:
             return range(0)
         return range(max(n for n in edges if n < line) + 1, min((n for n in edges if n > line), default=statement.stop))
 
-    def _statements(self, block: range) -> Iterator[range]:
+    def _cut(self, block: range) -> Sequence[range]:
         depth = min((self._indent(n) for n in block if not _GOES_ON.match(self.lines[n])), default=sys.maxsize)
         starts = [n for n in block if self._indent(n) == depth != sys.maxsize and not _GOES_ON.match(self.lines[n])]
-        first, is_decorated = 0, False
+        statements, first, is_decorated = [], 0, False
         for start, stop in pairwise([*starts, block.stop]):
             first = first if is_decorated else start
             if not (is_decorated := self.lines[start].lstrip().startswith("@")):
-                yield range(first, next((n for n in range(start, stop) if self._indent(n) < depth), stop))
+                statements.append(range(first, next((n for n in range(start, stop) if self._indent(n) < depth), stop)))
+        return statements
 
     def _indent(self, line: int) -> int:
         return indent_of(self.lines[line]) if self.lines[line] and line not in self._in_string else sys.maxsize
